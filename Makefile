@@ -1,0 +1,63 @@
+PYTHON ?= python3
+UV := .tools/bin/uv
+BIN := .venv/bin
+PYTEST := $(BIN)/python -m pytest
+PIN := $(UV) pip compile --quiet --no-header --no-annotate --python-version 3.11 pyproject.toml
+
+.PHONY: setup java demo test test-slow lint format docs bench requirements clean
+
+setup: .venv/.installed java  ## The environment; the command is then .venv/bin/trimtab
+
+demo: setup  ## Train on the New York flights of 2013
+	@test -f demo/pipeline.yaml || $(BIN)/trimtab init demo --example flights
+	$(BIN)/trimtab run demo/pipeline.yaml
+
+test: setup  ## The main suite
+	$(PYTEST) -n 2 --dist loadfile --ignore tests/slow
+
+test-slow: setup  ## Real data sets, installs from a wheel, killed processes
+	scripts/ensure-fashion-mnist.sh
+	$(PYTEST) tests/slow
+
+lint: .venv/.installed  ## ruff, mypy and import-linter
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: .venv/.installed
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+docs: .venv/.installed  ## Regenerate the pipeline-file reference
+	$(BIN)/python -m trimtab.spec.reference > docs/pipeline-file.md
+
+bench: setup  ## Streamed training beside in-memory fit
+	scripts/ensure-fashion-mnist.sh
+	$(BIN)/python benchmarks/training_speed.py
+
+requirements: $(UV)  ## Pin again after a change to pyproject.toml
+	$(PIN) --universal --extra all --group dev -o requirements/dev.txt
+	$(PIN) --extra petastorm -o requirements/petastorm.txt
+
+clean:
+	rm -rf .tools .venv .venvs
+
+java:
+	@scripts/ensure-java.sh
+
+$(UV):
+	$(PYTHON) -m venv .tools
+	.tools/bin/python -m pip install --quiet 'uv>=0.9'
+
+.venv/.installed: requirements/dev.txt pyproject.toml | $(UV)
+	$(UV) venv --quiet --allow-existing --python '>=3.11,<3.14' .venv
+	$(UV) pip sync --quiet --python .venv --compile-bytecode requirements/dev.txt
+	$(UV) pip install --quiet --python .venv --no-deps --editable .
+	@touch $@
+
+# The real Petastorm library, which the tests build on first use.
+.venvs/petastorm/.installed: requirements/petastorm.txt | $(UV)
+	$(UV) venv --quiet --allow-existing --python 3.11 .venvs/petastorm
+	$(UV) pip sync --quiet --python .venvs/petastorm requirements/petastorm.txt
+	@touch $@

@@ -1,0 +1,27 @@
+"""From a Spark table to a validated Keras model in MLflow."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from trimtab.errors import InputError, StepFailed, TrimtabError
+
+if TYPE_CHECKING:
+    from trimtab.dataset.reader import open_dataset
+    from trimtab.ingest.frames import write_dataset
+    from trimtab.runners.local import run
+
+__version__ = "0.1.0"
+__all__ = ["InputError", "StepFailed", "TrimtabError", "open_dataset", "run", "write_dataset"]
+
+# Imported on first use, so that reading a dataset needs no Spark and parsing a DAG stays quick.
+_HOMES = {
+    "open_dataset": "trimtab.dataset.reader",
+    "run": "trimtab.runners.local",
+    "write_dataset": "trimtab.ingest.frames",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'trimtab' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

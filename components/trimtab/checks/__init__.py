@@ -1,0 +1,1 @@
+"""Verdicts on the data, the model and convergence."""

@@ -1,0 +1,82 @@
+"""Checks a model as it will be served."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import tensorflow as tf
+
+from trimtab.serving.columns import Array
+from trimtab.store.manifest import Verdict
+
+_OTHER_BATCH_SIZES = (1, 7)
+_ROWS_FOR_BATCH_SIZES = 64
+_TOLERANCES = {"float32": 1e-3, "float64": 1e-3}
+_REDUCED_PRECISION_TOLERANCE = 3e-2
+
+
+def scan_model(pyfunc: Any, raw: pd.DataFrame, stored: Mapping[str, Array], batch_size: int) -> Verdict:
+    """`raw` and `stored` are the same validation rows, as the source had them and as the dataset has them."""
+    if fault := next(_faults(pyfunc, raw, stored, batch_size), None):
+        return Verdict(name="scan-model", passed=False, message=fault)
+    return Verdict(
+        name="scan-model",
+        passed=True,
+        message=f"Loaded in a new process. On {len(raw):,} raw rows its weights, outputs and gradients are finite, "
+        "and its predictions match training's at every batch size tried.",
+    )
+
+
+def _faults(pyfunc: Any, raw: pd.DataFrame, stored: Mapping[str, Array], batch_size: int) -> Iterator[str]:
+    network = pyfunc.get_raw_model()
+    model, encoding = network.model, network.encoding
+    for weight in model.weights:
+        if count := _not_finite(weight.value):
+            yield f"The weight {weight.path} has {count} values that are not finite. Try a lower learning rate."
+
+    features = {column.name: column.fed(stored[column.name]) for column in encoding.features}
+    expected = network.predict(features, len(raw) if len(raw) < batch_size else batch_size)
+    if (bad := np.flatnonzero(~np.isfinite(expected).reshape(len(raw), -1).all(axis=1))).size:
+        yield (
+            f"The output is not finite for {len(bad)} of {len(raw)} validation rows, first row {bad[0]}. "
+            "Look for a division, logarithm or square root in the model."
+        )
+
+    x = network.arrange({name: tf.constant(values[:batch_size]) for name, values in features.items()})
+    y = tf.constant(encoding.label.fed(stored[encoding.label.name][:batch_size]))
+    variables = [weight.value for weight in model.trainable_weights]
+    with tf.GradientTape() as tape:
+        outputs = model(x, training=False)
+        loss = model.compute_loss(x, y, outputs) if model.loss else tf.reduce_sum(outputs)
+    for weight, gradient in zip(model.trainable_weights, tape.gradient(loss, variables), strict=True):
+        if gradient is not None and (count := _not_finite(getattr(gradient, "values", gradient))):
+            yield (
+                f"The gradient of {weight.path} has {count} values that are not finite. "
+                "Look for a square root at 0, or a `where` with a bad branch."
+            )
+
+    precisions = {layer.compute_dtype for layer in model._flatten_layers()}
+    tolerance = max(_TOLERANCES.get(precision, _REDUCED_PRECISION_TOLERANCE) for precision in precisions)
+    scale = 1.0 if encoding.is_classification else float(np.abs(expected - encoding.label.mean).max()) or 1.0
+    few = {name: values[:_ROWS_FOR_BATCH_SIZES] for name, values in features.items()}
+    for size in _OTHER_BATCH_SIZES:
+        gap = float(np.abs(network.predict(few, size) - expected[:_ROWS_FOR_BATCH_SIZES]).max())
+        if not gap <= tolerance * scale:
+            yield (
+                f"Predictions change by up to {gap:.3g} between batch sizes {size} and {min(batch_size, len(raw))}. "
+                "Look for a layer that mixes the rows of a batch, or one that is called with training=True."
+            )
+
+    served = pyfunc.predict(raw)
+    values = served.iloc[:, 1:].to_numpy() if encoding.is_classification else np.stack(served["prediction"].tolist())
+    gap = float(np.abs(values.reshape(expected.shape) - expected).max())
+    if not gap <= tolerance * scale:
+        yield (
+            f"Predictions from raw rows differ by up to {gap:.3g} from those on the dataset's rows. "
+            "Look for a layer that mixes the rows of a batch, or one that is random outside training."
+        )
+
+
+def _not_finite(values: Any) -> int:
+    return int(tf.math.count_nonzero(~tf.math.is_finite(values))) if values.dtype.is_floating else 0

@@ -1,0 +1,158 @@
+"""The commands. Each imports what it needs when it runs, so that `--help` is quick."""
+
+import json
+import signal
+import sys
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from trimtab import __version__
+from trimtab.errors import EXIT_FAILED, InputError, TrimtabError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+File = Annotated[Path, typer.Argument(help="The pipeline file.", metavar="FILE")]
+Sets = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Overrides a dotted key with a YAML value.")
+]
+AsOf = Annotated[str | None, typer.Option(metavar="TIME", help="The run's time, in ISO 8601. Default: now.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Prints JSON and nothing else on standard output.")]
+_STORE_HELP = "Where runs are kept. Default: TRIMTAB_STORE, else .trimtab beside the pipeline file."
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"trimtab {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def trimtab(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Prints the version.")] = False,
+) -> None:
+    """From a Spark table to a validated Keras model in MLflow.
+
+    Exit status: 0 passed; 1 an unexpected failure; 2 a bad pipeline file, data or environment; 3 rejected by a check.
+    """
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Made if it does not exist.")],
+    example: Annotated[str, typer.Option(metavar="NAME", help="table (made-up rows) or flights (real).")] = "table",
+) -> None:
+    """Writes a working project to start from."""
+    from trimtab.cli.projects import write_project
+
+    write_project(folder, example)
+
+
+@app.command()
+def check(file: File, assignments: Sets = None) -> None:
+    """Finds mistakes in a pipeline file, and shows what each column is used as."""
+    from trimtab.cli.tables import show_check
+    from trimtab.runners.checking import check_pipeline
+    from trimtab.spec.loading import load_pipeline, parse_assignments
+
+    pipeline = load_pipeline(file, parse_assignments(assignments or []))
+    show_check(file, pipeline, check_pipeline(pipeline))
+
+
+@app.command()
+def run(
+    file: File,
+    store: Annotated[str | None, typer.Option(metavar="URI", help=_STORE_HELP)] = None,
+    run_id: Annotated[str | None, typer.Option(metavar="ID", help="The same id resumes a run.")] = None,
+    as_of: AsOf = None,
+    assignments: Sets = None,
+    as_json: AsJson = False,
+) -> None:
+    """Runs every step on this machine."""
+    from trimtab.cli.tables import show_summary
+    from trimtab.runners.local import run_pipeline
+    from trimtab.spec.loading import load_pipeline, parse_assignments
+
+    summary = run_pipeline(load_pipeline(file, parse_assignments(assignments or [])), store, run_id, _time(as_of))
+    if as_json:
+        print(json.dumps(summary, indent=1))
+    else:
+        show_summary(summary)
+    is_shown = summary["status"] == "rejected" and not as_json and sys.stderr.isatty()
+    _leave(summary["exit_status"], "" if is_shown else summary["message"])
+
+
+@app.command()
+def step(
+    name: Annotated[str, typer.Argument(metavar="STEP", help="materialize, shard, scan-data, train, ... publish.")],
+    file: File,
+    store: Annotated[str, typer.Option(metavar="URI", help="Where runs are kept.")],
+    run_id: Annotated[str, typer.Option(metavar="ID", help="The same for every step of a run.")],
+    as_of: AsOf = None,
+    assignments: Sets = None,
+) -> None:
+    """Runs one step, as an orchestrator does. publish exits with the whole run's status."""
+    from trimtab.runners.local import run_step
+    from trimtab.spec.graph import step_named
+    from trimtab.spec.loading import load_pipeline, parse_assignments
+    from trimtab.store.location import Location
+    from trimtab.store.run_folder import RunFolder
+
+    chosen, pipeline = step_named(name), load_pipeline(file, parse_assignments(assignments or []))
+    _leave(*run_step(RunFolder.open(pipeline, Location.of(store), run_id, _time(as_of)), chosen))
+
+
+@app.command()
+def inspect(
+    uri: Annotated[str, typer.Argument(metavar="DATASET_URI", help="A dataset, plain Parquet, or a run's datasets.")],
+    as_json: AsJson = False,
+) -> None:
+    """Shows a dataset's rows, files and columns."""
+    from trimtab.cli.tables import show_dataset
+    from trimtab.dataset.description import describe_location
+
+    description = describe_location(uri)
+    if as_json:
+        print(json.dumps(description, indent=1))
+    else:
+        show_dataset(description)
+
+
+@app.command()
+def ui(
+    store: Annotated[str, typer.Option(metavar="URI", envvar="TRIMTAB_STORE", help="Holds the runs.")] = ".trimtab",
+    port: Annotated[int, typer.Option(min=1, max=65535, help="On 127.0.0.1.")] = 5000,
+) -> None:
+    """Serves the MLflow UI for a store's runs."""
+    from trimtab.cli.mlflow_ui import serve
+
+    serve(store, port)
+
+
+def _time(text: str | None) -> datetime | None:
+    try:
+        return datetime.fromisoformat(text) if text else None
+    except ValueError:
+        raise InputError(f"--as-of {text} is not a time. Write it as 2026-03-01 or 2026-03-01T03:00:00Z.") from None
+
+
+def _leave(status: int, message: str) -> None:
+    if message:
+        from trimtab.runners.progress import printable
+        from trimtab.spec.secrets import Scrubber
+
+        print(printable(Scrubber()(message)), file=sys.stderr)
+    sys.exit(status)
+
+
+def main() -> None:
+    # As an exception, so that running steps stop their processes and record that they were stopped.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    try:
+        app(prog_name="trimtab")
+    except TrimtabError as error:
+        _leave(error.exit_status, str(error))
+    except OSError as error:
+        _leave(EXIT_FAILED, f"{type(error).__name__}: {error}")

@@ -1,0 +1,34 @@
+"""`trimtab ui`."""
+
+import os
+import socket
+import sys
+
+from trimtab.errors import InputError
+from trimtab.store.location import Location
+from trimtab.tracking.server import ARTIFACTS_FOLDER, DATABASE_FILE, store_database_uri
+
+
+def serve(store_uri: str, port: int) -> None:
+    """Becomes MLflow's server, so that signals reach it."""
+    store = Location.of(store_uri)
+    if not store.is_local or not (store / DATABASE_FILE).exists():
+        raise InputError(
+            f"{store} has no {DATABASE_FILE}. Give --store the store of a finished run: by default, .trimtab beside "
+            "its pipeline file. A run with a tracking URI of its own is on that server."
+        )
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError as error:
+        raise InputError(f"Cannot use port {port}: {os.strerror(error.errno or 0)}. Choose one with --port.") from None
+    print(f"MLflow is starting at http://127.0.0.1:{port}. Ctrl-C stops it.", file=sys.stderr, flush=True)
+    options = {
+        "--backend-store-uri": store_database_uri(store),
+        "--artifacts-destination": (store / ARTIFACTS_FOLDER).path,
+        "--host": "127.0.0.1",
+        "--port": str(port),
+        "--workers": "1",
+    }
+    environment = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", **os.environ}
+    arguments = [word for pair in options.items() for word in pair]
+    os.execve(sys.executable, [sys.executable, "-P", "-m", "mlflow", "server", *arguments], environment)

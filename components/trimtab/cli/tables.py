@@ -1,0 +1,110 @@
+"""What the commands print for a person."""
+
+import os
+import shlex
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from trimtab.runners.progress import printable
+from trimtab.spec.pipeline import Pipeline
+from trimtab.store.location import Location
+from trimtab.store.summary import Summary
+from trimtab.tracking.server import store_database_uri
+
+_CHECKS = {True: ("passed", "green"), False: ("FAILED", "red"), None: ("inconclusive", "yellow")}
+
+
+def show_summary(summary: Summary) -> None:
+    if models := summary["models"]:
+        scores = [name for name in ("loss", "accuracy", "rmse") if any(name in m["validation"] for m in models)]
+        columns = [("validation", name) for name in scores] + [("test", name) for name in scores[1:]]
+        _table(
+            ["model", "status", *(f"{split} {name}" for split, name in columns)],
+            (
+                [m["name"], "best" if m["name"] == summary["best"] else m["status"]]
+                + ["" if (value := m[split].get(name)) is None else f"{value:#.4g}" for split, name in columns]
+                for m in models
+            ),
+        )
+    for check in summary["checks"]:
+        _line(Text.assemble(f"{check['name']} ", _CHECKS[check["passed"]], f": {printable(check['message'])}"))
+    mlflow = summary["mlflow"]
+    registered = f"Registered {mlflow['model_uri']}" if mlflow["model_uri"] else "Nothing was registered"
+    registered += " as champion." if mlflow["promoted"] else "."
+    _line(Text.assemble("\n", (f"Run {printable(summary['run_id'])} {summary['status']}. ", "bold"), registered))
+    if mlflow["run_id"]:
+        _line(f"Open it in MLflow: {_way_to_mlflow(summary)}")
+
+
+def show_check(file: Path, pipeline: Pipeline, columns: Sequence[Sequence[str]]) -> None:
+    _table(["column", "type", "used as"], columns)
+    _line(f"Models: {', '.join(plan.name for plan in pipeline.model_plans())}")
+    _line(f"No mistake found in {file}.")
+
+
+def show_dataset(description: dict[str, Any]) -> None:
+    parts = list(description.get("splits", {"": description}).values())
+    for part in parts:
+        _line(
+            f"{part['uri']}: {part['format']}; rows {part['rows']:,}, row groups {part['row_groups']:,}, "
+            f"files {part['files']:,}, {part['bytes'] / 1e6:,.1f} MB"
+        )
+    _table(
+        ["column", "type", "shape", "codec", "nulls"],
+        (
+            [
+                c["name"],
+                c["dtype"],
+                " x ".join(str(size or "?") for size in c["shape"]),
+                c["codec"],
+                "yes" * c["has_nulls"],
+            ]
+            for c in parts[0]["columns"]
+        ),
+    )
+
+
+def command() -> str:
+    """This program, as the user typed it."""
+    if Path(sys.argv[0]).name != "trimtab":
+        return f"{shlex.quote(sys.executable)} -m trimtab"
+    on_path = str(Path(sys.argv[0]).parent) in os.get_exec_path()
+    return "trimtab" if on_path else shlex.quote(_short(sys.argv[0]))
+
+
+def _way_to_mlflow(summary: Summary) -> str:
+    mlflow, store = summary["mlflow"], Location(summary["folder"]).parent.parent.parent
+    uri, page = mlflow["tracking_uri"], f"#/experiments/{mlflow['experiment_id']}/runs/{mlflow['run_id']}"
+    if uri.startswith("http"):
+        return f"{uri.rstrip('/')}/{page}"
+    if store.is_local and uri == store_database_uri(store):
+        start = f"{command()} ui --store {shlex.quote(_short(store.uri))}"
+    else:
+        start = f"mlflow ui --backend-store-uri {shlex.quote(uri)}"
+    return f"{start}\nthen visit http://127.0.0.1:5000/{page}"
+
+
+def _short(path: str) -> str:
+    return min(path, os.path.relpath(path), key=len)
+
+
+def _console() -> Console:
+    return Console(highlight=False, markup=False, emoji=False, width=None if sys.stdout.isatty() else 200)
+
+
+def _line(text: str | Text) -> None:
+    _console().print(text, soft_wrap=True)
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    table = Table(*header, box=box.SIMPLE_HEAD, pad_edge=False)
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    _console().print(table)

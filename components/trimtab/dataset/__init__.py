@@ -1,0 +1,1 @@
+"""The Petastorm format, shard arithmetic and the stream. Needs Arrow and NumPy only."""

@@ -1,0 +1,1 @@
+"""Sources, statistics, the shuffle and the writer. Needs Spark."""

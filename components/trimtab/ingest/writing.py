@@ -1,0 +1,87 @@
+"""Has the executors write a frame's rows, in order, as the files of one or more datasets."""
+
+import pickle
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from pyspark import TaskContext
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import to_arrow_schema
+
+from trimtab.dataset.layout import Layout
+from trimtab.dataset.writer import Columns, FileWriter, WrittenFile, finish_dataset, rows_per_group, start_dataset
+from trimtab.ingest.ordering import ORDER
+from trimtab.store.location import Location
+
+FILE_BYTES = 64 << 20
+_FILE = "_file"
+
+
+@dataclass(frozen=True)
+class Target:
+    """A dataset, and how a batch of the frame becomes its columns."""
+
+    root: Location
+    columns: Callable[[pa.RecordBatch], Columns]
+
+
+@dataclass(frozen=True)
+class Part:
+    """Some of the frame's rows. Each target gets them all."""
+
+    rows: int
+    targets: Sequence[Target]
+
+
+def write_parts(
+    frame: DataFrame, part_index: Column, share: Column, parts: Sequence[Part], row_bytes: float
+) -> list[Layout]:
+    """Returns each part's first target's layout. `share` rises from 0 to 1 with `_order`, and chooses a row's file."""
+    counts = [max(1, int(np.ceil(part.rows * row_bytes / FILE_BYTES))) for part in parts]
+    firsts = np.cumsum([0, *counts]).tolist()
+    group_rows = rows_per_group(row_bytes)
+
+    def write_file(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        task = TaskContext.get()
+        assert task
+        index = int(np.searchsorted(firsts, task.partitionId(), side="right")) - 1
+        name = _file_name(task.partitionId() - firsts[index], task.taskAttemptId() if task.attemptNumber() else None)
+        if written := _write(batches, parts[index].targets, name, group_rows):
+            yield pa.record_batch([pa.array([pickle.dumps((index, written))])], ["written"])
+
+    for part in parts:
+        for target in part.targets:
+            start_dataset(target.root)
+    file = F.get(F.lit(firsts), part_index) + F.floor(share * F.get(F.lit(counts), part_index))
+    ordered = frame.withColumn(_FILE, file.cast("int")).repartitionById(firsts[-1], _FILE).sortWithinPartitions(ORDER)
+    results = [pickle.loads(row[0]) for row in ordered.mapInArrow(write_file, "written binary").collect()]
+
+    layouts = []
+    no_rows = pa.RecordBatch.from_pylist([], to_arrow_schema(frame.schema))
+    for index, part in enumerate(parts):
+        files = [written for owner, written in results if owner == index]
+        files = files or [_write(iter([no_rows]), part.targets, _file_name(0, None), group_rows)]
+        if (rows := sum(sum(written[0].file.row_groups) for written in files)) != part.rows:
+            raise RuntimeError(f"{part.rows} rows were counted but {rows} written: the source changed meanwhile")
+        finished = [finish_dataset(target.root, [f[i] for f in files]) for i, target in enumerate(part.targets)]
+        layouts.append(finished[0])
+    return layouts
+
+
+def _file_name(number: int, retry: int | None) -> str:
+    """A retried task writes a file of its own, since the first try may still be writing."""
+    return f"part-{number:05d}{'' if retry is None else f'-{retry}'}.parquet"
+
+
+def _write(
+    batches: Iterator[pa.RecordBatch], targets: Sequence[Target], name: str, group_rows: int
+) -> list[WrittenFile]:
+    writers: list[FileWriter] = []
+    for batch in batches:
+        writers = writers or [FileWriter(target.root, name, group_rows) for target in targets]
+        for target, writer in zip(targets, writers, strict=True):
+            writer.write(target.columns(batch))
+    return [writer.close() for writer in writers]

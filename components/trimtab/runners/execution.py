@@ -1,0 +1,101 @@
+"""Runs one step of a run, or reuses it. Every runner ends up here."""
+
+import threading
+import time
+from functools import partial
+
+from trimtab.errors import EXIT_PASSED, EXIT_REJECTED, InputError, TrimtabError
+from trimtab.runners import isolation
+from trimtab.runners.progress import PlainReporter
+from trimtab.spec.graph import Step
+from trimtab.spec.secrets import Scrubber
+from trimtab.steps import preflight
+from trimtab.steps.context import Outcome, StepContext
+from trimtab.store.builder_code import code_fingerprint
+from trimtab.store.manifest import Manifest, digest
+from trimtab.store.run_folder import RunFolder
+from trimtab.store.source_files import source_fingerprint
+from trimtab.store.summary import SUMMARY_FILE, Manifests, Summary, current_manifests, outcome, summarise
+from trimtab.tracking.server import tracking_uri
+
+LOG_FILE = "step.log"
+
+
+def execute(run: RunFolder, step: Step, reporter: PlainReporter, stopping: threading.Event) -> Manifest:
+    """A failure is recorded and returned, not raised."""
+    before = current_manifests(run, with_publish=False)
+    fingerprint, problem = run.fingerprint(step), None
+    try:
+        fingerprint.outside = _outside_inputs(run, step, before)
+    except TrimtabError as error:
+        problem = error
+    last = run.current(step.name)
+    if last and last.finished and last.fingerprint == fingerprint and not problem:
+        reporter.ended(
+            step.name, "reused" if last.exit_status == EXIT_PASSED else "rejected before", not last.exit_status
+        )
+        return last
+
+    reporter.started(step.name)
+    started, attempt = time.monotonic(), run.new_attempt(step)
+    folder, scrub = run.folder(step.name, attempt), Scrubber(run.pipeline.model_dump())
+    listener = isolation.Listener(partial(reporter.say, step.name), partial(reporter.advance, step.name), stopping)
+    try:
+        if problem:
+            raise problem
+        preflight.check_installed(step.needs)
+        context = StepContext(run, folder, before, isolation.say, isolation.advance)
+        done = isolation.call(step.module, context, folder / LOG_FILE, scrub, listener)
+        is_rejected = done.verdict is not None and done.verdict.passed is False
+        status, message = (EXIT_REJECTED, done.verdict.message) if is_rejected and done.verdict else (EXIT_PASSED, "")
+    except TrimtabError as error:
+        done, status, message = Outcome(), error.exit_status, str(error)
+    manifest = Manifest(
+        step=step.name,
+        attempt=attempt,
+        fingerprint=fingerprint,
+        seconds=round(time.monotonic() - started, 2),
+        exit_status=status,
+        message=message,
+        verdict=done.verdict,
+        result=done.result,
+    )
+    run.record_attempt(manifest)
+    word = {EXIT_PASSED: "done in", EXIT_REJECTED: "rejected the run after"}.get(status, "failed after")
+    reporter.ended(step.name, f"{word} {manifest.seconds:.1f} s", status == EXIT_PASSED)
+    return manifest
+
+
+def execute_alone(run: RunFolder, step: Step, reporter: PlainReporter, stopping: threading.Event) -> tuple[int, str]:
+    """For an orchestrator. Returns the exit status and its reason; those of publish are the whole run's."""
+    if step.always:
+        execute(run, step, reporter, stopping)
+        summary = write_summary(run)
+        return summary["exit_status"], summary["message"]
+    before = current_manifests(run, with_publish=False)
+    for name in step.after:
+        if name not in before or before[name].exit_status:
+            status, message = outcome(before)
+            if status == EXIT_REJECTED:
+                return status, f"{step.name} does not run, because the run is rejected. {message}"
+            raise InputError(f"{step.name} cannot run yet in run '{run.record.run_id}'. {message}")
+    manifest = execute(run, step, reporter, stopping)
+    return manifest.exit_status, manifest.message and f"{step.name}: {manifest.message}"
+
+
+def write_summary(run: RunFolder) -> Summary:
+    summary = summarise(run, current_manifests(run))
+    (run.location / SUMMARY_FILE).write_json(summary)
+    return summary
+
+
+def _outside_inputs(run: RunFolder, step: Step, before: Manifests) -> str:
+    match step.name:
+        case "materialize":
+            return source_fingerprint(run.pipeline)
+        case "train":
+            return code_fingerprint(run.pipeline)
+        case "publish":
+            attempts = [manifest.attempt for manifest in before.values()]
+            return digest([tracking_uri(run.pipeline, run.store), attempts])
+    return ""

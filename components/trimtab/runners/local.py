@@ -1,0 +1,80 @@
+"""Runs the whole graph on this machine."""
+
+import os
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
+from functools import partial
+from typing import Any, TypeVar
+
+from trimtab.errors import EXIT_PASSED, error_for
+from trimtab.runners.execution import execute, execute_alone, write_summary
+from trimtab.runners.progress import reporter
+from trimtab.spec.graph import Step, stages
+from trimtab.spec.loading import load_pipeline
+from trimtab.spec.pipeline import Pipeline
+from trimtab.steps import preflight
+from trimtab.store.location import Location
+from trimtab.store.run_folder import RunFolder, default_store, new_run_id
+from trimtab.store.summary import Summary
+from trimtab.tracking.server import tracking_uri
+
+Result = TypeVar("Result")
+
+
+def run(
+    file: str | os.PathLike[str],
+    store: str | os.PathLike[str] | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    run_id: str | None = None,
+    as_of: datetime | None = None,
+) -> Summary:
+    """Runs a pipeline file and returns the summary, whether the run passed or was rejected.
+
+    Raises `InputError` where the command would exit with 2, and `StepFailed` where it would exit with 1.
+    """
+    summary = run_pipeline(load_pipeline(file, overrides), store, run_id, as_of)
+    if summary["status"] == "failed":
+        raise error_for(summary["exit_status"], summary["message"])
+    return summary
+
+
+def run_pipeline(
+    pipeline: Pipeline, store: str | os.PathLike[str] | None, run_id: str | None, as_of: datetime | None
+) -> Summary:
+    location = Location.of(store or default_store(pipeline))
+    check_before_start(pipeline)
+    tracking_uri(pipeline, location)
+    folder = RunFolder.open(pipeline, location, new_run_id() if run_id is None else run_id, as_of)
+    with reporter() as progress:
+        progress.say("run", f"{folder.record.run_id} in {folder.location}")
+        is_sound = True
+        for stage in stages():
+            steps = [step for step in stage if is_sound or step.always]
+            manifests = _together([partial(execute, folder, step, progress) for step in steps])
+            is_sound &= all(manifest.exit_status == EXIT_PASSED for manifest in manifests)
+    return write_summary(folder)
+
+
+def run_step(folder: RunFolder, step: Step) -> tuple[int, str]:
+    with reporter() as progress:
+        return _together([partial(execute_alone, folder, step, progress)])[0]
+
+
+def check_before_start(pipeline: Pipeline) -> None:
+    preflight.check_sources(pipeline)
+    preflight.check_builders(pipeline)
+    preflight.check_installed("spark")
+    preflight.check_installed("tensorflow")
+    preflight.check_gpus(pipeline)
+
+
+def _together(tasks: Sequence[Callable[[threading.Event], Result]]) -> list[Result]:
+    """An interrupt reaches only the main thread. It tells the tasks, and waits until they have cleaned up."""
+    stopping = threading.Event()
+    with ThreadPoolExecutor(max(1, len(tasks))) as pool:
+        try:
+            return [future.result() for future in [pool.submit(task, stopping) for task in tasks]]
+        finally:
+            stopping.set()

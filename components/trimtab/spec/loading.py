@@ -1,0 +1,141 @@
+"""Reads a pipeline file, applies overrides, and words its mistakes."""
+
+import copy
+import os
+import typing
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from trimtab.errors import InputError, suggest
+from trimtab.spec import yaml_text
+from trimtab.spec.pipeline import Pipeline
+from trimtab.spec.secrets import is_secret
+from trimtab.spec.section import Section
+from trimtab.spec.yaml_text import KeyPath
+
+# Keys of these mappings hold dots themselves, so the rest of a dotted key is one name.
+_FLAT_MAPPINGS = ("spark.conf.", "source.options.")
+
+
+def load_pipeline(file: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> Pipeline:
+    """`overrides` maps dotted keys (`train.epochs`, `models.0.params.units`) to values; mappings are merged."""
+    path = Path(file)
+    try:
+        text = path.read_bytes()
+    except OSError as error:
+        raise InputError(
+            f"Cannot read the pipeline file {path}: {error.strerror}. Check the path, or start with `trimtab init DIR`."
+        ) from None
+    document = yaml_text.parse(text, str(path))
+    if not isinstance(document, dict):
+        raise InputError(f"{path} must be a mapping with at least name, source, label and task.")
+    for key, value in (overrides or {}).items():
+        _override(document, key, copy.deepcopy(value))
+    try:
+        return Pipeline.model_validate(document).located(path.absolute().parent)
+    except ValidationError as error:
+        mistakes: dict[KeyPath, str] = {}
+        for detail in error.errors():
+            keys = _keys(detail["loc"])
+            line = yaml_text.line_of(text, keys)
+            if any(_overlap(_dotted(keys), key) for key in overrides or {}):
+                place = f"{path} (overridden)"
+            else:
+                place = f"{path}, line {line}" if line else str(path)
+            mistakes.setdefault(keys or (detail["msg"],), f"{place}: {_explain(detail, keys)}")
+        raise InputError("\n".join(mistakes.values())) from None
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+    """Turns `--set KEY=VALUE` arguments into overrides."""
+    overrides = {}
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        if not equals or not key:
+            raise InputError(f"--set {assignment}: write KEY=VALUE, for example --set train.epochs=10.")
+        overrides[key] = yaml_text.parse(value, f"--set {key}")
+    return overrides
+
+
+def section_in(annotation: Any) -> type[Section] | None:
+    """The section that a field's type holds, directly or inside a list, mapping or union."""
+    if isinstance(annotation, type) and issubclass(annotation, Section):
+        return annotation
+    return next(filter(None, map(section_in, typing.get_args(annotation))), None)
+
+
+def _override(document: dict[str, Any], key: str, value: Any) -> None:
+    flat = next((prefix for prefix in _FLAT_MAPPINGS if key.startswith(prefix)), None)
+    parts = [*flat.split(".")[:-1], key.removeprefix(flat)] if flat else key.split(".")
+    if isinstance(document.get("source"), str):
+        document["source"] = {"path": document["source"]}
+    if parts[0] == "models" and "models" not in document:
+        document["models"] = [model.model_dump() for model in Pipeline.model_fields["models"].default]
+    node: Any = document
+    for depth, part in enumerate(parts):
+        index: str | int = part
+        if isinstance(node, list) and part.isdigit() and int(part) < len(node):
+            index = int(part)
+        elif isinstance(node, dict):
+            node.setdefault(part, None)
+        else:
+            holds = f"a list of {len(node)}, counted from 0" if isinstance(node, list) else "a single value"
+            raise InputError(f"Cannot set {key}: {'.'.join(parts[:depth])} is {holds}. Set it as a whole.")
+        if depth == len(parts) - 1:
+            node[index] = _merged(node[index], value)
+        else:
+            node[index] = {} if node[index] is None else copy.copy(node[index])  # YAML anchors share objects.
+            node = node[index]
+
+
+def _merged(old: Any, new: Any) -> Any:
+    if isinstance(old, dict) and isinstance(new, dict) and new:
+        return {**old, **{key: _merged(old.get(key), value) for key, value in new.items()}}
+    return os.fspath(new) if isinstance(new, os.PathLike) else new
+
+
+def _overlap(one: str, other: str) -> bool:
+    return f"{one}.".startswith(f"{other}.") or f"{other}.".startswith(f"{one}.")
+
+
+def _dotted(keys: KeyPath) -> str:
+    return ".".join(map(str, keys))
+
+
+def _keys(location: KeyPath) -> KeyPath:
+    """An error's location without the names of union members that pydantic appends to it."""
+    for depth, part in enumerate(location):
+        if depth > 1 and (part in ("bool", "int", "float", "str", "datetime", "date") or "[" in str(part)):
+            return location[:depth]
+    return location
+
+
+def _section_at(keys: KeyPath) -> type[Section]:
+    section: type[Section] = Pipeline
+    for key in keys:
+        field = section.model_fields.get(str(key))
+        section = (field and section_in(field.annotation)) or section
+    return section
+
+
+def _explain(detail: ErrorDetails, keys: KeyPath) -> str:
+    name = _dotted(keys)
+    match detail["type"]:
+        case "extra_forbidden":
+            return f"unknown key '{name}'. {suggest(str(keys[-1]), _section_at(keys[:-1]).model_fields)}"
+        case "missing":
+            return f"'{name}' is required. Add it."
+        case "value_error":
+            return f"{name}{': ' if name else ''}{detail['ctx']['error']}."
+        case "model_type":
+            advice = f"It should be a mapping with keys from: {', '.join(_section_at(keys).model_fields)}"
+        case "string_pattern_mismatch" if keys[-1] == "name":
+            advice = "Use letters, digits, '-', '_' and '.', and start with a letter or digit"
+        case _:
+            advice = detail["msg"].replace("Input should", "It should")
+    hidden = is_secret(name) or isinstance(detail["input"], dict | list)
+    return f"{name} is {'not valid' if hidden else repr(detail['input'])}. {advice}."

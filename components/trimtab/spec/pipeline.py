@@ -1,0 +1,104 @@
+"""The whole pipeline file."""
+
+import os
+from collections import Counter
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, PositiveInt, PrivateAttr, field_validator, model_validator
+
+from trimtab.spec.data import Feature, Materialize, Missing, Source, Spark, Split
+from trimtab.spec.section import Name, Section
+from trimtab.spec.training import Model, ModelPlan, Parity, Train
+
+
+class Tracking(Section):
+    """Where the run is recorded."""
+
+    uri: str | None = None
+    """MLflow's tracking URI. Default: `MLFLOW_TRACKING_URI`, else SQLite in the store."""
+    experiment: str | None = Field(None, min_length=1)
+    """The MLflow experiment. Default: the pipeline's name."""
+    register_as: str | None = Field(None, pattern=r"^[^/:]+$")
+    """The name in the model registry. Default: the pipeline's name."""
+
+
+class Pipeline(Section):
+    """The top level of the file."""
+
+    version: Literal[1] = 1
+    """The version of this format."""
+    name: Name
+    """Names the run folders, the experiment and the registered model."""
+    seed: int = Field(0, ge=0, lt=2**31)
+    """Decides the split, the order of rows and the initial weights."""
+    source: Source
+    spark: Spark = Spark()
+    label: str
+    """The column to predict. A row with no label is dropped and counted."""
+    task: Literal["classification", "regression"]
+    """A regression's label is a number or a tensor."""
+    label_scale: Literal["auto", "none"] = "auto"
+    """`auto` standardises a regression's label for training. Predictions and `rmse` are in its own units."""
+    features: dict[str, Feature] | None = Field(None, min_length=1)
+    """Exactly these columns are inputs. A list infers their kinds. Default: all but `label` and `exclude`."""
+    exclude: list[str] = []
+    """Columns that are not inputs."""
+    missing: Missing = "fill"
+    """A null or NaN feature is filled (the mean, the unknown category, zeros), drops its row, or fails the run."""
+    split: Split = Split()
+    materialize: Materialize = Materialize()
+    shards: PositiveInt | None = None
+    """Parts of the training split, each with a replica of every model. Default: `train.workers` at a run's start."""
+    models: list[Model] = Field([Model(name="mlp")], min_length=1)
+    """The models to train. Default: one built-in `mlp`."""
+    train: Train = Train()
+    parity: Parity = Parity()
+    tracking: Tracking = Tracking()
+
+    _folder: Path = PrivateAttr(default_factory=Path.cwd)
+
+    @field_validator("features", mode="before")
+    @classmethod
+    def _features_from_list(cls, value: Any) -> Any:
+        if isinstance(value, list):
+            if any(isinstance(item, dict | list) for item in value):
+                raise ValueError("a list holds column names only. To give kinds, write a mapping: `distance: number`")
+            return dict.fromkeys(value)
+        return value
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        features = self.features or {}
+        if self.label in features:
+            raise ValueError(f"'{self.label}' is both the label and a feature. Remove it from features")
+        if both := [name for name in self.exclude if name in features]:
+            raise ValueError(f"'{both[0]}' is in both features and exclude. Keep one")
+        if self.shards and self.shards < self.train.workers:
+            raise ValueError(
+                f"train.workers is {self.train.workers}, but shards is {self.shards}, so a worker would be idle. "
+                "Use at least as many shards as workers"
+            )
+        name, count = Counter(plan.name for plan in self.model_plans()).most_common(1)[0]
+        if count > 1:
+            raise ValueError(f"models has {count} models named '{name}'. Give each its own name")
+        return self
+
+    @property
+    def folder(self) -> Path:
+        """The folder of the pipeline file."""
+        return self._folder
+
+    def located(self, folder: Path) -> Self:
+        moved = self.model_copy()
+        moved._folder = folder
+        return moved
+
+    def resolve(self, path: str) -> str:
+        """A path from the file as an absolute path. A URI stays as it is."""
+        if "://" in path:
+            return path
+        return os.path.normpath(self._folder / os.path.expanduser(path))
+
+    def model_plans(self) -> list[ModelPlan]:
+        return [plan for model in self.models for plan in model.plans()]

@@ -1,0 +1,1 @@
+"""One module a step. Each has a function `run` of a `StepContext`."""

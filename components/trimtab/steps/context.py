@@ -1,0 +1,49 @@
+"""What a step is given, and what it gives back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from trimtab.dataset.reader import Dataset, open_dataset
+from trimtab.serving.encoder import Encoding
+from trimtab.spec.pipeline import Pipeline
+from trimtab.store.location import Location
+from trimtab.store.manifest import Manifest, Verdict
+from trimtab.store.run_folder import RunFolder
+from trimtab.store.summary import DATASETS_FOLDER
+
+ENCODING_FILE = "encoding.json"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    result: dict[str, Any] = field(default_factory=dict)
+    verdict: Verdict | None = None
+
+
+@dataclass(frozen=True)
+class StepContext:
+    run: RunFolder
+    output: Location
+    """This attempt's own folder. A step writes nowhere else."""
+    before: dict[str, Manifest]
+    """The current manifests when this attempt began."""
+    say: Callable[[str], None]
+    advance: Callable[[int, int, str], None]
+    """Takes the work done, the total, and a few words."""
+
+    @property
+    def pipeline(self) -> Pipeline:
+        return self.run.pipeline
+
+    def result(self, step_name: str) -> dict[str, Any]:
+        return self.before[step_name].result
+
+    def folder(self, step_name: str) -> Location:
+        return self.run.folder(step_name, self.before[step_name].attempt)
+
+    def split(self, name: str) -> Dataset:
+        return open_dataset(self.folder("materialize") / DATASETS_FOLDER / name)
+
+    def encoding(self) -> Encoding:
+        return Encoding.from_json((self.folder("materialize") / ENCODING_FILE).read_json())

@@ -1,0 +1,125 @@
+"""Trains the best model's builder in memory, and compares the two."""
+
+import math
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import numpy as np
+
+from trimtab.checks import parity, reference
+from trimtab.checks.label_mix import LabelMix
+from trimtab.serving.columns import Array
+from trimtab.serving.encoder import Encoding
+from trimtab.serving.model import ServedModel
+from trimtab.serving.network import Network
+from trimtab.serving.scores import row_losses
+from trimtab.serving.user_code import CODE_FOLDER
+from trimtab.steps.context import Outcome, StepContext
+from trimtab.store.manifest import Verdict
+from trimtab.store.summary import DATASETS_FOLDER, MODEL_FOLDER
+from trimtab.tracking.model_folder import NETWORK_FOLDER
+from trimtab.training.building import build_network
+from trimtab.training.devices import use_available_device
+from trimtab.training.job import Job
+
+_FEW_STEPS = 1000
+
+
+def run(context: StepContext) -> Outcome:
+    pipeline, settings = context.pipeline, context.pipeline.parity
+    if not settings.enabled:
+        context.say("Switched off by parity.enabled")
+        return Outcome()
+    use_available_device(pipeline.train.device)
+    encoding, datasets = context.encoding(), context.folder("materialize") / DATASETS_FOLDER
+    limit = reference.row_limit(encoding, settings.max_rows, settings.max_bytes)
+    train = reference.load_rows(datasets / "train", encoding, limit, pipeline.seed)
+    validation = reference.load_rows(datasets / "validation", encoding, limit, pipeline.seed)
+    with (context.folder("blend") / MODEL_FOLDER / NETWORK_FOLDER).on_disk() as folder:
+        comparison = _compare(context, folder, train, validation)
+    passed = comparison.passes(settings.min_share)
+    message = f"{_finding(context, comparison, passed)} {_scope(train, validation, comparison)}"
+    details = {**asdict(comparison), "train_rows": len(train), "validation_rows": len(validation)}
+    return Outcome(verdict=Verdict(name="parity", passed=passed, message=message, details=details))
+
+
+def _compare(
+    context: StepContext, folder: Path, train: reference.Rows, validation: reference.Rows
+) -> parity.Comparison:
+    settings, built_as = context.pipeline.train, context.result("blend")["built_as"]
+    served = ServedModel(folder)
+    encoding = served.encoding
+    recipe = next(recipe for recipe in Job.load(context.folder("train")).recipes if recipe.name == built_as)
+    recipe = replace(recipe, steps_per_epoch=math.ceil(len(train) / settings.batch_size))
+
+    def losses(network: Network) -> Array:
+        return row_losses(encoding, network.predict(validation.features, 4 * settings.batch_size), validation.labels)
+
+    streamed = losses(served.network)
+    constant = row_losses(encoding, _constant_prediction(encoding, train, len(validation)), validation.labels)
+    references: list[Array] = []
+
+    def on_epoch(epoch: int) -> None:
+        context.advance(epoch, settings.epochs, f"in-memory fit {len(references) + 1}")
+
+    while True:
+        network = build_network(replace(recipe, seed=recipe.seed + len(references)), encoding, folder / CODE_FOLDER)
+        xla = context.result("train")["xla"][built_as]
+        reference.fit(network, train, settings.epochs, settings.batch_size, xla, on_epoch)
+        references.append(losses(network))
+        comparison = parity.compare(constant, streamed, references)
+        if comparison.is_clear_pass(context.pipeline.parity.min_share) or len(references) == parity.MOST_REFERENCES:
+            return comparison
+
+
+def _constant_prediction(encoding: Encoding, train: reference.Rows, rows: int) -> Array:
+    if encoding.is_classification:
+        counts = np.bincount(train.labels, minlength=encoding.outputs) + 0.5  # A class with no row is not impossible.
+        best = counts / counts.sum()
+    else:
+        best = encoding.label.own_units(train.labels).mean(axis=0)
+    return np.broadcast_to(best, (rows, *best.shape))
+
+
+def _finding(context: StepContext, comparison: parity.Comparison, passed: bool | None) -> str:
+    if comparison.share is None:
+        return (
+            "In-memory training does not measurably beat a constant prediction, so there is nothing to compare with. "
+            "Try more rows, more telling features, or another learning rate or number of epochs."
+        )
+    bar, share = context.pipeline.parity.min_share, comparison.share
+    reached = f"{context.result('blend')['best']} reaches {share:.1%} of the gain of in-memory training"
+    if share >= bar:
+        return f"{reached}; {bar:.0%} is needed."
+    reached += f"; {bar:.0%} is needed, less {comparison.noise:.1%} of measured noise."
+    if passed is None:
+        return f"{reached} That is too much noise to tell: use more rows, or a larger validation split."
+    return reached if passed else f"{reached} {_cause(context)}"
+
+
+def _cause(context: StepContext) -> str:
+    pipeline, shard = context.pipeline, context.result("shard")
+    if evidence := LabelMix.model_validate(shard["label_mix"]).unevenness():
+        off = [name for name in ("materialize", "train") if not getattr(pipeline, name).shuffle]
+        remedy = " and ".join(f"{name}.shuffle" for name in off or ["materialize"])
+        return f"The row order is the likely cause: {evidence}. Set {remedy} to true."
+    rows = shard["shard_rows"]
+    if len(rows) == 1:
+        return "With one shard and an even label mix, look in the builder for state that differs outside `fit`."
+    if rows[0] * pipeline.train.epochs / pipeline.train.batch_size < _FEW_STEPS:
+        return f"With {rows[0]:,} rows a shard, averaging gets few steps. Use fewer shards, or more epochs."
+    return "The label mix is even, so averaging is the likely cause. Use fewer shards, or more epochs."
+
+
+def _scope(train: reference.Rows, validation: reference.Rows, comparison: parity.Comparison) -> str:
+    def some(rows: reference.Rows, name: str) -> str:
+        if len(rows) == rows.available:
+            return f"all {len(rows):,} {name} rows"
+        return f"a uniform sample of {len(rows):,} of the {rows.available:,} {name} rows"
+
+    fits = len(comparison.reference_losses)
+    scope = f"Compared with {fits} fit{'s' * (fits != 1)} on {some(train, 'training')}"
+    scope += f", over {some(validation, 'validation')}."
+    if len(train) < train.available:
+        scope += " A fit on fewer rows is easier to match: raise parity.max_rows and max_bytes for a stricter check."
+    return scope

@@ -1,0 +1,104 @@
+"""Finds the mistakes that show without starting Spark or training."""
+
+import ast
+import importlib.util
+import inspect
+import json
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Iterable
+from pathlib import Path
+
+from trimtab.errors import InputError, StepFailed, suggest
+from trimtab.serving.builtin import BUILT_IN
+from trimtab.spec.pipeline import Pipeline
+from trimtab.spec.training import Model
+from trimtab.store import builder_code
+from trimtab.store.source_files import detect_format, find_files
+from trimtab.workers.process import python_command
+
+_EXTRAS = {"spark": ("pyspark", "spark"), "tensorflow": ("tensorflow", "train")}
+_LEAST_JAVA = 17
+_GET_JAVA = (
+    "Install one (`apt-get install openjdk-17-jre-headless`, or `brew install openjdk@17`), "
+    "and put it on the PATH or set JAVA_HOME."
+)
+
+
+def check_sources(pipeline: Pipeline) -> None:
+    for name in pipeline.source.tables():
+        detect_format(pipeline, name, find_files(pipeline, name))
+
+
+def check_builders(pipeline: Pipeline) -> None:
+    for model in pipeline.models:
+        try:
+            _check_builder(pipeline, model)
+        except InputError as error:
+            raise InputError(f"Model '{model.name}': {error}") from None
+
+
+def check_installed(needs: str) -> None:
+    if needs in _EXTRAS and not importlib.util.find_spec(_EXTRAS[needs][0]):
+        module, extra = _EXTRAS[needs]
+        raise InputError(f"{module} is not installed. Install Trimtab with its `{extra}` extra, or with `all`.")
+    if needs == "spark":
+        _check_java()
+
+
+def check_gpus(pipeline: Pipeline) -> None:
+    """Asks TensorFlow in a process of its own, which lets go of the GPUs again."""
+    if pipeline.train.device != "gpu":
+        return
+    environment = {**os.environ, "TRIMTAB_LOCAL_INDEX": str(pipeline.train.workers - 1)}
+    probe = subprocess.run(python_command("trimtab.training.devices"), env=environment, capture_output=True, text=True)
+    if probe.returncode:
+        raise StepFailed(f"TensorFlow failed while it looked for GPUs: {probe.stderr.strip()[-500:]}")
+    if problem := json.loads(probe.stdout.splitlines()[-1]):
+        raise InputError(problem)
+
+
+def _check_java() -> None:
+    home = os.environ.get("JAVA_HOME")
+    java = shutil.which(str(Path(home, "bin", "java")) if home else "java")
+    if not java:
+        raise InputError(
+            f"Spark needs Java {_LEAST_JAVA} or newer, and {'JAVA_HOME' if home else 'PATH'} has none. {_GET_JAVA}"
+        )
+    said = subprocess.run([java, "-version"], capture_output=True, text=True).stderr
+    version = re.search(r'version "(?:1\.)?(\d+)', said)
+    if not version or int(version[1]) < _LEAST_JAVA:
+        found = f"is Java {version[1]}" if version else "does not run"
+        raise InputError(f"Spark needs Java {_LEAST_JAVA} or newer, and {java} {found}. {_GET_JAVA}")
+
+
+def _check_builder(pipeline: Pipeline, model: Model) -> None:
+    given = [*model.params, *model.grid]
+    if model.build in BUILT_IN:
+        _check_arguments(model.build, given, list(inspect.signature(BUILT_IN[model.build]).parameters)[2:])
+        return
+    entry, function = builder_code.find_builder(pipeline, model.build).entry, model.build.rpartition(":")[2]
+    if not entry:
+        raise InputError(
+            f"build: there is no module '{model.build.partition(':')[0]}' beside the pipeline file or installed. "
+            "Install it, or name a file, as in models.py:function."
+        )
+    tree = builder_code.parse(entry)
+    functions = {node.name: node for node in tree.body if isinstance(node, ast.FunctionDef)}
+    if found := functions.get(function):
+        if not found.args.kwarg and not found.decorator_list:
+            names = [argument.arg for argument in (*found.args.posonlyargs, *found.args.args, *found.args.kwonlyargs)]
+            _check_arguments(model.build, given, names[2:])
+    elif not re.search(rf"\b{function}\b\s*[=:(]|import\b.*(\*|\b{function}\b)", ast.unparse(tree)):
+        hint = suggest(function, functions) if functions else "Define it there."
+        raise InputError(f"build: {entry} has no function '{function}'. {hint}")
+
+
+def _check_arguments(build: str, given: Iterable[str], accepted: list[str]) -> None:
+    accepted = [name for name in accepted if name != "info"]
+    for name in given:
+        if name not in accepted:
+            hint = suggest(name, accepted) if accepted else "Remove it from params or grid."
+            raise InputError(f"{build} has no argument '{name}'. {hint}")

@@ -1,0 +1,24 @@
+"""Cuts the training split into shards, and measures their label mix."""
+
+from trimtab.checks import label_mix
+from trimtab.dataset.shards import plan_shards
+from trimtab.errors import InputError
+from trimtab.steps.context import Outcome, StepContext
+
+
+def run(context: StepContext) -> Outcome:
+    data, count = context.split("train"), context.run.shards
+    if count > data.num_rows:
+        raise InputError(
+            f"shards is {count}, but the training split has {data.num_rows} rows. Use at most {data.num_rows} shards."
+        )
+    shards = plan_shards(data.layout.files, count)
+    plan = [[{**piece._asdict(), "file": data.layout.files[piece.file].path} for piece in shard] for shard in shards]
+    (context.output / "plan.json").write_json({"format": 1, "shards": plan})
+    rows = [sum(piece.rows for piece in shard) for shard in shards]
+    mix = label_mix.measure(data, context.encoding().label, count)
+    sizes = f"{rows[0]:,}" if rows[0] == rows[-1] else f"{rows[-1]:,} or {rows[0]:,}"
+    context.say(f"{count} shard{'s' * (count > 1)} of {sizes} rows")
+    if evidence := mix.unevenness():
+        context.say(f"The row order follows the label: {evidence}.")
+    return Outcome({"shard_rows": rows, "label_mix": mix.model_dump()})

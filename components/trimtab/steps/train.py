@@ -1,0 +1,84 @@
+"""Starts the workers and watches them. Loads no TensorFlow itself."""
+
+import math
+
+from trimtab.errors import error_for
+from trimtab.serving.recipe import Recipe
+from trimtab.spec.secrets import Scrubber
+from trimtab.steps.context import Outcome, StepContext
+from trimtab.store.builder_code import find_builder
+from trimtab.store.events import EventReader
+from trimtab.store.manifest import Verdict
+from trimtab.store.summary import DATASETS_FOLDER
+from trimtab.tracking.relay import Relay
+from trimtab.training.history import History, epoch_line
+from trimtab.training.job import EVENTS_FOLDER, Job
+from trimtab.workers.local import run_group
+from trimtab.workers.protocol import WorkerDied
+
+_WORKER = "trimtab.training.worker"
+
+
+def run(context: StepContext) -> Outcome:
+    job, imports = _prepare(context)
+    history = History(job.recipes)
+    events = EventReader(context.output / EVENTS_FOLDER, job.workers)
+    relay = Relay(context.run, context.output.name, context.say)
+
+    def follow() -> None:
+        for event in events.new_events():
+            history.add(event)
+            if event["kind"] == "epoch":
+                relay.epoch(event)
+                context.say(epoch_line(event, job.settings.epochs))
+            elif event["kind"] == "diverged":
+                context.say(f"{event['model']} diverged on worker {event['worker']}, {event['message']}")
+        if report := events.progress():
+            context.advance(report["done"], report["total"], report["text"])
+
+    close_as: str | None = "KILLED"
+    try:
+        run_group(_WORKER, context.output, job.workers, Scrubber(context.pipeline.model_dump()), follow)
+        close_as = None
+    except WorkerDied as death:
+        close_as = "FAILED"
+        follow()
+        if error := history.errors.get(death.index):
+            log = context.output / f"worker-{death.index}.log"
+            message = f"worker {death.index}: {error['message']}\nThe traceback is in {log}"
+            raise error_for(error["exit_status"], message) from None
+        raise error_for(1, f"worker {death.index} {death}") from None
+    finally:
+        relay.stop(close_as)
+    result = {"models": history.models(), "devices": history.devices, "imports": imports, **history.traits}
+    if any(model["status"] == "trained" for model in result["models"]):
+        return Outcome(result)
+    message = "Every model diverged.\n" + "\n".join(f"{m['name']}: {m['message']}" for m in result["models"][:5])
+    return Outcome(result, Verdict(name="train", passed=False, message=message))
+
+
+def _prepare(context: StepContext) -> tuple[Job, dict[str, list[str]]]:
+    """Writes the job and a copy of the builders' code, so that editing the code meanwhile changes nothing."""
+    pipeline, shard_rows = context.pipeline, context.result("shard")["shard_rows"]
+    builders = {model.build: find_builder(pipeline, model.build) for model in pipeline.models}
+    for builder in builders.values():
+        builder.save(context.output)
+    steps = math.ceil(shard_rows[0] / pipeline.train.batch_size)
+    recipes = [
+        Recipe(p.name, builders[p.build].reference, p.params, builders[p.build].folder_name, pipeline.seed, steps)
+        for p in pipeline.model_plans()
+    ]
+    workers = min(pipeline.train.workers, len(shard_rows))
+    if workers < pipeline.train.workers:
+        context.say(f"This run id started with {workers} shards, so only as many workers run. Set shards for more.")
+    job = Job(
+        datasets=f"materialize/{context.before['materialize'].attempt}/{DATASETS_FOLDER}",
+        encoding=context.encoding(),
+        recipes=recipes,
+        settings=pipeline.train,
+        shards=len(shard_rows),
+        workers=workers,
+        seed=pipeline.seed,
+    )
+    job.save(context.output)
+    return job, {plan.name: sorted(builders[plan.build].imports) for plan in pipeline.model_plans()}

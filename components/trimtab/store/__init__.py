@@ -1,0 +1,1 @@
+"""The run folder: locations, manifests and events."""

@@ -1,0 +1,65 @@
+"""A run's `summary.json`, made from its manifests alone."""
+
+from typing import Any
+
+from trimtab.errors import EXIT_FAILED, EXIT_PASSED, EXIT_REJECTED
+from trimtab.spec.graph import STEPS
+from trimtab.store.manifest import FORMAT, Manifest
+from trimtab.store.run_folder import RunFolder
+
+SUMMARY_FILE = "summary.json"
+DATASETS_FOLDER = "dataset"
+RAW_FOLDER = "raw"
+MODEL_FOLDER = "model"
+
+Summary = dict[str, Any]
+Manifests = dict[str, Manifest]
+
+
+def current_manifests(run: RunFolder, with_publish: bool = True) -> Manifests:
+    known: dict[str, Manifest | None] = {}
+    found = {step.name: run.current(step.name, known) for step in STEPS if with_publish or not step.always}
+    return {name: manifest for name, manifest in found.items() if manifest}
+
+
+def outcome(manifests: Manifests) -> tuple[int, str]:
+    """The run's exit status, and the reason for any but 0."""
+    for manifest in manifests.values():
+        if not manifest.finished:
+            return manifest.exit_status, f"{manifest.step}: {manifest.message}"
+    if rejections := [f"{m.step}: {m.message}" for m in manifests.values() if m.exit_status == EXIT_REJECTED]:
+        return EXIT_REJECTED, "\n".join(rejections)
+    if absent := [step.name for step in STEPS if step.name not in manifests and not step.always]:
+        return EXIT_FAILED, f"{absent[0]}: the step has not run, was stopped, or ran with other settings. Run it again."
+    return EXIT_PASSED, ""
+
+
+def summarise(run: RunFolder, manifests: Manifests) -> Summary:
+    results = {step.name: manifests[step.name].result if step.name in manifests else {} for step in STEPS}
+    data, blend = results["materialize"], results["blend"]
+    exit_status, message = outcome(manifests)
+    unpublished = {"tracking_uri": None, "run_id": None, "model_uri": None, "registered_version": None}
+    return {
+        "format": FORMAT,
+        "name": run.pipeline.name,
+        "run_id": run.record.run_id,
+        "as_of": run.record.as_of.isoformat(),
+        "status": {EXIT_PASSED: "passed", EXIT_REJECTED: "rejected"}.get(exit_status, "failed"),
+        "exit_status": exit_status,
+        "message": message,
+        "folder": run.location.uri,
+        "dataset": {
+            "uri": (run.folder("materialize", manifests["materialize"].attempt) / DATASETS_FOLDER).uri
+            if data
+            else None,
+            "rows": data.get("rows", {}),
+            "dropped": data.get("dropped", {}),
+            "filled": data.get("filled", {}),
+            "shard_rows": results["shard"].get("shard_rows", []),
+        },
+        "models": blend.get("models") or results["train"].get("models", []),
+        "best": blend.get("best"),
+        "checks": [manifest.verdict.model_dump() for manifest in manifests.values() if manifest.verdict],
+        "mlflow": {**unpublished, "promoted": False, **results["publish"]},
+        "seconds": {name: manifest.seconds for name, manifest in manifests.items()},
+    }

@@ -1,0 +1,82 @@
+"""Writes the complete model folder: an MLflow pyfunc model that loads where Trimtab is not installed."""
+
+import importlib.metadata
+import tempfile
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import mlflow.pyfunc
+from mlflow.models import ModelSignature
+from mlflow.types.schema import AnyType, Array, ColSpec, Schema
+
+from trimtab import serving
+from trimtab.serving import columns
+from trimtab.serving.encoder import Encoding
+from trimtab.serving.model import DESCRIPTION_FILE, WEIGHTS_FILE, probability_columns
+from trimtab.serving.recipe import Recipe, dump_weights
+from trimtab.serving.user_code import CODE_FOLDER
+from trimtab.store.location import Location
+from trimtab.store.manifest import digest
+
+NETWORK_FOLDER = "data/network"
+"""What `ServedModel` reads, inside the model folder."""
+
+_SERVING_IMPORTS = ("keras", "mlflow", "numpy", "pandas", "pyarrow", "tensorflow")
+_LABEL_TYPES = {"integer": "long", "float": "double", "float32": "float", "boolean": "boolean", "date": "datetime"}
+
+
+def write_model_folder(
+    target: Location,
+    recipe: Recipe,
+    encoding: Encoding,
+    weights: Sequence[columns.Array],
+    code: Path,
+    imports: list[str],
+) -> None:
+    """`code` holds the builders' folders; `imports` names what this builder needs from other packages."""
+    sources = {file.name: file.read_text() for file in sorted(Path(serving.__file__).parent.glob("*.py"))}
+    # Named for its content, so models of different releases can be loaded side by side.
+    package = f"trimtab_serving_{digest(sources)[:8]}"
+    with tempfile.TemporaryDirectory(prefix="trimtab-") as name:
+        scratch = Location(name)
+        for file, text in sources.items():
+            (scratch / package / file).write_bytes(text.encode())
+        data = scratch / "network"
+        (data / DESCRIPTION_FILE).write_json({"format": 1, "recipe": asdict(recipe), "encoding": encoding.to_json()})
+        (data / WEIGHTS_FILE).write_bytes(dump_weights(weights))
+        if recipe.code:
+            (Location.of(code) / recipe.code).copy_to(data / CODE_FOLDER / recipe.code)
+        mlflow.pyfunc.save_model(
+            (scratch / "model").path,
+            loader_module=f"{package}.model",
+            data_path=data.path,
+            code_paths=[(scratch / package).path],
+            signature=_signature(encoding),
+            pip_requirements=_pinned([*_SERVING_IMPORTS, *imports]),
+            metadata={"features": {f.name: f"{f.kind} of {f.value_type}" for f in encoding.features}},
+        )
+        (scratch / "model").copy_to(target)
+
+
+def _signature(encoding: Encoding) -> ModelSignature:
+    # Any type: pandas turns an integer column into floats when a value is missing, and MLflow accepts only one of
+    # the two for a typed column. The encoder checks the values.
+    inputs = [ColSpec(AnyType(), feature.name) for feature in encoding.features]
+    label = encoding.label
+    if encoding.is_classification:
+        outputs = [ColSpec(_LABEL_TYPES.get(label.value_type, "string"), "prediction")]
+        outputs += [ColSpec("double", name) for name in probability_columns(encoding)]
+    else:
+        kind = ColSpec("double").type
+        for _ in label.shape:
+            kind = Array(kind)
+        outputs = [ColSpec(kind, "prediction")]
+    return ModelSignature(Schema(list(inputs)), Schema(list(outputs)))
+
+
+def _pinned(modules: Iterable[str]) -> list[str]:
+    by_module = importlib.metadata.packages_distributions()
+    # Where several distributions share a module, such as mlflow and mlflow-skinny, the one of its name has the rest.
+    names = {name for m in modules for name in ([m] if m in by_module.get(m, []) else by_module.get(m, []))}
+    return [f"{name}=={importlib.metadata.version(name)}" for name in sorted(names)]

@@ -1,0 +1,126 @@
+"""A run in MLflow: a parent run, and a child run for each model. Every call can be repeated and logs nothing twice."""
+
+import json
+import re
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from mlflow.entities import Metric, Param, Run
+from mlflow.exceptions import MlflowException
+
+from trimtab import __version__
+from trimtab.errors import InputError
+from trimtab.spec.secrets import redact
+from trimtab.store.manifest import digest
+from trimtab.store.run_folder import RunFolder
+from trimtab.tracking.server import ARTIFACTS_FOLDER, connect, has_artifact_store, tracking_uri
+
+_MOST_PARAMS, _MOST_METRICS, _KEY_LENGTH, _VALUE_LENGTH = 100, 900, 240, 5000
+_UID, _KEY, _PARENT = "trimtab.uid", "trimtab.key", "mlflow.parentRunId"
+
+
+class Recorder:
+    def __init__(self, run: RunFolder, train_attempt: str) -> None:
+        """MLflow's params cannot change, so other settings or another training give another parent run."""
+        self._run, pipeline = run, run.pipeline
+        self.uri = tracking_uri(pipeline, run.store)
+        self.client = connect(self.uri)
+        self.experiment_id = self._experiment(pipeline.tracking.experiment or pipeline.name)
+        self.settings = redact(pipeline.model_dump(mode="json", exclude_none=True))
+        key = digest([run.record.uid, self.settings, train_attempt])
+        self._children: dict[str, str] = {}
+        self._logged: dict[tuple[str, str], set[int]] = {}
+        tags = {_UID: run.record.uid, "trimtab.run_id": run.record.run_id, "trimtab.version": __version__}
+        self.run_id = self._find_or_create(run.record.run_id, key, {**tags, "mlflow.source.name": pipeline.name})
+        unnested = {name: value for name, value in self.settings.items() if name not in ("features", "models")}
+        self.log_params(self.run_id, {**dict(_flattened(unnested)), "shards": run.shards})
+        self._key = key
+
+    def child(self, name: str, build: str, params: Mapping[str, Any]) -> str:
+        if name not in self._children:
+            tags = {_UID: self._run.record.uid, _PARENT: self.run_id, "mlflow.source.name": self._run.pipeline.name}
+            self._children[name] = self._find_or_create(name, digest([self._key, name]), tags)
+            self.log_params(self._children[name], {**redact(dict(params)), "build": build})
+        return self._children[name]
+
+    def log_params(self, run_id: str, params: Mapping[str, Any]) -> None:
+        texts = {_key(name): value if isinstance(value, str) else json.dumps(value) for name, value in params.items()}
+        entries = [Param(name, text[:_VALUE_LENGTH]) for name, text in texts.items()]
+        for start in range(0, len(entries), _MOST_PARAMS):
+            self.client.log_batch(run_id, params=entries[start : start + _MOST_PARAMS])
+
+    def log_epochs(self, run_id: str, history: Sequence[Mapping[str, Any]]) -> None:
+        points = []
+        for entry in history:
+            values = {"loss": entry["loss"], "rows": entry["rows"], **prefixed("validation", entry["validation"])}
+            points += [(name, value, entry["epoch"]) for name, value in values.items()]
+        self._log_points(run_id, points)
+
+    def log_metrics(self, run_id: str, metrics: Mapping[str, float | None], step: int = 0) -> None:
+        self._log_points(run_id, [(name, value, step) for name, value in metrics.items()])
+
+    def set_tags(self, run_id: str, tags: Mapping[str, str]) -> None:
+        for name, text in tags.items():
+            self.client.set_tag(run_id, _key(name), text[:_VALUE_LENGTH])
+
+    def close_open_runs(self, status: str) -> None:
+        """Ends this parent and its children with `status`, and as killed any that an earlier attempt left open."""
+        for found in self._search(f"tags.`{_UID}` = '{self._run.record.uid}' AND attributes.status = 'RUNNING'"):
+            is_ours = self.run_id in (found.info.run_id, found.data.tags.get(_PARENT))
+            self.client.set_terminated(found.info.run_id, status if is_ours else "KILLED")
+
+    def _log_points(self, run_id: str, points: Sequence[tuple[str, float | None, int]]) -> None:
+        metrics = []
+        for name, value, step in points:
+            key = _key(name)
+            if (run_id, key) not in self._logged:
+                self._logged[run_id, key] = {point.step for point in self.client.get_metric_history(run_id, key)}
+            if value is None:
+                # A NaN metric breaks MLflow's run page.
+                self.set_tags(run_id, {f"trimtab.not_finite.{name}": f"at step {step}"})
+            elif step not in self._logged[run_id, key]:
+                self._logged[run_id, key].add(step)
+                metrics.append(Metric(key, value, int(time.time() * 1000), step))
+        for start in range(0, len(metrics), _MOST_METRICS):
+            self.client.log_batch(run_id, metrics=metrics[start : start + _MOST_METRICS])
+
+    def _experiment(self, name: str) -> str:
+        if not self.client.get_experiment_by_name(name):
+            artifacts = None if has_artifact_store(self.uri) else (self._run.store / ARTIFACTS_FOLDER).uri
+            try:
+                self.client.create_experiment(name, artifacts)
+            except MlflowException:
+                if not self.client.get_experiment_by_name(name):  # Another run may have been quicker.
+                    raise
+        experiment = self.client.get_experiment_by_name(name)
+        assert experiment
+        if experiment.lifecycle_stage != "active":
+            raise InputError(f"The MLflow experiment '{name}' is deleted. Restore it, or set tracking.experiment.")
+        return str(experiment.experiment_id)
+
+    def _search(self, condition: str) -> list[Run]:
+        return list(self.client.search_runs([self.experiment_id], condition))
+
+    def _find_or_create(self, name: str, key: str, tags: Mapping[str, str]) -> str:
+        found = self._search(f"tags.`{_KEY}` = '{key}'")
+        run = found[0] if found else self.client.create_run(self.experiment_id, None, {**tags, _KEY: key}, name)
+        return str(run.info.run_id)
+
+
+def prefixed(prefix: str, metrics: Mapping[str, Any]) -> dict[str, Any]:
+    return {f"{prefix}_{name}": value for name, value in metrics.items()}
+
+
+def _key(name: str) -> str:
+    """MLflow takes few characters in a key. A changed key gets a suffix, so that two never become one."""
+    safe = re.sub(r"[^\w.\- ]|^\.", "_", name)[:_KEY_LENGTH]
+    return name if safe == name else f"{safe}-{digest(name)[:6]}"
+
+
+def _flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in settings.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{name}.")
+        elif value != []:
+            yield f"{prefix}{name}", value

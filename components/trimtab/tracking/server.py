@@ -1,0 +1,67 @@
+"""Which MLflow a run reports to."""
+
+import os
+import secrets
+from typing import TYPE_CHECKING
+
+from trimtab.errors import InputError
+from trimtab.spec.pipeline import Pipeline
+from trimtab.store.location import Location
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+DATABASE_FILE = "mlflow.db"
+ARTIFACTS_FOLDER = "mlartifacts"
+_SQLITE = "sqlite:///"
+
+
+def store_database_uri(store: Location) -> str:
+    return _SQLITE + (store / DATABASE_FILE).path
+
+
+def tracking_uri(pipeline: Pipeline, store: Location) -> str:
+    if (uri := pipeline.tracking.uri) and uri.startswith(_SQLITE):
+        return _SQLITE + pipeline.resolve(uri.removeprefix(_SQLITE))
+    if uri := uri or os.environ.get("MLFLOW_TRACKING_URI"):
+        if uri.startswith("file:") or not ("://" in uri or uri.startswith("databricks")):
+            raise InputError(
+                f"The MLflow tracking URI '{uri}' is a folder, which MLflow no longer accepts. "
+                "Use http://HOST or sqlite:///FILE, in tracking.uri or MLFLOW_TRACKING_URI."
+            )
+        return uri
+    if not store.is_local:
+        raise InputError(
+            f"The store {store} cannot hold MLflow's SQLite database. Set tracking.uri or MLFLOW_TRACKING_URI."
+        )
+    return store_database_uri(store)
+
+
+def has_artifact_store(uri: str) -> bool:
+    """A server has one. A bare database would put artifacts in the working folder."""
+    return uri.startswith(("http", "databricks"))
+
+
+def connect(uri: str) -> "MlflowClient":
+    """Sets this process's tracking URI too, which MLflow's registry consults whatever the client was given."""
+    import mlflow
+    from mlflow import MlflowClient
+
+    file = uri.removeprefix(_SQLITE)
+    if uri.startswith(_SQLITE) and not os.path.exists(file):
+        # Made aside and then linked: a run that is stopped, or two that start together, must not leave half a schema.
+        os.makedirs(os.path.dirname(os.path.abspath(file)), exist_ok=True)
+        draft = f"{file}.{secrets.token_hex(4)}.draft"
+        try:
+            MlflowClient(_SQLITE + draft).search_experiments(max_results=1)
+            os.link(draft, file)
+        except FileExistsError:
+            pass
+        except OSError:  # A volume with no hard links.
+            if not os.path.exists(file):
+                os.replace(draft, file)
+        finally:
+            if os.path.exists(draft):
+                os.remove(draft)
+    mlflow.set_tracking_uri(uri)
+    return MlflowClient(uri)

@@ -1,0 +1,1 @@
+"""Models, the loop, averaging and soups. Needs TensorFlow."""

@@ -1,0 +1,132 @@
+"""Trains a model on a block of batches in one graph call, through the model's own `train_step`."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from trimtab.serving.columns import Array
+from trimtab.serving.network import Network
+from trimtab.training.feeding import fed_batch, stored_specs
+
+ShardState = list[tf.Tensor]
+"""What a shard does not share: the optimizer's variables, random-number state, and weights that are not floats."""
+
+_SEED_STRIDE = 7919
+
+
+class BlockResult(NamedTuple):
+    weights: Any
+    state: ShardState
+    rows: Any
+    """Counted from the batches that the model was fed."""
+    loss: Any
+    finite: Any
+
+
+class BlockTrainer:
+    """One Keras model serves every shard of a worker: each call loads a replica's weights and state into it."""
+
+    def __init__(self, network: Network, xla: bool | Literal["auto"]) -> None:
+        self._network, model = network, network.model
+        specs = stored_specs(network.encoding, leading_axes=2)
+        # Metrics and optimizer slots are made on first use, which must not be inside the loop.
+        model.test_step(fed_batch(network, [tf.zeros([2, *spec.shape[2:]], spec.dtype) for spec in specs]))
+        if not model.optimizer.built:
+            model.optimizer.build(model.trainable_variables)
+        self._shared = [weight for weight in model.weights if "float" in weight.dtype]
+        if not model.trainable_weights:
+            raise ValueError("the model has no trainable weights")
+        self._sizes = [math.prod(weight.shape) for weight in self._shared]
+        not_own = set(map(id, [*self._shared, *model.metrics_variables]))
+        self._own = [
+            variable for variable in (*model.variables, *model.optimizer.variables) if id(variable) not in not_own
+        ]
+        self.trainable = np.repeat([weight.trainable for weight in self._shared], self._sizes)
+
+        signature = [
+            tf.TensorSpec([sum(self._sizes)]),
+            [tf.TensorSpec(variable.shape, variable.dtype) for variable in self._own],
+            specs,
+            tf.TensorSpec([], tf.int32),
+        ]
+        self._plain = self._block if model.run_eagerly else tf.function(self._block, signature, autograph=False)
+        self.uses_xla = not model.run_eagerly and self._suits_xla(xla)
+        self._may_fall_back = xla == "auto"
+        self._compiled = tf.function(lambda *args: self._plain(*args), signature, autograph=False, jit_compile=True)
+
+    def weights(self) -> Array:
+        return np.concatenate([np.ravel(weight.numpy()) for weight in self._shared], dtype=np.float32)
+
+    def load(self, weights: Any, state: ShardState) -> None:
+        for variable, part in zip(self._shared, tf.split(weights, self._sizes), strict=True):
+            variable.assign(tf.cast(tf.reshape(part, variable.shape), variable.dtype))
+        for variable, value in zip(self._own, state, strict=True):
+            variable.assign(value)
+
+    def first_state(self, shard: int) -> ShardState:
+        """Call it before training. Shards draw different random numbers, and shard 0 draws those of plain `fit`."""
+        state = [np.array(variable.numpy()) for variable in self._own]
+        for variable, value in zip(self._own, state, strict=True):
+            if variable.name == "seed_generator_state":
+                value[:1] += shard * _SEED_STRIDE
+        return [tf.constant(value) for value in state]
+
+    def train(self, weights: Any, state: ShardState, block: Sequence[tf.Tensor], steps: int) -> BlockResult:
+        """`block` has each column as (at least `steps`, batch, *shape)."""
+        arguments = tf.convert_to_tensor(weights), state, list(block), tf.constant(steps)
+        if self.uses_xla:
+            try:
+                result = self._compiled(*arguments)
+                self._may_fall_back = False
+                return BlockResult(*result)
+            except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError) as error:
+                if not self._may_fall_back:
+                    raise
+                print(f"Training without XLA, which cannot compile this model: {error.message}")
+                self.uses_xla = False
+        return BlockResult(*self._plain(*arguments))
+
+    def first_fault(self, result: BlockResult) -> str:
+        """Words what is not finite after a block."""
+        if not math.isfinite(result.loss):
+            return f"the loss is {'NaN' if math.isnan(result.loss) else 'infinite'}"
+        values = [*tf.split(result.weights, self._sizes), *result.state]
+        for variable, value in zip([*self._shared, *self._own], values, strict=True):
+            if value.dtype.is_floating and (count := int(tf.math.count_nonzero(~tf.math.is_finite(value)))):
+                return f"{variable.path} has {count} values that are not finite"
+        return "a batch's loss is not finite"
+
+    def _block(self, weights: tf.Tensor, state: ShardState, block: list[tf.Tensor], steps: tf.Tensor) -> Any:
+        model = self._network.model
+        self.load(weights, state)
+        model.reset_metrics()
+
+        def one_step(step: tf.Tensor, rows: tf.Tensor, loss: tf.Tensor, finite: tf.Tensor) -> Any:
+            x, y = fed_batch(self._network, [tf.gather(column, step) for column in block])
+            loss = tf.reduce_mean(tf.cast(model.train_step((x, y)).get("loss", 0.0), tf.float32))
+            return step + 1, rows + tf.shape(y)[0], loss, finite & tf.math.is_finite(loss)
+
+        start = tf.constant(0), tf.constant(0), tf.constant(0.0), tf.constant(True)
+        _, rows, loss, finite = tf.while_loop(lambda step, *_: step < steps, one_step, start, parallel_iterations=1)
+        weights = tf.concat([tf.reshape(tf.cast(weight.value, tf.float32), [-1]) for weight in self._shared], 0)
+        state = [tf.identity(variable.value) for variable in self._own]
+        for values in (weights, *state):
+            if values.dtype.is_floating:
+                finite &= tf.reduce_all(tf.math.is_finite(values))
+        return weights, state, rows, loss, finite
+
+    def _suits_xla(self, setting: bool | Literal["auto"]) -> bool:
+        """A rule and not a timing, so that runs repeat. Also traces the model, so its faults show before training."""
+        graph = self._plain.get_concrete_function().graph.as_graph_def()
+        if setting != "auto":
+            return setting
+        if not all(layer.supports_jit for layer in self._network.model._flatten_layers()):
+            return False
+        operations = {node.op for function in graph.library.function for node in function.node_def}
+        # On a CPU, XLA runs a convolution inside a loop many times slower than TensorFlow's own kernel does.
+        return bool(tf.config.get_visible_devices("GPU")) or not any(
+            "Conv2D" in op or "Conv3D" in op or "Conv2d" in op for op in operations
+        )

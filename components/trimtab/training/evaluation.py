@@ -1,0 +1,41 @@
+"""Scores a model on a split, a batch at a time."""
+
+import math
+from typing import Any
+
+import tensorflow as tf
+
+from trimtab.dataset.reader import Dataset
+from trimtab.serving.network import Network
+from trimtab.serving.scores import Scores
+from trimtab.training.feeding import fed_batch, stored_specs
+
+Metrics = dict[str, float | None]
+"""None stands for a value that is not finite, which JSON and MLflow cannot hold."""
+
+_BATCHES_AT_ONCE = 4  # With no gradients to keep, a larger batch fits where a training batch does.
+
+
+class Evaluator:
+    def __init__(self, network: Network, batch_size: int) -> None:
+        self._network, self._batch_size = network, batch_size * _BATCHES_AT_ONCE
+        signature = stored_specs(network.encoding, leading_axes=1)
+        self._step = self._batch if network.model.run_eagerly else tf.function(self._batch, signature, autograph=False)
+
+    def __call__(self, dataset: Dataset) -> Metrics:
+        """The model's own loss and metrics, as `evaluate` gives them, and the scores that every model has."""
+        if not dataset.num_rows:
+            return {}
+        network, encoding = self._network, self._network.encoding
+        names = [column.name for column in encoding.columns]
+        network.model.reset_metrics()
+        scores, logs = Scores(encoding), {}
+        for batch in dataset.batches(self._batch_size, names, shuffle=False):
+            logs, outputs = self._step(*(tf.constant(batch[name]) for name in names))
+            scores.add(network.read(outputs.numpy()), encoding.label.fed(batch[encoding.label.name]))
+        own = {name: float(value) for name, value in logs.items() if tf.is_tensor(value) and not value.shape.rank}
+        return {name: value if math.isfinite(value) else None for name, value in (own | scores.result()).items()}
+
+    def _batch(self, *stored: tf.Tensor) -> Any:
+        x, y = fed_batch(self._network, stored)
+        return self._network.model.test_step((x, y)), tf.cast(self._network.model(x, training=False), tf.float32)

@@ -1,0 +1,58 @@
+"""A worker process: `python -m trimtab.training.worker JOB_FOLDER`, with its place in the group in the environment."""
+
+import os
+import sys
+import traceback
+
+from trimtab.errors import EXIT_FAILED, TrimtabError, describe
+from trimtab.serving.user_code import CODE_FOLDER
+from trimtab.store.events import EventWriter
+from trimtab.store.location import Location
+from trimtab.training.job import EVENTS_FOLDER, Job
+from trimtab.workers.process import collect_garbage_less_often, exit_with_parent
+from trimtab.workers.protocol import EXIT_PEER_LOST, Place
+
+
+def work(folder: Location, place: Place, events: EventWriter) -> int:
+    import tensorflow as tf
+
+    from trimtab.training.devices import use_device
+    from trimtab.training.group import Group, PeerLost
+    from trimtab.training.loop import TrainingLoop
+
+    job = Job.load(folder)
+    if place.threads:
+        tf.config.threading.set_intra_op_parallelism_threads(place.threads)
+    device = use_device(job.settings.device, place.local_index)
+    group = Group(place.addresses, place.index)
+    events.emit("ready", device=device, pid=os.getpid())
+    try:
+        with (folder / CODE_FOLDER).on_disk() as code:
+            TrainingLoop(job, folder, code, group, events).run()
+        # A worker that left early would look dead to one that is still saving.
+        group.sum(tf.zeros(1).numpy())
+    except PeerLost:
+        traceback.print_exc()
+        return EXIT_PEER_LOST
+    return 0
+
+
+def main() -> None:
+    folder, place = Location.of(sys.argv[1]), Place.from_environment()
+    exit_with_parent()
+    collect_garbage_less_often()
+    events = EventWriter(folder / EVENTS_FOLDER, place.index)
+    try:
+        status = work(folder, place, events)
+    except Exception as error:
+        traceback.print_exc()
+        status = error.exit_status if isinstance(error, TrimtabError) else EXIT_FAILED
+        events.emit("error", exit_status=status, message=describe(error))
+    sys.stdout.flush()
+    sys.stderr.flush()
+    # An orderly shutdown of TensorFlow's collectives waits for peers that may be gone.
+    os._exit(status)
+
+
+if __name__ == "__main__":
+    main()

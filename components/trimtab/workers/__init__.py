@@ -1,0 +1,1 @@
+"""Starts a group of workers and watches it."""
