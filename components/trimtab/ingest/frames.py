@@ -49,7 +49,7 @@ def _same_python_locally(spark: SparkSession) -> Iterator[None]:
     """Spark's default is the first `python3` on the path, which lacks Trimtab unless the environment is active."""
     context = spark.sparkContext
     before = context.pythonExec
-    if context.master.startswith("local") and "PYSPARK_PYTHON" not in os.environ:
+    if str(context.master).startswith("local") and "PYSPARK_PYTHON" not in os.environ:
         context.pythonExec = sys.executable
     try:
         yield

@@ -133,7 +133,7 @@ def _first_bad_rows(
     for column in selected:
         if column.missing == "drop":
             kept &= ~_is_missing(F.col(quoted(column.name)), column)
-    places = {}
+    places: dict[str, tuple[str, int]] = {}
     for column, found in zip(selected, statistics, strict=True):
         if (found.not_finite or (found.missing and column.missing == "fail")) and len(places) < _MOST_TRACED_COLUMNS:
             values = F.col(quoted(column.name))

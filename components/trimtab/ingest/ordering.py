@@ -35,7 +35,7 @@ def order_share(frame: DataFrame, shuffled: bool) -> Column:
         return _unit(F.col(ORDER))
     partition = F.shiftright(ORDER, _PARTITION_SHIFT)
     within = F.col(ORDER).bitwiseAND((1 << _PARTITION_SHIFT) - 1)
-    sizes = dict(frame.groupBy(partition).agg(F.max(within) + 1).collect())  # type: ignore[arg-type]
+    sizes = {row[0]: row[1] for row in frame.groupBy(partition).agg(F.max(within) + 1).collect()}
     starts = [0]
     for index in range(max(sizes, default=0) + 1):
         starts.append(starts[-1] + sizes.get(index, 0))

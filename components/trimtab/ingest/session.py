@@ -29,7 +29,7 @@ _DEFAULTS = {
     "spark.sql.parquet.columnarReaderBatchSize": "1024",
     "spark.sql.optimizer.canChangeCachedPlanOutputPartitioning": "true",
 }
-_SMALL_SOURCE_BYTES = 64 << 20
+_SMALL_SOURCE_BYTES = 8 << 20
 # Spark's error conditions that the same data and query would give again.
 _BAD_INPUT = re.compile(
     r"\[(MALFORMED_\w+|CAST_\w+|CANNOT_PARSE_\w+|DIVIDE_BY_ZERO|ARITHMETIC_OVERFLOW|INVALID_ARRAY_INDEX\w*"
@@ -73,6 +73,9 @@ def worded_errors(place: str) -> Iterator[None]:
         text = str(error)
         if ours := re.findall(r"(?:ColumnError|InputError): (.*)", text):
             raise InputError(f"{place}: {ours[-1]}") from None
+        if pattern := re.search(r"Input Pattern (.*) matches 0 files", text):
+            # Spark expands the path of a multi-line file twice, so no escaping helps.
+            raise InputError(f"{place}: Spark takes {pattern[1]} for a pattern. Rename it without []{{}}*?.") from None
         if causes := _BAD_INPUT.findall(text):
             file = re.search(r"while reading file (?:file://)?(\S+?)\.?\s", text)
             condition, message = causes[-1]
@@ -89,10 +92,12 @@ def worded_errors(place: str) -> Iterator[None]:
 
 def _local_defaults(pipeline: Pipeline) -> dict[str, str]:
     settings = {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
+    # Made for throughput, where the default collector spends a core on keeping pauses short.
+    settings["spark.driver.defaultJavaOptions"] = "-XX:+UseParallelGC"
     listings = [find_files(pipeline, name) for name in pipeline.source.tables()]
     if all(listings) and sum(i.size for files in listings for i in (files or {}).values()) < _SMALL_SOURCE_BYTES:
         # The job ends before the JVM's optimising compiler would have paid for itself.
-        settings["spark.driver.defaultJavaOptions"] = "-XX:TieredStopAtLevel=1"
+        settings["spark.driver.defaultJavaOptions"] += " -XX:TieredStopAtLevel=1"
         settings["spark.sql.shuffle.partitions"] = "16"
     return settings
 

@@ -2,8 +2,9 @@
 
 import os
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from functools import partial
 from typing import Any, TypeVar
@@ -14,11 +15,13 @@ from trimtab.runners.progress import reporter
 from trimtab.spec.graph import Step, stages
 from trimtab.spec.loading import load_pipeline
 from trimtab.spec.pipeline import Pipeline
+from trimtab.spec.secrets import Scrubber
 from trimtab.steps import preflight
 from trimtab.store.location import Location
 from trimtab.store.run_folder import RunFolder, default_store, new_run_id
 from trimtab.store.summary import Summary
-from trimtab.tracking.server import tracking_uri
+from trimtab.tracking.server import is_new_database, tracking_uri
+from trimtab.workers.process import Child, python_command
 
 Result = TypeVar("Result")
 
@@ -45,9 +48,9 @@ def run_pipeline(
 ) -> Summary:
     location = Location.of(store or default_store(pipeline))
     check_before_start(pipeline)
-    tracking_uri(pipeline, location)
+    uri = tracking_uri(pipeline, location)
     folder = RunFolder.open(pipeline, location, new_run_id() if run_id is None else run_id, as_of)
-    with reporter() as progress:
+    with reporter() as progress, _database_in_the_making(uri, folder):
         progress.say("run", f"{folder.record.run_id} in {folder.location}")
         is_sound = True
         for stage in stages():
@@ -68,6 +71,16 @@ def check_before_start(pipeline: Pipeline) -> None:
     preflight.check_installed("spark")
     preflight.check_installed("tensorflow")
     preflight.check_gpus(pipeline)
+
+
+@contextmanager
+def _database_in_the_making(uri: str, folder: RunFolder) -> Iterator[None]:
+    """A new MLflow database takes seconds to make, which are better spent while Spark starts."""
+    with ExitStack() as stack:
+        if is_new_database(uri):
+            maker = Child(python_command("trimtab.tracking.server", uri), folder.location / "mlflow.log", Scrubber())
+            stack.callback(maker.stop, grace_seconds=20)
+        yield
 
 
 def _together(tasks: Sequence[Callable[[threading.Event], Result]]) -> list[Result]:

@@ -119,5 +119,6 @@ def _flat(cell: Any) -> Array | None:
     if not isinstance(cell, list | np.ndarray):
         return None
     if isinstance(cell, np.ndarray) and cell.dtype == object:  # Arrow gives nested lists as arrays of arrays.
-        return np.concatenate([np.ravel(_flat(item) if np.ndim(item) else item) for item in cell], dtype=np.float64)
+        parts: list[Any] = [_flat(item) if np.ndim(item) else [item] for item in cell]
+        return np.concatenate([np.asarray(part, np.float64) for part in parts])
     return np.asarray(cell, np.float64).ravel()

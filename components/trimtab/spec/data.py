@@ -69,7 +69,7 @@ class Feature(Section):
 
     kind: Literal["number", "category", "tensor"] | None = None
     """Default: `number` for numeric columns, `category` for text and booleans, `tensor` for arrays."""
-    shape: list[PositiveInt] | None = Field(None, min_length=1)
+    shape: list[PositiveInt] | None = Field(default=None, min_length=1)
     """A tensor's shape, without the batch axis. Default: that of the arrays in the source."""
     scale: Literal["auto", "none"] = "auto"
     """`auto` standardises a number, and divides a tensor of 8-bit integers by 255."""
@@ -93,9 +93,9 @@ class Feature(Section):
 class Split(Section):
     """Shares of rows held out. A row's split follows from the seed and its id, so shares are approximate."""
 
-    validation: float = Field(0.1, gt=0, lt=1)
+    validation: float = Field(default=0.1, gt=0, lt=1)
     """Rows that choose the best model and judge parity."""
-    test: float = Field(0.1, ge=0, lt=1)
+    test: float = Field(default=0.1, ge=0, lt=1)
     """Rows that are only reported on."""
 
     @model_validator(mode="after")

@@ -17,9 +17,9 @@ class Tracking(Section):
 
     uri: str | None = None
     """MLflow's tracking URI. Default: `MLFLOW_TRACKING_URI`, else SQLite in the store."""
-    experiment: str | None = Field(None, min_length=1)
+    experiment: str | None = Field(default=None, min_length=1)
     """The MLflow experiment. Default: the pipeline's name."""
-    register_as: str | None = Field(None, pattern=r"^[^/:]+$")
+    register_as: str | None = Field(default=None, pattern=r"^[^/:]+$")
     """The name in the model registry. Default: the pipeline's name."""
 
 
@@ -30,7 +30,7 @@ class Pipeline(Section):
     """The version of this format."""
     name: Name
     """Names the run folders, the experiment and the registered model."""
-    seed: int = Field(0, ge=0, lt=2**31)
+    seed: int = Field(default=0, ge=0, lt=2**31)
     """Decides the split, the order of rows and the initial weights."""
     source: Source
     spark: Spark = Spark()
@@ -40,7 +40,7 @@ class Pipeline(Section):
     """A regression's label is a number or a tensor."""
     label_scale: Literal["auto", "none"] = "auto"
     """`auto` standardises a regression's label for training. Predictions and `rmse` are in its own units."""
-    features: dict[str, Feature] | None = Field(None, min_length=1)
+    features: dict[str, Feature] | None = Field(default=None, min_length=1)
     """Exactly these columns are inputs. A list infers their kinds. Default: all but `label` and `exclude`."""
     exclude: list[str] = []
     """Columns that are not inputs."""
@@ -50,7 +50,7 @@ class Pipeline(Section):
     materialize: Materialize = Materialize()
     shards: PositiveInt | None = None
     """Parts of the training split, each with a replica of every model. Default: `train.workers` at a run's start."""
-    models: list[Model] = Field([Model(name="mlp")], min_length=1)
+    models: list[Model] = Field(default=[Model(name="mlp")], min_length=1)
     """The models to train. Default: one built-in `mlp`."""
     train: Train = Train()
     parity: Parity = Parity()

@@ -48,9 +48,9 @@ class Averaging(Section):
 
     steps: PositiveInt = 50
     """Batches that each shard trains on in a round. An epoch's end also ends a round."""
-    rate: float = Field(0.7, gt=0)
+    rate: float = Field(default=0.7, gt=0)
     """The outer optimizer's learning rate."""
-    momentum: float = Field(0.9, ge=0, lt=1)
+    momentum: float = Field(default=0.9, ge=0, lt=1)
     """The outer optimizer's Nesterov momentum."""
 
 
@@ -72,7 +72,7 @@ class Train(Section):
     reader: Literal["arrow"] = "arrow"
     """What reads the dataset."""
     xla: bool | Literal["auto"] = "auto"
-    """`auto` compiles with XLA, except where a layer cannot be compiled and for convolutions on a CPU."""
+    """`auto` compiles with XLA what it can; on a CPU, not convolutions, nor for under 200 batches a shard."""
     averaging: Averaging = Averaging()
 
 
@@ -81,7 +81,7 @@ class Parity(Section):
 
     enabled: bool = True
     """`false` skips the check."""
-    min_share: float = Field(0.97, gt=0, le=1)
+    min_share: float = Field(default=0.97, gt=0, le=1)
     """Rejects the run below this share of the in-memory gain, less the measured noise."""
     max_rows: PositiveInt = 500_000
     """The most rows of a split that the reference holds in memory. Above it, a uniform sample is used."""

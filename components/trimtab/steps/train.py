@@ -50,10 +50,11 @@ def run(context: StepContext) -> Outcome:
         raise error_for(1, f"worker {death.index} {death}") from None
     finally:
         relay.stop(close_as)
-    result = {"models": history.models(), "devices": history.devices, "imports": imports, **history.traits}
-    if any(model["status"] == "trained" for model in result["models"]):
+    models = history.models()
+    result = {"models": models, "devices": history.devices, "imports": imports, **history.traits}
+    if any(model["status"] == "trained" for model in models):
         return Outcome(result)
-    message = "Every model diverged.\n" + "\n".join(f"{m['name']}: {m['message']}" for m in result["models"][:5])
+    message = "Every model diverged.\n" + "\n".join(f"{m['name']}: {m['message']}" for m in models[:5])
     return Outcome(result, Verdict(name="train", passed=False, message=message))
 
 

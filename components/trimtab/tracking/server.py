@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import sys
 from typing import TYPE_CHECKING
 
 from trimtab.errors import InputError
@@ -42,13 +43,17 @@ def has_artifact_store(uri: str) -> bool:
     return uri.startswith(("http", "databricks"))
 
 
+def is_new_database(uri: str) -> bool:
+    return uri.startswith(_SQLITE) and not os.path.exists(uri.removeprefix(_SQLITE))
+
+
 def connect(uri: str) -> "MlflowClient":
     """Sets this process's tracking URI too, which MLflow's registry consults whatever the client was given."""
     import mlflow
     from mlflow import MlflowClient
 
     file = uri.removeprefix(_SQLITE)
-    if uri.startswith(_SQLITE) and not os.path.exists(file):
+    if is_new_database(uri):
         # Made aside and then linked: a run that is stopped, or two that start together, must not leave half a schema.
         os.makedirs(os.path.dirname(os.path.abspath(file)), exist_ok=True)
         draft = f"{file}.{secrets.token_hex(4)}.draft"
@@ -65,3 +70,7 @@ def connect(uri: str) -> "MlflowClient":
                 os.remove(draft)
     mlflow.set_tracking_uri(uri)
     return MlflowClient(uri)
+
+
+if __name__ == "__main__":
+    connect(sys.argv[1])

@@ -1,6 +1,7 @@
 """Trains a model on a block of batches in one graph call, through the model's own `train_step`."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -9,12 +10,14 @@ import tensorflow as tf
 
 from trimtab.serving.columns import Array
 from trimtab.serving.network import Network
+from trimtab.spec.training import Train
 from trimtab.training.feeding import fed_batch, stored_specs
 
 ShardState = list[tf.Tensor]
 """What a shard does not share: the optimizer's variables, random-number state, and weights that are not floats."""
 
 _SEED_STRIDE = 7919
+_LEAST_XLA_STEPS = 200
 
 
 class BlockResult(NamedTuple):
@@ -29,8 +32,8 @@ class BlockResult(NamedTuple):
 class BlockTrainer:
     """One Keras model serves every shard of a worker: each call loads a replica's weights and state into it."""
 
-    def __init__(self, network: Network, xla: bool | Literal["auto"]) -> None:
-        self._network, model = network, network.model
+    def __init__(self, network: Network, settings: Train, steps_per_epoch: int) -> None:
+        self._network, self._batch_size, model = network, settings.batch_size, network.model
         specs = stored_specs(network.encoding, leading_axes=2)
         # Metrics and optimizer slots are made on first use, which must not be inside the loop.
         model.test_step(fed_batch(network, [tf.zeros([2, *spec.shape[2:]], spec.dtype) for spec in specs]))
@@ -52,9 +55,9 @@ class BlockTrainer:
             specs,
             tf.TensorSpec([], tf.int32),
         ]
-        self._plain = self._block if model.run_eagerly else tf.function(self._block, signature, autograph=False)
-        self.uses_xla = not model.run_eagerly and self._suits_xla(xla)
-        self._may_fall_back = xla == "auto"
+        self._plain: Any = self._block if model.run_eagerly else tf.function(self._block, signature, autograph=False)
+        self.uses_xla = not model.run_eagerly and self._suits_xla(settings.xla, steps_per_epoch)
+        self._may_fall_back = settings.xla == "auto"
         self._compiled = tf.function(lambda *args: self._plain(*args), signature, autograph=False, jit_compile=True)
 
     def weights(self) -> Array:
@@ -77,7 +80,8 @@ class BlockTrainer:
     def train(self, weights: Any, state: ShardState, block: Sequence[tf.Tensor], steps: int) -> BlockResult:
         """`block` has each column as (at least `steps`, batch, *shape)."""
         arguments = tf.convert_to_tensor(weights), state, list(block), tf.constant(steps)
-        if self.uses_xla:
+        # XLA would compile anew for the one short batch of an epoch.
+        if self.uses_xla and block[0].shape[1] == self._batch_size:
             try:
                 result = self._compiled(*arguments)
                 self._may_fall_back = False
@@ -118,15 +122,16 @@ class BlockTrainer:
                 finite &= tf.reduce_all(tf.math.is_finite(values))
         return weights, state, rows, loss, finite
 
-    def _suits_xla(self, setting: bool | Literal["auto"]) -> bool:
+    def _suits_xla(self, setting: bool | Literal["auto"], steps_per_epoch: int) -> bool:
         """A rule and not a timing, so that runs repeat. Also traces the model, so its faults show before training."""
         graph = self._plain.get_concrete_function().graph.as_graph_def()
         if setting != "auto":
             return setting
         if not all(layer.supports_jit for layer in self._network.model._flatten_layers()):
             return False
+        if tf.config.get_visible_devices("GPU"):
+            return True
+        # On a CPU, compiling costs more than it saves on a small shard, and XLA runs a convolution inside a loop
+        # many times slower than TensorFlow's own kernel does.
         operations = {node.op for function in graph.library.function for node in function.node_def}
-        # On a CPU, XLA runs a convolution inside a loop many times slower than TensorFlow's own kernel does.
-        return bool(tf.config.get_visible_devices("GPU")) or not any(
-            "Conv2D" in op or "Conv3D" in op or "Conv2d" in op for op in operations
-        )
+        return steps_per_epoch >= _LEAST_XLA_STEPS and not any(re.search("Conv[23][Dd]", op) for op in operations)

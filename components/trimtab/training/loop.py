@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -88,7 +88,7 @@ class TrainingLoop:
                     self._train_round(streams, epoch, round_index)
                     self._report_progress(epoch, round_index)
 
-    def _train_round(self, streams: dict[int, Iterator[Batch]], epoch: int, round_index: int) -> None:
+    def _train_round(self, streams: Mapping[int, Iterator[Batch]], epoch: int, round_index: int) -> None:
         buffer = np.zeros(sum(RoundSum.size(len(trainee.weights)) for trainee in self._alive), np.float32)
         sums = self._parts(buffer)
         for shard, stream in streams.items():

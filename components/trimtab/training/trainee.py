@@ -30,7 +30,7 @@ class Trainee:
         self.recipe = recipe
         self.network = build_network(recipe, job.encoding, code)
         with builder_errors(recipe):
-            self.trainer = BlockTrainer(self.network, job.settings.xla)
+            self.trainer = BlockTrainer(self.network, job.settings, recipe.steps_per_epoch)
         self.evaluate = Evaluator(self.network, job.settings.batch_size)
         self.weights = self.trainer.weights()
         self.replicas = {shard: Replica(self.trainer.first_state(shard)) for shard in shards}
