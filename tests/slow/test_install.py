@@ -1,0 +1,43 @@
+import json
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from support import ROOT, trimtab
+
+UV = ROOT / ".tools" / "bin" / "uv"
+
+
+def call(*command, cwd):
+    subprocess.run([str(word) for word in command], cwd=cwd, check=True)
+
+
+@pytest.mark.parametrize("way", ["wheel", "git"])
+def test_init_and_run_work_when_installed_outside_the_checkout(tmp_path, way):
+    source = tmp_path / "source"
+    shutil.copytree(ROOT / "components", source / "components", ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        shutil.copy(ROOT / name, source)
+    if way == "wheel":
+        call(UV, "build", "--quiet", "--out-dir", tmp_path, cwd=source)
+        origin = next(tmp_path.glob("*.whl")).as_uri()
+    else:
+        call("git", "init", "--quiet", cwd=source)
+        call("git", "add", ".", cwd=source)
+        call("git", "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-qm", "Copy", cwd=source)
+        origin = f"git+{source.as_uri()}"
+    call(UV, "venv", "--quiet", "--python", ROOT / ".venv/bin/python", "env", cwd=tmp_path)
+    pins = ROOT / "requirements" / "dev.txt"
+    options = "--quiet", "--compile-bytecode", "--python", "env", "--constraint", pins
+    call(UV, "pip", "install", *options, f"trimtab[all] @ {origin}", cwd=tmp_path)
+    shutil.rmtree(source)
+
+    environment = {name: value for name, value in os.environ.items() if name not in ("PYSPARK_PYTHON", "PYTHONPATH")}
+    installed = {"program": tmp_path / "env/bin/trimtab", "cwd": tmp_path, "env": environment}
+    assert trimtab("init", "project", **installed).returncode == 0
+    done = trimtab("run", "project/pipeline.yaml", "--json", **installed)
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["mlflow"]["model_uri"] == "models:/churn/1"
+    shutil.rmtree(tmp_path / "env")

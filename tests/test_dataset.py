@@ -1,0 +1,164 @@
+import gc
+import threading
+from decimal import Decimal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from support import ROOT, whole, write_files
+from trimtab import InputError, open_dataset
+from trimtab.dataset import stream
+from trimtab.dataset.writer import FileWriter, finish_dataset, start_dataset
+from trimtab.store.location import Location
+
+PUBLIC_FILES = ROOT.parent / "shared" / "data" / "parquet"
+
+
+def numbered(folder, file_rows, group_rows):
+    ids = np.arange(sum(file_rows))
+    return open_dataset(write_files(folder, {"id": ids, "grid": grid_of(ids)}, file_rows, group_rows))
+
+
+def grid_of(ids):
+    return (ids[:, None, None] + np.arange(6).reshape(2, 3)).astype(np.float32)
+
+
+@pytest.mark.parametrize("shuffle", [True, False])
+def test_100_rows_at_batch_32_end_with_a_short_batch_in_every_epoch(tmp_path, shuffle):
+    data = numbered(tmp_path, [61, 39], 7)
+    for epoch in range(2):
+        assert [len(batch["id"]) for batch in data.batches(32, shuffle=shuffle, epoch=epoch)] == [32, 32, 32, 4]
+
+
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@given(
+    file_rows=st.lists(st.integers(0, 150), min_size=1, max_size=5),
+    group_rows=st.integers(1, 200),
+    num_shards=st.integers(1, 9),
+    batch_size=st.integers(1, 70),
+    window_bytes=st.sampled_from([32, 1000, 1 << 20]),
+    shuffle=st.booleans(),
+)
+def test_every_row_comes_once_an_epoch_over_uneven_files(
+    tmp_path_factory, file_rows, group_rows, num_shards, batch_size, window_bytes, shuffle
+):
+    data = numbered(tmp_path_factory.mktemp("uneven"), file_rows, group_rows)
+    seen = []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(stream, "window_bytes", lambda _: window_bytes)
+        for shard in range(num_shards):
+            batches = list(data.batches(batch_size, shuffle=shuffle, seed=3, shard=shard, num_shards=num_shards))
+            assert all(len(batch["id"]) == batch_size for batch in batches[:-1])
+            assert all(np.array_equal(batch["grid"], grid_of(batch["id"])) for batch in batches)
+            seen.append([row for batch in batches for row in batch["id"]])
+    rows = [row for shard in seen for row in shard]
+    assert (sorted(rows) if shuffle else rows) == list(range(sum(file_rows)))
+    assert max(map(len, seen)) - min(map(len, seen)) <= 1
+
+
+def test_one_row_group_serves_four_shards(tmp_path):
+    data = numbered(tmp_path, [103], 1000)
+    assert [len(whole(data, shard=shard, num_shards=4)["id"]) for shard in range(4)] == [26, 26, 26, 25]
+
+
+def test_order_follows_from_seed_and_epoch_alone(tmp_path):
+    data = numbered(tmp_path, [300, 200], 50)
+
+    def order(batch_size=64, **options):
+        return np.concatenate([batch["id"] for batch in data.batches(batch_size, **options)]).tolist()
+
+    assert order() == order(7) == order(columns=["id"])
+    assert len({tuple(order()), tuple(order(epoch=1)), tuple(order(seed=1))}) == 3
+    assert abs(np.corrcoef(order(), np.arange(500))[0, 1]) < 0.15
+
+
+def test_leaving_an_iterator_early_leaves_no_thread(tmp_path):
+    batches = numbered(tmp_path, [500], 10).batches(8)
+    next(batches)
+    assert any(thread.name.startswith("trimtab-read") for thread in threading.enumerate())
+    del batches
+    gc.collect()
+    assert not any(thread.name.startswith("trimtab-read") for thread in threading.enumerate())
+
+
+def test_plain_parquet_keeps_integers_exact_and_types_from_the_schema(tmp_path):
+    big = 2**53 + 1
+    columns = {
+        "exact": [big, big + 2, 3, 4],
+        "gappy": [big, 1, 2, None],
+        "text": [None, None, "a", "b"],
+        "pair": [[big, 2], [3, 4], [5, 6], [7, 8]],
+        "ragged": [[big, None], [], None, [1]],
+        "price": [Decimal("1.10")] * 4,
+    }
+    pq.write_table(pa.table(columns), tmp_path / "a.parquet", row_group_size=2)
+    data = open_dataset(tmp_path / "a.parquet")
+    found = whole(data)
+    assert found["exact"].dtype == found["pair"].dtype == np.int64
+    assert {batch["gappy"].dtype for batch in data.batches(2, shuffle=False)} == {np.dtype(object)}
+    assert [row if row is None else row.tolist() for row in found.pop("ragged")] == columns.pop("ragged")
+    assert {name: values.tolist() for name, values in found.items()} == columns
+
+
+def test_partition_folders_give_columns(tmp_path):
+    pq.write_to_dataset(
+        pa.table({"id": [1, 2, 3], "day": [7, 7, 8], "city": ["a b", "c", "c"]}), tmp_path, ["day", "city"]
+    )
+    (tmp_path / "_SUCCESS").touch()
+    found = whole(open_dataset(tmp_path))
+    assert sorted(zip(found["id"], found["day"], found["city"], strict=True)) == [
+        (1, 7, "a b"),
+        (2, 7, "c"),
+        (3, 8, "c"),
+    ]
+
+
+@pytest.mark.skipif(not PUBLIC_FILES.exists(), reason="the public test files are absent")
+def test_files_of_other_writers_read_as_pyarrow_reads_them():
+    files = sorted(PUBLIC_FILES.glob("*.parquet"))
+    assert files
+    for file in files:
+        expected, data = pq.read_table(file), open_dataset(file)
+        assert (data.num_rows, data.columns) == (expected.num_rows, expected.column_names)
+        found = whole(data) if data.num_rows else {}
+        for name in found:
+            column = expected[name]
+            if pa.types.is_nested(column.type):
+                rows = [row.tolist() if isinstance(row, np.ndarray) else row for row in found[name]]
+                assert rows == column.to_pylist(), (file.name, name)
+            elif pa.types.is_integer(column.type):
+                assert found[name].tolist() == column.to_pylist(), (file.name, name)
+            else:
+                np.testing.assert_array_equal(found[name], column.to_numpy(), f"{file.name} {name}")
+
+
+def test_a_dataset_opens_only_once_it_is_finished_and_holds_no_stray_file(tmp_path):
+    root = Location.of(tmp_path)
+    start_dataset(root)
+    writers = [FileWriter(root, name, 10) for name in ("part-00000.parquet", "part-00000-7.parquet")]
+    for writer in writers:
+        writer.write({"id": np.arange(5)})
+    _, retried = [writer.close() for writer in writers]
+    with pytest.raises(InputError, match="never finished"):
+        open_dataset(tmp_path)
+    finish_dataset(root, [retried])
+    assert open_dataset(tmp_path).num_rows == 5
+    assert root.children() == ["_common_metadata", "part-00000-7.parquet"]
+
+
+def test_mistakes_name_the_place(tmp_path):
+    data = numbered(tmp_path / "d", [20], 10)
+    with pytest.raises(InputError, match=r"no column 'grd'\. Did you mean 'grid'"):
+        data.batches(4, columns=["grd"])
+    with pytest.raises(InputError, match="shard is 2 and num_shards is 2"):
+        data.batches(4, shard=2, num_shards=2)
+    with pytest.raises(InputError, match="no dataset at"):
+        open_dataset(tmp_path / "absent")
+    file = tmp_path / "d" / "part-00000.parquet"
+    file.write_bytes(file.read_bytes()[:100])
+    with pytest.raises(InputError, match=r"part-00000\.parquet, row group"):
+        whole(data)

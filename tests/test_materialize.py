@@ -1,0 +1,190 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from support import materialized, project, table, whole
+from trimtab import InputError, open_dataset
+from trimtab.checks.data import scan_splits
+from trimtab.dataset.layout import SPLITS
+from trimtab.ingest import writing
+
+
+def scan(made, folder):
+    return scan_splits({name: open_dataset(folder / name) for name in SPLITS}, made.encoding, made.first_bad_rows)
+
+
+def test_encoding_is_fitted_on_training_rows_and_missing_values_are_counted(spark, tmp_path):
+    frame = table(1000).assign(tag=lambda f: "t" + f["id"].astype(str), size=1.0)
+    frame.loc[:9, "y"], frame.loc[10:29, "x"], frame.loc[30:34, "colour"], frame.loc[40:42, "size"] = (
+        None,
+        None,
+        None,
+        None,
+    )
+    features = {"id": {"scale": "none"}, "x": None, "colour": None, "tag": None, "size": {"missing": "drop"}}
+    made, folder, said = materialized(spark, project(tmp_path, frame, features=features))
+
+    assert (made.dropped, made.filled) == ({"y": 10, "size": 3}, {"x": 20, "colour": 5})
+    splits = {name: whole(open_dataset(folder / name)) for name in SPLITS}
+    assert made.rows == {"source": 1000, "dropped": 13, **{name: len(rows["id"]) for name, rows in splits.items()}}
+    assert sorted(np.concatenate([rows["id"] for rows in splits.values()])) == sorted({*range(10, 1000)} - {40, 41, 42})
+    train, test = (frame.loc[splits[name]["id"].astype(int)] for name in ("train", "test"))
+    expected = ((test["x"] - train["x"].mean()) / train["x"].std(ddof=0)).fillna(0)
+    np.testing.assert_allclose(splits["test"]["x"], expected, atol=1e-6)
+    assert splits["train"]["tag"].min() == 1
+    assert not splits["test"]["tag"].any()
+    assert np.array_equal(splits["train"]["colour"] == 0, train["colour"].isna())
+    assert np.array_equal(splits["train"]["y"], train["y"] == "yes")
+    assert any("'tag'" in line and "exclude" in line for line in said)
+    raw = whole(open_dataset(folder / "raw" / "test"))
+    assert np.array_equal(raw["_row_id"], splits["test"]["_row_id"])
+    np.testing.assert_array_equal(raw["x"], test["x"])
+
+
+def test_identical_rows_split_in_proportion_and_partitioning_changes_nothing(spark, tmp_path, monkeypatch):
+    monkeypatch.setattr(writing, "FILE_BYTES", 30_000)
+    frame = pd.DataFrame({"x": np.arange(5000) % 20, "y": np.arange(5000) % 2})
+    made, one, _ = materialized(spark, project(tmp_path / "one", frame))
+    source = {"path": "data.csv", "sql": "SELECT /*+ REPARTITION(7) */ * FROM source"}
+    _, seven, _ = materialized(spark, project(tmp_path / "seven", frame[::-1], source=source))
+    assert 430 < made.rows["test"] < 570 and 430 < made.rows["validation"] < 570
+    files = sorted(file.name for file in (one / "train").glob("*.parquet"))
+    assert len(files) > 1
+    assert all((one / "train" / name).read_bytes() == (seven / "train" / name).read_bytes() for name in files)
+    assert len(set(whole(open_dataset(one / "train"))["_row_id"])) == made.rows["train"]
+
+
+@pytest.mark.parametrize("shuffle", [True, False])
+def test_rows_are_shuffled_globally_or_keep_the_order_of_the_files(spark, tmp_path, monkeypatch, shuffle):
+    monkeypatch.setattr(writing, "FILE_BYTES", 10_000)
+    frame = table(2000)
+    frame[:300].to_csv(tmp_path / "a.csv", index=False)
+    frame[300:].to_csv(tmp_path / "b.csv", index=False)
+    settings = {"source": "*.csv", "features": {"id": {"scale": "none"}}, "materialize": {"shuffle": shuffle}}
+    _, folder, _ = materialized(spark, project(tmp_path, **settings))
+    ids = whole(open_dataset(folder / "train"))["id"]
+    if shuffle:
+        assert abs(np.corrcoef(ids, np.arange(len(ids)))[0, 1]) < 0.1
+    else:
+        assert (np.diff(ids) > 0).all()
+
+
+def test_sql_joins_views_of_other_formats_and_binds_parameters(spark, tmp_path):
+    folder = tmp_path / "odd [1] folder"
+    frame = table(300).rename(columns={"x": "x.value (€)"})
+    hostile = "red' OR '1'='1"
+    sql = "SELECT s.*, c.warm FROM source s JOIN colours c USING (colour) WHERE id < :most AND colour != :not_this"
+    source = {
+        "path": "data.jsonl",
+        "views": {"colours": "../c.json"},
+        "sql": sql,
+        "params": {"most": 200, "not_this": hostile},
+    }
+    file = project(folder, source=source, exclude=["id"])
+    frame.to_json(folder / "data.jsonl", orient="records", lines=True)
+    (tmp_path / "c.json").write_text(
+        json.dumps([{"colour": c, "warm": c == "red"} for c in set(frame.colour)], indent=1)
+    )
+    made, output, _ = materialized(spark, file)
+    assert made.rows["source"] == 200
+    kinds = {feature.name: feature.kind for feature in made.encoding.features}
+    assert kinds == {"colour": "category", "count": "number", "x.value (€)": "number", "warm": "category"}
+    assert set(open_dataset(output / "train").columns) == {*kinds, "y", "_row_id"}
+    assert scan(made, output).passed
+
+
+def test_tensors_stay_8_bit_on_disk_and_are_fed_scaled(spark, tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 256, (200, 2, 3))
+    columns = {
+        "id": np.arange(200),
+        "nested": pixels.tolist(),
+        "flat": [None, *pixels.reshape(200, 6).tolist()[1:]],
+        "blob": [row.astype(np.uint8).tobytes() for row in pixels],
+        "y": (pixels[:, 0] * 1000.0).tolist(),
+    }
+    features = {
+        "id": {"scale": "none"},
+        "nested": "tensor",
+        "flat": {"shape": [3, 2], "scale": "none"},
+        "blob": {"shape": [2, 3]},
+    }
+    file = project(tmp_path, source="d.parquet", task="regression", features=features)
+    pq.write_table(pa.table(columns), tmp_path / "d.parquet")
+    made, folder, _ = materialized(spark, file)
+    rows = whole(open_dataset(folder / "train"))
+    ids = rows["id"].astype(int)
+    fed = {column.name: column.fed(rows[column.name]) for column in made.encoding.columns}
+    assert rows["nested"].dtype == np.uint8 and made.filled == {"flat": 1}
+    np.testing.assert_allclose(fed["nested"], pixels[ids] / 255, rtol=1e-6)
+    np.testing.assert_array_equal(fed["blob"], fed["nested"])
+    np.testing.assert_array_equal(fed["flat"], (pixels[ids] * (ids > 0)[:, None, None]).reshape(-1, 3, 2))
+    np.testing.assert_allclose(made.encoding.label.own_units(fed["y"]), pixels[ids, 0] * 1000, atol=0.1)
+
+
+def test_the_scan_names_column_and_row_in_the_dataset_and_in_the_source(spark, tmp_path):
+    frame = table(400).assign(vector=[[1.0, 2.0]] * 400)
+    frame.loc[123, "x"], frame.at[45, "vector"], frame.loc[399, "colour"] = np.inf, [1.0, np.nan], None
+    file = project(tmp_path, source="d.parquet", features={"x": None, "vector": None, "colour": {"missing": "fail"}})
+    frame.to_parquet(tmp_path / "d.parquet", row_group_size=50)
+    made, folder, _ = materialized(spark, file)
+    verdict = scan(made, folder)
+    findings = {finding["column"]: finding for finding in verdict.details["findings"]}
+    assert verdict.passed is False
+    assert {name: (f["fault"], f["rows"]) for name, f in findings.items()} == {
+        "x": ("infinity", 1),
+        "vector": ("NaN", 1),
+        "colour": ("a missing value", 1),
+    }
+    assert pq.read_table(findings["x"]["file"])["x"][findings["x"]["position"]].as_py() == np.inf
+    for row in (123, 45, 399):
+        assert f"row {row} of {tmp_path / 'd.parquet'}" in verdict.message
+
+
+def test_csv_with_na_semicolons_and_line_breaks_keeps_its_numbers(spark, tmp_path):
+    frame = table(200)
+    frame.loc[3, "x"], frame.loc[4, "colour"], frame.loc[5, "x"] = None, 'two\n"lines"', -np.inf
+    file = project(tmp_path, exclude=["id"])
+    frame.to_csv(tmp_path / "data.csv", sep=";", na_rep="NA", index=False, encoding="utf-8-sig", lineterminator="\r\n")
+    made, _, _ = materialized(spark, file)
+    assert (made.rows["source"], made.filled) == (200, {"x": 1})
+    assert [feature.kind for feature in made.encoding.features] == ["number", "number", "category"]
+    assert made.first_bad_rows == {"x": (str(tmp_path / "data.csv"), 5)}
+
+
+def with_cell(name, value):
+    frame = table(100).astype({name: object})
+    frame.loc[:7, name] = value
+    return frame
+
+
+@pytest.mark.parametrize(
+    ("frame", "settings", "message"),
+    [
+        (table(100), {"label": "Y"}, "label: the source has no column 'Y'. Did you mean 'y'?"),
+        (table(100), {"features": ["color"]}, "features: the source has no column 'color'. Did you mean 'colour'?"),
+        (table(100), {"exclude": ["idd"]}, "exclude: the source has no column 'idd'. Did you mean 'id'?"),
+        (table(100), {"source": {"path": "data.csv", "sql": "SELECT color FROM source"}}, "source.sql: .*`colour`"),
+        (table(0), {}, "source: it has no rows. Check source.path"),
+        (table(100).assign(y="yes"), {}, "label: 'y' has only one class in the training rows, 'yes'"),
+        (table(100).assign(y=None), {}, "all 100 rows were dropped, most for a missing 'y'"),
+        (table(100), {"task": "regression"}, "Column 'y' must hold numbers"),
+        (table(300), {"label": "x"}, "'x' has 300 different values. To predict a quantity, use task: regression"),
+        (table(100).assign(day="2024-01-01"), {}, "Column 'day' has type date.*Add it to exclude"),
+        (with_cell("x", "twelve"), {}, "Column 'x' looks like numbers, but holds text such as 'twelve'"),
+    ],
+)
+def test_bad_data_gives_the_place_and_the_way_out(spark, tmp_path, frame, settings, message):
+    with pytest.raises(InputError, match=message):
+        materialized(spark, project(tmp_path, frame, **settings))
+
+
+def test_a_malformed_row_is_never_passed_over(spark, tmp_path):
+    file = project(tmp_path, table(100), features=["x"])
+    with (tmp_path / "data.csv").open("a") as data:
+        data.write("7,1.5,2,red,yes,surplus\n")
+    with pytest.raises(InputError, match=r"data\.csv.*surplus"):
+        materialized(spark, file)

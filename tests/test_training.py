@@ -1,0 +1,196 @@
+import numpy as np
+import pytest
+
+from jobs import TrainingJob, blobs, builder
+from support import write_files
+from trimtab import InputError, open_dataset
+from trimtab.serving.encoder import Column, Encoding
+from trimtab.training.soup import greedy_soup
+
+NUMBERS = Encoding([Column("x", "number")], Column("y", "number"))
+DENSE = """
+    hidden = layers.Dense(8, activation="tanh")(inputs["x"])
+    hidden = layers.Dropout(params["dropout"])(layers.BatchNormalization()(hidden))
+    model = keras.Model(inputs, layers.Dense(outputs, activation="softmax")(hidden))
+    model.compile(keras.optimizers.SGD(0.05, momentum=0.9), "sparse_categorical_crossentropy")
+    return model
+"""
+LINE = """
+    model = keras.Sequential([inputs["x"], layers.Dense(1, kernel_initializer="ones")])
+    model.compile(keras.optimizers.SGD(params.get("rate", 0.1)), "mse")
+    return model
+"""
+
+
+def assert_same_weights(ours, theirs, tolerance):
+    assert len(ours) == len(theirs) > 0
+    for one, other in zip(ours, theirs, strict=True):
+        np.testing.assert_allclose(one, other, atol=tolerance, rtol=0)
+
+
+@pytest.mark.parametrize(("xla", "dropout"), [(False, 0.3), (True, 0.0)])
+def test_one_shard_matches_plain_fit_fed_the_same_order(tmp_path, xla, dropout):
+    models = {"m": (builder(DENSE), {"dropout": dropout})}
+    job = TrainingJob(
+        tmp_path, blobs(203), models, epochs=2, batch_size=16, xla=xla, averaging={"steps": 5}
+    ).train_here()
+    model, data = job.network().model, open_dataset(tmp_path / "data" / "train")
+    losses = []
+    for epoch in range(2):
+        rows = next(data.batches(203, epoch=epoch))
+        losses += model.fit({"x": rows["x"]}, rows["y"], batch_size=16, shuffle=False, verbose=0).history["loss"]
+    assert_same_weights(job.weights("m"), model.get_weights(), 1e-5)
+    record = job.models()["m"]
+    assert job.history().traits["xla"] == {"m": xla}
+    assert record["rows_per_epoch"] == [203, 203]
+    assert [entry["loss"] for entry in record["history"]] == pytest.approx(losses, abs=1e-5)
+    assert record["validation"]["loss"] == pytest.approx(
+        model.evaluate({"x": rows["x"]}, rows["y"], verbose=0), abs=1e-5
+    )
+
+
+@pytest.mark.parametrize(("rate", "momentum"), [(1.0, 0.0), (0.7, 0.9)])
+def test_rounds_match_a_numpy_weighted_mean(tmp_path, rate, momentum):
+    """Shards of 4, 4 and 3 rows at 3 rows a round, so in the second round one is empty; then batch 2 weighs 2:2:1."""
+    x, y = np.random.default_rng(1).normal(size=(2, 11)).astype(np.float32)
+    for batch_size in (3, 2):
+        settings = {
+            "shuffle": False,
+            "batch_size": batch_size,
+            "averaging": {"steps": 1, "rate": rate, "momentum": momentum},
+        }
+        job = TrainingJob(
+            tmp_path / str(batch_size), {"x": x, "y": y}, {"m": (builder(LINE), {})}, NUMBERS, 3, epochs=2, **settings
+        )
+        weights, velocity = np.array([1.0, 0.0]), np.zeros(2)
+        for start in (0, batch_size) * 2:
+            batches = [shard[start : start + batch_size] for shard in np.array_split(np.arange(11), 3)]
+            replicas = []
+            for rows in (rows for rows in batches if len(rows)):
+                error = weights[0] * x[rows] + weights[1] - y[rows]
+                replicas.append(weights - 0.1 * 2 * np.array([np.mean(error * x[rows]), np.mean(error)]))
+            change = np.average(replicas, axis=0, weights=[len(rows) for rows in batches if len(rows)]) - weights
+            velocity = momentum * velocity + change
+            weights = weights + rate * (change + momentum * velocity)
+        np.testing.assert_allclose([array.item() for array in job.train_here().weights("m")], weights, atol=1e-6)
+
+
+def test_batchnorm_statistics_are_averaged_plainly(tmp_path):
+    body = LINE.replace("layers.Dense", "layers.BatchNormalization(momentum=0.0), layers.Dense")
+    x = np.arange(9, dtype=np.float32)
+    job = TrainingJob(tmp_path, {"x": x, "y": x}, {"m": (builder(body), {})}, NUMBERS, shards=2, epochs=1).train_here()
+    assert job.weights("m")[2].item() == pytest.approx(x.mean())
+
+
+def test_at_four_shards_two_workers_match_one_and_agree_on_a_model_that_diverges(tmp_path):
+    columns = blobs(641)  # The first shard has one batch more than the others.
+    columns["x"][200] = 77  # In shard 1, so only worker 1 sees it.
+    poisoned = DENSE.replace('(inputs["x"])', '(ops.sqrt(50 - inputs["x"]))')
+    sound = {"a": (builder(DENSE), {"dropout": 0.2}), "b": ("mlp", {"units": 8})}
+    settings = {"shards": 4, "epochs": 2, "batch_size": 16, "averaging": {"steps": 5}}
+    one = TrainingJob(tmp_path / "one", columns, sound, **settings).train_here()
+    models = {"bad": (builder(poisoned), {"dropout": 0.0}), **sound}
+    two = TrainingJob(tmp_path / "two", columns, models, workers=2, **settings).train_in_workers()
+    for name in sound:
+        assert_same_weights(two.weights(name), one.weights(name), 1e-5)
+        assert two.models()[name]["rows_per_epoch"] == [641, 641]
+    assert two.models()["bad"]["status"] == "diverged"
+    assert two.models()["bad"]["message"].startswith("worker 1, shard 1, epoch 1, steps")
+
+
+def test_a_run_repeats_bit_for_bit(tmp_path):
+    def hash_of(name):
+        models = {"m": ("mlp", {"units": 8, "dropout": 0.2})}
+        return (
+            TrainingJob(tmp_path / name, blobs(200), models, shards=2, epochs=1)
+            .train_here()
+            .models()["m"]["weights_sha256"]
+        )
+
+    assert hash_of("first") == hash_of("second") is not None
+
+
+def test_a_model_that_xla_cannot_compile_trains_without_it(tmp_path, capsys):
+    body = LINE.replace("layers.Dense", "layers.Lambda(through_text), layers.Dense")
+    source = builder(body) + "import tensorflow as tf\nthrough_text = lambda x: tf.strings.to_number(tf.as_string(x))\n"
+    x = np.linspace(-1, 1, 800, dtype=np.float32)
+    job = TrainingJob(tmp_path, {"x": x, "y": 3 * x}, {"m": (source, {})}, NUMBERS, epochs=1, batch_size=4)
+    assert job.train_here().history().traits["xla"] == {"m": False}
+    assert "XLA, which cannot compile" in capsys.readouterr().out
+    assert job.weights("m")[0].item() == pytest.approx(3, abs=0.1)
+
+
+def test_built_in_models_learn_a_tensor_label_from_an_image_and_a_category(tmp_path):
+    random = np.random.default_rng(0)
+    kind, level = random.integers(0, 3, 600).astype(np.int32), random.integers(0, 256, 600)
+    image = np.broadcast_to(level[:, None, None], (600, 5, 5)).astype(np.uint8)
+    y = np.stack([level / 128, kind], axis=1).reshape(600, 1, 2).astype(np.float32)
+    features = [
+        Column("an image/1", "tensor", shape=[5, 5], stored_as="uint8", divisor=255),
+        Column("kind", "category", values=["a", "b"], stored_as="int32"),
+    ]
+    models = {name: (name, {"learning_rate": 0.02}) for name in ("linear", "mlp", "cnn")}
+    encoding = Encoding(features, Column("y", "tensor", shape=[1, 2]))
+    job = TrainingJob(tmp_path, {"an image/1": image, "kind": kind, "y": y}, models, encoding, epochs=6, batch_size=20)
+    assert all(model["validation"]["rmse"] < 0.15 for model in job.train_here().models().values())
+
+
+@pytest.mark.parametrize(
+    ("units", "activation", "loss"),
+    [
+        (2, None, "keras.losses.SparseCategoricalCrossentropy(from_logits=True)"),
+        (2, "softmax", "'sparse_categorical_crossentropy'"),
+        (1, "sigmoid", "'binary_crossentropy'"),
+        (1, None, "keras.losses.BinaryCrossentropy(from_logits=True)"),
+        (2, None, "lambda y, out: keras.losses.sparse_categorical_crossentropy(y, out, from_logits=True)"),
+    ],
+)
+def test_logits_and_probabilities_are_told_apart(tmp_path, units, activation, loss):
+    body = f"""
+        model = keras.Model(inputs["x"], layers.Dense({units}, activation={activation!r})(inputs["x"]))
+        model.compile("adam", {loss})
+        return model
+    """
+    columns = {name: np.minimum(values, 1) for name, values in blobs(60).items()}
+    encoding = Encoding([Column("x", "tensor", shape=[4])], Column("y", "class", values=["a", "b"], stored_as="int32"))
+    job = TrainingJob(tmp_path, columns, {"m": (builder(body), {})}, encoding, epochs=1).train_here()
+    validation = job.models()["m"]["validation"]
+    assert validation["log_loss"] == pytest.approx(validation["loss"], abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("x = 1\nraise ValueError('no such depth')", r"failed at models\.py, line 6: ValueError: no such depth"),
+        ("return inputs['absent']", r"models\.py, line 5: KeyError: 'absent'"),
+        ("return None", "must return a keras.Model, not NoneType"),
+        ("return keras.Model(inputs, layers.Dense(3)(inputs['x']))", "must return a compiled model"),
+        (LINE, r"output has shape \(1,\), but the label 'y' needs \(3,\)"),
+        (DENSE.replace("sparse_cat", "cat"), "must have the same rank"),
+    ],
+)
+def test_a_faulty_builder_is_the_users_error(tmp_path, body, message):
+    with pytest.raises(InputError, match=f"Model 'm' .*{message}"):
+        TrainingJob(tmp_path, blobs(30), {"m": (builder(body), {"dropout": 0.0})}).train_here()
+
+
+def test_a_greedy_soup_keeps_only_members_that_help():
+    points = {"left": -1.0, "far": 3.0, "right": 1.5, "other": 2.0}
+    scores = {name: abs(point) for name, point in points.items()}
+    names, weights = greedy_soup(scores, lambda name: [np.float32([points[name]])], lambda trial: abs(trial[0].item()))
+    assert (names, weights[0].tolist()) == (["left", "right"], [0.25])
+
+
+def test_to_tf_has_a_known_length_and_a_new_order_each_epoch(tmp_path):
+    import keras
+
+    data = open_dataset(write_files(tmp_path, {"_row_id": np.arange(100), **blobs(100)}, [100], 30))
+    batches = data.to_tf(32, label="y")
+    first, second = (np.concatenate([features["x"][:, 0] for features, _ in batches]) for _ in range(2))
+    assert len(batches) == 4
+    assert sorted(first) == sorted(second) == sorted(blobs(100)["x"][:, 0]) and not np.array_equal(first, second)
+    inputs = {"x": keras.Input((4,), name="x")}
+    model = keras.Model(inputs, keras.layers.Dense(3, activation="softmax")(inputs["x"]))
+    model.compile("sgd", "sparse_categorical_crossentropy")
+    model.fit(batches, epochs=2, verbose=0)
+    assert int(model.optimizer.iterations) == 8
