@@ -4,6 +4,9 @@ BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest
 PIN := $(UV) pip compile --quiet --no-header --no-annotate --python-version 3.11 pyproject.toml
 
+include $(wildcard make/*.mk)
+.DEFAULT_GOAL := setup
+
 .PHONY: setup java demo test test-slow lint format docs bench requirements clean
 
 setup: .venv/.installed java  ## The environment; the command is then .venv/bin/trimtab
@@ -13,7 +16,7 @@ demo: setup  ## Train on the New York flights of 2013
 	$(BIN)/trimtab run demo/pipeline.yaml
 
 test: setup  ## The main suite
-	$(PYTEST) -n 2 --dist loadfile --ignore tests/slow
+	$(PYTEST) -n 2 --dist loadfile tests/test_*.py
 
 test-slow: setup  ## Real data sets, installs from a wheel, killed processes
 	scripts/ensure-fashion-mnist.sh
@@ -37,8 +40,9 @@ bench: setup  ## Streamed training beside in-memory fit
 	$(BIN)/python benchmarks/training_speed.py
 
 requirements: $(UV)  ## Pin again after a change to pyproject.toml
-	$(PIN) --universal --extra all --group dev -o requirements/dev.txt
+	$(PIN) --universal --extra all --extra airflow --group dev -o requirements/dev.txt
 	$(PIN) --extra petastorm -o requirements/petastorm.txt
+	$(PIN) --extra kubeflow --group dev -o requirements/kubeflow.txt
 
 clean:
 	rm -rf .tools .venv .venvs
@@ -60,4 +64,11 @@ $(UV):
 .venvs/petastorm/.installed: requirements/petastorm.txt | $(UV)
 	$(UV) venv --quiet --allow-existing --python 3.11 .venvs/petastorm
 	$(UV) pip sync --quiet --python .venvs/petastorm requirements/petastorm.txt
+	@touch $@
+
+# The Kubeflow SDK needs older kubernetes and protobuf packages than Airflow allows.
+.venvs/kubeflow/.installed: requirements/kubeflow.txt pyproject.toml | $(UV)
+	$(UV) venv --quiet --allow-existing --python 3.11 .venvs/kubeflow
+	$(UV) pip sync --quiet --python .venvs/kubeflow --compile-bytecode requirements/kubeflow.txt
+	$(UV) pip install --quiet --python .venvs/kubeflow --no-deps --editable .
 	@touch $@

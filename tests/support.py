@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from trimtab.ingest.materialize import materialize
 from trimtab.spec.loading import load_pipeline
 from trimtab.store.location import Location
 
+AS_OF = datetime(2026, 3, 1, tzinfo=UTC)
 ROOT = Path(__file__).parent.parent
 TRIMTAB = str(Path(sys.executable).with_name("trimtab"))
 
@@ -55,7 +57,7 @@ def project(folder, frame=None, **settings):
 def materialized(spark, file, output="out"):
     """Returns what materialize reports, with the datasets' folder and what it said."""
     folder, said = file.parent / output, []
-    made = materialize(spark, load_pipeline(file), Location.of(folder), Location.of(folder / "raw"), said.append)
+    made = materialize(spark, load_pipeline(file), AS_OF, Location.of(folder), Location.of(folder / "raw"), said.append)
     return made, folder, said
 
 

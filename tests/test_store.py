@@ -43,7 +43,7 @@ def test_a_changed_setting_makes_its_step_and_all_after_it_stale(tmp_path, overr
 
 
 def test_every_setting_belongs_to_a_step(tmp_path):
-    keys = set(type(open_run(tmp_path).pipeline).model_fields) - {"version", "name"}
+    keys = set(type(open_run(tmp_path).pipeline).model_fields) - {"version", "name", "schedule", "kubernetes"}
     assert keys == {key for step in STEPS for key in step.settings}
 
 

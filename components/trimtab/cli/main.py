@@ -88,20 +88,47 @@ def run(
 def step(
     name: Annotated[str, typer.Argument(metavar="STEP", help="materialize, shard, scan-data, train, ... publish.")],
     file: File,
-    store: Annotated[str, typer.Option(metavar="URI", help="Where runs are kept.")],
+    store: Annotated[str, typer.Option(metavar="URI", envvar="TRIMTAB_STORE", help="Where runs are kept.")],
     run_id: Annotated[str, typer.Option(metavar="ID", help="The same for every step of a run.")],
     as_of: AsOf = None,
     assignments: Sets = None,
+    project: Annotated[
+        str | None, typer.Option(metavar="TEXT", envvar="TRIMTAB_PROJECT", help="From `pack`; FILE is then in it.")
+    ] = None,
+    data: Annotated[
+        str | None, typer.Option(metavar="URI", envvar="TRIMTAB_DATA", help="Where relative source paths start.")
+    ] = None,
+    retries: Annotated[int, typer.Option(min=0, help="Tries again after exit status 1.")] = 0,
+    report: Annotated[Path | None, typer.Option(metavar="FILE", help="Gets the outcome, as short JSON.")] = None,
+    keep_going: Annotated[bool, typer.Option("--keep-going", help="Exits with 0, and leaves it to publish.")] = False,
 ) -> None:
     """Runs one step, as an orchestrator does. publish exits with the whole run's status."""
-    from trimtab.runners.local import run_step
+    from trimtab.runners.container import project_pipeline, run_with_retries, write_report
     from trimtab.spec.graph import step_named
-    from trimtab.spec.loading import load_pipeline, parse_assignments
+    from trimtab.spec.loading import parse_assignments
+    from trimtab.spec.secrets import Scrubber
     from trimtab.store.location import Location
     from trimtab.store.run_folder import RunFolder
 
-    chosen, pipeline = step_named(name), load_pipeline(file, parse_assignments(assignments or []))
-    _leave(*run_step(RunFolder.open(pipeline, Location.of(store), run_id, _time(as_of)), chosen))
+    chosen = folder = None
+    try:
+        chosen = step_named(name)
+        with project_pipeline(file, project, data, parse_assignments(assignments or [])) as pipeline:
+            folder = RunFolder.open(pipeline, Location.of(store), run_id, _time(as_of))
+            status, message = run_with_retries(folder, chosen, retries)
+    except TrimtabError as error:
+        status, message = error.exit_status, Scrubber()(str(error))
+    if report:
+        write_report(report, status, message, folder, chosen)
+    _leave(0 if keep_going else status, message)
+
+
+@app.command()
+def pack(file: File) -> None:
+    """Prints the pipeline file and its builders' code as one string, for `step --project`."""
+    from trimtab.store.packing import pack_project
+
+    print(pack_project(file))
 
 
 @app.command()

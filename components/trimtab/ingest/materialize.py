@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -42,10 +43,15 @@ class Materialized:
 
 
 def materialize(
-    spark: SparkSession, pipeline: Pipeline, datasets: Location, raw: Location, say: Callable[[str], None]
+    spark: SparkSession,
+    pipeline: Pipeline,
+    as_of: datetime,
+    datasets: Location,
+    raw: Location,
+    say: Callable[[str], None],
 ) -> Materialized:
     """Writes each split below `datasets`, and the validation and test rows as they were below `raw`."""
-    source, table = read_source(spark, pipeline)
+    source, table = read_source(spark, pipeline, as_of)
     selected = select_columns(pipeline, source.schema)
     with worded_errors("source"):
         rows = _with_splits(source, selected, pipeline).persist()

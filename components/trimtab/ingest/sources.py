@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 from pyspark.sql import Column, DataFrame, SparkSession
@@ -32,7 +33,7 @@ class SourceTable:
         return self.with_places().orderBy(FILE, FILE_ORDER).drop(FILE, FILE_ORDER) if self.has_files else self.rows
 
 
-def read_source(spark: SparkSession, pipeline: Pipeline) -> tuple[DataFrame, SourceTable | None]:
+def read_source(spark: SparkSession, pipeline: Pipeline, as_of: datetime) -> tuple[DataFrame, SourceTable | None]:
     """The rows after `sql`; and the table itself where there is no `sql`, so that a row can be traced to its file."""
     tables = {name: _read_table(spark, pipeline, name) for name in pipeline.source.tables()}
     source = tables["source"]
@@ -42,7 +43,7 @@ def read_source(spark: SparkSession, pipeline: Pipeline) -> tuple[DataFrame, Sou
     for name, table in tables.items():
         (rows if table is source else table.rows).createOrReplaceTempView(name)
     with worded_errors("source.sql"):
-        return spark.sql(pipeline.source.sql, args=dict(pipeline.source.params)), None
+        return spark.sql(pipeline.source.sql, args=pipeline.source.sql_parameters(as_of)), None
 
 
 def first_place(table: SourceTable, condition: Column) -> tuple[str, int] | None:
@@ -58,7 +59,7 @@ def first_place(table: SourceTable, condition: Column) -> tuple[str, int] | None
 
 def _read_table(spark: SparkSession, pipeline: Pipeline, name: str) -> SourceTable:
     table, files = pipeline.source.tables()[name], find_files(pipeline, name)
-    kind, path = detect_format(pipeline, name, files), pipeline.resolve(table.path)
+    kind, path = detect_format(pipeline, name, files), pipeline.resolve_source(table.path)
     given: dict[str, Any] = {key.lower(): value for key, value in table.options.items()}
     first_file = next((file for file, info in (files or {}).items() if info.size), None)
     if kind == "csv":
@@ -70,7 +71,7 @@ def _read_table(spark: SparkSession, pipeline: Pipeline, name: str) -> SourceTab
         options = given
     if first_file and first_file.is_local:
         # Spark reads every path as a glob, also one whose folder merely has a bracket in its name.
-        literal = path if first_file.uri.startswith(path) else str(pipeline.folder)
+        literal = path if first_file.uri.startswith(path) else pipeline.resolve_source(".")
         if path.startswith(literal):
             path = re.sub(r"([*?\[\]{}\\])", r"\\\1", literal) + path.removeprefix(literal)
     with worded_errors(key_of(name)):

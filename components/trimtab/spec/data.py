@@ -1,6 +1,7 @@
 """Settings that decide which rows and columns are trained on."""
 
 import datetime
+import re
 from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveInt, field_validator, model_validator
@@ -35,6 +36,8 @@ class Source(Table):
     """A Spark SQL query over `source` and the views. Its result is what is split and trained on."""
     params: dict[str, Scalar | datetime.datetime | datetime.date] = {}
     """Values for `:name` markers in `sql`. They are bound as parameters, never pasted into the text."""
+    window: str | None = Field(default=None, pattern=r"^[1-9]\d{0,4}[mhdw]$")
+    """Minutes, hours, days or weeks, such as `30d`. Binds `:end` to the run's `as_of`, and `:start` that far back."""
 
     @field_validator("views")
     @classmethod
@@ -48,11 +51,27 @@ class Source(Table):
     def _sql_is_given_where_needed(self) -> Self:
         if not self.sql and (self.views or self.params):
             raise ValueError("views and params have no effect without sql. Add sql, or remove them")
+        if self.window and not re.search(r":(start|end)\b", self.sql or ""):
+            raise ValueError("window has no effect until sql uses it, as in WHERE day >= :start AND day < :end")
+        if self.window and {"start", "end"} & self.params.keys():
+            raise ValueError("window gives :start and :end. Remove them from params")
         return self
+
+    def sql_parameters(self, as_of: datetime.datetime) -> dict[str, Any]:
+        # A time with no zone would otherwise be taken in the zone of whichever machine runs the step.
+        values = {name: _with_zone(value) for name, value in self.params.items()}
+        if not self.window:
+            return values
+        unit = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}[self.window[-1]]
+        return {**values, "start": as_of - datetime.timedelta(**{unit: int(self.window[:-1])}), "end": as_of}
 
     def tables(self) -> dict[str, Table]:
         """Every table, by its name in SQL."""
         return {"source": self, **self.views}
+
+
+def _with_zone(value: Any) -> Any:
+    return value.replace(tzinfo=datetime.UTC) if isinstance(value, datetime.datetime) and not value.tzinfo else value
 
 
 class Spark(Section):

@@ -19,6 +19,7 @@ from trimtab.spec.yaml_text import KeyPath
 
 # Keys of these mappings hold dots themselves, so the rest of a dotted key is one name.
 _FLAT_MAPPINGS = ("spark.conf.", "source.options.")
+_EXAMPLES: dict[str | int, str] = {"schedule": '"0 3 * * *" or @daily', "window": "90m, 12h, 30d or 4w"}
 
 
 def load_pipeline(file: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> Pipeline:
@@ -135,6 +136,8 @@ def _explain(detail: ErrorDetails, keys: KeyPath) -> str:
             advice = f"It should be a mapping with keys from: {', '.join(_section_at(keys).model_fields)}"
         case "string_pattern_mismatch" if keys[-1] == "name":
             advice = "Use letters, digits, '-', '_' and '.', and start with a letter or digit"
+        case "string_pattern_mismatch" if keys[-1] in _EXAMPLES:
+            advice = f"Write it like {_EXAMPLES[keys[-1]]}"
         case _:
             advice = detail["msg"].replace("Input should", "It should")
     hidden = is_secret(name) or isinstance(detail["input"], dict | list)

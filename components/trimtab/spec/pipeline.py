@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, PositiveInt, PrivateAttr, field_validator, model_validator
 
 from trimtab.spec.data import Feature, Materialize, Missing, Source, Spark, Split
+from trimtab.spec.kubernetes import Kubernetes
 from trimtab.spec.section import Name, Section
 from trimtab.spec.training import Model, ModelPlan, Parity, Train
 
@@ -32,6 +33,8 @@ class Pipeline(Section):
     """Names the run folders, the experiment and the registered model."""
     seed: int = Field(default=0, ge=0, lt=2**31)
     """Decides the split, the order of rows and the initial weights."""
+    schedule: str | None = Field(default=None, pattern=r"^(@(hourly|daily|weekly|monthly|yearly)|\S+( +\S+){4})$")
+    """A cron expression, in UTC, for Airflow, Kubeflow and the chart's CronJob."""
     source: Source
     spark: Spark = Spark()
     label: str
@@ -55,8 +58,10 @@ class Pipeline(Section):
     train: Train = Train()
     parity: Parity = Parity()
     tracking: Tracking = Tracking()
+    kubernetes: Kubernetes = Kubernetes()
 
     _folder: Path = PrivateAttr(default_factory=Path.cwd)
+    _data: str | None = PrivateAttr(default=None)
 
     @field_validator("features", mode="before")
     @classmethod
@@ -89,9 +94,10 @@ class Pipeline(Section):
         """The folder of the pipeline file."""
         return self._folder
 
-    def located(self, folder: Path) -> Self:
+    def located(self, folder: Path, data: str | None = None) -> Self:
+        """`data` is a folder or URI that stands in for `folder` in relative source paths."""
         moved = self.model_copy()
-        moved._folder = folder
+        moved._folder, moved._data = folder, data
         return moved
 
     def resolve(self, path: str) -> str:
@@ -99,6 +105,13 @@ class Pipeline(Section):
         if "://" in path:
             return path
         return os.path.normpath(self._folder / os.path.expanduser(path))
+
+    def resolve_source(self, path: str) -> str:
+        if not self._data or "://" in path or os.path.isabs(os.path.expanduser(path)):
+            return self.resolve(path)
+        if "://" in self._data:
+            return f"{self._data.rstrip('/')}/{os.path.normpath(path)}"
+        return os.path.abspath(os.path.join(self._data, path))
 
     def model_plans(self) -> list[ModelPlan]:
         return [plan for model in self.models for plan in model.plans()]

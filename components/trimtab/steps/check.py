@@ -1,5 +1,7 @@
 """The part of `trimtab check` that needs Spark: the source's columns, and what each would be used as."""
 
+from datetime import UTC, datetime
+
 from trimtab.errors import InputError
 from trimtab.ingest.selection import select_columns
 from trimtab.ingest.session import spark_session, worded_errors
@@ -10,10 +12,10 @@ from trimtab.steps.context import Outcome
 
 def run(pipeline: Pipeline) -> Outcome:
     with spark_session(pipeline) as spark:
-        rows, _ = read_source(spark, pipeline)
+        rows, _ = read_source(spark, pipeline, datetime.now(UTC))
         used = {column.index: column for column in select_columns(pipeline, rows.schema)}
         with worded_errors("source"):
-            if rows.isEmpty():
+            if not pipeline.source.window and rows.isEmpty():
                 raise InputError("source: it has no rows. Check source.path, and any filter in source.sql.")
         columns = []
         for index, (name, spark_type) in enumerate(rows.dtypes):

@@ -9,7 +9,14 @@ from trimtab.store.summary import DATASETS_FOLDER, RAW_FOLDER
 def run(context: StepContext) -> Outcome:
     output = context.output
     with spark_session(context.pipeline) as spark:
-        made = materialize(spark, context.pipeline, output / DATASETS_FOLDER, output / RAW_FOLDER, context.say)
+        made = materialize(
+            spark,
+            context.pipeline,
+            context.run.record.as_of,
+            output / DATASETS_FOLDER,
+            output / RAW_FOLDER,
+            context.say,
+        )
     (output / ENCODING_FILE).write_json(made.encoding.to_json())
     context.say("{source:,} rows: {train:,} train, {validation:,} validation, {test:,} test".format(**made.rows))
     for what, counts in (("Rows dropped for a missing value", made.dropped), ("Missing values filled", made.filled)):

@@ -28,7 +28,7 @@ def key_of(table_name: str) -> str:
 
 def find_files(pipeline: Pipeline, table_name: str) -> Files | None:
     """The files that Spark will read, or None for a URI that only Spark can list."""
-    path = pipeline.resolve(pipeline.source.tables()[table_name].path)
+    path = pipeline.resolve_source(pipeline.source.tables()[table_name].path)
     if "://" in path and not path.startswith("file:"):
         return None
     location = Location.of(path)
@@ -73,7 +73,7 @@ def source_fingerprint(pipeline: Pipeline) -> str:
         by_content = sum(info.size for info in files.values()) <= _HASHED_BYTES
         for file, info in files.items():
             version = hashlib.sha256(file.read_bytes()).hexdigest() if by_content and file.is_local else info.mtime_ns
-            entries.append([table_name, file.uri.removeprefix(str(pipeline.folder)), info.size, version])
+            entries.append([table_name, file.uri.removeprefix(pipeline.resolve_source(".")), info.size, version])
     return digest(entries)
 
 

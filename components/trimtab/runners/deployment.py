@@ -1,0 +1,45 @@
+"""What the Helm chart provides on a cluster, by the names that orchestrators use to find it."""
+
+from dataclasses import dataclass
+
+from trimtab import __version__
+from trimtab.spec.graph import Step
+
+STORE_MOUNT = "/store"
+SCRATCH_MOUNT = "/tmp"
+USER_ID = 10001
+POD_LABEL = "app.kubernetes.io/part-of"
+"""With the release's name as its value, it lets a pod through the chart's NetworkPolicy."""
+
+
+@dataclass(frozen=True)
+class Deployment:
+    registry: str
+    """What comes before `/trimtab-light`, `/trimtab-spark` and `/trimtab-tensorflow` in the images' names."""
+    tag: str = __version__
+    release: str = "trimtab"
+    namespace: str = "trimtab"
+    store_volume: bool = True
+    """False where the store is on S3, so that there is no volume to mount."""
+
+    def image(self, step: Step) -> str:
+        return f"{self.registry}/trimtab-{step.needs}:{self.tag}"
+
+    @property
+    def service_account(self) -> str:
+        """May run the workers' Job."""
+        return f"{self.release}-runner"
+
+    @property
+    def config_map(self) -> str:
+        """`TRIMTAB_STORE`, `TRIMTAB_DATA`, `MLFLOW_TRACKING_URI` and the settings for workers."""
+        return f"{self.release}-env"
+
+    @property
+    def secret(self) -> str:
+        """MLflow's user name and password, and any keys for S3."""
+        return f"{self.release}-credentials"
+
+    @property
+    def store_claim(self) -> str:
+        return f"{self.release}-store"

@@ -1,0 +1,54 @@
+"""A pipeline file with its builders' code as one string, which an orchestrator hands to each step's container."""
+
+import base64
+import binascii
+import gzip
+import json
+import os
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from trimtab.errors import InputError
+from trimtab.spec.loading import load_pipeline
+from trimtab.store.builder_code import find_builder
+
+MOST_CHARACTERS = 120_000
+"""Linux takes 128 KiB in one argument or environment variable."""
+
+
+def pack_project(file: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> str:
+    """The same files always give the same string. The pipeline file keeps its name; data is not packed.
+
+    `overrides` only decide which builders are packed: hand them to each step too.
+    """
+    pipeline = load_pipeline(file, overrides)
+    files = {Path(file).name: Path(file).read_bytes()}
+    for model in pipeline.models:
+        code, place = find_builder(pipeline, model.build), model.build.rpartition(":")[0]
+        folder = os.path.dirname(os.path.normpath(place)) if place.endswith(".py") else ""
+        if os.path.isabs(folder) or folder.startswith(".."):
+            raise InputError(f"build: {model.build} lies outside the pipeline file's folder. Move it inside.")
+        files |= {os.path.join(folder, name): text for name, text in code.files.items()}
+    listing = json.dumps({name: text.decode("latin-1") for name, text in sorted(files.items())})
+    packed = base64.urlsafe_b64encode(gzip.compress(listing.encode(), mtime=0)).decode()
+    if len(packed) > MOST_CHARACTERS:
+        raise InputError(
+            f"{file} and its builders' code pack to {len(packed):,} characters, and a container takes "
+            f"{MOST_CHARACTERS:,}. Install the code in the TensorFlow image, and name it as package.module:function."
+        )
+    return packed
+
+
+def unpack_project(packed: str, folder: Path) -> None:
+    try:
+        files = json.loads(gzip.decompress(base64.urlsafe_b64decode(packed)))
+    except (binascii.Error, OSError, EOFError, ValueError, zlib.error):
+        raise InputError("--project is not a packed project. Make one with `trimtab pack FILE`.") from None
+    for name, text in files.items():
+        target = (folder / name).resolve()
+        if not target.is_relative_to(folder.resolve()):
+            raise InputError(f"--project names the file {name}, outside its folder. Make it with `trimtab pack FILE`.")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.write_bytes(text.encode("latin-1"))
