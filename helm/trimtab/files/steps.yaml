@@ -1,0 +1,9 @@
+# The steps of trimtab.spec.graph in an order that can run, each with its image. The last is the pod's main container.
+- {name: materialize, image: spark}
+- {name: shard, image: light}
+- {name: scan-data, image: light}
+- {name: train, image: light}
+- {name: blend, image: tensorflow}
+- {name: scan-model, image: tensorflow}
+- {name: parity, image: tensorflow}
+- {name: publish, image: light}

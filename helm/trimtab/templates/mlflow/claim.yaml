@@ -1,0 +1,3 @@
+{{- if and (include "trimtab.mlflowClaim" .) (not .Values.mlflow.volume.existingClaim) }}
+{{- include "trimtab.claim" (list . "mlflow" .Values.mlflow.volume) }}
+{{- end }}

@@ -1,0 +1,83 @@
+{{- $steps := .Files.Get "files/steps.yaml" | fromYamlArray }}
+{{- $runs := .Values.runs }}
+{{- range $name, $entry := .Values.pipelines }}
+{{- if gt (len (printf "%s-%s" $.Release.Name $name)) 52 }}
+{{- fail (printf "The CronJob's name %s-%s is over Kubernetes' 52 characters. Use a shorter key under pipelines." $.Release.Name $name) }}
+{{- end }}
+{{- include "trimtab.checkPipeline" (list $name $entry) }}
+{{- $document := include "trimtab.document" (list $name $entry) | fromJson }}
+{{- $pod := include "trimtab.podSettings" (list $name ($document.kubernetes | default dict) $steps) | fromJson }}
+{{- $labels := include "trimtab.labels" (list $ "run") | fromYaml | merge (dict "trimtab/pipeline" $name) }}
+{{- $schedule := $entry.schedule | default $document.schedule }}
+{{- $context := dict "root" $ "entry" $entry "document" $document }}
+---
+apiVersion: batch/v1
+kind: CronJob
+metadata:
+  {{- include "trimtab.metadata" (list $ $name "run") | nindent 2 }}
+spec:
+  {{- /* With no schedule it stays suspended, as the template for `kubectl create job --from`. */}}
+  schedule: {{ $schedule | default "@yearly" | quote }}
+  suspend: {{ or (not $schedule) (eq $entry.suspend true) }}
+  timeZone: Etc/UTC
+  concurrencyPolicy: {{ $runs.concurrencyPolicy }}
+  startingDeadlineSeconds: 3600
+  successfulJobsHistoryLimit: {{ int $runs.history }}
+  failedJobsHistoryLimit: {{ int $runs.history }}
+  jobTemplate:
+    metadata:
+      labels:
+        {{- toYaml $labels | nindent 8 }}
+    spec:
+      backoffLimit: {{ int $runs.podRetries }}
+      {{- with $runs.timeoutSeconds }}
+      activeDeadlineSeconds: {{ int . }}
+      {{- end }}
+      {{- /* Two pods with one run id would keep replacing each other's steps. */}}
+      podReplacementPolicy: Failed
+      podFailurePolicy:
+        rules:
+          - action: Ignore
+            onPodConditions: [{type: DisruptionTarget, status: "True"}]
+          - action: FailJob
+            onExitCodes: {operator: In, values: [2, 3]}
+          {{- /* The step that failed has had its retries inside the pod. */}}
+          - action: FailJob
+            onExitCodes: {containerName: {{ (last $steps).name }}, operator: In, values: [1]}
+      template:
+        metadata:
+          labels:
+            {{- mergeOverwrite $pod.labels $labels | toYaml | nindent 12 }}
+        spec:
+          restartPolicy: Never
+          serviceAccountName: {{ $.Release.Name }}-runner
+          {{- include "trimtab.pod" $ | nindent 10 }}
+          {{- with $pod.node_selector }}
+          nodeSelector: {{ toJson . }}
+          {{- end }}
+          {{- with $pod.tolerations }}
+          tolerations: {{ toJson . }}
+          {{- end }}
+          initContainers:
+            {{- range initial $steps }}
+            {{- include "trimtab.stepContainer" (set (set $context "step" .) "last" false) | nindent 12 }}
+            {{- end }}
+          containers:
+            {{- include "trimtab.stepContainer" (set (set $context "step" (last $steps)) "last" true) | nindent 12 }}
+          volumes:
+            {{- include "trimtab.volumes" $ | nindent 12 }}
+            - name: project
+              configMap:
+                name: {{ $.Release.Name }}-pipeline-{{ $name }}
+                items:
+                  {{- range $key, $file := include "trimtab.projectFiles" (list $name $entry) | fromJson }}
+                  - {key: {{ quote $key }}, path: {{ quote $file.path }}}
+                  {{- end }}
+            {{- /* What automountServiceAccountToken would give, but not to the steps that run builders' code. */}}
+            - name: token
+              projected:
+                sources:
+                  - serviceAccountToken: {path: token, expirationSeconds: 3607}
+                  - configMap: {name: kube-root-ca.crt, items: [{key: ca.crt, path: ca.crt}]}
+                  - downwardAPI: {items: [{path: namespace, fieldRef: {fieldPath: metadata.namespace}}]}
+{{- end }}

@@ -1,0 +1,139 @@
+image:
+  # Required. What comes before /trimtab-light, /trimtab-spark and /trimtab-tensorflow in the images' names.
+  registry: ""
+  # Default: the chart's appVersion.
+  tag: ""
+  # Always, IfNotPresent or Never. Default: Kubernetes decides by the tag.
+  pullPolicy: ""
+  # Names of Secrets for a private registry.
+  pullSecrets: []
+
+# Where runs are kept: a volume mounted at /store, unless `uri` is set.
+store:
+  # s3://BUCKET/PREFIX. No volume is made then.
+  uri: ""
+  # Where the pipeline files' relative source paths start. Default: data/ in the store.
+  data: ""
+  volume:
+    # A claim of your own. The other keys here are then not used.
+    existingClaim: ""
+    size: 50Gi
+    # Workers on several nodes share the volume. ReadWriteOnce will do on a cluster of one node.
+    accessMode: ReadWriteMany
+    # Default: the cluster's default class. "-" asks for a volume with no class.
+    storageClass: ""
+    # A PersistentVolume to bind to.
+    volumeName: ""
+
+# For a store, data or MLflow artifacts on S3. The keys go in credentials.env.
+s3:
+  # For a server other than AWS.
+  endpoint: ""
+  region: ""
+
+# The Secret RELEASE-credentials, whose keys become environment variables of every step.
+credentials:
+  # False if you make that Secret yourself, as you must where the chart is only rendered (Argo CD, helm template).
+  create: true
+  # The MLflow account. In the chart's own MLflow it is the administrator.
+  username: admin
+  # 12 characters or more for the chart's own MLflow. Default there: made at random on install, then kept.
+  password: ""
+  # More keys, such as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
+  env: {}
+
+# More environment variables for every step and worker, in the ConfigMap RELEASE-env.
+env: {}
+
+mlflow:
+  # False to use a server of your own, at `trackingUri`.
+  enabled: true
+  trackingUri: ""
+  # MLflow's address in people's browsers, for links. Default: that of the Ingress.
+  url: ""
+  database:
+    # A Secret that holds a PostgreSQL URI under `key`. Default: SQLite on the volume.
+    existingSecret: ""
+    key: uri
+  # s3://BUCKET/PREFIX, for models and reports. Default: the volume.
+  artifacts: ""
+  # Not made where both the database and the artifacts are elsewhere. The keys are those of store.volume.
+  volume:
+    existingClaim: ""
+    size: 10Gi
+    accessMode: ReadWriteOnce
+    storageClass: ""
+    volumeName: ""
+  # What other MLflow accounts may do with the runs: READ, EDIT, MANAGE or NO_PERMISSIONS.
+  defaultPermission: READ
+  # Host names to answer to, beside those of the Service, the Ingress, `url` and localhost.
+  allowedHosts: []
+  # Server processes. Each takes about 400 MB.
+  workers: 1
+  ingress:
+    enabled: false
+    host: ""
+    className: ""
+    annotations: {}
+    # A Secret with the certificate for `host`. Without TLS, passwords cross the network as plain text.
+    tlsSecret: ""
+  resources:
+    requests: {cpu: 100m, memory: 768Mi}
+  nodeSelector: {}
+  tolerations: []
+
+# Each entry becomes the CronJob RELEASE-NAME.
+#
+#   NAME:
+#     file:       the text of the pipeline file     --set-file pipelines.NAME.file=pipeline.yaml
+#     code:       builders' files, by their paths   --set-file pipelines.NAME.code.models.py=models.py
+#     overrides:  as `trimtab run --set`            --set pipelines.NAME.overrides.train.epochs=20
+#     schedule:   in UTC. Default: the file's. With neither, the CronJob is suspended and runs are started by hand
+#     suspend:    true pauses the schedule
+pipelines: {}
+
+# For the CronJobs' runs.
+runs:
+  # How often a step is tried again after an unexpected failure (exit status 1).
+  retries: 2
+  # How often a pod that was killed or deleted is replaced. Evictions and preemptions do not count.
+  podRetries: 2
+  # A run that takes longer is stopped. 0 is no limit.
+  timeoutSeconds: 0
+  # Whether a scheduled run starts while the last is still going: Forbid, Allow or Replace.
+  concurrencyPolicy: Forbid
+  # Finished Jobs to keep, of those that passed and of those that failed.
+  history: 3
+  # For a step that gets no `resources` from its pipeline file.
+  resources:
+    requests: {cpu: 100m, memory: 512Mi}
+
+# For workers under `train.device: gpu`.
+gpu:
+  # Each worker asks for one of these.
+  resource: nvidia.com/gpu
+  runtimeClassName: ""
+  nodeSelector: {}
+  tolerations: []
+
+# An idle pod with the store and the `trimtab` command, to copy data in and to look at runs.
+toolbox:
+  enabled: true
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+
+serviceAccount:
+  # For RELEASE-runner, such as a cloud role.
+  annotations: {}
+
+rbac:
+  # More rules for RELEASE-runner's Role, such as those that `spark.master: k8s://` needs.
+  extraRules: []
+  # ServiceAccounts ({name, namespace}) that may run steps' pods in this namespace, such as that of Airflow's workers.
+  orchestrators: []
+
+networkPolicy:
+  # Only this release's pods reach MLflow, and only workers reach workers.
+  enabled: true
+  # More NetworkPolicy peers that may reach MLflow. An Ingress needs its controller here.
+  mlflowFrom: []
