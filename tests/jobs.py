@@ -11,8 +11,9 @@ from trimtab.spec.training import Train
 from trimtab.store.events import EventReader, EventWriter
 from trimtab.store.location import Location
 from trimtab.training.history import History
-from trimtab.training.job import EVENTS_FOLDER, Job, weights_file
+from trimtab.training.job import Job, weights_file
 from trimtab.workers.local import run_group
+from trimtab.workers.protocol import events_folder
 
 CLASSES = Encoding(
     [Column("x", "tensor", shape=[4])], Column("y", "class", "integer", values=["0", "1", "2"], stored_as="int32")
@@ -62,7 +63,7 @@ class TrainingJob:
         from trimtab.training.group import Group
         from trimtab.training.loop import TrainingLoop
 
-        TrainingLoop(self.job, self.folder, self.code, Group([], 0), EventWriter(self.folder / EVENTS_FOLDER, 0)).run()
+        TrainingLoop(self.job, self.folder, self.code, Group([], 0), EventWriter(events_folder(self.folder), 0)).run()
         return self
 
     def train_in_workers(self):
@@ -76,7 +77,7 @@ class TrainingJob:
 
     def history(self):
         history = History(self.job.recipes)
-        for event in EventReader(self.folder / EVENTS_FOLDER, self.job.workers).new_events():
+        for event in EventReader(events_folder(self.folder), self.job.workers).new_events():
             history.add(event)
         return history
 

@@ -20,6 +20,7 @@ Sets = Annotated[
 ]
 AsOf = Annotated[str | None, typer.Option(metavar="TIME", help="The run's time, in ISO 8601. Default: now.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Prints JSON and nothing else on standard output.")]
+Store = Annotated[str, typer.Option(metavar="URI", envvar="TRIMTAB_STORE", help="Where runs are kept.")]
 _STORE_HELP = "Where runs are kept. Default: TRIMTAB_STORE, else .trimtab beside the pipeline file."
 
 
@@ -88,7 +89,7 @@ def run(
 def step(
     name: Annotated[str, typer.Argument(metavar="STEP", help="materialize, shard, scan-data, train, ... publish.")],
     file: File,
-    store: Annotated[str, typer.Option(metavar="URI", envvar="TRIMTAB_STORE", help="Where runs are kept.")],
+    store: Store,
     run_id: Annotated[str, typer.Option(metavar="ID", help="The same for every step of a run.")],
     as_of: AsOf = None,
     assignments: Sets = None,
@@ -149,13 +150,26 @@ def inspect(
 
 @app.command()
 def ui(
-    store: Annotated[str, typer.Option(metavar="URI", envvar="TRIMTAB_STORE", help="Holds the runs.")] = ".trimtab",
+    store: Store = ".trimtab",
     port: Annotated[int, typer.Option(min=1, max=65535, help="On 127.0.0.1.")] = 5000,
 ) -> None:
     """Serves the MLflow UI for a store's runs."""
     from trimtab.cli.mlflow_ui import serve
 
     serve(store, port)
+
+
+@app.command()
+def clean(
+    store: Store = ".trimtab",
+    older_than: Annotated[str | None, typer.Option(metavar="AGE", help="Such as 30d, since the last write.")] = None,
+    keep: Annotated[int | None, typer.Option(min=0, help="Spares this many of each pipeline's newest runs.")] = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Removes without asking.")] = False,
+) -> None:
+    """Shows old runs, and removes them once you agree."""
+    from trimtab.cli.cleaning import clean_store
+
+    clean_store(store, older_than, keep, yes)
 
 
 def _time(text: str | None) -> datetime | None:

@@ -14,6 +14,7 @@ from rich.text import Text
 
 from trimtab.runners.progress import printable
 from trimtab.spec.pipeline import Pipeline
+from trimtab.store.cleaning import StoredRun
 from trimtab.store.location import Location
 from trimtab.store.summary import Summary
 from trimtab.tracking.server import store_database_uri
@@ -67,6 +68,16 @@ def show_dataset(description: dict[str, Any]) -> None:
                 "yes" * c["has_nulls"],
             ]
             for c in parts[0]["columns"]
+        ),
+    )
+
+
+def show_old_runs(runs: Sequence[StoredRun]) -> None:
+    _table(
+        ["pipeline", "run", "last written (UTC)", "MB"],
+        (
+            [run.record.pipeline, run.record.run_id, f"{run.last_write:%Y-%m-%d %H:%M}", f"{run.size_bytes / 1e6:,.1f}"]
+            for run in runs
         ),
     )
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import socket
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -44,8 +45,11 @@ def spark_session(pipeline: Pipeline) -> Iterator[SparkSession]:
     if is_local:
         os.environ["PYSPARK_PYTHON"] = sys.executable
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+    # Spark reads this setting only under spark-submit.
+    if python := pipeline.spark.conf.get("spark.pyspark.python"):
+        os.environ["PYSPARK_PYTHON"] = str(python)
     builder = SparkSession.builder.master(pipeline.spark.master).appName(f"trimtab-{pipeline.name}")
-    settings = {**_DEFAULTS, **(_local_defaults(pipeline) if is_local else {}), **pipeline.spark.conf}
+    settings = {**_DEFAULTS, **(_local_defaults(pipeline) if is_local else _cluster_defaults()), **pipeline.spark.conf}
     for key, value in settings.items():
         builder = builder.config(key, value)
     try:
@@ -73,6 +77,11 @@ def worded_errors(place: str) -> Iterator[None]:
         text = str(error)
         if ours := re.findall(r"(?:ColumnError|InputError): (.*)", text):
             raise InputError(f"{place}: {ours[-1]}") from None
+        if absent := re.search(r"No module named '(trimtab|pyarrow|numpy|pandas|pydantic)", text):
+            raise InputError(
+                f"Spark's executors lack {absent[1]}. Install Trimtab on them, and name that Python in "
+                "spark.conf as spark.pyspark.python."
+            ) from None
         if pattern := re.search(r"Input Pattern (.*) matches 0 files", text):
             # Spark expands the path of a multi-line file twice, so no escaping helps.
             raise InputError(f"{place}: Spark takes {pattern[1]} for a pattern. Rename it without []{{}}*?.") from None
@@ -100,6 +109,12 @@ def _local_defaults(pipeline: Pipeline) -> dict[str, str]:
         settings["spark.driver.defaultJavaOptions"] += " -XX:TieredStopAtLevel=1"
         settings["spark.sql.shuffle.partitions"] = "16"
     return settings
+
+
+def _cluster_defaults() -> dict[str, str]:
+    # Executors call the driver back, and a pod's name does not resolve outside that pod.
+    in_pod = "KUBERNETES_SERVICE_HOST" in os.environ
+    return {"spark.driver.host": socket.gethostbyname(socket.gethostname())} if in_pod else {}
 
 
 def _first_line(error: Exception) -> str:

@@ -17,6 +17,7 @@ from trimtab.spec.loading import load_pipeline
 from trimtab.spec.pipeline import Pipeline
 from trimtab.spec.secrets import Scrubber
 from trimtab.steps import preflight
+from trimtab.store.cleaning import DATABASE_LOG
 from trimtab.store.location import Location
 from trimtab.store.run_folder import RunFolder, default_store, new_run_id
 from trimtab.store.summary import Summary
@@ -78,7 +79,7 @@ def _database_in_the_making(uri: str, folder: RunFolder) -> Iterator[None]:
     """A new MLflow database takes seconds to make, which are better spent while Spark starts."""
     with ExitStack() as stack:
         if is_new_database(uri):
-            maker = Child(python_command("trimtab.tracking.server", uri), folder.location / "mlflow.log", Scrubber())
+            maker = Child(python_command("trimtab.tracking.server", uri), folder.location / DATABASE_LOG, Scrubber())
             stack.callback(maker.stop, grace_seconds=20)
         yield
 

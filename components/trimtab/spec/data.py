@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
+from trimtab.spec import durations
 from trimtab.spec.section import Scalar, Section
 
 Missing = Literal["fill", "drop", "fail"]
@@ -36,7 +37,7 @@ class Source(Table):
     """A Spark SQL query over `source` and the views. Its result is what is split and trained on."""
     params: dict[str, Scalar | datetime.datetime | datetime.date] = {}
     """Values for `:name` markers in `sql`. They are bound as parameters, never pasted into the text."""
-    window: str | None = Field(default=None, pattern=r"^[1-9]\d{0,4}[mhdw]$")
+    window: str | None = Field(default=None, pattern=durations.PATTERN)
     """Minutes, hours, days or weeks, such as `30d`. Binds `:end` to the run's `as_of`, and `:start` that far back."""
 
     @field_validator("views")
@@ -62,8 +63,7 @@ class Source(Table):
         values = {name: _with_zone(value) for name, value in self.params.items()}
         if not self.window:
             return values
-        unit = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}[self.window[-1]]
-        return {**values, "start": as_of - datetime.timedelta(**{unit: int(self.window[:-1])}), "end": as_of}
+        return {**values, "start": as_of - durations.parse_duration(self.window, "source.window"), "end": as_of}
 
     def tables(self) -> dict[str, Table]:
         """Every table, by its name in SQL."""

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from trimtab.errors import InputError, suggest
-from trimtab.spec import yaml_text
+from trimtab.spec import durations, yaml_text
 from trimtab.spec.pipeline import Pipeline
 from trimtab.spec.secrets import is_secret
 from trimtab.spec.section import Section
@@ -19,7 +19,7 @@ from trimtab.spec.yaml_text import KeyPath
 
 # Keys of these mappings hold dots themselves, so the rest of a dotted key is one name.
 _FLAT_MAPPINGS = ("spark.conf.", "source.options.")
-_EXAMPLES: dict[str | int, str] = {"schedule": '"0 3 * * *" or @daily', "window": "90m, 12h, 30d or 4w"}
+_EXAMPLES: dict[str | int, str] = {"schedule": '"0 3 * * *" or @daily', "window": durations.EXAMPLES}
 
 
 def load_pipeline(file: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> Pipeline:

@@ -34,7 +34,10 @@ class EventReader:
                 yield event
 
     def progress(self) -> Event | None:
-        report: Event | None = (self._folder / "progress.json").read_json()
+        try:
+            report: Event | None = (self._folder / "progress.json").read_json()
+        except OSError:  # In an object store, a file that is replaced while it is read.
+            return None
         return report
 
 

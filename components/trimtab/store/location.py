@@ -5,7 +5,7 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -114,6 +114,15 @@ class Location:
 
     def delete_file(self) -> None:
         self.filesystem.delete_file(self.path)
+
+    def delete_empty_folders(self) -> None:
+        """This folder and those below it, where they hold no file. Links are not followed."""
+        if self.is_local:
+            for folder, _, _ in os.walk(self.path, topdown=False):
+                with suppress(OSError):
+                    os.rmdir(folder)
+        elif self.exists() and not self.files():
+            self.filesystem.delete_dir(self.path)
 
     def copy_to(self, target: "Location") -> None:
         """Copies the files below this folder."""

@@ -15,7 +15,8 @@ from trimtab.spec.pipeline import Pipeline
 from trimtab.store.location import Location
 from trimtab.store.manifest import FORMAT, Fingerprint, Manifest, digest
 
-_ATTEMPT = re.compile(r"\d{4,}-[0-9a-f]{6}")
+RUN_FILE, MANIFEST_FILE, FILES_FILE = "run.json", "manifest.json", "files.json"
+ATTEMPT = re.compile(r"\d{4,}-[0-9a-f]{6}")
 
 
 class RunRecord(BaseModel):
@@ -64,7 +65,7 @@ class RunFolder:
             raise InputError("The run id is empty. Give one, such as --run-id first.")
         if as_of and not as_of.tzinfo:
             as_of = as_of.replace(tzinfo=UTC)
-        file = run_location(store, pipeline.name, run_id) / "run.json"
+        file = run_location(store, pipeline.name, run_id) / RUN_FILE
         try:
             stored = _read_versioned(file)
             if stored is None:
@@ -107,10 +108,12 @@ class RunFolder:
         return self.location / step_name / attempt
 
     def record_attempt(self, manifest: Manifest) -> None:
-        (self.folder(manifest.step, manifest.attempt) / "manifest.json").write_json(manifest.model_dump(mode="json"))
+        folder = self.folder(manifest.step, manifest.attempt)
+        (folder / FILES_FILE).write_json(list(folder.files()))  # What `trimtab clean` may remove.
+        (folder / MANIFEST_FILE).write_json(manifest.model_dump(mode="json"))
 
     def manifest(self, step_name: str, attempt: str) -> Manifest | None:
-        stored = _read_versioned(self.folder(step_name, attempt) / "manifest.json")
+        stored = _read_versioned(self.folder(step_name, attempt) / MANIFEST_FILE)
         return None if stored is None else Manifest.model_validate(stored)
 
     def fingerprint(self, step: Step, known: dict[str, Manifest | None] | None = None) -> Fingerprint:
@@ -138,7 +141,7 @@ class RunFolder:
         return known[step_name]
 
     def _last_attempt(self, step: Step) -> str | None:
-        attempts = filter(_ATTEMPT.fullmatch, (self.location / step.name).children())
+        attempts = filter(ATTEMPT.fullmatch, (self.location / step.name).children())
         return max(attempts, key=lambda name: (len(name), name), default=None)
 
 

@@ -10,7 +10,6 @@ from trimtab.spec.training import Train
 from trimtab.store.location import Location
 
 JOB_FILE = "job.json"
-EVENTS_FOLDER = "events"
 
 
 class Job(BaseModel):

@@ -1,6 +1,7 @@
 """A worker process: `python -m trimtab.training.worker JOB_FOLDER`, with its place in the group in the environment."""
 
 import os
+import signal
 import sys
 import traceback
 
@@ -8,12 +9,15 @@ from trimtab.errors import EXIT_FAILED, TrimtabError, describe
 from trimtab.serving.user_code import CODE_FOLDER
 from trimtab.store.events import EventWriter
 from trimtab.store.location import Location
-from trimtab.training.job import EVENTS_FOLDER, Job
+from trimtab.training.job import Job
+from trimtab.workers import heartbeat
 from trimtab.workers.process import collect_garbage_less_often, exit_with_parent
-from trimtab.workers.protocol import EXIT_PEER_LOST, Place
+from trimtab.workers.protocol import EXIT_PEER_LOST, Place, events_folder
 
 
 def work(folder: Location, place: Place, events: EventWriter) -> int:
+    all_running = heartbeat.follow(folder, place.start) if place.in_pod else None
+
     import tensorflow as tf
 
     from trimtab.training.devices import use_device
@@ -24,6 +28,10 @@ def work(folder: Location, place: Place, events: EventWriter) -> int:
     if place.threads:
         tf.config.threading.set_intra_op_parallelism_threads(place.threads)
     device = use_device(job.settings.device, place.local_index)
+    if all_running:
+        # TensorFlow gives up on a peer sooner than a cluster may take to find it a GPU.
+        all_running.wait()
+        heartbeat.wait_for_names(place.addresses)
     group = Group(place.addresses, place.index)
     events.emit("ready", device=device, pid=os.getpid())
     try:
@@ -40,8 +48,11 @@ def work(folder: Location, place: Place, events: EventWriter) -> int:
 def main() -> None:
     folder, place = Location.of(sys.argv[1]), Place.from_environment()
     exit_with_parent()
+    if place.in_pod:
+        # A container's first process ignores a signal that it has no handler for.
+        signal.signal(signal.SIGTERM, lambda *_: os._exit(128 + signal.SIGTERM))
     collect_garbage_less_often()
-    events = EventWriter(folder / EVENTS_FOLDER, place.index)
+    events = EventWriter(events_folder(folder, place.start), place.index)
     try:
         status = work(folder, place, events)
     except Exception as error:

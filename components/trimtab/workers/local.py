@@ -9,7 +9,7 @@ from contextlib import ExitStack
 
 from trimtab.store.location import Location
 from trimtab.workers.process import Child, python_command
-from trimtab.workers.protocol import EXIT_PEER_LOST, Place, WorkerDied
+from trimtab.workers.protocol import EXIT_PEER_LOST, Place, WorkerDied, log_file
 
 _POLL_SECONDS = 0.1
 _BLAME_SECONDS = 3.0
@@ -27,8 +27,7 @@ def run_group(
             place = Place(index, addresses, local_index=index, threads=max(1, cores // workers))
             # gRPC would send even traffic for this machine through a configured proxy.
             environment = {**place.environment(), "no_grpc_proxy": "127.0.0.1"}
-            log = folder / f"worker-{index}.log"
-            children.append(Child(python_command(module, folder.uri), log, scrub, environment))
+            children.append(Child(python_command(module, folder.uri), log_file(folder, index), scrub, environment))
             stack.callback(children[-1].stop)
         culprit = _watch(children, on_poll)
     if culprit is not None:

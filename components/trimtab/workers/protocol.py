@@ -4,6 +4,9 @@ import os
 from dataclasses import dataclass
 from typing import Self
 
+from trimtab.store.location import Location
+
+INDEX_VARIABLE = "TRIMTAB_WORKER_INDEX"
 EXIT_PEER_LOST = 75
 """The worker was sound, and stopped because another one died."""
 
@@ -17,23 +20,38 @@ class Place:
     """Which of the GPUs that the process sees is its own."""
     threads: int = 0
     """0 leaves it to TensorFlow."""
+    start: int = 0
+    """How many groups this attempt has lost before this one."""
+    in_pod: bool = False
 
     def environment(self) -> dict[str, str]:
         return {
-            "TRIMTAB_WORKER_INDEX": str(self.index),
+            INDEX_VARIABLE: str(self.index),
             "TRIMTAB_WORKERS": ",".join(self.addresses),
             "TRIMTAB_LOCAL_INDEX": str(self.local_index),
             "TRIMTAB_THREADS": str(self.threads),
+            "TRIMTAB_START": str(self.start),
+            "TRIMTAB_IN_POD": str(int(self.in_pod)),
         }
 
     @classmethod
     def from_environment(cls) -> Self:
         return cls(
-            int(os.environ["TRIMTAB_WORKER_INDEX"]),
+            int(os.environ[INDEX_VARIABLE]),
             os.environ["TRIMTAB_WORKERS"].split(","),
             int(os.environ.get("TRIMTAB_LOCAL_INDEX", 0)),
             int(os.environ.get("TRIMTAB_THREADS", 0)),
+            int(os.environ.get("TRIMTAB_START", 0)),
+            os.environ.get("TRIMTAB_IN_POD") == "1",
         )
+
+
+def events_folder(folder: Location, start: int = 0) -> Location:
+    return folder / (f"events-{start}" if start else "events")
+
+
+def log_file(folder: Location, worker: int, start: int = 0) -> Location:
+    return folder / (f"worker-{worker}-{start}.log" if start else f"worker-{worker}.log")
 
 
 class WorkerDied(Exception):

@@ -1,0 +1,191 @@
+"""The Indexed Job and the headless Service of a group of workers, and what their pods' states mean."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from trimtab.errors import InputError
+from trimtab.spec.kubernetes import Workers
+from trimtab.workers.protocol import EXIT_PEER_LOST, INDEX_VARIABLE, Place
+
+Object = dict[str, Any]
+
+IMAGE_VARIABLE = "TRIMTAB_WORKER_IMAGE"
+"""Set by the Helm chart. Where it is set, workers are pods."""
+RUN_LABEL, GROUP_LABEL = "trimtab/run", "trimtab/group"
+PORT = 2222
+_INDEX = "batch.kubernetes.io/job-completion-index"
+_UNPLACED = ("PodScheduled", "False")
+_USER_ID = 10001
+
+
+@dataclass(frozen=True)
+class GroupPlan:
+    name: str
+    run_uid: str
+    start: int
+    size: int
+    command: Sequence[str]
+    settings: Workers
+    device: str
+    owner: Object
+    """The train step's pod. Deleting it deletes the group."""
+    environment: Mapping[str, str]
+    """The train step's, which holds the chart's settings."""
+
+    def service(self) -> Object:
+        spec = {
+            "clusterIP": "None",
+            "publishNotReadyAddresses": True,
+            "selector": {GROUP_LABEL: self.name},
+            "ports": [{"name": "collectives", "port": PORT}],
+        }
+        return {"apiVersion": "v1", "kind": "Service", "metadata": self._metadata({}), "spec": spec}
+
+    def job(self) -> Object:
+        queue = {"kueue.x-k8s.io/queue-name": self.settings.queue} if self.settings.queue else {}
+        spec = {
+            "completionMode": "Indexed",
+            "completions": self.size,
+            "parallelism": self.size,
+            # One worker cannot rejoin a group, so the train step replaces the whole Job.
+            "backoffLimit": 0,
+            "podReplacementPolicy": "Failed",
+            "ttlSecondsAfterFinished": 600,
+            "template": {"metadata": {"labels": {**self.settings.labels, **self._labels()}}, "spec": self._pod()},
+        }
+        return {"apiVersion": "batch/v1", "kind": "Job", "metadata": self._metadata(queue), "spec": spec}
+
+    def _labels(self) -> dict[str, str]:
+        return {
+            "app.kubernetes.io/part-of": self.environment.get("TRIMTAB_RELEASE", "trimtab"),
+            "app.kubernetes.io/component": "worker",
+            RUN_LABEL: self.run_uid,
+            GROUP_LABEL: self.name,
+        }
+
+    def _metadata(self, labels: Mapping[str, str]) -> Object:
+        owner = {"apiVersion": "v1", "kind": "Pod", **{key: self.owner["metadata"][key] for key in ("name", "uid")}}
+        return {"name": self.name, "labels": {**self._labels(), **labels}, "ownerReferences": [owner]}
+
+    def _pod(self) -> Object:
+        volumes: dict[str, Object] = {
+            "/tmp": {"name": "scratch", "emptyDir": {}},
+            "/dev/shm": {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": self.settings.shared_memory}},
+        }
+        if claim := self.environment.get("TRIMTAB_STORE_CLAIM"):
+            volumes["/store"] = {"name": "store", "persistentVolumeClaim": {"claimName": claim}}
+        mounts = [{"name": volume["name"], "mountPath": path} for path, volume in volumes.items()]
+        for_gpus = json.loads(self.environment.get("TRIMTAB_GPU_POD") or "{}") if self.device == "gpu" else {}
+        own = self.owner["spec"]
+        return {
+            **({"runtimeClassName": for_gpus["runtimeClassName"]} if for_gpus.get("runtimeClassName") else {}),
+            "nodeSelector": {**(for_gpus.get("nodeSelector") or {}), **self.settings.node_selector},
+            "tolerations": [*(for_gpus.get("tolerations") or []), *self.settings.tolerations],
+            "subdomain": self.name,
+            "restartPolicy": "Never",
+            "terminationGracePeriodSeconds": 5,
+            # The same account, for a cloud identity that reaches the store; but no token for the cluster's API.
+            "serviceAccountName": own.get("serviceAccountName", "default"),
+            "automountServiceAccountToken": False,
+            "enableServiceLinks": False,
+            "imagePullSecrets": own.get("imagePullSecrets", []),
+            "securityContext": {
+                "runAsNonRoot": True,
+                "runAsUser": _USER_ID,
+                "runAsGroup": _USER_ID,
+                "fsGroup": _USER_ID,
+                "fsGroupChangePolicy": "OnRootMismatch",
+                "seccompProfile": {"type": "RuntimeDefault"},
+                **own.get("securityContext", {}),
+            },
+            "volumes": list(volumes.values()),
+            "containers": [{**self._container(), "volumeMounts": mounts}],
+        }
+
+    def _container(self) -> Object:
+        environment = self.environment
+        resources = {kind: dict(amounts) for kind, amounts in self.settings.resources.items()}
+        image = environment[IMAGE_VARIABLE]
+        if self.device == "gpu":
+            image = environment.get("TRIMTAB_WORKER_GPU_IMAGE") or image
+            resources.setdefault("limits", {})[environment.get("TRIMTAB_GPU_RESOURCE") or "nvidia.com/gpu"] = "1"
+        addresses = [f"{self.name}-{index}.{self.name}:{PORT}" for index in range(self.size)]
+        place = Place(0, addresses, start=self.start, in_pod=True).environment()
+        variables: list[Object] = [{"name": k, "value": v} for k, v in place.items() if k != INDEX_VARIABLE]
+        index = {"fieldRef": {"fieldPath": f"metadata.annotations['{_INDEX}']"}}
+        variables.append({"name": INDEX_VARIABLE, "valueFrom": index})
+        if "cpu" in resources.get("limits", {}):
+            # TensorFlow counts the node's cores, not the pod's.
+            cores = {"name": "TRIMTAB_THREADS", "valueFrom": {"resourceFieldRef": {"resource": "limits.cpu"}}}
+            variables = [cores if variable["name"] == cores["name"] else variable for variable in variables]
+        release = environment.get("TRIMTAB_RELEASE", "trimtab")
+        return {
+            "name": "worker",
+            "image": self.settings.image or image,
+            "imagePullPolicy": environment.get("TRIMTAB_IMAGE_PULL_POLICY") or "IfNotPresent",
+            # Kubernetes would read $(NAME) as a variable.
+            "command": [word.replace("$", "$$") for word in self.command],
+            "env": variables,
+            "envFrom": [
+                {"configMapRef": {"name": f"{release}-env", "optional": True}},
+                {"secretRef": {"name": f"{release}-credentials", "optional": True}},
+                *({"secretRef": {"name": name}} for name in self.settings.secrets),
+            ],
+            "resources": resources,
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+            "securityContext": {
+                "allowPrivilegeEscalation": False,
+                "readOnlyRootFilesystem": True,
+                "capabilities": {"drop": ["ALL"]},
+            },
+        }
+
+
+def index_of(pod: Object) -> int:
+    return int(pod["metadata"]["annotations"][_INDEX])
+
+
+def container_state(pod: Object) -> Object:
+    statuses: list[Object] = pod["status"].get("containerStatuses") or []
+    own: Object = next((status for status in statuses if status.get("name") == "worker"), {})
+    state: Object = own.get("state", {})
+    return state
+
+
+def waits_for(job: Object, pods: Sequence[Object], size: int) -> str | None:
+    """Why the group does not run yet. Read from conditions, since an event can keep an old message."""
+    if job["spec"].get("suspend"):
+        return "the queue has not admitted the workers"
+    for pod in sorted(pods, key=index_of):
+        if pod["status"].get("phase") != "Pending":
+            continue
+        waiting = container_state(pod).get("waiting", {})
+        if waiting.get("reason") == "InvalidImageName":
+            raise InputError(f"The workers' image: {waiting.get('message')}. Correct kubernetes.workers.image.")
+        unplaced = [c for c in pod["status"].get("conditions", []) if (c["type"], c["status"]) == _UNPLACED]
+        cause = unplaced[0] if unplaced else waiting
+        return f"worker {index_of(pod)}: {cause.get('message') or cause.get('reason') or 'starting'}"
+    if len(pods) < size:
+        return f"{len(pods)} of {size} pods exist. If that lasts, see `kubectl describe job {job['metadata']['name']}`"
+    return None
+
+
+def first_loss(pods: Sequence[Object], seen: set[int]) -> tuple[int, str] | None:
+    """The worker to blame, and how it ended. `seen` has the workers that have had a pod."""
+    losses = [(0, index, "lost its pod") for index in seen - set(map(index_of, pods))]
+    for pod in pods:
+        status, ended = pod["status"], container_state(pod).get("terminated", {})
+        if status.get("phase") == "Succeeded":
+            continue
+        if ended.get("exitCode") == EXIT_PEER_LOST:
+            losses.append((3, index_of(pod), "lost contact with another worker"))
+        elif ended.get("reason") == "OOMKilled":
+            losses.append((0, index_of(pod), "ran out of memory (raise kubernetes.workers.resources)"))
+        elif pod["metadata"].get("deletionTimestamp"):
+            losses.append((2, index_of(pod), "lost its pod, which was deleted or evicted"))
+        elif status.get("phase") == "Failed":
+            how = status.get("message") or f"exit status {ended.get('exitCode')}: {ended.get('message', '')[-500:]}"
+            losses.append((1, index_of(pod), f"failed with {how}"))
+    return min(losses)[1:] if losses else None
