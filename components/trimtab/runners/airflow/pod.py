@@ -1,0 +1,66 @@
+"""A step's pod, as the Helm chart's release expects it."""
+
+from typing import Any
+
+from trimtab.runners.deployment import POD_LABEL, SCRATCH_MOUNT, STORE_MOUNT, USER_ID, Deployment
+from trimtab.spec.graph import Step
+from trimtab.spec.kubernetes import Pod
+
+CONTAINER = "base"
+"""The name under which `KubernetesPodOperator` follows a container."""
+REPORT_FILE = "/dev/termination-log"
+
+
+def literal(argument: str) -> str:
+    """Kubernetes replaces `$(NAME)` in an argument with a variable, which may be a secret, and `$$` with `$`."""
+    return argument.replace("$", "$$")
+
+
+def pod_template(deployment: Deployment, step: Step, settings: Pod, project: str) -> dict[str, Any]:
+    """All but the arguments, which depend on the run. `project` is from `pack_project`."""
+    volumes: list[dict[str, Any]] = [{"name": "scratch", "emptyDir": {}}]
+    mounts = [{"name": "scratch", "mountPath": SCRATCH_MOUNT}]
+    if deployment.store_volume:
+        volumes.append({"name": "store", "persistentVolumeClaim": {"claimName": deployment.store_claim}})
+        mounts.append({"name": "store", "mountPath": STORE_MOUNT})
+    container = {
+        "name": CONTAINER,
+        "image": deployment.image(step),
+        "command": ["trimtab"],
+        "env": [
+            {"name": "TRIMTAB_PROJECT", "value": project},
+            {"name": "TRIMTAB_POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}},
+        ],
+        "envFrom": [
+            {"configMapRef": {"name": deployment.config_map}},
+            *({"secretRef": {"name": name}} for name in (deployment.secret, *settings.secrets)),
+        ],
+        "resources": settings.resources,
+        "volumeMounts": mounts,
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+        },
+    }
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"labels": {**settings.labels, POD_LABEL: deployment.release}},
+        "spec": {
+            "containers": [container],
+            "volumes": volumes,
+            "nodeSelector": settings.node_selector,
+            "tolerations": settings.tolerations,
+            "serviceAccountName": deployment.service_account,
+            "securityContext": {
+                "runAsNonRoot": True,
+                "runAsUser": USER_ID,
+                "runAsGroup": USER_ID,
+                "fsGroup": USER_ID,
+                # Or every step would wait while each file in the store is given to the group again.
+                "fsGroupChangePolicy": "OnRootMismatch",
+                "seccompProfile": {"type": "RuntimeDefault"},
+            },
+        },
+    }

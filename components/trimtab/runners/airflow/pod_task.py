@@ -1,0 +1,74 @@
+"""A step as a pod."""
+
+from typing import Any
+
+from airflow.providers.cncf.kubernetes.operators.pod import KubernetesPodOperator
+from airflow.sdk import Context
+from airflow.sdk.exceptions import AirflowException
+from airflow.sdk.log import mask_secret
+from kubernetes.client import ApiException
+
+from trimtab.errors import EXIT_FAILED
+from trimtab.runners.airflow.pod import CONTAINER, REPORT_FILE, literal, pod_template
+from trimtab.runners.airflow.task import Report, StepTask
+from trimtab.runners.deployment import Deployment
+from trimtab.spec.graph import Step
+from trimtab.spec.kubernetes import Pod
+
+_DEFAULTS: dict[str, Any] = {
+    # A node may have to start first, and then pull gigabytes.
+    "startup_timeout_seconds": 1800,
+    "startup_check_interval_seconds": 2,
+    "log_pod_spec_on_failure": False,
+    "container_name_log_prefix_enabled": False,
+}
+# The report is read from the ended pod, by the process that started it, with no sidecar.
+_FIXED = {"deferrable": False, "do_xcom_push": False, "termination_message_policy": "FallbackToLogsOnError"}
+
+
+class TrimtabPodOperator(StepTask, KubernetesPodOperator):
+    def __init__(self, *, step: Step, deployment: Deployment, settings: Pod, project: str, **kwargs: Any) -> None:
+        own: dict[str, Any] = {
+            "namespace": deployment.namespace,
+            "pod_template_dict": pod_template(deployment, step, settings, project),
+            "automount_service_account_token": step.name == "train",
+        }
+        super().__init__(step=step, **{**_DEFAULTS, **own, **kwargs, **_FIXED})
+        self.project = project
+
+    def set_arguments(self, arguments: list[str]) -> None:
+        self.arguments = [*map(literal, arguments), "--report", REPORT_FILE]
+
+    def run_step(self, arguments: list[str], context: Context) -> Report:
+        # The provider logs the whole manifest of a pod that is refused, and a pipeline file may hold a password.
+        mask_secret(self.project)
+        self.set_arguments(arguments)
+        failure: BaseException | None = None
+        try:
+            KubernetesPodOperator.execute(self, context)
+        except (AirflowException, ApiException) as error:
+            failure = error
+        return pod_report(self.step, self.remote_pod, failure)
+
+
+def pod_report(step: Step, pod: Any, failure: BaseException | None) -> Report:
+    """`pod` is the `V1Pod` as it was last seen, and `failure` is what the provider raised."""
+    status = pod and pod.status
+    states = [each.state for each in (status and status.container_statuses) or [] if each.name == CONTAINER]
+    ended = states[0].terminated if states and states[0] else None
+    name = f"{step.name}: " + (f"the pod {pod.metadata.name}" if pod else "its pod")
+    remarks = [status.message] if status and status.message else []  # Such as why it was evicted.
+    if ended:
+        headline = f"{name} ended with status {ended.exit_code} ({ended.reason}) and left no report."
+        account = "\n".join([headline, *remarks, ended.message or ""]).strip()
+        return Report.of(ended.message or "", ended.exit_code, account)
+    # The provider's cleanup raises "returned a failure" over the error that says what happened.
+    while failure and failure.__context__ and "returned a failure" in str(failure):
+        failure = failure.__context__
+    if isinstance(failure, ApiException):
+        is_gone = pod and failure.status == 404
+        account = "It was deleted." if is_gone else f"Kubernetes answered {failure.status}: {failure.body}"
+    else:
+        account = str(failure)
+    message = " ".join([f"{name} did not finish.", *remarks, account])
+    return Report(exit_status=EXIT_FAILED, retry=True, message=message)

@@ -1,0 +1,92 @@
+"""What a step's task does wherever the step runs: it turns the step's report into the task's state."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, Self
+
+from airflow.sdk import BaseOperator, BaseOperatorLink, Context
+from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowSkipException
+from airflow.sdk.types import TaskInstanceKey
+from pydantic import BaseModel, ValidationError
+
+from trimtab.errors import EXIT_BAD_INPUT, EXIT_FAILED, EXIT_PASSED, EXIT_REJECTED
+from trimtab.runners.airflow.arguments import as_of, run_id
+from trimtab.runners.airflow.assets import announce_version, model_alias
+from trimtab.spec.graph import STEPS, Step
+
+
+class Report(BaseModel):
+    """What `trimtab step --report` writes."""
+
+    exit_status: int
+    retry: bool
+    message: str
+    mlflow: dict[str, Any] = {}
+    url: str = ""
+
+    @classmethod
+    def of(cls, text: str, exit_status: int, account: str) -> Self:
+        """A step that was killed, or never started, wrote none. Then `account` says what is known."""
+        with suppress(ValidationError):
+            return cls.model_validate_json(text)
+        retry = exit_status not in (EXIT_BAD_INPUT, EXIT_REJECTED)
+        return cls(exit_status=exit_status or EXIT_FAILED, retry=retry, message=account)
+
+
+class MlflowLink(BaseOperatorLink):
+    """Airflow asks for it when the task has ended, passed or not, and keeps the answer."""
+
+    @property
+    def name(self) -> str:
+        return "MLflow run"
+
+    def get_link(self, operator: BaseOperator, *, ti_key: TaskInstanceKey) -> str:
+        return operator.mlflow_url if isinstance(operator, StepTask) else ""
+
+
+class StepTask(BaseOperator):
+    # Nothing is a template: SQL, paths and labels may hold `{{`, and Airflow would read a `.yaml` name as a file.
+    template_fields: Sequence[str] = ()
+    template_ext: Sequence[str] = ()
+
+    def __init__(self, *, step: Step, file: str, options: Sequence[str], model_name: str, **kwargs: Any) -> None:
+        """`file` and `options` go to `trimtab step`. `model_name` is the name in the registry."""
+        if step.always:
+            alias = model_alias(model_name)
+            kwargs["trigger_rule"] = "all_done"
+            kwargs |= {side: [*(kwargs.get(side) or []), alias] for side in ("inlets", "outlets")}
+            self.operator_extra_links = (MlflowLink(),)
+        super().__init__(**kwargs)
+        self.step, self.file, self.options, self.model_name = step, file, list(options), model_name
+        self.mlflow_url = ""
+
+    def run_step(self, arguments: list[str], context: Context) -> Report:
+        """Runs `trimtab` with `arguments` and a `--report` option, and waits for it."""
+        raise NotImplementedError
+
+    def step_arguments(self, context: Context) -> list[str]:
+        dag_run = context["dag_run"]
+        identity = run_id(dag_run, self.task_group.group_id if self.task_group else None)
+        time = as_of(dag_run).isoformat()
+        return ["step", self.step.name, self.file, "--run-id", identity, "--as-of", time, *self.options]
+
+    def execute(self, context: Context) -> None:
+        if self.step.always and self._pipeline_was_skipped(context):
+            raise AirflowSkipException("The pipeline was skipped, so there is nothing to publish.")
+        report = self.run_step(self.step_arguments(context), context)
+        if report.url:
+            self.mlflow_url = report.url
+            self.log.info("MLflow run: %s", report.url)
+        if report.mlflow:
+            context["ti"].xcom_push("mlflow", report.mlflow)
+        if report.exit_status != EXIT_PASSED:
+            raise (AirflowException if report.retry else AirflowFailException)(report.message)
+        if announce_version(context, self.model_name, report.mlflow):
+            self.log.info("New version: %s", report.mlflow["model_uri"])
+
+    def _pipeline_was_skipped(self, context: Context) -> bool:
+        """`all_done` starts publish even where a branch in the user's DAG went another way."""
+        first = self.task_id.removesuffix(self.step.name) + STEPS[0].name
+        ti = context["ti"]
+        states = ti.get_task_states(dag_id=ti.dag_id, task_ids=[first], run_ids=[ti.run_id])
+        return bool(states.get(ti.run_id, {}).get(first) == "skipped")
