@@ -104,6 +104,17 @@ def test_plain_parquet_keeps_integers_exact_and_types_from_the_schema(tmp_path):
     assert {name: values.tolist() for name, values in found.items()} == columns
 
 
+def test_a_file_whose_column_is_all_null_takes_the_other_files_type(tmp_path):
+    pq.write_table(pa.table({"text": [None, None], "x": [None, None], "pair": [[1, 2], [3]]}), tmp_path / "a.parquet")
+    pq.write_table(pa.table({"text": ["a"], "x": [1.5], "pair": [[4, 5, 6]]}), tmp_path / "b.parquet")
+    found = whole(open_dataset(tmp_path))
+    assert (found["text"].tolist(), [row.tolist() for row in found["pair"]]) == (
+        [None, None, "a"],
+        [[1, 2], [3], [4, 5, 6]],
+    )
+    np.testing.assert_array_equal(found["x"], [np.nan, np.nan, 1.5])
+
+
 def test_partition_folders_give_columns(tmp_path):
     pq.write_to_dataset(
         pa.table({"id": [1, 2, 3], "day": [7, 7, 8], "city": ["a b", "c", "c"]}), tmp_path, ["day", "city"]

@@ -155,6 +155,36 @@ def test_csv_with_na_semicolons_and_line_breaks_keeps_its_numbers(spark, tmp_pat
     assert made.first_bad_rows == {"x": (str(tmp_path / "data.csv"), 5)}
 
 
+def test_a_csv_with_pandas_index_and_another_encoding_reads_once_that_is_named(spark, tmp_path):
+    frame = table(200).drop(columns="id").replace({"yes": "sí", "red": "€"})
+    file = project(tmp_path)
+    frame.to_csv(tmp_path / "data.csv", encoding="windows-1252")
+    with pytest.raises(InputError, match="Column 'colour' has text that is not UTF-8"):
+        materialized(spark, file)
+    made, _, said = materialized(
+        spark, project(tmp_path, source={"path": "data.csv", "options": {"encoding": "windows-1252"}})
+    )
+    assert [feature.name for feature in made.encoding.features] == ["x", "count", "colour"]
+    assert made.encoding.label.values == ["no", "sí"] and "€" in made.encoding.features[2].values
+    assert "'_c0' is an unnamed index" in said[0]
+
+
+def test_csv_files_with_columns_in_another_order_are_refused(spark, tmp_path):
+    table(50).to_csv(tmp_path / "a.csv", index=False)
+    table(50).iloc[:, ::-1].to_csv(tmp_path / "b.csv", index=False)
+    with pytest.raises(InputError, match=r"b\.csv has another header than a\.csv"):
+        materialized(spark, project(tmp_path, source="*.csv"))
+
+
+def test_parquet_files_pool_their_columns_and_a_window_cuts_pandas_times(spark, tmp_path):
+    frame = table(400).assign(at=pd.date_range(end="2026-03-02", periods=400, freq="h", tz="UTC", unit="ns"))
+    frame[:200].drop(columns="x").to_parquet(tmp_path / "a.parquet", index=False)
+    frame[200:].to_parquet(tmp_path / "b.parquet", index=False)
+    source = {"path": "*.parquet", "window": "10d", "sql": "SELECT * FROM source WHERE at >= :start AND at < :end"}
+    made, _, _ = materialized(spark, project(tmp_path, source=source, exclude=["at"]))
+    assert (made.rows["source"], made.filled) == (240, {"x": 65})
+
+
 def with_cell(name, value):
     frame = table(100).astype({name: object})
     frame.loc[:7, name] = value

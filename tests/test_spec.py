@@ -1,6 +1,6 @@
 import pytest
 
-from support import ROOT
+from support import AS_OF, ROOT
 from trimtab import InputError
 from trimtab.spec.loading import load_pipeline, parse_assignments
 from trimtab.spec.reference import reference_page
@@ -47,10 +47,10 @@ def test_a_mistake_gives_the_place_and_the_way_out(tmp_path, more, message):
 
 
 def test_a_grid_gives_every_combination(tmp_path):
-    text = "models: [{name: m, params: {a: no}, grid: {rate: [1e-3, 0.1], units: [[1], [2]]}}]"
+    text = "models: [{name: m, params: {a: no, b: 'no'}, grid: {rate: [1e-3, 0.1], units: [[1], [2]]}}]"
     plans = load(tmp_path, LEAST + text).model_plans()
     assert [plan.name for plan in plans] == ["m-1", "m-2", "m-3", "m-4"]
-    assert plans[1].params == {"a": "no", "rate": 0.001, "units": [2]}
+    assert plans[1].params == {"a": False, "b": "no", "rate": 0.001, "units": [2]}
 
 
 def test_overrides_take_dotted_keys_and_yaml_values(tmp_path):
@@ -75,6 +75,20 @@ def test_secrets_are_hidden_in_settings_and_in_text(monkeypatch):
     assert (
         Scrubber(settings)("a hunter22 b from-the-environment jdbc:x?password=abc") == "a *** b *** jdbc:x?password=***"
     )
+
+
+@pytest.mark.parametrize(
+    "settings", [{"path": "s3a://KEY:ab/cd+e@bucket/x"}, {"password": 12345678}, {"pwd": "ab/cd+e"}]
+)
+def test_secrets_are_hidden_however_they_are_spelt(settings):
+    assert "***" in str(redact(settings)) and "cd+e" not in str(redact(settings))
+
+
+def test_a_window_binds_the_period_before_as_of(tmp_path):
+    source = load(tmp_path, LEAST, "source.window=2w", "source.sql=SELECT :start, :end").source
+    assert source.sql_parameters(AS_OF) == {"start": AS_OF.replace(month=2, day=15), "end": AS_OF}
+    with pytest.raises(InputError, match="window has no effect until sql uses it"):
+        load(tmp_path, LEAST, "source.window=2w")
 
 
 def test_the_reference_page_is_current():

@@ -141,6 +141,7 @@ def test_built_in_models_learn_a_tensor_label_from_an_image_and_a_category(tmp_p
         (2, None, "keras.losses.SparseCategoricalCrossentropy(from_logits=True)"),
         (2, "softmax", "'sparse_categorical_crossentropy'"),
         (1, "sigmoid", "'binary_crossentropy'"),
+        (1, "sigmoid", "keras.losses.BinaryCrossentropy(from_logits=True)"),
         (1, None, "keras.losses.BinaryCrossentropy(from_logits=True)"),
         (2, None, "lambda y, out: keras.losses.sparse_categorical_crossentropy(y, out, from_logits=True)"),
     ],
@@ -172,6 +173,37 @@ def test_logits_and_probabilities_are_told_apart(tmp_path, units, activation, lo
 def test_a_faulty_builder_is_the_users_error(tmp_path, body, message):
     with pytest.raises(InputError, match=f"Model 'm' .*{message}"):
         TrainingJob(tmp_path, blobs(30), {"m": (builder(body), {"dropout": 0.0})}).train_here()
+
+
+def test_the_outer_step_keeps_weight_constraints(tmp_path):
+    body, x = LINE.replace('"ones"', '"ones", kernel_constraint="non_neg"'), np.linspace(-1, 1, 400, dtype=np.float32)
+    job = TrainingJob(
+        tmp_path, {"x": x, "y": -x}, {"m": (builder(body), {})}, NUMBERS, shards=2, epochs=2, batch_size=8
+    )
+    assert job.train_here().weights("m")[0].item() == 0
+
+
+def test_a_model_may_keep_its_loss_in_its_own_train_step_and_its_precision_to_itself(tmp_path):
+    body = """
+        import tensorflow as tf
+        keras.mixed_precision.set_global_policy("mixed_bfloat16")
+
+        class Model(keras.Model):
+            def train_step(self, data):
+                with tf.GradientTape() as tape:
+                    loss = ops.mean(keras.losses.sparse_categorical_crossentropy(data[1], self(data[0])))
+                self.optimizer.apply(tape.gradient(loss, self.trainable_weights), self.trainable_weights)
+                return {"loss": loss}
+
+        model = Model(inputs, layers.Dense(outputs, activation="softmax", dtype="float32")(inputs["x"]))
+        model.compile(keras.optimizers.SGD(0.5))
+        return model
+    """
+    job = TrainingJob(tmp_path, blobs(600), {"m": (builder(body), {}), "after": ("mlp", {})}, epochs=2).train_here()
+    validation = job.models()["m"]["validation"]
+    assert validation["loss"] == validation["log_loss"] < 0.5
+    job.network(0)
+    assert job.network(1).model.layers[-1].compute_dtype == "float32"
 
 
 def test_a_greedy_soup_keeps_only_members_that_help():

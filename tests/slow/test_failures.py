@@ -100,7 +100,7 @@ def test_a_stopped_command_leaves_no_process_and_no_open_run(file, number):
 
 def test_a_workers_own_error_is_reported_and_not_its_peers(file):
     summary, said = run_json(file, "--run-id", "one", "--set", "models.0.params.fail_at=30", status=1)
-    assert "train: worker 1: InvalidArgumentError" in said and "worn out" in said
+    assert "train: worker 1: Model 'm' failed on shard 1: InvalidArgumentError" in said and "worn out" in said
     assert client_of(file).get_run(summary["mlflow"]["run_id"]).info.status == "FAILED"
 
 

@@ -10,9 +10,11 @@ from typing import Annotated
 import typer
 
 from trimtab import __version__
+from trimtab.cli import kubeflow
 from trimtab.errors import EXIT_FAILED, InputError, TrimtabError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.add_typer(kubeflow.app, name="kubeflow")
 
 File = Annotated[Path, typer.Argument(help="The pipeline file.", metavar="FILE")]
 Sets = Annotated[

@@ -53,6 +53,8 @@ def decode(column: pa.Array | pa.ChunkedArray, field: Field) -> Array:
     """(rows, *shape), possibly a read-only view. What NumPy cannot hold exactly is an object array with None."""
     column = plain(column)
     if field.codec == "plain":
+        if pa.types.is_null(column.type) and field.dtype.startswith(("float", "datetime")):
+            return np.full(len(column), None, field.dtype)
         if field.dtype.startswith(("int", "uint", "bool")) and (field.has_nulls or column.null_count):
             return _objects(column.to_pylist())
         if field.dtype == "object":

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import defaultdict
 from dataclasses import asdict, replace
 
 import pyarrow as pa
@@ -84,29 +85,39 @@ def _parquet_layout(root: Location, names: list[str]) -> Layout:
     paths = [(root / name).path for name in names]
     found = ds.dataset(paths, filesystem=root.filesystem, partitioning="hive", partition_base_dir=root.path)
     fragments = list(found.get_fragments())
-    columns = {column.name: column.type for column in fragments[0].physical_schema}
-    files, nulls, elements = [], dict.fromkeys(found.schema.names, False), dict.fromkeys(columns, 0)
+    types = _common_types(root, names, [fragment.physical_schema for fragment in fragments])
+    in_folders = {column.name: column.type for column in found.schema if column.name not in types}
+    files, with_nulls = [], set()
+    elements_per_row: dict[str, set[float]] = defaultdict(set)
     for name, fragment in zip(names, fragments, strict=True):
-        if {column.name: column.type for column in fragment.physical_schema} != columns:
-            raise InputError(
-                f"{root / name} has other columns or types than {names[0]}. Rewrite the files with one schema."
-            )
         groups = [fragment.metadata.row_group(index) for index in range(fragment.metadata.num_row_groups)]
-        for chunk in (group.column(index) for group in groups for index in range(group.num_columns)):
-            column = chunk.path_in_schema if chunk.path_in_schema in columns else chunk.path_in_schema.split(".")[0]
-            if column in columns:
-                nulls[column] |= bool(chunk.statistics and chunk.statistics.null_count)
-                elements[column] += chunk.num_values
-        partition = ds.get_partition_keys(fragment.partition_expression)
-        partition = {key: partition.get(key) for key in found.schema.names if key not in columns}
-        nulls.update({key: True for key, value in partition.items() if value is None})
+        for group in (group for group in groups if group.num_rows):
+            for chunk in map(group.column, range(group.num_columns)):
+                column = chunk.path_in_schema if chunk.path_in_schema in types else chunk.path_in_schema.split(".")[0]
+                elements_per_row[column].add(chunk.num_values / group.num_rows)
+                with_nulls |= {column} if chunk.statistics and chunk.statistics.null_count else set()
+        keys = ds.get_partition_keys(fragment.partition_expression)
+        partition = {key: keys.get(key) for key in in_folders}
+        with_nulls |= {key for key, value in partition.items() if value is None}
+        with_nulls |= {column.name for column in fragment.physical_schema if pa.types.is_null(column.type)}
         files.append(DataFile(name, tuple(g.num_rows for g in groups), (root / name).info().size, partition))
-    layout = Layout((), tuple(files), "parquet")
-    fields = [codecs.field_for(column.name, column.type, nulls[column.name]) for column in found.schema]
+    fields = [codecs.field_for(name, kind, name in with_nulls) for name, kind in (types | in_folders).items()]
     for index, field in enumerate(fields):
-        if field.codec == "list" and field.is_numeric and not field.has_nulls and layout.num_rows:
-            # Lists are a tensor if the first rows share a shape that also explains the footers' element count.
-            _, shape = flatten_lists(found.head(64, columns=[field.name])[field.name])
-            if shape and math.prod(shape) * layout.num_rows == elements[field.name]:
+        lengths = elements_per_row[field.name]
+        if field.codec == "list" and field.is_numeric and not field.has_nulls and len(lengths) == 1:
+            # Lists are a tensor if the first row group's share a shape that explains every footer's element count.
+            first = next(group for file in fragments for group in file.split_by_row_group() if group.count_rows())
+            _, shape = flatten_lists(first.to_table(columns=[field.name])[field.name])
+            if shape and {math.prod(shape)} == lengths:
                 fields[index] = replace(field, shape=shape)
-    return replace(layout, fields=tuple(fields))
+    return Layout(tuple(fields), tuple(files), "parquet")
+
+
+def _common_types(root: Location, names: list[str], schemas: list[pa.Schema]) -> dict[str, pa.DataType]:
+    """pandas gives a column of nulls alone no type, so that is taken from the other files."""
+    types = {column.name: column.type for column in schemas[0]}
+    for name, schema in zip(names, schemas, strict=True):
+        types |= {column.name: column.type for column in schema if types.get(column.name) == pa.null()}
+        if set(schema.names) != types.keys() or any(c.type not in (types[c.name], pa.null()) for c in schema):
+            raise InputError(f"{root / name} has other columns or types than {names[0]}. Give all files one schema.")
+    return types

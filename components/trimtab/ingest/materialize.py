@@ -19,7 +19,7 @@ from trimtab.errors import InputError
 from trimtab.ingest import ordering
 from trimtab.ingest.fitting import fit_encoding
 from trimtab.ingest.names import at, positional, quoted
-from trimtab.ingest.selection import Selected, select_columns
+from trimtab.ingest.selection import Selected, select_columns, unnamed_index
 from trimtab.ingest.session import worded_errors
 from trimtab.ingest.sources import SourceTable, first_place, read_source
 from trimtab.ingest.statistics import SPLIT, ColumnStatistics, gather
@@ -53,6 +53,8 @@ def materialize(
     """Writes each split below `datasets`, and the validation and test rows as they were below `raw`."""
     source, table = read_source(spark, pipeline, as_of)
     selected = select_columns(pipeline, source.schema)
+    for name in unnamed_index(source.columns) if not pipeline.features else []:
+        say(f"Column '{name}' is an unnamed index, so it is not a feature.")
     with worded_errors("source"):
         rows = _with_splits(source, selected, pipeline).persist()
         statistics, splits = gather(rows, selected)

@@ -33,9 +33,8 @@ def select_columns(pipeline: Pipeline, schema: T.StructType) -> list[Selected]:
         for name in wanted:
             if name not in names:
                 raise InputError(f"{key}: {table} has no column '{name}'. {suggest(name, names)}")
-    features = pipeline.features or {
-        name: Feature() for name in names if name != pipeline.label and name not in pipeline.exclude
-    }
+    unused = {pipeline.label, *pipeline.exclude, *unnamed_index(names)}
+    features = pipeline.features or {name: Feature() for name in names if name not in unused}
     if not features:
         raise InputError(f"features: {table} has no column left to learn from. It has: {', '.join(names)}.")
     for name in (*features, pipeline.label):
@@ -45,6 +44,12 @@ def select_columns(pipeline: Pipeline, schema: T.StructType) -> list[Selected]:
             raise InputError("'_row_id' is the name of the id that Trimtab adds. Exclude that column, or rename it.")
     selected = [_feature(pipeline, schema, name, settings) for name, settings in features.items()]
     return [*selected, _label(pipeline, schema)]
+
+
+def unnamed_index(names: list[str]) -> list[str]:
+    """The row numbers that pandas and R write first, with no name in a CSV file. They are no feature unless asked."""
+    is_unnamed = names[:1] == ["_c0"] and "_c1" not in names
+    return [name for name in names if name == "__index_level_0__" or (is_unnamed and name == "_c0")]
 
 
 def _value_type(kind: T.DataType) -> str | None:

@@ -24,6 +24,8 @@ _DEFAULTS = {
     "spark.sql.session.timeZone": "UTC",
     # Or a CSV row with too many cells would pass whenever the query leaves some columns out.
     "spark.sql.csv.parser.columnPruning.enabled": "false",
+    "spark.sql.legacy.parquet.nanosAsLong": "true",
+    "spark.sql.legacy.javaCharsets": "true",
     # Rows may hold large tensors.
     "spark.sql.inMemoryColumnarStorage.batchSize": "1024",
     "spark.sql.inMemoryColumnarStorage.compressed": "false",
@@ -34,8 +36,12 @@ _SMALL_SOURCE_BYTES = 8 << 20
 # Spark's error conditions that the same data and query would give again.
 _BAD_INPUT = re.compile(
     r"\[(MALFORMED_\w+|CAST_\w+|CANNOT_PARSE_\w+|DIVIDE_BY_ZERO|ARITHMETIC_OVERFLOW|INVALID_ARRAY_INDEX\w*"
-    r"|NUMERIC_VALUE_OUT_OF_RANGE|DATA_SOURCE_NOT_FOUND|PARQUET_\w+|CANNOT_READ_FILE_FOOTER|USER_RAISED_EXCEPTION"
+    r"|NUMERIC_VALUE_OUT_OF_RANGE|DATA_SOURCE_NOT_FOUND|PARQUET_\w+|CANNOT_READ_FILE_FOOTER|USER_RAISED_EXCEPTION|CANNOT_MERGE_\w+"
     r"|FAILED_READ_FILE\.(?:CANNOT_READ_FILE_FOOTER|PARQUET_\w+))[\w.]*\] (.*)"
+)
+_BAD_FILE_OR_OPTION = re.compile(
+    r"\w+ flag can be true or false|CSV header does not conform.*|Unexpected end of input stream"
+    r"|\w+ should be an integer"
 )
 
 
@@ -82,6 +88,8 @@ def worded_errors(place: str) -> Iterator[None]:
                 f"Spark's executors lack {absent[1]}. Install Trimtab on them, and name that Python in "
                 "spark.conf as spark.pyspark.python."
             ) from None
+        if fault := _BAD_FILE_OR_OPTION.search(text):
+            raise InputError(f"{place}: {_tidy(fault[0])} Check the files and the reader's options.") from None
         if pattern := re.search(r"Input Pattern (.*) matches 0 files", text):
             # Spark expands the path of a multi-line file twice, so no escaping helps.
             raise InputError(f"{place}: Spark takes {pattern[1]} for a pattern. Rename it without []{{}}*?.") from None

@@ -1,17 +1,21 @@
 """Reads the source, its views and its SQL into one Spark frame."""
 
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+import pyarrow.parquet as pq
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from trimtab.errors import InputError
 from trimtab.ingest import csv_files
+from trimtab.ingest.names import quoted
 from trimtab.ingest.session import worded_errors
 from trimtab.spec.pipeline import Pipeline
+from trimtab.store.location import Location
 from trimtab.store.source_files import detect_format, find_files, key_of
 
 FILE, FILE_ORDER = "_trimtab_file", "_trimtab_order"
@@ -58,27 +62,39 @@ def first_place(table: SourceTable, condition: Column) -> tuple[str, int] | None
 
 
 def _read_table(spark: SparkSession, pipeline: Pipeline, name: str) -> SourceTable:
-    table, files = pipeline.source.tables()[name], find_files(pipeline, name)
-    kind, path = detect_format(pipeline, name, files), pipeline.resolve_source(table.path)
+    table, listing = pipeline.source.tables()[name], find_files(pipeline, name)
+    kind, path = detect_format(pipeline, name, listing), pipeline.resolve_source(table.path)
     given: dict[str, Any] = {key.lower(): value for key, value in table.options.items()}
-    first_file = next((file for file, info in (files or {}).items() if info.size), None)
-    if kind == "csv":
-        options = csv_files.reader_options(first_file, given)
-    elif kind == "json":
-        is_array = bool(first_file and csv_files.sample(first_file).lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"["))
-        options = {"mode": "FAILFAST", "multiline": is_array, **given}
-    else:
-        options = given
-    if first_file and first_file.is_local:
+    files = [file for file, info in (listing or {}).items() if info.size]
+    if files:
         # Spark reads every path as a glob, also one whose folder merely has a bracket in its name.
-        literal = path if first_file.uri.startswith(path) else pipeline.resolve_source(".")
+        literal = path if files[0].uri.startswith(path) else pipeline.resolve_source(".")
         if path.startswith(literal):
             path = re.sub(r"([*?\[\]{}\\])", r"\\\1", literal) + path.removeprefix(literal)
     with worded_errors(key_of(name)):
-        rows = spark.read.format(kind).options(**options).load(path)
+        rows = spark.read.format(kind).options(**_options(kind, files, given)).load(path)
         if not rows.columns:
             raise InputError(f"{key_of(name)}.path: {table.path} has no rows. Point it at files with rows in them.")
         if kind == "csv" and "inferschema" not in given:
-            null_words = ("",) if "nullvalue" in given else csv_files.NULL_WORDS
-            rows = csv_files.with_types(rows, null_words)
+            rows = csv_files.with_types(rows, given)
+        elif kind == "parquet" and files:
+            rows = _with_nanoseconds_as_times(rows, files[0])
     return SourceTable(rows, kind in _FILE_FORMATS)
+
+
+def _options(kind: str, files: Sequence[Location], given: Mapping[str, Any]) -> dict[str, Any]:
+    if kind == "csv":
+        return csv_files.reader_options(files, given)
+    if kind == "json":
+        is_array = bool(files and csv_files.sample(files[0]).lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"["))
+        return {"mode": "FAILFAST", "multiline": is_array, **given}
+    # Or Spark takes one file's columns for all, and leaves the others out unsaid.
+    return {"mergeschema": True, **given} if kind in ("parquet", "orc") else dict(given)
+
+
+def _with_nanoseconds_as_times(rows: DataFrame, file: Location) -> DataFrame:
+    """pandas writes times in nanoseconds, which Spark reads only as integers."""
+    with file.open_read() as source:
+        times = [column.name for column in pq.read_schema(source) if getattr(column.type, "unit", "") == "ns"]
+    as_integers = [name for name in times if (name, "bigint") in rows.dtypes]
+    return rows.withColumns({name: F.expr(f"timestamp_micros({quoted(name)} div 1000)") for name in as_integers})

@@ -20,6 +20,9 @@ VALUE_TYPES = {
     "date": pa.date32(),
 }
 
+NULL_WORDS = ("", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "NaN", "nan", "?")
+"""How text files spell a missing value."""
+
 
 class ColumnError(ValueError):
     """A column's values do not fit what is asked of them. The message names the column."""
@@ -36,10 +39,19 @@ def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
 
 
+def tidied(column: pa.Array) -> pa.Array:
+    """Text as a CSV source's cells are read: trimmed, with null for a word that means missing."""
+    column = plain(column)
+    if not (pa.types.is_string(column.type) or pa.types.is_large_string(column.type)):
+        return column
+    column = pc.utf8_trim_whitespace(column)
+    return pc.if_else(pc.is_in(column, pa.array(NULL_WORDS, column.type)), None, column)
+
+
 def numbers(column: pa.Array, name: str) -> Array:
     """float64 (rows,), with NaN for null."""
     try:
-        values: Array = plain(column).cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+        values: Array = tidied(column).cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     except pa.ArrowException as error:
         raise ColumnError(f"Column '{name}' must hold numbers. {error}.") from None
     return values
@@ -47,9 +59,11 @@ def numbers(column: pa.Array, name: str) -> Array:
 
 def keys(column: pa.Array, name: str, value_type: str) -> pa.Array:
     """Values as text, with null for NaN. They pass through their type in the source, so 3, 3.0 and "3" are one key."""
-    column = plain(column)
+    column = plain(column) if value_type == "text" else tidied(column)
     if pa.types.is_floating(column.type):
         column = pc.if_else(pc.is_nan(column), None, column)
+        if not value_type.startswith("float") and pc.any(pc.greater(pc.abs(column), 2.0**53)).as_py():
+            raise ColumnError(f"Column '{name}' holds ids that floats have rounded. Pass them as integers or text.")
     if column.null_count == len(column):
         return pa.nulls(len(column), pa.string())
     try:

@@ -79,8 +79,10 @@ class Column:
 
     def _ids(self, raw: pa.Array) -> Array:
         keys = columns.keys(raw, self.name, self.value_type)
-        found = pc.index_in(keys, value_set=self._keys).fill_null(-1).to_numpy()
-        ids: Array = (found + (self.kind == "category")).astype(np.int32)
+        found = pc.index_in(keys, value_set=self._keys)
+        if found.null_count > keys.null_count:  # A caller's CSV reader may have left the spaces around a cell.
+            found = pc.coalesce(found, pc.index_in(columns.tidied(keys), value_set=self._keys))
+        ids: Array = (found.fill_null(-1).to_numpy() + (self.kind == "category")).astype(np.int32)
         if self.fill is None:
             ids[keys.is_null().to_numpy(zero_copy_only=False)] = NOT_FILLED
         return ids

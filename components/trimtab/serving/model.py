@@ -1,6 +1,7 @@
 """The published model: raw rows in, predictions out. MLflow's pyfunc flavour calls `_load_pyfunc`."""
 
 import json
+import random
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -28,7 +29,12 @@ class ServedModel:
     def __init__(self, folder: Path) -> None:
         description = json.loads((folder / DESCRIPTION_FILE).read_bytes())
         self.encoding = Encoding.from_json(description["encoding"])
-        self.network = Network.build(Recipe(**description["recipe"]), self.encoding, folder / CODE_FOLDER)
+        states = random.getstate(), np.random.get_state()
+        try:
+            self.network = Network.build(Recipe(**description["recipe"]), self.encoding, folder / CODE_FOLDER)
+        finally:  # Building seeds the global generators, which belong to the program that loads the model.
+            random.setstate(states[0])
+            np.random.set_state(states[1])
         self.network.model.set_weights(load_weights((folder / WEIGHTS_FILE).read_bytes()))
 
     def get_raw_model(self) -> Network:

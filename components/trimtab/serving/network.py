@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -28,26 +29,36 @@ class Network:
     @classmethod
     def build(cls, recipe: Recipe, encoding: Encoding, code: Path) -> "Network":
         """`code` holds a folder for each builder. The same recipe always gives the same initial weights."""
-        builder = load_builder(recipe.build, code / recipe.code)
-        keras.utils.set_random_seed(recipe.seed)
         names = _layer_names([feature.name for feature in encoding.features])
         inputs = {
             feature.name: keras.Input(feature.fed_shape, dtype=feature.fed_dtype, name=name)
             for name, feature in zip(names, encoding.features, strict=True)
         }
-        info = {"info": _info(recipe, encoding)} if "info" in inspect.signature(builder).parameters else {}
-        model = builder(dict(inputs), encoding.outputs, **info, **recipe.params)
+        # A builder that asks for mixed precision must not change the models built after it.
+        policy = keras.config.dtype_policy()
+        keras.config.set_dtype_policy("float32")
+        try:
+            builder = load_builder(recipe.build, code / recipe.code)
+            info = {"info": _info(recipe, encoding)} if "info" in inspect.signature(builder).parameters else {}
+            keras.utils.set_random_seed(recipe.seed)
+            model = builder(dict(inputs), encoding.outputs, **info, **recipe.params)
+        finally:
+            keras.config.set_dtype_policy(policy)
         if not isinstance(model, keras.Model):
             raise TypeError(f"the builder must return a keras.Model, not {type(model).__name__}")
         if getattr(model, "optimizer", None) is None:
             raise TypeError("the builder must return a compiled model: call model.compile(optimizer, loss)")
         layout = _layout(model, inputs)
-        random = np.random.default_rng(0)
-        probe = {f.name: random.normal(0, 10 * (f.kind != "category"), (8, *f.fed_shape)) for f in encoding.features}
-        probe = {f.name: tf.constant(probe[f.name].astype(f.fed_dtype)) for f in encoding.features}
-        outputs = model(keras.tree.map_structure(probe.get, layout), training=False)
+        outputs = _probe(model, layout, encoding, spread=0)
         _check_outputs(outputs, encoding)
-        return cls(model, encoding, layout, _gives_logits(model, np.asarray(outputs, np.float64)))
+        return cls(model, encoding, layout, _gives_logits(model, layout, encoding, outputs))
+
+    @property
+    def has_loss(self) -> bool:
+        """False for a model whose own `train_step` is the only place that knows its loss."""
+        kind = type(self.model)
+        is_own = (getattr(kind, name) is not getattr(keras.Model, name) for name in ("test_step", "compute_loss"))
+        return bool(self.model.loss) or any(is_own) or kind.train_step is keras.Model.train_step
 
     def arrange(self, features: Mapping[str, Any]) -> Any:
         return keras.tree.map_structure(features.get, self.layout)
@@ -123,12 +134,26 @@ def _check_outputs(outputs: Any, encoding: Encoding) -> None:
         )
 
 
-def _gives_logits(model: keras.Model, probe: Array) -> bool:
+def _probe(model: keras.Model, layout: Any, encoding: Encoding, spread: float) -> Any:
+    """The outputs for made-up rows. Categories have their highest id, which an embedding that is too small fails on."""
+    random, rows = np.random.default_rng(0), {}
+    for feature in encoding.features:
+        values = random.normal(len(feature.values), spread * (feature.kind != "category"), (8, *feature.fed_shape))
+        rows[feature.name] = tf.constant(values.astype(feature.fed_dtype))
+    return model(keras.tree.map_structure(rows.get, layout), training=False)
+
+
+def _gives_logits(model: keras.Model, layout: Any, encoding: Encoding, outputs: Any) -> bool:
+    # Keras marks what comes out of a softmax or sigmoid, and trains on the logits behind it whatever the loss says.
+    if not encoding.is_classification or hasattr(outputs, "_keras_logits"):
+        return False
     config = model.loss.get_config() if isinstance(model.loss, keras.losses.Loss) else {}
     if "from_logits" in config:
         return bool(config["from_logits"])
     # A loss that does not say: outputs for wild inputs look like probabilities only if they are made to.
-    probe = probe.reshape(len(probe), -1)
-    probe = probe[np.isfinite(probe).all(axis=1)]
-    in_range = ((probe >= 0) & (probe <= 1)).all()
-    return not (in_range and (probe.shape[1] == 1 or np.allclose(probe.sum(axis=1), 1, atol=0.02)))
+    with suppress(tf.errors.InvalidArgumentError):
+        outputs = _probe(model, layout, encoding, spread=10)
+    values = np.asarray(outputs, np.float64).reshape(len(outputs), -1)
+    values = values[np.isfinite(values).all(axis=1)]
+    in_range = ((values >= 0) & (values <= 1)).all()
+    return not (in_range and (values.shape[1] == 1 or np.allclose(values.sum(axis=1), 1, atol=0.02)))

@@ -58,7 +58,7 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
         key, equals, value = assignment.partition("=")
         if not equals or not key:
             raise InputError(f"--set {assignment}: write KEY=VALUE, for example --set train.epochs=10.")
-        overrides[key] = yaml_text.parse(value, f"--set {key}")
+        overrides[key] = yaml_text.parse(value, f"--set {key}", key)
     return overrides
 
 

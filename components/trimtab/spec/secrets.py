@@ -7,8 +7,10 @@ from typing import Any
 
 HIDDEN = "***"
 
-_SECRET_NAME = re.compile(r"secret|passw(or)?d|token(?![a-z])|credential|(access|account|api|private)[._-]?key", re.I)
-_PASSWORD_IN_URI = re.compile(r"(://[^/:@\s]*:)[^/\s]+(@)")
+_SECRET_NAME = re.compile(
+    r"secret|passw(or)?d|[._-]pwd|(?-i:^pwd)|token(?![a-z])|credential|(access|account|api|private)[._-]?key", re.I
+)
+_PASSWORD_IN_URI = re.compile(r"(://[^/:@\s]*:)(?!\d+/)\S+(@)")
 _SECRET_IN_QUERY = re.compile(r"([?&;](?:password|pwd|token|secret|sig|signature)=)[^&;\s'\"]+", re.I)
 # Replacing a shorter value wherever it occurs would mangle ordinary words and numbers.
 _MIN_LENGTH = 6
@@ -20,13 +22,15 @@ def is_secret(key: str) -> bool:
 
 def redact(value: Any, key: str = "") -> Any:
     """A copy of nested settings in which secret text is hidden."""
+    if isinstance(value, dict) and key == "features":
+        return value
     if isinstance(value, dict):
         return {name: redact(item, str(name)) for name, item in value.items()}
     if isinstance(value, list):
         return [redact(item, key) for item in value]
-    if isinstance(value, str):
-        return HIDDEN if is_secret(key) else _without_uri_secrets(value)
-    return value
+    if is_secret(key) and not isinstance(value, bool):
+        return HIDDEN
+    return _without_uri_secrets(value) if isinstance(value, str) else value
 
 
 class Scrubber:
@@ -55,5 +59,5 @@ def _secret_values(value: Any, key: str) -> Iterator[str]:
     elif isinstance(value, list):
         for item in value:
             yield from _secret_values(item, key)
-    elif isinstance(value, str) and is_secret(key):
-        yield value
+    elif is_secret(key):
+        yield str(value)

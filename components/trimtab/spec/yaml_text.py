@@ -10,6 +10,7 @@ from trimtab.errors import InputError
 KeyPath = tuple[str | int, ...]
 
 _BOOL = "tag:yaml.org,2002:bool"
+_UNTYPED = re.compile(r"models(\.\d+)?\.(params|grid)\.|source\.(.*\.)?options\.|spark\.conf\.")
 
 
 class _Loader(yaml.SafeLoader):
@@ -35,9 +36,12 @@ _Loader.add_implicit_resolver(
 )
 
 
-def parse(text: str | bytes, place: str) -> Any:
+def parse(text: str | bytes, place: str, key: str = "") -> Any:
+    """`key` is the dotted key that the text is the value of."""
     try:
-        return yaml.load(text, _Loader)
+        node = yaml.compose(text, _Loader)
+        _mark_switches(node, key, set())
+        return node and _Loader("").construct_document(node)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(
@@ -45,6 +49,21 @@ def parse(text: str | bytes, place: str) -> Any:
         ) from None
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"{place} is not YAML in UTF-8: {str(error).splitlines()[0]}.") from None
+
+
+def _mark_switches(node: yaml.Node | None, key: str, seen: set[int]) -> None:
+    """Where values go on to a builder or to Spark untyped, a bare `no` must be false, and not text that is true."""
+    if id(node) in seen:
+        return
+    seen.add(id(node))
+    if isinstance(node, yaml.MappingNode):
+        for name, value in node.value:
+            _mark_switches(value, f"{key}.{name.value}".lstrip("."), seen)
+    elif isinstance(node, yaml.SequenceNode):
+        for item in node.value:
+            _mark_switches(item, key, seen)
+    elif isinstance(node, yaml.ScalarNode) and not node.style and _UNTYPED.match(key):
+        node.tag = _BOOL if node.value.lower() in ("yes", "no", "on", "off") else node.tag
 
 
 def line_of(text: str | bytes, path: KeyPath) -> int | None:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from trimtab.checks.model import scan_model
 from trimtab.dataset.reader import open_dataset
-from trimtab.errors import describe
+from trimtab.errors import InputError, describe
 from trimtab.steps.context import Outcome, StepContext
 from trimtab.store.manifest import Verdict
 from trimtab.store.summary import MODEL_FOLDER, RAW_FOLDER
@@ -22,12 +22,14 @@ def run(context: StepContext) -> Outcome:
     rows = min(_MOST_ROWS, max(8, _MOST_BYTES // sum(field.row_bytes for field in validation.layout.fields)))
     stored = next(validation.batches(rows, shuffle=False))
     raw = next(open_dataset(context.folder("materialize") / RAW_FOLDER / "validation").batches(rows, shuffle=False))
-    frame = pd.DataFrame({f.name: pd.Series(list(raw[f.name])) for f in context.encoding().features})
+    frame = pd.DataFrame({f.name: pd.Series(list(raw[f.name]), dtype=object) for f in context.encoding().features})
     sys.dont_write_bytecode = True  # The folder is published as it is.
     with (context.folder("blend") / MODEL_FOLDER).on_disk() as folder:
         try:
             model = mlflow.pyfunc.load_model(str(folder))
-        except (ImportError, OSError, TypeError, ValueError) as error:
+        except ImportError as error:
+            raise InputError(f"The model does not load: {error}. Install that package where scan-model runs.") from None
+        except (FileNotFoundError, TypeError, ValueError) as error:
             message = (
                 f"The model folder does not load: {describe(error)}. The builder runs again at loading, so it must "
                 "give the same model each time and need only its own code and installed packages."

@@ -36,7 +36,8 @@ class BlockTrainer:
         self._network, self._batch_size, model = network, settings.batch_size, network.model
         specs = stored_specs(network.encoding, leading_axes=2)
         # Metrics and optimizer slots are made on first use, which must not be inside the loop.
-        model.test_step(fed_batch(network, [tf.zeros([2, *spec.shape[2:]], spec.dtype) for spec in specs]))
+        if network.has_loss:
+            model.test_step(fed_batch(network, [tf.zeros([2, *spec.shape[2:]], spec.dtype) for spec in specs]))
         if not model.optimizer.built:
             model.optimizer.build(model.trainable_variables)
         self._shared = [weight for weight in model.weights if "float" in weight.dtype]
@@ -68,6 +69,16 @@ class BlockTrainer:
             variable.assign(tf.cast(tf.reshape(part, variable.shape), variable.dtype))
         for variable, value in zip(self._own, state, strict=True):
             variable.assign(value)
+
+    def constrained(self, weights: Array) -> Array:
+        """Momentum carries weights past the replicas' average, and so perhaps past a layer's constraint."""
+        start = 0
+        for variable, size in zip(self._shared, self._sizes, strict=True):
+            if variable.constraint and variable.trainable:
+                part = weights[start : start + size]
+                part[:] = np.ravel(variable.constraint(tf.constant(part.reshape(variable.shape))))
+            start += size
+        return weights
 
     def first_state(self, shard: int) -> ShardState:
         """Call it before training. Shards draw different random numbers, and shard 0 draws those of plain `fit`."""

@@ -34,8 +34,12 @@ class Evaluator:
             logs, outputs = self._step(*(tf.constant(batch[name]) for name in names))
             scores.add(network.read(outputs.numpy()), encoding.label.fed(batch[encoding.label.name]))
         own = {name: float(value) for name, value in logs.items() if tf.is_tensor(value) and not value.shape.rank}
-        return {name: value if math.isfinite(value) else None for name, value in (own | scores.result()).items()}
+        common = scores.result()
+        stand_in = common["log_loss"] if encoding.is_classification else (common["rmse"] / encoding.label.spread) ** 2
+        metrics = {"loss": stand_in} | own | common
+        return {name: value if math.isfinite(value) else None for name, value in metrics.items()}
 
     def _batch(self, *stored: tf.Tensor) -> Any:
         x, y = fed_batch(self._network, stored)
-        return self._network.model.test_step((x, y)), tf.cast(self._network.model(x, training=False), tf.float32)
+        logs = self._network.model.test_step((x, y)) if self._network.has_loss else {}
+        return logs, tf.cast(self._network.model(x, training=False), tf.float32)

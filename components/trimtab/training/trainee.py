@@ -1,6 +1,7 @@
 """One model while a worker trains it: the agreed weights, and a replica for each of the worker's shards."""
 
 import hashlib
+import traceback
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from trimtab.errors import StepFailed
 from trimtab.serving.recipe import Recipe
 from trimtab.training.averaging import OuterOptimizer, RoundSum
 from trimtab.training.blocks import BlockTrainer, ShardState
@@ -49,7 +51,14 @@ class Trainee:
         replica = self.replicas[shard]
         if replica.fault:
             return
-        result = self.trainer.train(replica.weights if replica.rows else self.weights, replica.state, block, steps)
+        try:
+            result = self.trainer.train(replica.weights if replica.rows else self.weights, replica.state, block, steps)
+        except tf.errors.OpError as error:
+            traceback.print_exc()
+            # TensorFlow's message starts with the stack of every frame that the graph was traced through.
+            cause = " ".join(line for line in error.message.splitlines() if not line.lstrip().startswith("File "))
+            place = f"Model '{self.recipe.name}' failed on shard {shard}"
+            raise StepFailed(f"{place}: {type(error).__name__}: {' '.join(cause.split())[:1500]}") from None
         replica.weights, replica.state = result.weights, result.state
         replica.rows += int(result.rows)
         replica.loss_sum += float(result.loss) * int(result.rows)
@@ -66,7 +75,7 @@ class Trainee:
         self.replicas[shard] = Replica(replica.state, fault=replica.fault)
 
     def apply(self, total: RoundSum) -> None:
-        self.weights = self._outer.step(self.weights, total.mean_change)
+        self.weights = self.trainer.constrained(self._outer.step(self.weights, total.mean_change))
         self.epoch_rows += total.rows
         self.epoch_loss_sum += total.loss_sum
 
