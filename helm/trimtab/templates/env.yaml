@@ -3,7 +3,8 @@
 {{- $_ := set $env "TRIMTAB_RELEASE" .Release.Name }}
 {{- $_ = set $env "TRIMTAB_STORE" $store }}
 {{- $_ = set $env "TRIMTAB_STORE_CLAIM" (include "trimtab.storeClaim" .) }}
-{{- $_ = set $env "TRIMTAB_DATA" (.Values.store.data | default (print $store "/data")) }}
+{{- /* Spark reads the sources, and knows S3 only as s3a. */}}
+{{- $_ = set $env "TRIMTAB_DATA" (.Values.store.data | default (print $store "/data") | replace "s3://" "s3a://") }}
 {{- $_ = set $env "TRIMTAB_WORKER_IMAGE" (include "trimtab.image" (list . "tensorflow")) }}
 {{- $_ = set $env "TRIMTAB_WORKER_GPU_IMAGE" (include "trimtab.image" (list . "tensorflow-cuda")) }}
 {{- $_ = set $env "TRIMTAB_GPU_RESOURCE" .Values.gpu.resource }}

@@ -1,0 +1,203 @@
+"""The rendered containers' own commands, run as processes on loopback, with folders in place of their volumes."""
+
+import json
+import os
+import re
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pytest
+import requests
+
+from support import ROOT, project, table
+
+LIGHT = ROOT / ".venvs" / "light" / "bin"
+PASSWORD = "50% of $(HOME) is 'ours'"
+SEARCH = "/api/2.0/mlflow/experiments/search?max_results=9"
+BUILDER = """
+import keras
+from nets.sizes import RATE
+
+def build(inputs, outputs):
+    model = keras.Model(inputs, keras.layers.Dense(outputs, activation="softmax")(inputs["x"]))
+    model.compile(keras.optimizers.Adam(RATE), "sparse_categorical_crossentropy")
+    return model
+"""
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@contextmanager
+def serving(is_ready, log, **process):
+    with log.open("w") as output:
+        server = subprocess.Popen(**process, stdout=output, stderr=output)
+    try:
+        deadline = time.monotonic() + 600
+        while not is_ready():
+            assert server.poll() is None and time.monotonic() < deadline, log.read_text()
+            time.sleep(0.3)
+        yield
+    finally:
+        server.terminate()
+        server.wait(60)
+
+
+class Node:
+    """Stands in for the kubelet. A light container gets only the light image's packages."""
+
+    def __init__(self, folder):
+        assert LIGHT.is_dir(), "Run `make test-helm`, which installs the light image's packages."
+        self.folder, self.port = folder, free_port()
+        self.uri = f"http://127.0.0.1:{self.port}"
+        for name in ("mlflow", "store/data", "tmp"):
+            (folder / name).mkdir(parents=True)
+
+    def process(self, release, container, outside=None):
+        def local(text):
+            text = text.replace("0.0.0.0", "127.0.0.1").replace("--port=5000", f"--port={self.port}")
+            text = text.replace("http://ml-mlflow.team.svc:5000", self.uri).replace("/dev/termination-log", "report")
+            return re.sub(r"(^|=|sqlite:///)(?=/(mlflow|store|project)\b)", rf"\1{self.folder}", text)
+
+        arguments, env = release.process(container, outside)
+        env.pop("TRIMTAB_WORKER_IMAGE", None)  # Without it the workers are processes.
+        is_light = "trimtab-light" in container["image"] and container["name"] != "train"
+        programs, scratch = LIGHT if is_light else Path(sys.executable).parent, str(self.folder / "tmp")
+        image = {"PATH": f"{programs}:{os.environ['PATH']}", "HOME": scratch, "TMPDIR": scratch}
+        env = {**os.environ, **image, **{key: local(value) for key, value in env.items()}}
+        return {"args": [local(word) for word in arguments], "env": env, "cwd": scratch}
+
+    def run(self, release, container, outside=None):
+        return subprocess.run(**self.process(release, container, outside), capture_output=True, text=True, timeout=600)
+
+    def mlflow(self, release, outside=None):
+        container = release.containers("ml-mlflow")["mlflow"]
+
+        def is_ready():
+            with suppress(requests.ConnectionError):
+                return self.get(container["startupProbe"]["httpGet"]["path"], None).ok
+
+        return serving(is_ready, self.folder / "mlflow.log", **self.process(release, container, outside))
+
+    def get(self, path, password=PASSWORD, **headers):
+        return requests.get(self.uri + path, auth=password and ("admin", password), headers=headers, timeout=60)
+
+    def job(self, release, name):
+        """Runs the CronJob's pod. Returns its exit status, and the last container's report."""
+        mount = self.folder / "project"
+        shutil.rmtree(mount, ignore_errors=True)
+        for path, text in release.project("ml-test-run").items():  # A ConfigMap's volume is made of such links.
+            (mount / "..data" / path).parent.mkdir(parents=True, exist_ok=True)
+            (mount / "..data" / path).write_text(text)
+        for entry in (mount / "..data").iterdir():
+            (mount / entry.name).symlink_to(f"..data/{entry.name}")
+        fields = {"metadata.labels['batch.kubernetes.io/job-name']": name, "metadata.name": f"{name}-abcde"}
+        *first, main = release.containers("ml-test-run").values()
+        for container in first:
+            done = self.run(release, container, fields)
+            assert done.returncode == 0, done.stderr
+        return self.run(release, main, fields).returncode, json.loads((self.folder / "tmp/report").read_text())
+
+
+@pytest.fixture(scope="module")
+def node(render, tmp_path_factory):
+    node = Node(tmp_path_factory.mktemp("node"))
+    with node.mlflow(render(credentials={"password": PASSWORD})):
+        yield node
+
+
+@pytest.fixture
+def postgresql(conda_tool, tmp_path):
+    """The URI of a new database, whose password needs escaping."""
+    programs, port = Path(conda_tool("postgresql", "initdb")).resolve().parent, str(free_port())
+    with tempfile.TemporaryDirectory() as folder:
+        owner = {"cwd": folder, "user": "nobody" if os.getuid() == 0 else None}  # PostgreSQL refuses root.
+        Path(folder, "password").write_text("p@ss%word")
+        if owner["user"]:
+            shutil.chown(folder, owner["user"])
+            if programs.is_relative_to(ROOT.resolve()):  # Other users may be shut out of the checkout.
+                programs = shutil.copytree(programs.parent, Path(folder, "postgresql"), symlinks=True) / "bin"
+        options = ["--pgdata=db", "--username=ml", "--pwfile=password", "--auth=scram-sha-256", "--encoding=UTF8"]
+        subprocess.run([programs / "initdb", *options, "--no-sync"], check=True, **owner)
+        with serving(
+            lambda: subprocess.run([programs / "pg_isready", "-q", "-h", "127.0.0.1", "-p", port]).returncode == 0,
+            tmp_path / "postgresql.log",
+            args=[programs / "postgres", "-D", "db", "-h", "127.0.0.1", "-p", port, "-k", "", "-F"],
+            **owner,
+        ):
+            yield f"postgresql://ml:p%40ss%25word@127.0.0.1:{port}/postgres"
+
+
+def test_mlflow_lets_in_only_the_releases_account_under_its_own_names(node):
+    assert node.get(SEARCH, Host="ml-mlflow.team.svc:5000").status_code == 200
+    assert node.get(SEARCH, Host="else.example").status_code == 403
+    assert node.get("/health", None, Host="10.1.2.3:5000").status_code == 200  # A probe names the pod's address.
+    for path in (SEARCH, "/api/2.0/mlflow-artifacts/artifacts", "/"):
+        assert [node.get(path, password).status_code for password in (None, "password1234")] == [401, 401]
+
+
+def test_helm_test_passes_and_says_what_is_wrong_where_it_does_not(render, node):
+    def helm_test(**values):
+        release = render(**{"credentials": {"password": PASSWORD}, **values})
+        return node.run(release, release.containers("ml-test")["test"])
+
+    passed = helm_test()
+    assert passed.returncode == 0 and "refuses a request without credentials" in passed.stdout, passed.stderr
+    assert not list((node.folder / "store").glob(".helm-test*"))
+    (node.folder / "store/file").touch()
+    for values, said in (
+        ({"credentials": {"password": "another password"}}, "the release's credentials"),
+        ({"env": {"TRIMTAB_STORE": "/store/file"}}, "Cannot write to the store"),
+    ):
+        failed = helm_test(**values)
+        assert failed.returncode == 1 and said in failed.stderr and "Traceback" not in failed.stderr
+
+
+def test_the_pods_commands_take_a_pipeline_to_a_registered_model(render, node, tmp_path):
+    table(3000).to_csv(node.folder / "store/data/data.csv", index=False)
+    file = project(tmp_path, features=["x"], models=[{"name": "own", "build": "models.py:build"}])
+    code = {"models.py": BUILDER, "nets/sizes.py": "RATE = 0.02"}
+    entry = {"file": file.read_text(), "code": code, "overrides": {"tracking": {"register_as": "from-$(HOME)"}}}
+    status, report = node.job(render(credentials={"password": PASSWORD}, pipelines={"test-run": entry}), "first")
+    assert status == 0, report
+    model = node.get("/api/2.0/mlflow/registered-models/alias?name=from-$(HOME)&alias=champion").json()
+    assert model["model_version"]["run_id"] == report["mlflow"]["run_id"]
+    assert list((node.folder / "mlflow/artifacts").rglob("weights.npz"))
+    assert (node.folder / "store/runs/test/first/summary.json").is_file()
+
+
+def test_a_mistake_in_the_first_step_is_the_pods_exit_status(render, node, tmp_path):
+    entry = {"file": project(tmp_path, source="absent.csv").read_text()}
+    status, report = node.job(render(credentials={"password": PASSWORD}, pipelines={"test-run": entry}), "second")
+    assert (status, report["retry"]) == (2, False)
+    assert "store/data/absent.csv" in report["message"]
+
+
+def test_mlflow_on_postgresql_keeps_its_data_and_takes_a_new_password(render, postgresql, tmp_path):
+    node, secrets = Node(tmp_path), {"postgres": {"uri": postgresql + "\n"}}
+    mlflow = {"database": {"existingSecret": "postgres"}}
+    with node.mlflow(render(mlflow=mlflow, credentials={"password": PASSWORD}), secrets):
+        create = f"{node.uri}/api/2.0/mlflow/experiments/create"
+        requests.post(create, json={"name": "kept"}, auth=("admin", PASSWORD), timeout=60).raise_for_status()
+    log = (tmp_path / "mlflow.log").read_text()
+    assert not any(secret in log for secret in (PASSWORD, "p@ss", "p%40ss"))
+    with node.mlflow(render(mlflow=mlflow, credentials={"password": "another password"}), secrets):
+        assert node.get(SEARCH).status_code == 401
+        assert "kept" in [one["name"] for one in node.get(SEARCH, "another password").json()["experiments"]]
+    assert not list((tmp_path / "mlflow").glob("*.db"))
+
+
+def test_mlflow_does_not_start_on_a_secret_without_a_password(render, tmp_path):
+    release = render()
+    process = Node(tmp_path).process(release, release.containers("ml-mlflow")["mlflow"])
+    del process["env"]["MLFLOW_TRACKING_PASSWORD"]
+    done = subprocess.run(**process, capture_output=True, text=True, timeout=60)
+    assert done.returncode == 1 and "needs MLFLOW_TRACKING_USERNAME, and an MLFLOW_TRACKING_PASSWORD" in done.stderr
