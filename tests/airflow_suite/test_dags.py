@@ -1,0 +1,112 @@
+"""DAGs as they are parsed, and what their tasks would run."""
+
+import json
+import subprocess
+import sys
+from datetime import UTC, date, datetime, timedelta
+from pathlib import Path
+from types import SimpleNamespace
+
+import pendulum
+import pytest
+from airflow.sdk import DAG, TaskGroup
+
+from support import ROOT, project
+from trimtab import InputError
+from trimtab.runners.airflow import Deployment, as_of, pipeline_dag, pipeline_group
+from trimtab.runners.airflow.arguments import set_options
+from trimtab.spec.graph import STEPS
+from trimtab.spec.loading import parse_assignments
+
+PARSE = """
+import json, sys
+from airflow.dag_processing.dagbag import DagBag
+bag = DagBag(sys.argv[1])
+heavy = sorted({"keras", "mlflow", "pyspark", "tensorflow"} & sys.modules.keys())
+print(json.dumps({"dags": sorted(bag.dag_ids), "errors": bag.import_errors, "heavy": heavy}))
+"""
+DAY = datetime(2026, 3, 1, tzinfo=UTC)
+NEXT, NOW = DAY + timedelta(days=1), DAY + timedelta(days=40)
+
+
+@pytest.fixture
+def file(tmp_path):
+    return project(tmp_path, name="my.model", schedule="0 3 * * *")
+
+
+def test_the_examples_parse_without_tensorflow_or_spark():
+    done = subprocess.run([sys.executable, "-c", PARSE, ROOT / "dags"], capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stderr
+    dags = ["churn", "churn_pods", "orders", "orders_deploy"]
+    assert json.loads(done.stdout.splitlines()[-1]) == {"dags": dags, "errors": {}, "heavy": []}
+
+
+@pytest.mark.parametrize("deployment", [None, Deployment("registry")])
+def test_the_tasks_are_the_step_graph_and_publish_alone_decides_the_state(file, deployment):
+    dag = pipeline_dag(file, deployment=deployment)
+    assert {task.task_id: task.upstream_task_ids for task in dag.tasks} == {s.name: set(s.after) for s in STEPS}
+    assert [(task.task_id, task.trigger_rule) for task in dag.leaves] == [("publish", "all_done")]
+
+
+def test_the_schedule_is_the_files_in_utc_unless_one_is_given(file):
+    timetable = pipeline_dag(file, start_date=pendulum.datetime(2026, 1, 1, tz="Asia/Tokyo")).timetable
+    assert (timetable.expression, timetable.timezone) == ("0 3 * * *", "UTC")
+    assert pipeline_dag(file, schedule=None).schedule is None
+    assert pipeline_dag(file, overrides={"schedule": None}).schedule is None
+
+
+def test_the_users_retries_win(file):
+    assert pipeline_dag(file).get_task("train").retries == 2
+    assert pipeline_dag(file, default_args={"retries": 5}).get_task("train").retries == 5
+    assert pipeline_dag(file, default_args={"retries": 5}, task_args={"retries": 0}).get_task("train").retries == 0
+    with DAG("own") as dag, TaskGroup("outer", default_args={"retries": 7}):
+        pipeline_group(file)
+    assert dag.get_task("outer.my_model.train").retries == 7
+
+
+@pytest.mark.parametrize(
+    ("logical_date", "interval", "run_after", "expected"),
+    [
+        pytest.param(DAY, (DAY, DAY), DAY, DAY, id="cron"),
+        pytest.param(DAY, (DAY, NEXT), NEXT, NEXT, id="data interval"),
+        pytest.param(DAY, (NOW, NOW), NOW, DAY, id="triggered for a past date"),
+        pytest.param(None, (None, None), NOW, NOW, id="no logical date"),
+    ],
+)
+def test_as_of_is_the_end_of_the_runs_own_period(logical_date, interval, run_after, expected):
+    times = dict(zip(("data_interval_start", "data_interval_end"), interval, strict=True))
+    assert as_of(SimpleNamespace(logical_date=logical_date, run_after=run_after, **times)) == expected
+
+
+def test_overrides_reach_the_step_with_their_types():
+    texts = ["1e-3", "2026-03-01", "true", "", "a: b # c", "two\nlines", "é 😀 \\ '\"", "x " * 200]
+    values = [*texts, 1e-5, 3, None, False, date(2026, 3, 1), DAY, {"b": texts, "a": [texts, {}]}]
+    overrides = {f"key{index}": value for index, value in enumerate(values)}
+    converted = {"path": Path("/a b"), "time": pendulum.datetime(2026, 3, 1), "units": (4, 2)}
+    parsed = parse_assignments(set_options(overrides | converted)[1::2])
+    assert parsed == overrides | {"path": "/a b", "time": DAY, "units": [4, 2]}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"overrides": {"train.epoch": 1}}, "Did you mean 'epochs'"),
+        ({"overrides": {"exclude": frozenset("a")}}, "exclude is not a plain value"),
+        ({"python": "python3", "deployment": Deployment("registry")}, "Keep one"),
+    ],
+)
+def test_a_mistake_is_found_when_the_dag_is_parsed(file, arguments, message):
+    with pytest.raises(InputError, match=message):
+        pipeline_dag(file, **arguments)
+
+
+def test_a_process_that_leaves_no_report_is_described(file, tmp_path):
+    python = tmp_path / "python"
+    task = pipeline_dag(file, python=python).get_task("shard")
+    absent = task.run_step([], {})
+    assert not absent.retry and "Set python=" in absent.message
+    python.write_text("#!/bin/sh\necho last words\nkill -9 $$\n")
+    python.chmod(0o755)
+    killed = task.run_step([], {})
+    assert killed.retry and killed.exit_status
+    assert killed.message == "shard: its process was killed by signal 9 and left no report.\nlast words"

@@ -1,0 +1,197 @@
+"""The provider's own operator code, against a stand-in for the Kubernetes client. `make test-cluster` has real pods."""
+
+import json
+import os
+import re
+from datetime import UTC, datetime
+from types import SimpleNamespace
+
+import pytest
+from airflow.providers.cncf.kubernetes.operators.pod import KubernetesPodOperator
+from airflow.sdk.exceptions import AirflowException, AirflowFailException
+from kubernetes.client import ApiClient, ApiException, V1Pod, V1PodStatus
+
+from support import project, trimtab
+from trimtab.runners.airflow import Deployment, pipeline_dag
+from trimtab.spec.graph import STEPS
+
+DEPLOYMENT = Deployment("registry.example/ml", "v7", release="team", namespace="training")
+KUBERNETES = {
+    "labels": {"cost": "ml"},
+    "secrets": ["warehouse"],
+    "node_selector": {"pool": "cpu"},
+    "tolerations": [{"key": "spot", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 60}],
+    "resources": {"requests": {"cpu": "1"}},
+    "steps": {"materialize": {"resources": {"limits": {"memory": "8Gi"}}, "node_selector": {"pool": "big"}}},
+}
+TIME = datetime(2026, 3, 1, 3, tzinfo=UTC)
+
+
+class Cluster:
+    """Takes one pod, and gives it the next of `statuses` at each look, until the last. None is a deleted pod."""
+
+    api_client = SimpleNamespace(sanitize_for_serialization=ApiClient().sanitize_for_serialization)
+
+    def __init__(self, *statuses):
+        self.statuses, self.pod, self.is_deleted = list(statuses), None, False
+
+    def create_namespaced_pod(self, body, namespace, **_):
+        self.manifest, self.pod = body, V1Pod.model_validate(body | {"status": {"phase": "Pending"}})
+        return self.pod
+
+    def list_namespaced_pod(self, **_):
+        return SimpleNamespace(items=[self.pod] if self.pod else [])
+
+    def read_namespaced_pod(self, *_):
+        status = self.statuses.pop(0) if len(self.statuses) > 1 else self.statuses[0]
+        if status is None:
+            raise ApiException(404, "Not Found")
+        return self.pod.model_copy(update={"status": V1PodStatus.model_validate(status)})
+
+    def patch_namespaced_pod(self, **_):
+        pass
+
+    def delete_namespaced_pod(self, *_, **__):
+        self.is_deleted = True
+
+
+def status(phase, state, **more):
+    container = {"name": "base", "image": "", "imageID": "", "ready": False, "restartCount": 0, "state": state}
+    return {"phase": phase, "containerStatuses": [container], **more}
+
+
+def ended(code, message, reason="Error", **more):
+    state = {"terminated": {"exitCode": code, "reason": reason, "message": message}}
+    return status("Failed" if code else "Succeeded", state, **more)
+
+
+def reported(code, retry=False, message="", **more):
+    return ended(code, json.dumps({"exit_status": code, "retry": retry, "message": message, **more}))
+
+
+def execute(task, cluster):
+    """Renders and executes the task as Airflow's task runner does."""
+    task.hook = SimpleNamespace(core_v1_client=cluster, is_in_cluster=False)
+    task.get_logs = task.log_events_on_startup = False
+    ids = {"dag_id": task.dag_id, "run_id": "scheduled__2026-03-01T03:00:00+00:00"}
+    ti = SimpleNamespace(**ids, task_id=task.task_id, map_index=-1, try_number=1, get_task_states=lambda **_: {})
+    ti.xcom_push = lambda key, value: None
+    run = SimpleNamespace(**ids, logical_date=TIME, data_interval_start=TIME, data_interval_end=TIME, run_after=TIME)
+    context = {"dag": task.dag, "dag_run": run, "run_id": run.run_id, "ti": ti}
+    task.render_template_fields(context)
+    task.execute(context)
+
+
+def rendered(task):
+    cluster = Cluster(reported(0))
+    execute(task, cluster)
+    assert cluster.is_deleted
+    return cluster.manifest
+
+
+def expanded(argument, environment):
+    """Kubernetes' rule for a container's arguments."""
+    return re.sub(r"\$\$|\$\((\w+)\)", lambda found: environment[found[1]] if found[1] else "$", argument)
+
+
+@pytest.fixture
+def file(tmp_path):
+    (tmp_path / "models.py").write_text("def build(inputs, outputs): ...")
+    models = [{"name": "own", "build": "models.py:build"}]
+    return project(tmp_path, name="A_long.name-" + "x" * 50, models=models, kubernetes=KUBERNETES)
+
+
+@pytest.fixture
+def dag(file):
+    return pipeline_dag(file, deployment=DEPLOYMENT)
+
+
+@pytest.mark.parametrize("step", STEPS, ids=lambda step: step.name)
+def test_each_pod_keeps_the_contract_with_the_chart(dag, step):
+    assert isinstance(dag.get_task(step.name), KubernetesPodOperator)
+    pod = rendered(dag.get_task(step.name))
+    metadata, spec, (container,) = pod["metadata"], pod["spec"], pod["spec"]["containers"]
+    assert re.fullmatch(r"[a-z0-9][a-z0-9-]{0,61}[a-z0-9]", metadata["name"])
+    assert metadata["namespace"] == "training"
+    assert metadata["labels"].items() >= {"app.kubernetes.io/part-of": "team", "cost": "ml"}.items()
+    assert container["image"] == f"registry.example/ml/trimtab-{step.needs}:v7"
+    assert container["command"] + container["args"][:3] == ["trimtab", "step", step.name, "pipeline.yaml"]
+    assert container["args"][-2:] == ["--report", "/dev/termination-log"]
+    assert container["envFrom"] == [
+        {"configMapRef": {"name": "team-env"}},
+        {"secretRef": {"name": "team-credentials"}},
+        {"secretRef": {"name": "warehouse"}},
+    ]
+    assert {"name": "TRIMTAB_POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}} in container["env"]
+    volumes = {volume.pop("name"): volume for volume in spec["volumes"]}
+    assert {mount["mountPath"]: volumes[mount["name"]] for mount in container["volumeMounts"]} == {
+        "/tmp": {"emptyDir": {}},
+        "/store": {"persistentVolumeClaim": {"claimName": "team-store"}},
+    }
+    assert (spec["serviceAccountName"], spec["automountServiceAccountToken"]) == ("team-runner", step.name == "train")
+    assert spec["restartPolicy"] == "Never"
+    restricted = {"runAsNonRoot": True, "runAsUser": 10001, "seccompProfile": {"type": "RuntimeDefault"}}
+    assert spec["securityContext"].items() >= restricted.items()
+    assert container["securityContext"] == {
+        "allowPrivilegeEscalation": False,
+        "readOnlyRootFilesystem": True,
+        "capabilities": {"drop": ["ALL"]},
+    }
+    is_big = step.name == "materialize"
+    assert container["resources"] == {"requests": {"cpu": "1"}} | ({"limits": {"memory": "8Gi"}} if is_big else {})
+    assert spec["nodeSelector"] == {"pool": "big" if is_big else "cpu"}
+    assert spec["tolerations"] == KUBERNETES["tolerations"]
+
+
+def test_an_s3_store_mounts_no_claim_and_task_args_add_to_the_pod(file):
+    task_args = {"env_vars": {"A": "b"}, "labels": {"c": "d"}, "image_pull_secrets": "pull"}
+    dag = pipeline_dag(file, deployment=Deployment("registry", store_volume=False), task_args=task_args)
+    pod = rendered(dag.get_task("shard"))
+    assert pod["spec"]["volumes"] == [{"name": "scratch", "emptyDir": {}}]
+    assert pod["spec"]["imagePullSecrets"] == [{"name": "pull"}]
+    assert {each["name"] for each in pod["spec"]["containers"][0]["env"]} >= {"A", "TRIMTAB_PROJECT"}
+    assert pod["metadata"]["labels"].keys() >= {"c", "app.kubernetes.io/part-of"}
+
+
+def test_a_pods_own_command_runs_away_from_the_project_and_text_stays_text(file, tmp_path_factory):
+    path, elsewhere = "{{ ds }} $(HOME) $$.csv", tmp_path_factory.mktemp("pod")
+    dag = pipeline_dag(file, deployment=DEPLOYMENT, overrides={"source.path": path}, data=elsewhere)
+    (container,) = rendered(dag.get_task("materialize"))["spec"]["containers"]
+    environment = os.environ | {each["name"]: each.get("value", "") for each in container["env"]}
+    arguments = [*(expanded(text, environment) for text in container["args"][:-1]), elsewhere / "report"]
+    done = trimtab(*arguments, cwd=elsewhere, env=environment | {"TRIMTAB_STORE": str(elsewhere)})
+    with pytest.raises(AirflowFailException, match=re.escape(str(elsewhere / path))):
+        task = pipeline_dag(file, deployment=DEPLOYMENT).get_task("materialize")
+        execute(task, Cluster(ended(done.returncode, (elsewhere / "report").read_text())))
+    (record,) = elsewhere.glob("runs/*/*/run.json")
+    assert datetime.fromisoformat(json.loads(record.read_text())["as_of"]) == TIME
+
+
+RUNNING = status("Running", {"running": {}})
+NO_IMAGE = status("Pending", {"waiting": {"reason": "ErrImagePull", "message": "manifest unknown"}})
+
+
+@pytest.mark.parametrize(
+    ("statuses", "is_retried", "message"),
+    [
+        pytest.param([reported(3, message="x is infinite")], False, "^x is infinite$", id="rejected"),
+        pytest.param([reported(1, True, "a worker died")], True, "^a worker died$", id="failed"),
+        pytest.param([reported(1, False, "train: lost")], False, "^train: lost$", id="another step failed"),
+        pytest.param([ended(2, "No such option")], False, "status 2.*\nNo such option", id="older image"),
+        pytest.param([ended(137, None, "OOMKilled")], True, r"137 \(OOMKilled\)", id="out of memory"),
+        pytest.param([ended(143, None) | {"message": "The node was low"}], True, "The node was low", id="evicted"),
+        pytest.param([RUNNING, None], True, "It was deleted", id="deleted"),
+        pytest.param([NO_IMAGE], True, "manifest unknown", id="no image"),
+    ],
+)
+def test_a_failed_pod_gives_its_real_reason_and_is_retried_only_if_that_can_help(dag, statuses, is_retried, message):
+    with pytest.raises(AirflowException, match=message) as raised:
+        execute(dag.get_task("publish"), Cluster(*statuses))
+    assert isinstance(raised.value, AirflowFailException) != is_retried
+
+
+def test_a_rejected_runs_pod_still_gives_the_link(dag):
+    task = dag.get_task("publish")
+    with pytest.raises(AirflowFailException):
+        execute(task, Cluster(reported(3, url="https://mlflow.example/#/run")))
+    assert [link.get_link(task, ti_key=None) for link in task.operator_extra_links] == ["https://mlflow.example/#/run"]
