@@ -1,0 +1,4 @@
+.PHONY: test-remote
+
+test-remote: setup  ## A whole run on an S3 server, an MLflow server and a Spark cluster
+	$(PYTEST) tests/remote

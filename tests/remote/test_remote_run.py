@@ -1,0 +1,111 @@
+"""One run in which nothing is shared through a disk: the store is on S3, and Spark's executors are a cluster's."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pyarrow.fs as pafs
+import pyspark
+import pytest
+from mlflow import MlflowClient
+
+from remote.servers import free_ports, listens, server
+from support import ROOT, project, run_json, table, trimtab
+from trimtab import open_dataset
+from trimtab.store.location import Location
+
+STORE = "s3://bucket/a store"
+
+
+@pytest.fixture(scope="module")
+def s3(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("s3")
+    tool = [ROOT / "scripts/conda-tool.sh", "seaweedfs", "weed"]
+    weed = subprocess.run(tool, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
+    identity = {"name": "test", "credentials": [{"accessKey": "test-access", "secretKey": "test-secret"}]}
+    (folder / "s3.json").write_text(
+        json.dumps({"identities": [{**identity, "actions": ["Admin", "Read", "Write", "List"]}]})
+    )
+    names = [f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
+    ports = dict(zip(names, free_ports(len(names)), strict=True))
+    command = [
+        ROOT / weed,
+        "server",
+        "-ip=127.0.0.1",
+        "-ip.bind=127.0.0.1",
+        f"-dir={folder}",
+        "-s3",
+        "-s3.config=s3.json",
+    ]
+    command += ["-master.telemetry=false", "-master.volumeSizeLimitMB=64", *(f"-{k}={v}" for k, v in ports.items())]
+    endpoint = f"http://127.0.0.1:{ports['s3.port']}"
+    with server(command, folder / "log", lambda: listens(ports["s3.port"])), pytest.MonkeyPatch.context() as patch:
+        keys = {"AWS_ACCESS_KEY_ID": "test-access", "AWS_SECRET_ACCESS_KEY": "test-secret"}
+        for name, value in {**keys, "AWS_ENDPOINT_URL": endpoint, "AWS_REGION": "us-east-1"}.items():
+            patch.setenv(name, value)
+        pafs.S3FileSystem(endpoint_override=endpoint, region="us-east-1", allow_bucket_creation=True).create_dir(
+            "bucket"
+        )
+        yield
+
+
+@pytest.fixture(scope="module")
+def tracking_uri(tmp_path_factory):
+    folder, [port] = tmp_path_factory.mktemp("mlflow"), free_ports(1)
+    command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", port, "--workers", 1]
+    environment = {**os.environ, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    with server([*command, "--backend-store-uri", "sqlite:///db"], folder / "log", lambda: listens(port), environment):
+        yield f"http://127.0.0.1:{port}"
+
+
+@pytest.fixture(scope="module")
+def spark_cluster(s3, tmp_path_factory):
+    folder, (port, *pages) = tmp_path_factory.mktemp("spark"), free_ports(3)
+    home, url = Path(pyspark.__file__).parent, f"spark://127.0.0.1:{port}"
+    quick = "-XX:TieredStopAtLevel=1 -Dspark.master.rest.enabled=false"
+    environment = {**os.environ, "SPARK_HOME": str(home), "SPARK_DAEMON_JAVA_OPTS": quick}
+
+    def daemon(name, *arguments):
+        return [home / "bin/spark-class", f"org.apache.spark.deploy.{name}", "--host", "127.0.0.1", *arguments]
+
+    master = daemon("master.Master", "--port", port, "--webui-port", pages[0])
+    worker = daemon(
+        "worker.Worker", "--webui-port", pages[1], "--cores", 2, "--memory", "2g", "--work-dir", folder / "work", url
+    )
+    with (
+        server(master, folder / "master.log", lambda: listens(port), environment),
+        server(worker, folder / "worker.log", lambda: listens(pages[1]), environment),
+    ):
+        yield url, folder / "work"
+
+
+def test_a_whole_run_passes_on_s3_with_executors_of_their_own(s3, tracking_uri, spark_cluster, tmp_path):
+    master, work = spark_cluster
+    conf = {"spark.executor.cores": 1, "spark.pyspark.python": sys.executable, "spark.sql.shuffle.partitions": 4}
+    (tmp_path / "models.py").write_text("from trimtab.serving.builtin import linear\nbuild = linear")
+    file = project(
+        tmp_path,
+        table(8000),
+        exclude=["id"],
+        spark={"master": master, "conf": {**conf, "spark.executor.extraJavaOptions": "-XX:TieredStopAtLevel=1"}},
+        models=[{"name": "m", "build": "models.py:build", "params": {"learning_rate": 0.01}}],
+        train={"workers": 2, "batch_size": 16},
+    )
+    refused = trimtab("run", file, "--store", STORE)
+    assert refused.returncode == 2 and "Set tracking.uri or MLFLOW_TRACKING_URI" in refused.stderr
+
+    options = "--store", STORE, "--run-id", "one", "--set", f"tracking.uri={tracking_uri}"
+    summary, _ = run_json(file, *options)
+    assert len(list(work.glob("app-*/*/stderr"))) == 2
+    assert open_dataset(summary["dataset"]["uri"] + "/train").num_rows == summary["dataset"]["rows"]["train"]
+    assert MlflowClient(tracking_uri).get_model_version("test", "1").run_id == summary["mlflow"]["run_id"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["data.csv", "models.py", "pipeline.yaml"]
+    folder = Location.of(summary["folder"])
+    assert not [name for name in folder.files() if b"test-secret" in (folder / name).read_bytes()]
+    assert run_json(file, *options)[1].count(": reused") == len(summary["seconds"])
+
+    (folder / "notes.txt").write_bytes(b"mine")
+    assert trimtab("clean", "--store", STORE, "--keep", "0", "--yes").returncode == 0
+    assert list(folder.files()) == ["notes.txt"]
