@@ -1,0 +1,4 @@
+.PHONY: test-airflow
+
+test-airflow: setup  ## The DAGs, on a real Airflow scheduler
+	$(PYTEST) tests/airflow_suite
