@@ -204,6 +204,7 @@ def with_cell(name, value):
         (table(100), {"task": "regression"}, "Column 'y' must hold numbers"),
         (table(300), {"label": "x"}, "'x' has 300 different values. To predict a quantity, use task: regression"),
         (table(100).assign(day="2024-01-01"), {}, "Column 'day' has type date.*Add it to exclude"),
+        (table(100).assign(x="1 234,5"), {}, "Column 'x' looks like numbers, but holds text such as '1 234,5'"),
         (with_cell("x", "twelve"), {}, "Column 'x' looks like numbers, but holds text such as 'twelve'"),
     ],
 )

@@ -1,6 +1,7 @@
 """Fits the encoding from the statistics."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 
 import pyarrow as pa
@@ -14,7 +15,7 @@ from trimtab.serving.encoder import UNKNOWN, Column, Encoding
 
 Warn = Callable[[str], None]
 
-_NUMBER = r"^[+-]?([\d.,]*\d[.,]?)([eE][+-]?\d+)?$"
+_NUMBER = r"^[+-]?([\d.,'\pZ]*\d[.,]?)([eE][+-]?\d+)?$"
 
 
 def fit_encoding(selected: Sequence[Selected], statistics: Sequence[ColumnStatistics], warn: Warn) -> Encoding:
@@ -52,7 +53,7 @@ def _number(column: Selected, found: ColumnStatistics, warn: Warn) -> Column:
 def _category(column: Selected, found: ColumnStatistics, warn: Warn) -> Column:
     keys, limit = list(found.counts), column.settings.max_values
     if column.value_type == "text" and not column.settings.kind:
-        _refuse_spoilt_numbers(column.name, found.counts)
+        _refuse_spoilt_numbers(column.name, found.counts, warn)
     if len(keys) > limit:
         warn(
             f"Column '{column.name}' has over {limit:,} values; all but the most frequent count as unknown. "
@@ -64,16 +65,17 @@ def _category(column: Selected, found: ColumnStatistics, warn: Warn) -> Column:
     return Column(column.name, "category", column.value_type, fill=fill, values=keys[:limit], stored_as="int32")
 
 
-def _refuse_spoilt_numbers(name: str, counts: dict[str, int]) -> None:
+def _refuse_spoilt_numbers(name: str, counts: dict[str, int], warn: Warn) -> None:
     keys = pa.array(list(counts), pa.string())
     numeric = dict(zip(counts, pc.match_substring_regex(keys, _NUMBER).to_pylist(), strict=True))
     if sum(counts[key] for key in counts if numeric[key]) <= 0.9 * sum(counts.values()):
         return
-    if odd := [key for key in counts if not numeric[key]] or [key for key in counts if "," in key]:
+    if odd := [key for key in counts if not numeric[key]] or [key for key in counts if re.search(r"[,'\s]", key)]:
         raise InputError(
             f"Column '{name}' looks like numbers, but holds text such as '{odd[0]}'. Convert it in source.sql "
             f"(try_cast turns such values into nulls), or declare it in features as a category."
         )
+    warn(f"Column '{name}' holds numbers as text, and is taken as a category. To change that, give it kind: number.")
 
 
 def _tensor(column: Selected, found: ColumnStatistics, warn: Warn) -> Column:
