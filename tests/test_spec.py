@@ -84,6 +84,11 @@ def test_secrets_are_hidden_however_they_are_spelt(settings):
     assert "***" in str(redact(settings)) and "cd+e" not in str(redact(settings))
 
 
+def test_the_name_of_a_kubernetes_secret_is_not_one():
+    settings = {"kubernetes": {"secrets": ["warehouse"]}}
+    assert (redact(settings), Scrubber(settings)("the warehouse")) == (settings, "the warehouse")
+
+
 def test_a_window_binds_the_period_before_as_of(tmp_path):
     source = load(tmp_path, LEAST, "source.window=2w", "source.sql=SELECT :start, :end").source
     assert source.sql_parameters(AS_OF) == {"start": AS_OF.replace(month=2, day=15), "end": AS_OF}

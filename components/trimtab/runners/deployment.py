@@ -21,6 +21,8 @@ class Deployment:
     namespace: str = "trimtab"
     store_volume: bool = True
     """False where the store is on S3, so that there is no volume to mount."""
+    claim: str | None = None
+    """The chart's `store.volume.existingClaim`, if it has one."""
 
     def image(self, step: Step) -> str:
         return f"{self.registry}/trimtab-{step.needs}:{self.tag}"
@@ -42,4 +44,4 @@ class Deployment:
 
     @property
     def store_claim(self) -> str:
-        return f"{self.release}-store"
+        return self.claim or f"{self.release}-store"

@@ -12,6 +12,8 @@ _SECRET_NAME = re.compile(
 )
 _PASSWORD_IN_URI = re.compile(r"(://[^/:@\s]*:)(?!\d+/)\S+(@)")
 _SECRET_IN_QUERY = re.compile(r"([?&;](?:password|pwd|token|secret|sig|signature)=)[^&;\s'\"]+", re.I)
+# A feature may be a column named `token`, and `kubernetes.secrets` holds the names of Secrets.
+_NAMES_ONLY = ("features", "kubernetes")
 # Replacing a shorter value wherever it occurs would mangle ordinary words and numbers.
 _MIN_LENGTH = 6
 
@@ -22,7 +24,7 @@ def is_secret(key: str) -> bool:
 
 def redact(value: Any, key: str = "") -> Any:
     """A copy of nested settings in which secret text is hidden."""
-    if isinstance(value, dict) and key == "features":
+    if isinstance(value, dict) and key in _NAMES_ONLY:
         return value
     if isinstance(value, dict):
         return {name: redact(item, str(name)) for name, item in value.items()}
@@ -53,8 +55,7 @@ def _without_uri_secrets(text: str) -> str:
 def _secret_values(value: Any, key: str) -> Iterator[str]:
     if isinstance(value, dict):
         for name, item in value.items():
-            # A feature may well be a column named `token`; its kind is no secret.
-            if name != "features":
+            if name not in _NAMES_ONLY:
                 yield from _secret_values(item, str(name))
     elif isinstance(value, list):
         for item in value:
