@@ -68,7 +68,7 @@ mlflow:
   defaultPermission: READ
   # Host names to answer to, beside those of the Service, the Ingress, `url` and localhost.
   allowedHosts: []
-  # Server processes. Each takes about 400 MB.
+  # Server processes. Each takes about 300 MB.
   workers: 1
   ingress:
     enabled: false

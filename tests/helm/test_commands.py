@@ -70,8 +70,10 @@ class Node:
         arguments, env = release.process(container, outside)
         env.pop("TRIMTAB_WORKER_IMAGE", None)  # Without it the workers are processes.
         is_light = "trimtab-light" in container["image"] and container["name"] != "train"
-        programs, scratch = LIGHT if is_light else Path(sys.executable).parent, str(self.folder / "tmp")
-        image = {"PATH": f"{programs}:{os.environ['PATH']}", "HOME": scratch, "TMPDIR": scratch}
+        # An MLflow server that finds `docker` on its PATH asks this machine's daemon for containers to remove.
+        path = str(LIGHT) if is_light else f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+        scratch = str(self.folder / "tmp")
+        image = {"PATH": path, "HOME": scratch, "TMPDIR": scratch, "GIT_PYTHON_REFRESH": "quiet"}
         env = {**os.environ, **image, **{key: local(value) for key, value in env.items()}}
         return {"args": [local(word) for word in arguments], "env": env, "cwd": scratch}
 

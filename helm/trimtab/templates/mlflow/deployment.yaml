@@ -61,6 +61,8 @@ spec:
             - {name: MLFLOW_DISABLE_TELEMETRY, value: "true"}
             {{- /* Its job runner is several more processes, for features that Trimtab does not use. */}}
             - {name: MLFLOW_SERVER_ENABLE_JOB_EXECUTION, value: "false"}
+            {{- /* A port-forward counts as a local user, whose Assistant tools would otherwise run in this pod. */}}
+            - {name: MLFLOW_ENABLE_ASSISTANT_SANDBOX, value: "true"}
             {{- range $variable, $value := include "trimtab.s3Env" . | fromYaml }}
             - {name: {{ $variable }}, value: {{ include "trimtab.literal" $value }}}
             {{- end }}
