@@ -106,6 +106,13 @@ def test_a_store_on_s3_mounts_no_claim(tmp_path):
     assert "pvcMount" not in done.stdout
 
 
+def test_a_claim_of_your_own_is_mounted(tmp_path):
+    done = trimtab("kubeflow", "compile", project(tmp_path), "--registry", REGISTRY, "--store-claim", "ours")
+    _, platform = yaml.safe_load_all(done.stdout)
+    pods = platform["platforms"]["kubernetes"]["deploymentSpec"]["executors"].values()
+    assert [mount["constant"] for pod in pods for mount in pod["pvcMount"]] == ["ours"] * len(STEPS)
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [

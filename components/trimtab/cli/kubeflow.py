@@ -22,6 +22,7 @@ Registry = Annotated[str, typer.Option(metavar="NAME", help="What comes before /
 Tag = Annotated[str, typer.Option(metavar="TEXT", help="The images' tag.")]
 Release = Annotated[str, typer.Option(metavar="NAME", help="The Helm release, in the namespace where runs start.")]
 StoreVolume = Annotated[bool, typer.Option(help="Mounts the chart's store. Turn it off for a store on S3.")]
+StoreClaim = Annotated[str | None, typer.Option(metavar="NAME", help="The chart's store.volume.existingClaim.")]
 
 
 @app.command("compile")
@@ -32,10 +33,11 @@ def compile_pipeline(
     tag: Tag = __version__,
     release: Release = "trimtab",
     store_volume: StoreVolume = True,
+    store_claim: StoreClaim = None,
     assignments: Sets = None,
 ) -> None:
     """Compiles a pipeline file, with its builders' code, to Kubeflow's YAML."""
-    deployment = _deployment(registry, tag, release, store_volume)
+    deployment = _deployment(registry, tag, release, store_volume, store_claim)
     from trimtab.runners.kubeflow.compiling import pipeline_yaml
     from trimtab.runners.kubeflow.components import Steps
 
@@ -72,10 +74,11 @@ def upload(
     tag: Tag = __version__,
     release: Release = "trimtab",
     store_volume: StoreVolume = True,
+    store_claim: StoreClaim = None,
     assignments: Sets = None,
 ) -> None:
     """Compiles and uploads a pipeline file, and keeps one recurring run on its schedule."""
-    deployment = _deployment(registry, tag, release, store_volume)
+    deployment = _deployment(registry, tag, release, store_volume, store_claim)
     from trimtab.runners.kubeflow import uploading
     from trimtab.runners.kubeflow.components import Steps
 
@@ -83,7 +86,9 @@ def upload(
     uploading.upload(steps, uploading.Server(host, namespace, service_account), print)
 
 
-def _deployment(registry: str, tag: str, release: str = "trimtab", store_volume: bool = True) -> "Deployment":
+def _deployment(
+    registry: str, tag: str, release: str = "trimtab", store_volume: bool = True, store_claim: str | None = None
+) -> "Deployment":
     from trimtab.runners.deployment import Deployment
 
     if not find_spec("kfp") or not find_spec("kfp.kubernetes"):
@@ -93,7 +98,9 @@ def _deployment(registry: str, tag: str, release: str = "trimtab", store_volume:
         )
     if not registry.strip("/") or "://" in registry:
         raise InputError(f"--registry is '{registry}'. Write it as in an image's name: registry.example.com/team.")
-    return Deployment(registry.rstrip("/"), tag, release, store_volume=store_volume)
+    if store_claim and not store_volume:
+        raise InputError("--store-claim names a volume, and --no-store-volume mounts none. Keep one.")
+    return Deployment(registry.rstrip("/"), tag, release, store_volume=store_volume, claim=store_claim)
 
 
 def _write(file: Path, text: str) -> None:
