@@ -143,6 +143,11 @@ def test_each_pod_keeps_the_contract_with_the_chart(dag, step):
     assert spec["tolerations"] == KUBERNETES["tolerations"]
 
 
+def test_a_teams_own_claim_is_mounted(file):
+    pod = rendered(pipeline_dag(file, deployment=Deployment("registry", claim="ours")).get_task("shard"))
+    assert {"name": "store", "persistentVolumeClaim": {"claimName": "ours"}} in pod["spec"]["volumes"]
+
+
 def test_an_s3_store_mounts_no_claim_and_task_args_add_to_the_pod(file):
     task_args = {"env_vars": {"A": "b"}, "labels": {"c": "d"}, "image_pull_secrets": "pull"}
     dag = pipeline_dag(file, deployment=Deployment("registry", store_volume=False), task_args=task_args)
