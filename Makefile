@@ -43,6 +43,7 @@ requirements: $(UV)  ## Pin again after a change to pyproject.toml
 	$(PIN) --universal --extra all --extra airflow --group dev -o requirements/dev.txt
 	$(PIN) --extra petastorm -o requirements/petastorm.txt
 	$(PIN) --extra kubeflow --group dev -o requirements/kubeflow.txt
+	$(MAKE) image-requirements
 
 clean:
 	rm -rf .tools .venv .venvs

@@ -56,6 +56,7 @@ def tracking_uri(tmp_path_factory):
     folder, [port] = tmp_path_factory.mktemp("mlflow"), free_ports(1)
     command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", port, "--workers", 1]
     environment = {**os.environ, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    environment["PATH"] = str(Path(sys.executable).parent)  # Or the server would look for a Docker daemon.
     with server([*command, "--backend-store-uri", "sqlite:///db"], folder / "log", lambda: listens(port), environment):
         yield f"http://127.0.0.1:{port}"
 

@@ -30,5 +30,7 @@ def serve(store_uri: str, port: int) -> None:
         "--workers": "1",
     }
     environment = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", **os.environ}
+    # With `docker` on its path, the server asks the Docker daemon for sandbox containers to remove.
+    environment["PATH"] = os.path.dirname(sys.executable)
     arguments = [word for pair in options.items() for word in pair]
     os.execve(sys.executable, [sys.executable, "-P", "-m", "mlflow", "server", *arguments], environment)
