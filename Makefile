@@ -16,7 +16,7 @@ demo: setup  ## Train on the New York flights of 2013
 	$(BIN)/trimtab run demo/pipeline.yaml
 
 test: setup  ## The main suite
-	$(PYTEST) -n 2 --dist loadfile tests/test_*.py
+	$(PYTEST) -n 2 --dist loadfile
 
 test-slow: setup  ## Real data sets, installs from a wheel, killed processes
 	scripts/ensure-fashion-mnist.sh
