@@ -17,7 +17,7 @@ from trimtab.spec.pipeline import Pipeline
 from trimtab.store.cleaning import StoredRun
 from trimtab.store.location import Location
 from trimtab.store.summary import Summary
-from trimtab.tracking.server import store_database_uri
+from trimtab.tracking.server import LOCAL_UI, run_link, store_database_uri
 
 _CHECKS = {True: ("passed", "green"), False: ("FAILED", "red"), None: ("inconclusive", "yellow")}
 
@@ -92,14 +92,14 @@ def command() -> str:
 
 def _way_to_mlflow(summary: Summary) -> str:
     mlflow, store = summary["mlflow"], Location(summary["folder"]).parent.parent.parent
-    uri, page = mlflow["tracking_uri"], f"#/experiments/{mlflow['experiment_id']}/runs/{mlflow['run_id']}"
-    if uri.startswith("http"):
-        return f"{uri.rstrip('/')}/{page}"
+    uri = mlflow["tracking_uri"]
+    if link := run_link(mlflow):
+        return link
     if store.is_local and uri == store_database_uri(store):
         start = f"{command()} ui --store {shlex.quote(_short(store.uri))}"
     else:
         start = f"mlflow ui --backend-store-uri {shlex.quote(uri)}"
-    return f"{start}\nthen visit http://127.0.0.1:5000/{page}"
+    return f"{start}\nthen visit {run_link(mlflow, LOCAL_UI)}"
 
 
 def _short(path: str) -> str:

@@ -1,7 +1,6 @@
 """One step as a container runs it: with a packed project, retries, and a short report for the orchestrator."""
 
 import json
-import os
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
@@ -17,6 +16,7 @@ from trimtab.spec.pipeline import Pipeline
 from trimtab.store.packing import unpack_project
 from trimtab.store.run_folder import RunFolder
 from trimtab.store.summary import SUMMARY_FILE
+from trimtab.tracking.server import LOCAL_UI, run_link
 
 _MOST_REPORT_BYTES = 4000  # Kubernetes keeps 4,096 of a termination message.
 _RETRY_SECONDS = 5
@@ -55,11 +55,9 @@ def write_report(file: Path, status: int, message: str, run: RunFolder | None, s
     retry = status == EXIT_FAILED and (run is None or step is None or can_be_retried(run, step))
     report: dict[str, Any] = {"exit_status": status, "retry": retry, "message": message}
     if run and step and step.always and (summary := (run.location / SUMMARY_FILE).read_json()):
-        mlflow = report["mlflow"] = summary["mlflow"]
-        server = os.environ.get("TRIMTAB_MLFLOW_URL") or mlflow["tracking_uri"] or ""
-        if mlflow["run_id"]:
-            server = server if server.startswith("http") else "http://127.0.0.1:5000"
-            report["url"] = f"{server.rstrip('/')}/#/experiments/{mlflow['experiment_id']}/runs/{mlflow['run_id']}"
+        report["mlflow"] = summary["mlflow"]
+        if link := run_link(summary["mlflow"], LOCAL_UI):
+            report["url"] = link
     while len(text := json.dumps(report)) > _MOST_REPORT_BYTES and report["message"]:
         report["message"] = report["message"][: len(report["message"]) * 3 // 4]
     file.write_text(text)

@@ -3,7 +3,8 @@
 import os
 import secrets
 import sys
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 from trimtab.errors import InputError
 from trimtab.spec.pipeline import Pipeline
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
 DATABASE_FILE = "mlflow.db"
 ARTIFACTS_FOLDER = "mlartifacts"
+LOCAL_UI = "http://127.0.0.1:5000"
 _SQLITE = "sqlite:///"
 
 
@@ -36,6 +38,15 @@ def tracking_uri(pipeline: Pipeline, store: Location) -> str:
             f"The store {store} cannot hold MLflow's SQLite database. Set tracking.uri or MLFLOW_TRACKING_URI."
         )
     return store_database_uri(store)
+
+
+def run_link(mlflow: Mapping[str, Any], fallback: str | None = None) -> str | None:
+    """A run's page, from the summary's `mlflow` entry. `fallback` is the server to assume where there is none."""
+    server = os.environ.get("TRIMTAB_MLFLOW_URL") or mlflow["tracking_uri"] or ""
+    address = server if server.startswith(("http://", "https://")) else fallback
+    if not address or not mlflow["run_id"]:
+        return None
+    return f"{address.rstrip('/')}/#/experiments/{mlflow['experiment_id']}/runs/{mlflow['run_id']}"
 
 
 def has_artifact_store(uri: str) -> bool:

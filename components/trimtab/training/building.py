@@ -12,6 +12,7 @@ from trimtab.errors import InputError, TrimtabError
 from trimtab.serving.encoder import Encoding
 from trimtab.serving.network import Network
 from trimtab.serving.recipe import Recipe
+from trimtab.training.group import PEER_LOST
 
 
 def build_network(recipe: Recipe, encoding: Encoding, code: Path) -> Network:
@@ -23,7 +24,7 @@ def build_network(recipe: Recipe, encoding: Encoding, code: Path) -> Network:
 def builder_errors(recipe: Recipe) -> Iterator[None]:
     try:
         yield
-    except (TrimtabError, MemoryError, tf.errors.ResourceExhaustedError):
+    except (TrimtabError, MemoryError, tf.errors.ResourceExhaustedError, *PEER_LOST):
         raise
     except (Exception, SystemExit) as error:
         traceback.print_exc()

@@ -7,8 +7,8 @@ import tensorflow as tf
 from trimtab.serving.columns import Array
 
 
-class PeerLost(Exception):
-    """Another worker died. Its error is the one to report."""
+PEER_LOST = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError)
+"""What any operation may raise once another worker has died. That worker's end is the one to report."""
 
 
 class Group:
@@ -36,8 +36,5 @@ class Group:
         """Every worker calls this in the same order with the same shape, and gets the same bits."""
         if self.size == 1:
             return values
-        try:
-            total: Array = self._sum(values).numpy()
-        except (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError) as error:
-            raise PeerLost(error.message) from error
+        total: Array = self._sum(values).numpy()
         return total

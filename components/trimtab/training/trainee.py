@@ -15,6 +15,7 @@ from trimtab.training.averaging import OuterOptimizer, RoundSum
 from trimtab.training.blocks import BlockTrainer, ShardState
 from trimtab.training.building import build_network, builder_errors
 from trimtab.training.evaluation import Evaluator
+from trimtab.training.group import PEER_LOST
 from trimtab.training.job import Job
 
 
@@ -53,6 +54,8 @@ class Trainee:
             return
         try:
             result = self.trainer.train(replica.weights if replica.rows else self.weights, replica.state, block, steps)
+        except PEER_LOST:
+            raise
         except tf.errors.OpError as error:
             traceback.print_exc()
             # TensorFlow's message starts with the stack of every frame that the graph was traced through.

@@ -21,7 +21,7 @@ def work(folder: Location, place: Place, events: EventWriter) -> int:
     import tensorflow as tf
 
     from trimtab.training.devices import use_device
-    from trimtab.training.group import Group, PeerLost
+    from trimtab.training.group import PEER_LOST, Group
     from trimtab.training.loop import TrainingLoop
 
     job = Job.load(folder)
@@ -32,14 +32,16 @@ def work(folder: Location, place: Place, events: EventWriter) -> int:
         # TensorFlow gives up on a peer sooner than a cluster may take to find it a GPU.
         all_running.wait()
         heartbeat.wait_for_names(place.addresses)
-    group = Group(place.addresses, place.index)
-    events.emit("ready", device=device, pid=os.getpid())
     try:
+        group = Group(place.addresses, place.index)
+        events.emit("ready", device=device, pid=os.getpid())
         with (folder / CODE_FOLDER).on_disk() as code:
             TrainingLoop(job, folder, code, group, events).run()
         # A worker that left early would look dead to one that is still saving.
         group.sum(tf.zeros(1).numpy())
-    except PeerLost:
+    except PEER_LOST:
+        if len(place.addresses) == 1:
+            raise
         traceback.print_exc()
         return EXIT_PEER_LOST
     return 0
