@@ -25,9 +25,11 @@ from trimtab.workers.protocol import WorkerDied, log_file
 
 _NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _POLL_SECONDS = 1.0
+_LATE_STATUS_SECONDS = 2.0
 _REMOVAL_SECONDS = 300
 _API_OUTAGE_SECONDS = 120
 _NOISE = re.compile(r"[IWE]\d{4} |WARNING: ?(All log|tensorflow)|To enable the|=== Source|external/|/job:|\s*$")
+_PEER_LOST = re.compile(r"GRPC error information from remote target .* /tensorflow\.WorkerService/")
 
 
 class Cluster:
@@ -90,7 +92,7 @@ class PodLauncher:
             raise InputError(f"The train step cannot find its own pod, '{name}'. Set TRIMTAB_POD_NAME to its name.")
 
     def run_group(self, module: str, folder: Location, workers: int, start: int, on_poll: Callable[[], None]) -> None:
-        """Returns when all have ended well, and raises `WorkerDied` if one is lost. Either way the group is removed."""
+        """Returns when all have done their work, and raises `WorkerDied` if one is lost. Removes the group."""
         self._clear_earlier_groups()
         name, command = f"trimtab-{self._run_uid}-{secrets.token_hex(3)}", ["python", "-P", "-u", "-m", module]
         plan = GroupPlan(
@@ -145,14 +147,16 @@ class PodLauncher:
                     relays[index] = threading.Thread(target=self._relay_log, args=arguments, daemon=True)
                     relays[index].start()
             on_poll()
-            loss = objects.first_loss(pods, seen)
-            if loss or job["status"].get("succeeded") == plan.size:
+            if loss := objects.first_loss(pods, seen):
+                time.sleep(_LATE_STATUS_SECONDS)  # A worker that finished just before may not show it yet.
+                pods += self._cluster.pods(f"{GROUP_LABEL}={plan.name}")
+            is_done = objects.group_is_done(job, pods)
+            if loss or is_done:
                 for relay in relays.values():
                     relay.join(2 * _POLL_SECONDS)
-                if job["status"].get("succeeded") == plan.size:
-                    return
-                assert loss
-                raise WorkerDied(loss[0], self._scrub(loss[1]))
+                if loss and not is_done:
+                    raise WorkerDied(loss[0], self._scrub(loss[1]))
+                return
             seen.update(map(objects.index_of, pods))
             if reason := objects.waits_for(job, pods, plan.size):
                 # A Job that is a moment old has no pods yet, which is not worth a line.
@@ -169,13 +173,18 @@ class PodLauncher:
             time.sleep(_POLL_SECONDS)
 
     def _relay_log(self, pod: str, index: int, file: Location) -> None:
-        """All of it goes to the file; all but TensorFlow's noise also to the step's own output."""
+        """All of it goes to the file; all but TensorFlow's noise also to the step's own output.
+
+        What a worker says after it has lost a peer is noise too: pages of it, which would bury the cause.
+        """
+        has_lost_peer = False
         with suppress(client.ApiException, HTTPError, OSError), file.open_write() as log:
             namespace, read = self._cluster.namespace, self._cluster.core.read_namespaced_pod_log
             for raw in read(name=pod, namespace=namespace, container="worker", follow=True, _preload_content=False):
                 line = self._scrub(raw.decode(errors="replace"))
                 log.write(line.encode())
-                if not _NOISE.match(line):
+                has_lost_peer |= bool(_PEER_LOST.search(line))
+                if not (has_lost_peer or _NOISE.match(line)):
                     self._say(f"worker {index}: {line.rstrip()}")
 
 

@@ -172,6 +172,15 @@ def waits_for(job: Object, pods: Sequence[Object], size: int) -> str | None:
     return None
 
 
+def group_is_done(job: Object, pods: Sequence[Object]) -> bool:
+    """One worker that ended well is enough: it passed the closing sum, which each enters only with its work saved.
+
+    By leaving it can cut another off inside that sum, and that one then fails with nothing lost.
+    """
+    ends = [container_state(pod).get("terminated", {}).get("exitCode") for pod in pods]
+    return 0 in ends or bool(job["status"].get("succeeded"))
+
+
 def first_loss(pods: Sequence[Object], seen: set[int]) -> tuple[int, str] | None:
     """The worker to blame, and how it ended. `seen` has the workers that have had a pod."""
     losses = [(0, index, "lost its pod") for index in seen - set(map(index_of, pods))]
