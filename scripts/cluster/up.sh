@@ -11,7 +11,6 @@ while IFS=: read -r _ ctl path; do
   ctl=${ctl#name=}; parent=/sys/fs/cgroup/${ctl:-unified}${path%/}; d=$parent/$NS
   mkdir "$d"; echo "$d" >>"$S/cgroups"
   if [ "$ctl" = cpuset ]; then cat "$parent/cpuset.cpus" >"$d/cpuset.cpus"; cat "$parent/cpuset.mems" >"$d/cpuset.mems"; fi
-  if [ "$ctl" = cpu ]; then echo 512 >"$d/cpu.shares"; fi
 done </proc/self/cgroup
 (
   while read -r d; do echo $BASHPID >"$d/cgroup.procs"; done <"$S/cgroups"

@@ -1,0 +1,9 @@
+name: churn
+schedule: "* * * * *"
+source: {path: churn.csv}
+label: "y"
+task: classification
+exclude: [id]
+models:
+  - {name: own, build: "models.py:build"}
+train: {workers: 2, epochs: 4, batch_size: 32}

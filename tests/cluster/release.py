@@ -1,0 +1,100 @@
+"""The chart, installed with the project in `project/`."""
+
+import base64
+import json
+import os
+from contextlib import contextmanager
+from pathlib import Path
+
+from cluster.kube import name_of, until
+from support import ROOT
+
+NAME = "shop"
+"""Not the default, so that a name fixed in the code would show."""
+PROJECT = Path(__file__).parent / "project"
+WORKERS = "app.kubernetes.io/component=worker"
+
+_REQUEST = """
+import json, sys, urllib.error, urllib.request
+url, headers = json.load(sys.stdin)
+try:
+    answer = urllib.request.urlopen(urllib.request.Request(url, headers=headers), timeout=120)
+except urllib.error.HTTPError as refusal:
+    answer = refusal
+print(json.dumps([answer.status, answer.read().decode()]))
+"""
+
+
+class Release:
+    def __init__(self, namespace):
+        self.namespace = namespace
+        self._volumes = {}
+        for claim, mode in (("store", "ReadWriteMany"), ("mlflow", "ReadWriteOnce")):
+            # The node has a /var/lib of its own, which goes when it is taken down.
+            name = f"{namespace.name}-{claim}"
+            folder = self._volumes[claim] = Path("/var/lib", name)
+            folder.mkdir()
+            os.chown(folder, 10001, 10001)
+            spec = {"capacity": {"storage": "100Gi"}, "accessModes": [mode], "hostPath": {"path": str(folder)}}
+            namespace.create("v1", "PersistentVolume", name, spec=spec)
+
+    def deploy(self, action, *options):
+        """`action` is install or upgrade."""
+        values = [
+            "image.registry=localhost,image.tag=dev,image.pullPolicy=Never",
+            "pipelines.churn.suspend=true",
+            f"rbac.orchestrators[0].name=airflow,rbac.orchestrators[0].namespace={self.namespace.name}",
+            *(f"{claim}.volume.volumeName={folder.name}" for claim, folder in self._volumes.items()),
+        ]
+        files = f"pipelines.churn.file={PROJECT}/pipeline.yaml,pipelines.churn.code.models.py={PROJECT}/models.py"
+        chart = ROOT / "helm/trimtab"
+        self.namespace.helm(action, NAME, chart, "--wait", "--set", ",".join(values), "--set-file", files, *options)
+
+    def in_toolbox(self, *command, stdin=""):
+        return self.namespace.kubectl("exec", "-i", f"deployment/{NAME}-toolbox", "--", *command, stdin=stdin)
+
+    def summaries(self):
+        """Every finished run in the store, by its id."""
+        found = (json.loads(file.read_text()) for file in self._volumes["store"].glob("runs/churn/*/summary.json"))
+        return {summary["run_id"]: summary for summary in found}
+
+    def credentials(self):
+        data = self.namespace.get("secret", f"{NAME}-credentials")["data"]
+        return tuple(base64.b64decode(data[f"MLFLOW_TRACKING_{key}"]).decode() for key in ("USERNAME", "PASSWORD"))
+
+    def request(self, path, credentials):
+        """The status and the body of MLflow's answer to a pod that uses the Service's name and port."""
+        headers = {"Authorization": "Basic " + base64.b64encode(":".join(credentials).encode()).decode()}
+        question = json.dumps([f"http://{NAME}-mlflow:5000/{path}", headers if credentials else {}])
+        return tuple(json.loads(self.in_toolbox("python", "-c", _REQUEST, stdin=question)))
+
+    def mlflow(self, path, credentials=None):
+        status, body = self.request(f"api/2.0/mlflow/{path}", credentials or self.credentials())
+        assert status == 200, body
+        return json.loads(body)
+
+    def registered(self, summary, credentials=None):
+        """What MLflow holds of a run: its model's version, and the run itself."""
+        number = summary["mlflow"]["registered_version"]
+        version = self.mlflow(f"model-versions/get?name=churn&version={number}", credentials)["model_version"]
+        return version, self.mlflow(f"runs/get?run_id={version['run_id']}", credentials)["run"]
+
+    def pod_of(self, component):
+        (pod,) = self.namespace.find("pods", f"app.kubernetes.io/component={component}")
+        return name_of(pod)
+
+    def workers(self):
+        return sorted(self.namespace.find("pods", WORKERS), key=name_of)
+
+    def wait_until_workers_are_gone(self):
+        until("the workers' Job, Service and pods to go", lambda: not self.namespace.find("job,service,pod", WORKERS))
+
+    @contextmanager
+    def training_held(self):
+        """Training stops in its second epoch until the block ends, so a fault always falls in mid-training."""
+        hold = self._volumes["store"] / "hold"
+        hold.touch()
+        try:
+            yield
+        finally:
+            hold.unlink()
