@@ -6,7 +6,6 @@ import tensorflow as tf
 
 from trimtab.serving.columns import Array
 
-
 PEER_LOST = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError)
 """What any operation may raise once another worker has died. That worker's end is the one to report."""
 

@@ -1,6 +1,5 @@
 """Fills a step's typed outputs from the run folder, and reads where an input came from."""
 
-import os
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,6 +14,7 @@ from trimtab.store.location import Location
 from trimtab.store.manifest import Manifest
 from trimtab.store.run_folder import RunFolder
 from trimtab.store.summary import Summary, current_manifests, summarise
+from trimtab.tracking.server import run_link
 
 ORIGIN_FILE = "trimtab.json"
 
@@ -52,7 +52,7 @@ def write_outputs(run: RunFolder, step: Step, paths: dict[str, Path], copy_files
     metadata: dict[str, dict[str, Any]] = {METRICS: metrics(step, manifest, summary)}
     Location.of(paths[METRICS]).write_json(metadata[METRICS])
     if interface.has_report:
-        text = page(step, summary, _mlflow_link(summary), Scrubber(run.pipeline.model_dump()))
+        text = page(step, summary, run_link(summary["mlflow"]), Scrubber(run.pipeline.model_dump()))
         Location.of(paths[REPORT]).write_bytes(text.encode(errors="replace"))
     product, status = interface.product, summary["exit_status"] if step.always else manifest.exit_status
     if product and status == EXIT_PASSED:
@@ -85,11 +85,3 @@ def _write_product(
     )
     (folder / ORIGIN_FILE).write_bytes(origin.model_dump_json(indent=1).encode())
     return origin
-
-
-def _mlflow_link(summary: Summary) -> str | None:
-    mlflow = summary["mlflow"]
-    server = os.environ.get("TRIMTAB_MLFLOW_URL") or mlflow["tracking_uri"] or ""
-    if not mlflow["run_id"] or not server.startswith(("http://", "https://")):
-        return None
-    return f"{server.rstrip('/')}/#/experiments/{mlflow['experiment_id']}/runs/{mlflow['run_id']}"
