@@ -3,6 +3,7 @@ import pickle
 import subprocess
 from decimal import Decimal
 
+import dill  # noqa: F401 - importing it changes Python's pickler, as happens in many programs
 import numpy as np
 import pytest
 

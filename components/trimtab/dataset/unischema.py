@@ -39,9 +39,13 @@ class _Bool:
 class _Pickler(pickle._Pickler):
     """Writes each stand-in class under the name of the class that it stands for."""
 
-    def save_global(self, obj: Any, name: str | None = None) -> None:
+    def save(self, obj: Any, save_persistent_id: bool = True) -> None:
+        # Not in `save_global`, which is passed over in a program that has imported dill.
+        if not isinstance(obj, type):
+            return super().save(obj, save_persistent_id)
         module, real = getattr(obj, "real_name", (obj.__module__, obj.__name__))
         self.write(pickle.GLOBAL + f"{module}\n{real}\n".encode())  # type: ignore[attr-defined]
+        return None
 
 
 _TYPES: dict[str, type] = {"decimal": _Decimal, "bool": _Bool}
