@@ -42,10 +42,10 @@ class _Pickler(pickle._Pickler):
     def save(self, obj: Any, save_persistent_id: bool = True) -> None:
         # Not in `save_global`, which is passed over in a program that has imported dill.
         if not isinstance(obj, type):
-            return super().save(obj, save_persistent_id)
+            super().save(obj, save_persistent_id)  # type: ignore[misc]
+            return
         module, real = getattr(obj, "real_name", (obj.__module__, obj.__name__))
         self.write(pickle.GLOBAL + f"{module}\n{real}\n".encode())  # type: ignore[attr-defined]
-        return None
 
 
 _TYPES: dict[str, type] = {"decimal": _Decimal, "bool": _Bool}

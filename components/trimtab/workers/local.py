@@ -18,7 +18,7 @@ _BLAME_SECONDS = 3.0
 def run_group(
     module: str, folder: Location, workers: int, scrub: Callable[[str], str], on_poll: Callable[[], None]
 ) -> None:
-    """Returns when all have ended well. If one dies, stops the others and raises `WorkerDied`."""
+    """Returns when all have done their work. If one dies, stops the others and raises `WorkerDied`."""
     addresses = _free_addresses(workers)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     children: list[Child] = []
@@ -39,6 +39,9 @@ def _watch(children: list[Child], on_poll: Callable[[], None]) -> int | None:
     while True:
         statuses = [child.poll() for child in children]
         on_poll()
+        if 0 in statuses:
+            # It passed the closing sum, so every worker has saved. Its leaving may cut a slower one off.
+            return None
         failed = [index for index, status in enumerate(statuses) if status]
         if culprits := [index for index in failed if statuses[index] != EXIT_PEER_LOST]:
             # TensorFlow aborts a worker that has lost the group's leader, so any other end is the likelier cause.
@@ -47,7 +50,7 @@ def _watch(children: list[Child], on_poll: Callable[[], None]) -> int | None:
             # A worker can notice a death before the system reports it.
             deadline = min(deadline, time.monotonic() + _BLAME_SECONDS)
         if None not in statuses or time.monotonic() > deadline:
-            return failed[0] if failed else None
+            return failed[0]
         time.sleep(_POLL_SECONDS)
 
 
