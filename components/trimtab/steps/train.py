@@ -58,6 +58,11 @@ def _train(context: StepContext, job: Job, relay: Relay) -> History:
             else:
                 run_group(_WORKER, folder, job.workers, scrub, follow)
             follow()
+            if unfinished := [model["name"] for model in history.models() if model["status"] == "stopped"]:
+                raise StepFailed(
+                    f"A worker exited with status 0 before '{unfinished[0]}' was trained. Look for an exit in the "
+                    f"builder's code; the workers' logs are in {folder}"
+                )
             return history
         except WorkerDied as death:
             follow()
