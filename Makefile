@@ -20,7 +20,7 @@ test: setup  ## The main suite
 
 test-slow: setup  ## Real data sets, installs from a wheel, killed processes
 	scripts/ensure-fashion-mnist.sh
-	$(PYTEST) tests/slow
+	$(PYTEST) -n 2 --dist loadfile tests/slow
 
 lint: .venv/.installed  ## ruff, mypy and import-linter
 	$(BIN)/ruff check .

@@ -64,8 +64,9 @@ class Dataset:
         epoch: int,
         shard: int,
         num_shards: int,
+        start: int = 0,
     ) -> Generator[Batch, None, None]:
-        """As `batches`, with a size for each batch."""
+        """As `batches`, with a size for each batch, and from row `start` of the epoch's order."""
         if not 0 <= shard < num_shards:
             raise InputError(f"shard is {shard} and num_shards is {num_shards}. Count shards from 0.")
         if min(seed, epoch) < 0:
@@ -76,6 +77,7 @@ class Dataset:
             sizes,
             max(1, stream.window_bytes(num_shards) // self._row_bytes()),
             (seed, epoch, shard) if shuffle else None,
+            start,
         )
 
     def to_tf(

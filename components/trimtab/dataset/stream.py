@@ -27,22 +27,29 @@ def stream(
     sizes: Iterable[int],
     window_rows: int,
     order_key: Sequence[int] | None,
+    start: int = 0,
 ) -> Generator[Batch, None, None]:
     """Every row of `pieces` once, in batches of `sizes` rows; the last may be short.
 
     `order_key` seeds the order, and None keeps the stored one. The next window is read while this one is used.
+    The first `start` rows of that order are passed over, and windows that lie before them are not read.
     """
     if order_key is not None:
         pieces = [pieces[index] for index in np.random.default_rng([*order_key, 0]).permutation(len(pieces))]
     windows = _windows(pieces, window_rows)
 
-    def load(index: int) -> Batch:
+    starts = np.cumsum([0, *(sum(piece.rows for piece in window) for window in windows)])
+    first = int(np.searchsorted(starts, start, side="right")) - 1
+
+    def load(position: int) -> Batch:
+        index = first + position
+        skipped = max(0, start - starts[index])
         parts = [read(piece) for piece in windows[index]]
         rows = sum(piece.rows for piece in windows[index])
         places = None if order_key is None else np.random.default_rng([*order_key, index + 1]).permutation(rows)
-        return {name: _gather([part[name] for part in parts], places) for name in parts[0]}
+        return {name: _gather([part[name] for part in parts], places)[skipped:] for name in parts[0]}
 
-    with closing(_read_ahead(load, len(windows))) as loaded:
+    with closing(_read_ahead(load, len(windows) - first)) as loaded:
         yield from _rebatch(loaded, iter(sizes))
 
 

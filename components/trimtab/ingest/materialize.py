@@ -1,7 +1,6 @@
 """From the source to encoded, shuffled datasets for training, validation and testing."""
 
 import math
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -9,19 +8,21 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import Column, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from trimtab.dataset.layout import ROW_ID, SPLITS
 from trimtab.dataset.writer import Columns
-from trimtab.errors import InputError
 from trimtab.ingest import ordering
 from trimtab.ingest.fitting import fit_encoding
-from trimtab.ingest.names import at, positional, quoted
+from trimtab.ingest.names import at, quoted
 from trimtab.ingest.selection import Selected, select_columns, unnamed_index
 from trimtab.ingest.session import worded_errors
-from trimtab.ingest.sources import SourceTable, first_place, read_source
+from trimtab.ingest.source_table import SourceTable, first_place
+from trimtab.ingest.sources import read_source
+from trimtab.ingest.spark_values import is_missing
+from trimtab.ingest.splitting import row_counts, with_splits
 from trimtab.ingest.statistics import SPLIT, ColumnStatistics, gather
 from trimtab.ingest.writing import Part, Target, write_parts
 from trimtab.serving.encoder import Encoding
@@ -56,9 +57,9 @@ def materialize(
     for name in unnamed_index(source.columns) if not pipeline.features else []:
         say(f"Column '{name}' is an unnamed index, so it is not a feature.")
     with worded_errors("source"):
-        rows = _with_splits(source, selected, pipeline).persist()
+        rows = with_splits(source, selected, pipeline).persist()
         statistics, splits = gather(rows, selected)
-        counts = _row_counts(splits, selected)
+        counts = row_counts(splits, selected)
         encoding = fit_encoding(selected, statistics, say)
         share = ordering.order_share(rows, pipeline.materialize.shuffle)
 
@@ -87,44 +88,6 @@ def materialize(
         )
 
 
-def _with_splits(source: DataFrame, selected: Sequence[Selected], pipeline: Pipeline) -> DataFrame:
-    rows = ordering.with_ids(positional(source), pipeline.seed, pipeline.materialize.shuffle)
-    split = ordering.split_index(pipeline.seed, pipeline.split.validation, pipeline.split.test)
-    lacks = [
-        F.when(_is_missing(F.col(at(column.index)), column), -1 - index)
-        for index, column in sorted(enumerate(selected), key=lambda pair: not pair[1].is_label)
-        if column.missing == "drop"
-    ]
-
-    def used(column: Selected) -> Column:
-        as_double = isinstance(source.schema[column.index].dataType, T.DecimalType | T.NullType)
-        return F.col(at(column.index)).cast("double") if as_double else F.col(at(column.index))
-
-    values = [used(column).alias(at(column.index)) for column in selected]
-    return rows.select(ROW_ID, ordering.ORDER, F.coalesce(*lacks, split).alias(SPLIT), *values)
-
-
-def _is_missing(values: Column, column: Selected) -> Column:
-    can_be_nan = column.kind != "tensor" and column.value_type.startswith("float")
-    return values.isNull() | F.isnan(values) if can_be_nan else values.isNull()
-
-
-def _row_counts(splits: Counter[int], selected: Sequence[Selected]) -> dict[str, int]:
-    total, kept = splits.total(), {name: splits[index] for index, name in enumerate(SPLITS)}
-    if not total:
-        raise InputError("source: it has no rows. Check source.path, and any filter in source.sql.")
-    if not any(kept.values()):
-        name = selected[-1 - splits.most_common(1)[0][0]].name
-        raise InputError(f"source: all {total:,} rows were dropped, most for a missing '{name}'. Check that column.")
-    for name in SPLITS[:2]:
-        if not kept[name]:
-            raise InputError(
-                f"split: none of the {sum(kept.values())} rows fell into the {name} split. "
-                "Use more rows, or give that split a larger share."
-            )
-    return {"source": total, "dropped": total - sum(kept.values()), **kept}
-
-
 def _raw(values: pa.Array) -> pa.Array:
     """Only floats can hold a null inside an array. The data scan rejects such a row, so it must get that far."""
     kind: Any = pa.float64()
@@ -140,12 +103,12 @@ def _first_bad_rows(
     kept = F.lit(True)
     for column in selected:
         if column.missing == "drop":
-            kept &= ~_is_missing(F.col(quoted(column.name)), column)
+            kept &= ~is_missing(F.col(quoted(column.name)), column)
     places: dict[str, tuple[str, int]] = {}
     for column, found in zip(selected, statistics, strict=True):
         if (found.not_finite or (found.missing and column.missing == "fail")) and len(places) < _MOST_TRACED_COLUMNS:
             values = F.col(quoted(column.name))
-            bad = _is_missing(values, column) if column.missing == "fail" else F.lit(False)
+            bad = is_missing(values, column) if column.missing == "fail" else F.lit(False)
             if column.kind in ("number", "tensor"):
                 bad |= _not_finite(values, table.rows.schema[column.index].dataType)
             if place := first_place(table, bad & kept):

@@ -1,5 +1,6 @@
 """Scores that mean the same for every model, whatever loss it was trained with."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -29,17 +30,20 @@ class Scores:
     """Adds up batches, so a split is never held in memory."""
 
     encoding: Encoding
-    _sums: Array = field(default_factory=lambda: np.zeros(3))
+    sums: Array = field(default_factory=lambda: np.zeros(3))
+    """Those of a split's parts add up to the whole split's."""
 
-    def add(self, predicted: Array, labels: Array) -> None:
+    def add(self, predicted: Array, stored: Mapping[str, Array]) -> None:
+        """`stored` is the batch as the dataset holds it."""
+        labels = self.encoding.label.fed(stored[self.encoding.label.name])
         if self.encoding.is_classification:
             second = np.mean(predicted.argmax(axis=1) == labels)
         else:
             second = np.abs(predicted - self.encoding.label.own_units(labels)).mean()
-        self._sums += len(labels), row_losses(self.encoding, predicted, labels).sum(), second * len(labels)
+        self.sums += len(labels), row_losses(self.encoding, predicted, labels).sum(), second * len(labels)
 
     def result(self) -> dict[str, float]:
-        first, second = (self._sums[1:] / self._sums[0]).tolist()
+        first, second = (self.sums[1:] / self.sums[0]).tolist()
         if self.encoding.is_classification:
             return {"log_loss": first, "accuracy": second}
         return {"rmse": first**0.5, "mae": second}

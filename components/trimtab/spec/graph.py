@@ -25,10 +25,10 @@ _DATA = ("seed", "source", "spark", "label", "task", "label_scale", "features", 
 
 STEPS = (
     Step("materialize", (), "spark", (*_DATA, "materialize")),
-    Step("shard", ("materialize",), "light", ("shards",)),
+    Step("shard", ("materialize",), "light", ("shards", "shard")),
     Step("scan-data", ("shard",), "light"),
     Step("train", ("scan-data",), "light", ("models", "train")),
-    Step("blend", ("train",), "tensorflow"),
+    Step("blend", ("train",), "tensorflow", ("blend",)),
     Step("scan-model", ("blend",), "tensorflow"),
     Step("parity", ("blend",), "tensorflow", ("parity",)),
     Step("publish", ("scan-model", "parity"), "light", ("tracking",), always=True),

@@ -7,10 +7,12 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveInt, PrivateAttr, field_validator, model_validator
 
-from trimtab.spec.data import Feature, Materialize, Missing, Source, Spark, Split
+from trimtab.spec.data import Feature, Missing
 from trimtab.spec.kubernetes import Kubernetes
 from trimtab.spec.section import Name, Section
-from trimtab.spec.training import Model, ModelPlan, Parity, Train
+from trimtab.spec.sharding import Shard
+from trimtab.spec.source import Materialize, Source, Spark, Split
+from trimtab.spec.training import Blend, Model, ModelPlan, Parity, Train
 
 
 class Tracking(Section):
@@ -53,9 +55,11 @@ class Pipeline(Section):
     materialize: Materialize = Materialize()
     shards: PositiveInt | None = None
     """Parts of the training split, each with a replica of every model. Default: `train.workers` at a run's start."""
+    shard: Shard = Shard()
     models: list[Model] = Field(default=[Model(name="mlp")], min_length=1)
     """The models to train. Default: one built-in `mlp`."""
     train: Train = Train()
+    blend: Blend = Blend()
     parity: Parity = Parity()
     tracking: Tracking = Tracking()
     kubernetes: Kubernetes = Kubernetes()
@@ -114,4 +118,4 @@ class Pipeline(Section):
         return os.path.abspath(os.path.join(self._data, path))
 
     def model_plans(self) -> list[ModelPlan]:
-        return [plan for model in self.models for plan in model.plans()]
+        return [plan for model in self.models for plan in model.plans(self.seed)]

@@ -37,7 +37,7 @@ class Model(Section):
             raise ValueError(f"'{both[0]}' is in both params and grid. Keep one")
         return self
 
-    def plans(self) -> Iterator[ModelPlan]:
+    def plans(self, seed: int = 0) -> Iterator[ModelPlan]:
         for number, values in enumerate(itertools.product(*self.grid.values()), start=1):
             name = f"{self.name}-{number}" if self.grid else self.name
             yield ModelPlan(name, self.build, {**self.params, **dict(zip(self.grid, values, strict=True))})
@@ -74,6 +74,10 @@ class Train(Section):
     xla: bool | Literal["auto"] = "auto"
     """`auto` compiles with XLA what it can; on a CPU, not convolutions, nor for under 200 batches a shard."""
     averaging: Averaging = Averaging()
+
+
+class Blend(Section):
+    """Averages of weights that join the trained models as candidates."""
 
 
 class Parity(Section):

@@ -11,7 +11,7 @@ import tensorflow as tf
 from trimtab.serving.columns import Array
 from trimtab.serving.network import Network
 from trimtab.spec.training import Train
-from trimtab.training.feeding import fed_batch, stored_specs
+from trimtab.training.feeding import Feeder
 
 ShardState = list[tf.Tensor]
 """What a shard does not share: the optimizer's variables, random-number state, and weights that are not floats."""
@@ -34,10 +34,10 @@ class BlockTrainer:
 
     def __init__(self, network: Network, settings: Train, steps_per_epoch: int) -> None:
         self._network, self._batch_size, model = network, settings.batch_size, network.model
-        specs = stored_specs(network.encoding, leading_axes=2)
+        self._feeder = feeder = Feeder(network.encoding)
         # Metrics and optimizer slots are made on first use, which must not be inside the loop.
         if network.has_loss:
-            model.test_step(fed_batch(network, [tf.zeros([2, *spec.shape[2:]], spec.dtype) for spec in specs]))
+            model.test_step(feeder.batch(network, feeder.sample(), 0, training=False))
         if not model.optimizer.built:
             model.optimizer.build(model.trainable_variables)
         self._shared = [weight for weight in model.weights if "float" in weight.dtype]
@@ -53,7 +53,7 @@ class BlockTrainer:
         signature = [
             tf.TensorSpec([sum(self._sizes)]),
             [tf.TensorSpec(variable.shape, variable.dtype) for variable in self._own],
-            specs,
+            feeder.specs,
             tf.TensorSpec([], tf.int32),
         ]
         self._plain: Any = self._block if model.run_eagerly else tf.function(self._block, signature, autograph=False)
@@ -88,11 +88,13 @@ class BlockTrainer:
                 value[:1] += shard * _SEED_STRIDE
         return [tf.constant(value) for value in state]
 
-    def train(self, weights: Any, state: ShardState, block: Sequence[tf.Tensor], steps: int) -> BlockResult:
-        """`block` has each column as (at least `steps`, batch, *shape)."""
+    def train(
+        self, weights: Any, state: ShardState, block: Sequence[tf.Tensor], steps: int, is_full: bool
+    ) -> BlockResult:
+        """`is_full` is false for the short batch that ends an epoch."""
         arguments = tf.convert_to_tensor(weights), state, list(block), tf.constant(steps)
         # XLA would compile anew for the one short batch of an epoch.
-        if self.uses_xla and block[0].shape[1] == self._batch_size:
+        if self.uses_xla and is_full:
             try:
                 result = self._compiled(*arguments)
                 self._may_fall_back = False
@@ -120,9 +122,9 @@ class BlockTrainer:
         model.reset_metrics()
 
         def one_step(step: tf.Tensor, rows: tf.Tensor, loss: tf.Tensor, finite: tf.Tensor) -> Any:
-            x, y = fed_batch(self._network, [tf.gather(column, step) for column in block])
-            loss = tf.reduce_mean(tf.cast(model.train_step((x, y)).get("loss", 0.0), tf.float32))
-            return step + 1, rows + tf.shape(y)[0], loss, finite & tf.math.is_finite(loss)
+            data = self._feeder.batch(self._network, block, step, training=True)
+            loss = tf.reduce_mean(tf.cast(model.train_step(data).get("loss", 0.0), tf.float32))
+            return step + 1, rows + tf.shape(data[1])[0], loss, finite & tf.math.is_finite(loss)
 
         start = tf.constant(0), tf.constant(0), tf.constant(0.0), tf.constant(True)
         _, rows, loss, finite = tf.while_loop(lambda step, *_: step < steps, one_step, start, parallel_iterations=1)
@@ -136,6 +138,8 @@ class BlockTrainer:
     def _suits_xla(self, setting: bool | Literal["auto"], steps_per_epoch: int) -> bool:
         """A rule and not a timing, so that runs repeat. Also traces the model, so its faults show before training."""
         graph = self._plain.get_concrete_function().graph.as_graph_def()
+        if not self._feeder.suits_xla:
+            return False
         if setting != "auto":
             return setting
         if not all(layer.supports_jit for layer in self._network.model._flatten_layers()):

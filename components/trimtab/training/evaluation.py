@@ -8,7 +8,7 @@ import tensorflow as tf
 from trimtab.dataset.reader import Dataset
 from trimtab.serving.network import Network
 from trimtab.serving.scores import Scores
-from trimtab.training.feeding import fed_batch, stored_specs
+from trimtab.training.feeding import Feeder
 
 Metrics = dict[str, float | None]
 """None stands for a value that is not finite, which JSON and MLflow cannot hold."""
@@ -19,7 +19,8 @@ _BATCHES_AT_ONCE = 4  # With no gradients to keep, a larger batch fits where a t
 class Evaluator:
     def __init__(self, network: Network, batch_size: int) -> None:
         self._network, self._batch_size = network, batch_size * _BATCHES_AT_ONCE
-        signature = stored_specs(network.encoding, leading_axes=1)
+        self._feeder = Feeder(network.encoding)
+        signature = self._feeder.specs
         self._step = self._batch if network.model.run_eagerly else tf.function(self._batch, signature, autograph=False)
 
     def __call__(self, dataset: Dataset) -> Metrics:
@@ -27,12 +28,11 @@ class Evaluator:
         if not dataset.num_rows:
             return {}
         network, encoding = self._network, self._network.encoding
-        names = [column.name for column in encoding.columns]
         network.model.reset_metrics()
         scores, logs = Scores(encoding), {}
-        for batch in dataset.batches(self._batch_size, names, shuffle=False):
-            logs, outputs = self._step(*(tf.constant(batch[name]) for name in names))
-            scores.add(network.read(outputs.numpy()), encoding.label.fed(batch[encoding.label.name]))
+        for batch in dataset.batches(self._batch_size, self._feeder.names, shuffle=False):
+            logs, outputs = self._step(*self._feeder.block(batch, 1))
+            scores.add(network.read(outputs.numpy()), batch)
         own = {name: float(value) for name, value in logs.items() if tf.is_tensor(value) and not value.shape.rank}
         common = scores.result()
         stand_in = common["log_loss"] if encoding.is_classification else (common["rmse"] / encoding.label.spread) ** 2
@@ -40,6 +40,6 @@ class Evaluator:
         return {name: value if math.isfinite(value) else None for name, value in metrics.items()}
 
     def _batch(self, *stored: tf.Tensor) -> Any:
-        x, y = fed_batch(self._network, stored)
-        logs = self._network.model.test_step((x, y)) if self._network.has_loss else {}
-        return logs, tf.cast(self._network.model(x, training=False), tf.float32)
+        data = self._feeder.batch(self._network, stored, 0, training=False)
+        logs = self._network.model.test_step(data) if self._network.has_loss else {}
+        return logs, tf.cast(self._network.model(data[0], training=False), tf.float32)

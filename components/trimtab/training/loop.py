@@ -7,15 +7,16 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 import numpy as np
-import tensorflow as tf
 
 from trimtab.dataset.layout import Array, Batch
 from trimtab.dataset.reader import open_dataset
+from trimtab.dataset.readers import open_for_training
 from trimtab.dataset.shards import shard_sizes
 from trimtab.serving.recipe import dump_weights, weights_sha256
 from trimtab.store.events import EventWriter
 from trimtab.store.location import Location
 from trimtab.training.averaging import RoundSum
+from trimtab.training.feeding import Feeder
 from trimtab.training.group import Group
 from trimtab.training.job import Job, weights_file
 from trimtab.training.rounds import Block, plan_round, steps_per_block
@@ -27,13 +28,14 @@ _PROGRESS_SECONDS = 0.5
 class TrainingLoop:
     def __init__(self, job: Job, folder: Location, code: Path, group: Group, events: EventWriter) -> None:
         self._job, self._folder, self._group, self._events = job, folder, group, events
-        self._data = open_dataset(job.split(folder, "train"))
+        self._data = open_for_training(job.split(folder, "train"), job.settings.reader)
         self._validation = open_dataset(job.split(folder, "validation"))
-        self._names = [column.name for column in job.encoding.columns]
+        self._feeder = Feeder(job.encoding)
+        self._names = self._feeder.names
         self._shards = job.shards_of(group.index)
         self._shard_rows = shard_sizes(self._data.num_rows, job.shards)
         settings = job.settings
-        row_bytes = sum(field.row_bytes for field in self._data.fields(self._names))
+        row_bytes = self._feeder.row_bytes
         self._block_steps = steps_per_block(
             settings.averaging.steps, self._shard_rows[0], settings.batch_size, row_bytes
         )
@@ -93,9 +95,10 @@ class TrainingLoop:
         sums = self._parts(buffer)
         for shard, stream in streams.items():
             for block in self._blocks(shard, round_index):
-                tensors = self._tensors(next(stream), block)
+                is_full = block.batch_size == self._job.settings.batch_size
+                tensors = self._feeder.block(next(stream), block.steps, self._block_steps * is_full)
                 for trainee in self._alive:
-                    trainee.train(shard, tensors, block.steps)
+                    trainee.train(shard, tensors, block.steps, is_full)
             for trainee, total in sums.items():
                 trainee.contribute(shard, total)
                 if fault := trainee.replicas[shard].fault:
@@ -114,17 +117,6 @@ class TrainingLoop:
     def _parts(self, buffer: Array) -> dict[Trainee, RoundSum]:
         ends = np.cumsum([RoundSum.size(len(trainee.weights)) for trainee in self._alive])
         return dict(zip(self._alive, map(RoundSum, np.split(buffer, ends[:-1])), strict=True))
-
-    def _tensors(self, rows: Batch, block: Block) -> list[tf.Tensor]:
-        """One conversion serves every model."""
-        tensors = []
-        for name in self._names:
-            values = rows[name].reshape(block.steps, block.batch_size, *rows[name].shape[1:])
-            if block.batch_size == self._job.settings.batch_size and block.steps < self._block_steps:
-                # XLA compiles once for each shape. The steps that are added are never run.
-                values = np.pad(values, [(0, self._block_steps - block.steps)] + [(0, 0)] * (values.ndim - 1))
-            tensors.append(tf.constant(values))
-        return tensors
 
     def _diverged(self, trainee: Trainee, place: str) -> None:
         message = f"{place}. Try a lower learning rate, or clipnorm in the optimizer."

@@ -48,12 +48,14 @@ class Trainee:
         identity = repr([self.recipe.build, self.recipe.code, shapes]).encode()
         return hashlib.sha256(identity + self.weights.tobytes()).hexdigest()[:16]
 
-    def train(self, shard: int, block: Sequence[tf.Tensor], steps: int) -> None:
+    def train(self, shard: int, block: Sequence[tf.Tensor], steps: int, is_full: bool) -> None:
         replica = self.replicas[shard]
         if replica.fault:
             return
         try:
-            result = self.trainer.train(replica.weights if replica.rows else self.weights, replica.state, block, steps)
+            result = self.trainer.train(
+                replica.weights if replica.rows else self.weights, replica.state, block, steps, is_full
+            )
         except PEER_LOST:
             raise
         except tf.errors.OpError as error:

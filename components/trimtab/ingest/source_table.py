@@ -1,0 +1,35 @@
+"""A table as it was read, and the place of a row in its files."""
+
+import re
+from dataclasses import dataclass
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+FILE, FILE_ORDER = "_trimtab_file", "_trimtab_order"
+
+
+@dataclass(frozen=True)
+class SourceTable:
+    rows: DataFrame
+    has_files: bool
+
+    def with_places(self) -> DataFrame:
+        """Adds each row's file, and a value that sorts the rows of a file as they stand in it."""
+        order = F.struct(F.col("_metadata.file_block_start").alias("block"), F.monotonically_increasing_id())
+        return self.rows.select("*", F.col("_metadata.file_path").alias(FILE), order.alias(FILE_ORDER))
+
+    def in_file_order(self) -> DataFrame:
+        """Spark would otherwise put the largest file first."""
+        return self.with_places().orderBy(FILE, FILE_ORDER).drop(FILE, FILE_ORDER) if self.has_files else self.rows
+
+
+def first_place(table: SourceTable, condition: Column) -> tuple[str, int] | None:
+    """The file, and the position there from 0, of the first row that meets a condition."""
+    placed = table.with_places().select(FILE, FILE_ORDER, condition.alias("found")).localCheckpoint()
+    first = placed.where("found").orderBy(FILE, FILE_ORDER).first()
+    if not first:
+        return None
+    block, number = first[FILE_ORDER]
+    earlier = F.col(FILE_ORDER) < F.struct(F.lit(block).cast("long").alias("block"), F.lit(number).cast("long"))
+    return re.sub("^file:/+", "/", first[FILE]), placed.where((F.col(FILE) == first[FILE]) & earlier).count()
