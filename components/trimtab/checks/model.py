@@ -48,7 +48,7 @@ def _faults(pyfunc: Any, raw: pd.DataFrame, stored: Mapping[str, Array], batch_s
     variables = [weight.value for weight in model.trainable_weights]
     with tf.GradientTape() as tape:
         outputs = model(x, training=False)
-        loss = model.compute_loss(x, y, outputs) if model.loss else tf.reduce_sum(outputs)
+        loss = model.compute_loss(x, y, outputs) if model.loss else sum(map(tf.reduce_sum, tf.nest.flatten(outputs)))
     for weight, gradient in zip(model.trainable_weights, tape.gradient(loss, variables), strict=True):
         if gradient is not None and (count := _not_finite(getattr(gradient, "values", gradient))):
             yield (
@@ -58,7 +58,9 @@ def _faults(pyfunc: Any, raw: pd.DataFrame, stored: Mapping[str, Array], batch_s
 
     precisions = {layer.compute_dtype for layer in model._flatten_layers()}
     tolerance = max(_TOLERANCES.get(precision, _REDUCED_PRECISION_TOLERANCE) for precision in precisions)
-    scale = 1.0 if encoding.is_classification else float(np.abs(expected - encoding.label.mean).max()) or 1.0
+    gives_classes = encoding.is_classification and network.fits_label
+    centre = encoding.label.mean if network.fits_label else 0.0
+    scale = 1.0 if gives_classes else float(np.abs(expected - centre).max()) or 1.0
     few = {name: values[:_ROWS_FOR_BATCH_SIZES] for name, values in features.items()}
     for size in _OTHER_BATCH_SIZES:
         gap = float(np.abs(network.predict(few, size) - expected[:_ROWS_FOR_BATCH_SIZES]).max())
@@ -69,7 +71,7 @@ def _faults(pyfunc: Any, raw: pd.DataFrame, stored: Mapping[str, Array], batch_s
             )
 
     served = pyfunc.predict(raw)
-    values = served.iloc[:, 1:].to_numpy() if encoding.is_classification else np.stack(served["prediction"].tolist())
+    values = served.iloc[:, 1:].to_numpy() if gives_classes else np.stack(served["prediction"].tolist())
     gap = float(np.abs(values.reshape(expected.shape) - expected).max())
     if not gap <= tolerance * scale:
         yield (

@@ -14,6 +14,7 @@ from trimtab.serving.network import Network
 from trimtab.store.location import Location
 
 _STEPS_PER_CALL = 64
+_LEAST_GROUPS = 100
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,19 @@ def fit(network: Network, rows: Rows, epochs: int, batch_size: int, xla: bool, o
         # These change how fast `fit` runs, and not what it computes.
         model.steps_per_execution, model.jit_compile = _STEPS_PER_CALL, xla
     progress = keras.callbacks.LambdaCallback(on_epoch_end=lambda epoch, logs: on_epoch(epoch + 1))
-    model.fit(network.arrange(rows.features), rows.labels, batch_size, epochs, verbose=0, callbacks=[progress])
+    callbacks = [*network.callbacks, progress]
+    model.fit(network.arrange(rows.features), rows.labels, batch_size, epochs, verbose=0, callbacks=callbacks)
+
+
+def own_losses(network: Network, rows: Rows, batch_size: int) -> Array:
+    """The model's own loss on each of many groups of rows, since Keras gives no loss for a single row."""
+    size = min(batch_size, math.ceil(len(rows) / _LEAST_GROUPS))
+    losses = []
+    for start in range(0, len(rows) - size + 1, size):
+        x = network.arrange({name: values[start : start + size] for name, values in rows.features.items()})
+        network.model.reset_metrics()
+        losses.append(network.model.test_on_batch(x, rows.labels[start : start + size], return_dict=True)["loss"])
+    return np.array(losses, np.float64)
 
 
 def _decoded(values: Array, column: Column) -> Array:

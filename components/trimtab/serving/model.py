@@ -53,6 +53,8 @@ class ServedModel:
             predicted = self.network.predict(self.encode(frame), BATCH_SIZE)
         else:
             predicted = np.empty((0, self.encoding.outputs))
+        if not self.network.fits_label:
+            return pd.DataFrame({"prediction": list(predicted)}, frame.index)
         if not self.encoding.is_classification:
             return pd.DataFrame({"prediction": list(predicted) if label.shape else predicted[:, 0]}, frame.index)
         result = pd.DataFrame(predicted, frame.index, probability_columns(self.encoding))

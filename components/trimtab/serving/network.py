@@ -4,7 +4,7 @@ import inspect
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +14,11 @@ import tensorflow as tf
 
 from .columns import Array
 from .encoder import Encoding
+from .outputs import give_loss_all_outputs, has_custom_loss, look_like_probabilities, misfit, stated_logits
 from .recipe import Recipe
 from .user_code import load_builder
+
+_MADE_UP_ROWS = 8
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,10 @@ class Network:
     layout: Any
     """Feature names, nested as the model takes its inputs."""
     gives_logits: bool
+    fits_label: bool = True
+    """False where only the model's own loss can read its outputs, as for a mixture density. It then has no `Scores`."""
+    callbacks: list[Any] = field(default_factory=list)
+    """What the builder put in `model.trimtab_callbacks`."""
 
     @classmethod
     def build(cls, recipe: Recipe, encoding: Encoding, code: Path) -> "Network":
@@ -49,9 +56,14 @@ class Network:
         if getattr(model, "optimizer", None) is None:
             raise TypeError("the builder must return a compiled model: call model.compile(optimizer, loss)")
         layout = _layout(model, inputs)
-        outputs = _probe(model, layout, encoding, spread=0)
-        _check_outputs(outputs, encoding)
-        return cls(model, encoding, layout, _gives_logits(model, layout, encoding, outputs))
+        callbacks = getattr(model, "trimtab_callbacks", [])
+        if not isinstance(callbacks, Sequence) or not all(isinstance(c, keras.callbacks.Callback) for c in callbacks):
+            raise TypeError("model.trimtab_callbacks must be a list of keras.callbacks.Callback")
+        x = _made_up(layout, encoding, spread=0)
+        outputs = model(x, training=False)
+        fits_label = _fits_label(model, x, outputs, encoding)
+        gives_logits = fits_label and encoding.is_classification and _gives_logits(model, layout, encoding, outputs)
+        return cls(model, encoding, layout, gives_logits, fits_label, list(callbacks))
 
     @property
     def has_loss(self) -> bool:
@@ -63,9 +75,15 @@ class Network:
     def arrange(self, features: Mapping[str, Any]) -> Any:
         return keras.tree.map_structure(features.get, self.layout)
 
-    def read(self, outputs: Array) -> Array:
-        """The model's outputs as probabilities (rows, classes), or as (rows, *label shape) in the label's units."""
-        values, label = np.asarray(outputs, np.float64), self.encoding.label
+    def read(self, outputs: Any) -> Array:
+        """The model's outputs as probabilities (rows, classes), or as (rows, *label shape) in the label's units.
+
+        Outputs that do not fit the label stay as they are; several of them are flattened and joined.
+        """
+        if not self.fits_label:
+            parts = [np.asarray(part, np.float64) for part in keras.tree.flatten(outputs)]
+            return np.hstack([p if len(parts) == 1 and p.ndim > 1 else p.reshape(len(p), -1) for p in parts])
+        values, label = np.asarray(_prediction(self.model, outputs), np.float64), self.encoding.label
         if not self.encoding.is_classification:
             return label.own_units(values.reshape(len(values), *label.fed_shape))
         if values.ndim == 1 or values.shape[1] == 1:
@@ -84,7 +102,7 @@ class Network:
             self.model.predict_on_batch(self.arrange({k: v[start : start + batch_size] for k, v in features.items()}))
             for start in range(0, rows, batch_size)
         ]
-        return self.read(np.concatenate(outputs))
+        return np.concatenate([self.read(batch) for batch in outputs])
 
 
 def _layer_names(features: Sequence[str]) -> list[str]:
@@ -121,39 +139,46 @@ def _layout(model: keras.Model, inputs: Mapping[str, Any]) -> Any:
     return keras.tree.map_structure(lambda tensor: by_layer[tensor.name], model.input)
 
 
-def _check_outputs(outputs: Any, encoding: Encoding) -> None:
-    if keras.tree.is_nested(outputs):
-        raise TypeError("the model must have one output, not a list or mapping of them")
-    shape, label = tuple(outputs.shape[1:]), encoding.label
-    wanted = (encoding.outputs,) if encoding.is_classification else label.fed_shape
-    one_unit_will_do = wanted == ((2,) if encoding.is_classification else (1,))
-    if shape != wanted and not (one_unit_will_do and shape in ((), (1,))):
-        raise ValueError(
-            f"the model's output has shape {shape}, but the label '{label.name}' needs {wanted}: "
-            "end it with a layer of `outputs` units"
-        )
+def _prediction(model: keras.Model, outputs: Any) -> Any:
+    if not hasattr(model, "to_prediction"):
+        return outputs
+    return model.to_prediction(keras.tree.map_structure(tf.convert_to_tensor, outputs))
 
 
-def _probe(model: keras.Model, layout: Any, encoding: Encoding, spread: float) -> Any:
-    """The outputs for made-up rows. Categories have their highest id, which an embedding that is too small fails on."""
+def _fits_label(model: keras.Model, x: Any, outputs: Any, encoding: Encoding) -> bool:
+    """Raises unless the outputs are the label's values, or are meant for a loss of the builder's own."""
+    if error := misfit(outputs, encoding):
+        if not has_custom_loss(model):
+            raise error
+        if keras.tree.is_nested(outputs):
+            give_loss_all_outputs(model)
+        y = tf.zeros((_MADE_UP_ROWS, *encoding.label.fed_shape), encoding.label.fed_dtype)
+        try:
+            if type(model).test_step is keras.Model.test_step:
+                model.compute_loss(x, y, outputs)
+        except (TypeError, ValueError, KeyError, tf.errors.InvalidArgumentError) as refusal:
+            raise type(error)(f"{error}. Its loss does not take that output either: {refusal}") from refusal
+    if not hasattr(model, "to_prediction"):
+        return not error
+    if error := misfit(_prediction(model, outputs), encoding, "the result of model.to_prediction"):
+        raise error
+    return True
+
+
+def _made_up(layout: Any, encoding: Encoding, spread: float) -> Any:
+    """Inputs to try a model on. Categories have their highest id, which an embedding that is too small fails on."""
     random, rows = np.random.default_rng(0), {}
     for feature in encoding.features:
-        values = random.normal(len(feature.values), spread * (feature.kind != "category"), (8, *feature.fed_shape))
+        shape = (_MADE_UP_ROWS, *feature.fed_shape)
+        values = random.normal(len(feature.values), spread * (feature.kind != "category"), shape)
         rows[feature.name] = tf.constant(values.astype(feature.fed_dtype))
-    return model(keras.tree.map_structure(rows.get, layout), training=False)
+    return keras.tree.map_structure(rows.get, layout)
 
 
 def _gives_logits(model: keras.Model, layout: Any, encoding: Encoding, outputs: Any) -> bool:
-    # Keras marks what comes out of a softmax or sigmoid, and trains on the logits behind it whatever the loss says.
-    if not encoding.is_classification or hasattr(outputs, "_keras_logits"):
-        return False
-    config = model.loss.get_config() if isinstance(model.loss, keras.losses.Loss) else {}
-    if "from_logits" in config:
-        return bool(config["from_logits"])
+    if (stated := stated_logits(model, _prediction(model, outputs))) is not None:
+        return stated
     # A loss that does not say: outputs for wild inputs look like probabilities only if they are made to.
     with suppress(tf.errors.InvalidArgumentError):
-        outputs = _probe(model, layout, encoding, spread=10)
-    values = np.asarray(outputs, np.float64).reshape(len(outputs), -1)
-    values = values[np.isfinite(values).all(axis=1)]
-    in_range = ((values >= 0) & (values <= 1)).all()
-    return not (in_range and (values.shape[1] == 1 or np.allclose(values.sum(axis=1), 1, atol=0.02)))
+        outputs = model(_made_up(layout, encoding, spread=10), training=False)
+    return not look_like_probabilities(_prediction(model, outputs))

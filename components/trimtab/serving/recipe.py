@@ -20,6 +20,8 @@ class Recipe:
     """The folder of the builder's code; empty for a built-in."""
     seed: int
     steps_per_epoch: int
+    batch_size: int = 0
+    """0 stands for `train.batch_size`."""
 
 
 def dump_weights(weights: Sequence[Array]) -> bytes:

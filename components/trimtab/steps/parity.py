@@ -12,6 +12,7 @@ from trimtab.serving.columns import Array
 from trimtab.serving.encoder import Encoding
 from trimtab.serving.model import ServedModel
 from trimtab.serving.network import Network
+from trimtab.serving.recipe import Recipe
 from trimtab.serving.scores import row_losses
 from trimtab.serving.user_code import CODE_FOLDER
 from trimtab.steps.context import Outcome, StepContext
@@ -46,30 +47,42 @@ def run(context: StepContext) -> Outcome:
 def _compare(
     context: StepContext, folder: Path, train: reference.Rows, validation: reference.Rows
 ) -> parity.Comparison:
-    settings, built_as = context.pipeline.train, context.result("blend")["built_as"]
-    served = ServedModel(folder)
+    built_as, served = context.result("blend")["built_as"], ServedModel(folder)
     encoding = served.encoding
     recipe = next(recipe for recipe in Job.load(context.folder("train")).recipes if recipe.name == built_as)
-    recipe = replace(recipe, steps_per_epoch=math.ceil(len(train) / settings.batch_size))
+    batch_size = recipe.batch_size or context.pipeline.train.batch_size
+    recipe = replace(recipe, batch_size=batch_size, steps_per_epoch=math.ceil(len(train) / batch_size))
 
     def losses(network: Network) -> Array:
-        return row_losses(encoding, network.predict(validation.features, 4 * settings.batch_size), validation.labels)
+        if not network.fits_label:
+            return reference.own_losses(network, validation, 4 * batch_size)
+        return row_losses(encoding, network.predict(validation.features, 4 * batch_size), validation.labels)
 
     streamed = losses(served.network)
-    constant = row_losses(encoding, _constant_prediction(encoding, train, len(validation)), validation.labels)
+    if served.network.fits_label:
+        constant = row_losses(encoding, _constant_prediction(encoding, train, len(validation)), validation.labels)
+    else:
+        # With the labels shuffled, a model can learn only their overall distribution: its own kind of constant.
+        unrelated = replace(train, labels=np.random.default_rng(recipe.seed).permutation(train.labels))
+        constant = losses(_fitted(context, recipe, encoding, folder, unrelated, "fit on shuffled labels"))
     references: list[Array] = []
-
-    def on_epoch(epoch: int) -> None:
-        context.advance(epoch, settings.epochs, f"in-memory fit {len(references) + 1}")
-
     while True:
-        network = build_network(replace(recipe, seed=recipe.seed + len(references)), encoding, folder / CODE_FOLDER)
-        xla = context.result("train")["xla"][built_as]
-        reference.fit(network, train, settings.epochs, settings.batch_size, xla, on_epoch)
-        references.append(losses(network))
+        seeded, title = replace(recipe, seed=recipe.seed + len(references)), f"in-memory fit {len(references) + 1}"
+        references.append(losses(_fitted(context, seeded, encoding, folder, train, title)))
         comparison = parity.compare(constant, streamed, references)
         if comparison.is_clear_pass(context.pipeline.parity.min_share) or len(references) == parity.MOST_REFERENCES:
             return comparison
+
+
+def _fitted(
+    context: StepContext, recipe: Recipe, encoding: Encoding, folder: Path, rows: reference.Rows, title: str
+) -> Network:
+    """A new network, trained in memory for as long as the best model was."""
+    epochs = context.result("blend").get("epochs") or context.pipeline.train.epochs
+    network = build_network(recipe, encoding, folder / CODE_FOLDER)
+    xla = context.result("train")["xla"][recipe.name]
+    reference.fit(network, rows, epochs, recipe.batch_size, xla, lambda epoch: context.advance(epoch, epochs, title))
+    return network
 
 
 def _constant_prediction(encoding: Encoding, train: reference.Rows, rows: int) -> Array:

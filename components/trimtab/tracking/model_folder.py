@@ -33,6 +33,7 @@ def write_model_folder(
     weights: Sequence[columns.Array],
     code: Path,
     imports: list[str],
+    fits_label: bool = True,
 ) -> None:
     """`code` holds the builders' folders; `imports` names what this builder needs from other packages."""
     sources = {file.name: file.read_text() for file in sorted(Path(serving.__file__).parent.glob("*.py"))}
@@ -52,19 +53,21 @@ def write_model_folder(
             loader_module=f"{package}.model",
             data_path=data.path,
             code_paths=[(scratch / package).path],
-            signature=_signature(encoding),
+            signature=_signature(encoding, fits_label),
             pip_requirements=_pinned([*_SERVING_IMPORTS, *imports]),
             metadata={"features": {f.name: f"{f.kind} of {f.value_type}" for f in encoding.features}},
         )
         (scratch / "model").copy_to(target)
 
 
-def _signature(encoding: Encoding) -> ModelSignature:
+def _signature(encoding: Encoding, fits_label: bool) -> ModelSignature:
     # Any type: pandas turns an integer column into floats when a value is missing, and MLflow accepts only one of
     # the two for a typed column. The encoder checks the values.
     inputs = [ColSpec(AnyType(), feature.name) for feature in encoding.features]
     label = encoding.label
-    if encoding.is_classification:
+    if not fits_label:
+        outputs = [ColSpec(AnyType(), "prediction")]
+    elif encoding.is_classification:
         outputs = [ColSpec(_LABEL_TYPES.get(label.value_type, "string"), "prediction")]
         outputs += [ColSpec("double", name) for name in probability_columns(encoding)]
     else:
