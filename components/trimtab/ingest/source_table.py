@@ -1,7 +1,7 @@
 """A table as it was read, and the place of a row in its files."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -10,9 +10,24 @@ FILE, FILE_ORDER = "_trimtab_file", "_trimtab_order"
 
 
 @dataclass(frozen=True)
+class Reading:
+    """What was inferred about text files. Empty for a format that carries its own types."""
+
+    form: str = ""
+    """Such as "CSV in UTF-8, separated by ';'"."""
+    skipped: dict[str, int] = field(default_factory=dict)
+    """Lines and rows that are no rows of the table, by what they are."""
+    notes: list[str] = field(default_factory=list)
+    """Sentences for the user: what was skipped, and each guess that could be wrong."""
+    spellings: dict[str, str] = field(default_factory=dict)
+    """For each column that was converted from text, a key of `serving.spellings.SPELLINGS`."""
+
+
+@dataclass(frozen=True)
 class SourceTable:
     rows: DataFrame
     has_files: bool
+    reading: Reading = field(default_factory=Reading)
 
     def with_places(self) -> DataFrame:
         """Adds each row's file, and a value that sorts the rows of a file as they stand in it."""

@@ -16,7 +16,13 @@ TEXT_FORMATS = ("csv", "json")
 
 
 def read_text_files(
-    spark: SparkSession, pipeline: Pipeline, table: Table, kind: str, path: str, files: Sequence[Location]
+    spark: SparkSession,
+    pipeline: Pipeline,
+    table: Table,
+    kind: str,
+    path: str | list[str],
+    files: Sequence[Location],
+    like: SourceTable | None = None,
 ) -> SourceTable:
     """`path` is as Spark takes it. `files` are those behind it, or none where only Spark can list them."""
     given: dict[str, Any] = {key.lower(): value for key, value in table.options.items()}
