@@ -45,7 +45,7 @@ class Workers(Pod):
     queue: str | None = None
     """A Kueue LocalQueue, which admits all the workers at once."""
     restarts: NonNegativeInt = 3
-    """How often the group starts again after one of its pods is lost."""
+    """How often the group starts again after one of its pods is lost. If set, it overrides `train.restarts`."""
     wait_seconds: PositiveInt = 3600
     """How long the workers may wait for a place before the step fails."""
 

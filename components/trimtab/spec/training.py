@@ -1,52 +1,18 @@
-"""Settings that decide what is trained, and how."""
+"""Settings that decide how models are trained, blended and checked."""
 
-import itertools
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Self
+from typing import Literal
 
-from pydantic import Field, JsonValue, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from trimtab.spec.section import Name, Section
-
-
-@dataclass(frozen=True)
-class ModelPlan:
-    """One model to train: an entry of `models` at one point of its grid."""
-
-    name: str
-    build: str
-    params: dict[str, Any]
-
-
-class Model(Section):
-    """A model, or a grid of them."""
-
-    name: Name
-    """Its name in the summary and in MLflow. The points of a grid are `NAME-1`, `NAME-2` and so on."""
-    build: str = "mlp"
-    """`linear`, `mlp`, `cnn`, `models.py:function` or `package.module:function`."""
-    params: dict[str, JsonValue] = {}
-    """Keyword arguments for the builder."""
-    grid: dict[str, Annotated[list[JsonValue], Field(min_length=1)]] = {}
-    """Lists of values for the builder's arguments. Every combination is trained."""
-
-    @model_validator(mode="after")
-    def _arguments_are_given_once(self) -> Self:
-        if both := sorted(self.params.keys() & self.grid.keys()):
-            raise ValueError(f"'{both[0]}' is in both params and grid. Keep one")
-        return self
-
-    def plans(self, seed: int = 0) -> Iterator[ModelPlan]:
-        for number, values in enumerate(itertools.product(*self.grid.values()), start=1):
-            name = f"{self.name}-{number}" if self.grid else self.name
-            yield ModelPlan(name, self.build, {**self.params, **dict(zip(self.grid, values, strict=True))})
+from trimtab.spec.models import Model as Model
+from trimtab.spec.models import ModelPlan as ModelPlan
+from trimtab.spec.section import Section
 
 
 class Averaging(Section):
     """How replicas' weights are merged. One shard always uses rate 1 and momentum 0, which is plain training."""
 
-    steps: PositiveInt = 50
+    steps: PositiveInt | Literal["epoch"] = 50
     """Batches that each shard trains on in a round. An epoch's end also ends a round."""
     rate: float = Field(default=0.7, gt=0)
     """The outer optimizer's learning rate."""
@@ -54,11 +20,50 @@ class Averaging(Section):
     """The outer optimizer's Nesterov momentum."""
 
 
+class EarlyStopping(Section):
+    """Ends a model's training once its validation score stops improving, and keeps its best weights."""
+
+    patience: PositiveInt = 3
+    """Validations in a row with no improvement."""
+    min_delta: float = Field(default=0.0, ge=0)
+    """The least fall of `log_loss` or `rmse` that counts as an improvement."""
+
+
+class Halving(Section):
+    """Successive halving: only the best models go on after `first_epochs`, and after each `factor` times as many."""
+
+    first_epochs: PositiveInt = 1
+    """Epochs that every model gets."""
+    factor: int = Field(default=3, ge=2)
+    """One in this many goes on."""
+
+    def rungs(self, epochs: int) -> list[int]:
+        """The epochs after which models are compared."""
+        rungs = (self.first_epochs * self.factor**power for power in range(epochs.bit_length()))
+        return [rung for rung in rungs if rung < epochs]
+
+
+class LateWeights(Section):
+    """A running average of each model's late weights, which becomes the candidate `NAME-late`."""
+
+    from_epoch: PositiveInt
+    """The weights after every round, or every shard of a hop, count from this epoch on."""
+
+
+class Wave(Section):
+    """How many models a worker holds at once. It changes memory and speed, and no result."""
+
+    models: PositiveInt = 8
+    """The most models in a wave. Under `hop`, at least one for each worker."""
+    bytes: PositiveInt | None = None
+    """The most that their weights and state may take. Default: half of a worker's memory."""
+
+
 class Train(Section):
     """The training loop."""
 
-    strategy: Literal["average"] = "average"
-    """`average` trains a replica on each shard and averages their weights every round."""
+    strategy: Literal["average", "hop"] = "average"
+    """`average` trains a replica on each shard and averages weights. `hop` takes a model to each shard in turn."""
     epochs: PositiveInt = 5
     """Passes over the training split. An epoch is every row exactly once."""
     batch_size: PositiveInt = 64
@@ -67,17 +72,38 @@ class Train(Section):
     """Worker processes. Each has one device and serves one or more shards."""
     device: Literal["cpu", "gpu"] = "cpu"
     """`gpu` gives each worker one GPU, and stops the run if there are too few."""
+    gpu_memory_mb: PositiveInt | None = None
+    """A fixed amount of its GPU's memory for each worker. Default: it takes more as it needs it."""
     shuffle: bool = True
     """Shuffles each shard anew every epoch."""
-    reader: Literal["arrow"] = "arrow"
-    """What reads the dataset."""
+    reader: Literal["arrow", "petastorm"] = "arrow"
+    """What reads the training split: Trimtab, or the Petastorm library."""
     xla: bool | Literal["auto"] = "auto"
     """`auto` compiles with XLA what it can; on a CPU, not convolutions, nor for under 200 batches a shard."""
+    validate_every: PositiveInt = 1
+    """Validates after every this many epochs, and always after the last."""
+    checkpoint_seconds: PositiveFloat = 300
+    """Time between checkpoints within an epoch. Each epoch's end has one too."""
+    restarts: NonNegativeInt = 3
+    """How often the workers start again, from the last checkpoint, after one has died or frozen."""
+    frozen_seconds: float = Field(default=60, ge=5)
+    """A worker that gives no sign of life for this long is frozen."""
+    stalled_seconds: float = Field(default=1800, ge=5)
+    """Workers that live, but of which none finishes a block of batches for this long, are stalled and start again."""
     averaging: Averaging = Averaging()
+    early_stopping: EarlyStopping | None = None
+    halving: Halving | None = None
+    late_weights: LateWeights | None = None
+    wave: Wave = Wave()
 
 
 class Blend(Section):
     """Averages of weights that join the trained models as candidates."""
+
+    soups: list[Literal["greedy", "uniform"]] = ["greedy"]
+    """The soups to try on each family of models that started from the same weights."""
+    batch_norm_rows: PositiveInt = 20_000
+    """Training rows on which a blend's BatchNorm statistics are estimated again."""
 
 
 class Parity(Section):

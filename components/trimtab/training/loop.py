@@ -37,9 +37,9 @@ class TrainingLoop:
         settings = job.settings
         row_bytes = self._feeder.row_bytes
         self._block_steps = steps_per_block(
-            settings.averaging.steps, self._shard_rows[0], settings.batch_size, row_bytes
+            int(settings.averaging.steps), self._shard_rows[0], settings.batch_size, row_bytes
         )
-        self._rounds = math.ceil(self._shard_rows[0] / (settings.averaging.steps * settings.batch_size))
+        self._rounds = math.ceil(self._shard_rows[0] / (int(settings.averaging.steps) * settings.batch_size))
         self._alive = [Trainee(recipe, job, self._shards, code) for recipe in job.recipes]
         # One worker validates, reports and saves each model.
         self._mine = {recipe.name for recipe in job.recipes[group.index :: group.size]}
@@ -72,7 +72,7 @@ class TrainingLoop:
     def _blocks(self, shard: int, round_index: int) -> list[Block]:
         settings = self._job.settings
         rows = self._shard_rows[shard]
-        return plan_round(rows, round_index, settings.averaging.steps, settings.batch_size, self._block_steps)
+        return plan_round(rows, round_index, int(settings.averaging.steps), settings.batch_size, self._block_steps)
 
     def _block_sizes(self, shard: int) -> Iterator[int]:
         return (block.rows for index in range(self._rounds) for block in self._blocks(shard, index))
@@ -102,7 +102,7 @@ class TrainingLoop:
             for trainee, total in sums.items():
                 trainee.contribute(shard, total)
                 if fault := trainee.replicas[shard].fault:
-                    first = round_index * self._job.settings.averaging.steps
+                    first = round_index * int(self._job.settings.averaging.steps)
                     last = first + sum(block.steps for block in self._blocks(shard, round_index))
                     self._diverged(trainee, f"shard {shard}, epoch {epoch + 1}, steps {first + 1}-{last}: {fault}")
         # Every worker decides from the same sum, so all drop the same models.

@@ -1,0 +1,141 @@
+"""Settings that decide which models are trained."""
+
+import itertools
+import math
+from dataclasses import dataclass
+from typing import Annotated, Any, Self
+
+from pydantic import Field, JsonValue, PositiveInt, model_validator
+
+from trimtab.spec.section import Name, Section
+
+BATCH_SIZE = "batch_size"
+_MOST_MODELS = 10_000
+
+Choices = Annotated[list[JsonValue], Field(min_length=1)]
+
+
+@dataclass(frozen=True)
+class ModelPlan:
+    """One model to train: an entry of `models` at one point of its search."""
+
+    name: str
+    build: str
+    params: dict[str, Any]
+
+
+class Draw(Section):
+    """How one argument is drawn in a random search. A plain list stands for `choices`."""
+
+    choices: Choices | None = None
+    """Values that are equally likely."""
+    low: int | float | None = None
+    """The least value of a range. If both ends are integers, so are the values."""
+    high: int | float | None = None
+    """The greatest value of the range."""
+    log: bool = False
+    """Draws the logarithm evenly, as suits a learning rate."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_choices(cls, value: Any) -> Any:
+        return {"choices": value} if isinstance(value, list) else value
+
+    @model_validator(mode="after")
+    def _is_a_list_or_a_range(self) -> Self:
+        if self.choices and self.low is None and self.high is None and not self.log:
+            return self
+        if self.choices or self.low is None or self.high is None:
+            raise ValueError("give a list of values, or a range such as {low: 0.0001, high: 0.1, log: true}")
+        if not -math.inf < self.low <= self.high < math.inf or (self.log and self.low <= 0):
+            raise ValueError("low must be at most high, both finite, and above 0 with log")
+        return self
+
+    def drawn(self, trial: Any, name: str) -> Any:
+        if self.choices:
+            return self.choices[trial.suggest_categorical(name, range(len(self.choices)))]
+        is_whole = isinstance(self.low, int) and isinstance(self.high, int)
+        return (trial.suggest_int if is_whole else trial.suggest_float)(name, self.low, self.high, log=self.log)
+
+
+class Model(Section):
+    """A model, or a search over many."""
+
+    name: Name
+    """Its name in the summary and in MLflow. The points of a search are `NAME-1`, `NAME-2` and so on."""
+    build: str = "mlp"
+    """`linear`, `mlp`, `cnn`, `models.py:function` or `package.module:function`."""
+    params: dict[str, JsonValue] = {}
+    """Keyword arguments for the builder. Here, in `grid` or in `random`, `batch_size` overrides `train.batch_size`."""
+    grid: dict[str, Choices] = {}
+    """Lists of values for the builder's arguments. Every combination is trained."""
+    random: dict[str, Draw] = {}
+    """Arguments that Optuna draws, from the pipeline's `seed`."""
+    trials: PositiveInt = 8
+    """How many times `random` is drawn. Each draw is trained at every point of `grid`."""
+    warm_start: bool = True
+    """`false` starts from new weights although the pipeline has a `warm_start`."""
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        given = {"params": self.params, "grid": self.grid, "random": self.random}
+        for one, other in itertools.combinations(given, 2):
+            if both := sorted(given[one].keys() & given[other].keys()):
+                raise ValueError(f"'{both[0]}' is in both {one} and {other}. Keep one")
+        if not self.random and self.trials != type(self).model_fields["trials"].default:
+            raise ValueError("trials has no effect without random. Add random, or remove trials")
+        if (count := self._count()) > _MOST_MODELS:
+            raise ValueError(f"this search has {count:,} models, and the limit is {_MOST_MODELS:,}. Use fewer values")
+        sizes = [self.params.get(BATCH_SIZE, 1), *self.grid.get(BATCH_SIZE, [])]
+        if draw := self.random.get(BATCH_SIZE):
+            sizes += draw.choices or [draw.low, draw.high]
+        if odd := [size for size in sizes if type(size) is not int or size < 1]:
+            raise ValueError(f"batch_size is {odd[0]!r}. Use a whole number of at least 1")
+        return self
+
+    def names(self) -> list[str]:
+        is_search = self.grid or self.random
+        return [f"{self.name}-{number + 1}" for number in range(self._count())] if is_search else [self.name]
+
+    def argument_names(self) -> list[str]:
+        """Those that the builder must take."""
+        return [name for name in (*self.params, *self.grid, *self.random) if name != BATCH_SIZE]
+
+    def plans(self, seed: int = 0) -> list[ModelPlan]:
+        """More trials add models, and change none of the earlier ones."""
+        grid = [dict(zip(self.grid, values, strict=True)) for values in itertools.product(*self.grid.values())]
+        points = [{**self.params, **point, **draw} for draw in self._draws(seed) for point in grid]
+        return [ModelPlan(name, self.build, point) for name, point in zip(self.names(), points, strict=True)]
+
+    def _count(self) -> int:
+        return math.prod(map(len, self.grid.values())) * (self.trials if self.random else 1)
+
+    def _draws(self, seed: int) -> list[dict[str, Any]]:
+        if not self.random:
+            return [{}]
+        import optuna
+
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        study = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed))
+        trials = (study.ask() for _ in range(self.trials))
+        return [{name: draw.drawn(trial, name) for name, draw in self.random.items()} for trial in trials]
+
+
+class WarmStart(Section):
+    """A model whose weights and encoding this run starts from. A plain string stands for `model`."""
+
+    model: str | None = Field(default=None, min_length=1)
+    """An MLflow URI such as `models:/churn@champion`, or a model folder. It is looked up once a run id."""
+    run: str | None = Field(default=None, min_length=1)
+    """The id of an earlier run of this pipeline in the same store. Its best model is taken."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_model(cls, value: Any) -> Any:
+        return {"model": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _names_one(self) -> Self:
+        if (self.model is None) == (self.run is None):
+            raise ValueError("give either model or run")
+        return self
