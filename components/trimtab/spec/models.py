@@ -78,9 +78,9 @@ class Model(Section):
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
-        given = {"params": self.params, "grid": self.grid, "random": self.random}
+        given = {"params": set(self.params), "grid": set(self.grid), "random": set(self.random)}
         for one, other in itertools.combinations(given, 2):
-            if both := sorted(given[one].keys() & given[other].keys()):
+            if both := sorted(given[one] & given[other]):
                 raise ValueError(f"'{both[0]}' is in both {one} and {other}. Keep one")
         if not self.random and self.trials != type(self).model_fields["trials"].default:
             raise ValueError("trials has no effect without random. Add random, or remove trials")
