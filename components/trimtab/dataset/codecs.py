@@ -1,13 +1,18 @@
-"""Between Arrow columns and NumPy arrays. Arrays of one shape never cost Python per row."""
+"""From stored Arrow columns to NumPy arrays. Arrays of numbers with one shape, or ragged, cost no Python per row."""
 
-import io
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from decimal import Decimal, InvalidOperation
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from trimtab.dataset import images, limits, npy
 from trimtab.dataset.layout import Array, Field
+from trimtab.dataset.ragged import Ragged
 from trimtab.serving.columns import ColumnError, flatten_lists, is_list, plain
 
 
@@ -19,58 +24,163 @@ def field_for(name: str, kind: pa.DataType, has_nulls: bool = False) -> Field:
     return Field(name, _dtype(kind), (None,) * depth, "list" if depth else "plain", has_nulls)
 
 
-def encode_tensors(values: Array) -> pa.Array:
-    """(rows, *shape) as one `.npy` file a row, which is Petastorm's `NdarrayCodec`."""
-    header = np.frombuffer(_header(values.dtype, values.shape[1:]), np.uint8)
-    width = len(header) + values.itemsize * int(np.prod(values.shape[1:]))
-    rows = np.empty((len(values), width), np.uint8)
-    rows[:, : len(header)] = header
-    rows[:, len(header) :] = np.ascontiguousarray(values).view(np.uint8).reshape(len(values), width - len(header))
-    offsets = np.arange(len(values) + 1, dtype=np.int64) * width
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(rows)]
-    return pa.Array.from_buffers(pa.large_binary(), len(values), buffers).cast(pa.binary())
+def check_field(field: Field) -> None:
+    with naming_column(field.name):
+        limits.check_shape(field.shape, np.dtype(field.dtype).itemsize if field.is_numeric else 1)
 
 
-def encode_lists(column: pa.Array, name: str) -> tuple[pa.Array, set[tuple[int, ...]]]:
-    """An Arrow list column in `NdarrayCodec`, and the shapes that its rows have."""
-    field = field_for(name, column.type)
-    elements, shape = flatten_lists(column)
-    if elements.null_count and not field.dtype.startswith("float"):
-        raise ColumnError(f"Column '{name}' has a null inside an array of {field.dtype}. Fill it, or cast to float.")
-    if shape is not None and field.is_numeric and not column.null_count:
-        return encode_tensors(elements.to_numpy(zero_copy_only=False).reshape(len(column), *shape)), {shape}
+@contextmanager
+def naming_column(name: str) -> Iterator[None]:
     try:
-        rows = [None if row is None else np.array(row, field.dtype) for row in column.to_pylist()]
-    except ValueError:
-        raise ColumnError(f"Column '{name}' has a row whose inner arrays differ in length. Pad them.") from None
-    rank = len(field.shape)
-    rows = [row if row is None else row.reshape(row.shape + (0,) * (rank - row.ndim)) for row in rows]
-    blobs = pa.array([None if row is None else _npy(row) for row in rows], pa.binary())
-    return blobs, {row.shape for row in rows if row is not None}
+        yield
+    except ColumnError:
+        raise
+    except pa.ArrowException as error:
+        if isinstance(error, MemoryError):
+            raise
+        raise ColumnError(f"Column '{name}' does not hold what its schema declares: {error}.") from None
+    except ValueError as error:
+        raise ColumnError(f"Column '{name}' {error}.") from None
 
 
-def decode(column: pa.Array | pa.ChunkedArray, field: Field) -> Array:
-    """(rows, *shape), possibly a read-only view. What NumPy cannot hold exactly is an object array with None."""
-    column = plain(column)
-    if field.codec == "plain":
-        if pa.types.is_null(column.type) and field.dtype.startswith(("float", "datetime")):
-            return np.full(len(column), None, field.dtype)
-        if field.dtype.startswith(("int", "uint", "bool")) and (field.has_nulls or column.null_count):
-            return _objects(column.to_pylist())
-        if field.dtype == "object":
-            return _objects(column.to_pylist())
-        values: Array = column.to_numpy(zero_copy_only=False)
-        return values
-    shape = field.fixed_shape if field.is_numeric and not field.has_nulls else None
-    if field.codec == "ndarray":
+def decode(column: pa.Array | pa.ChunkedArray, field: Field, is_ours: bool = False) -> Any:
+    """(rows, *shape), possibly a read-only view. What NumPy cannot hold exactly is an object array with None.
+
+    A field that was written as a `Ragged` gives one. `is_ours` says that one array's header stands for all.
+    """
+    with naming_column(field.name):
+        column = plain(column)
+        if field.codec == "plain":
+            return _scalars(as_declared(column, field), field)
+        shape = field.fixed_shape if field.is_numeric and not field.has_nulls else None
+        if field.codec == "list":
+            return _lists(column, field, shape)
+        if shape is not None and (stacked := strided(column, field, is_ours)) is not None:
+            return stacked
+        if field.is_ragged and (joined := ragged(column, field)) is not None:
+            return joined
+        rows = arrays(column, field)
+        if shape is None and not field.is_ragged:
+            return _objects(rows)
+        if column.null_count:
+            raise ValueError("has nulls, but its schema declares none")
         if shape is not None:
-            return _strided(column, field, shape)
-        return _objects(blob and np.load(io.BytesIO(blob), allow_pickle=False) for blob in column.to_pylist())
+            return np.array(rows, field.dtype).reshape(len(rows), *shape)
+        nothing = np.empty((0, *(size or 0 for size in field.shape[1:])), field.dtype)
+        return Ragged.from_lengths(np.concatenate([nothing, *rows]), np.array(list(map(len, rows)), np.int64))
+
+
+def as_declared(column: pa.Array, field: Field) -> pa.Array:
+    """Spark has no unsigned types, so Petastorm stores a number in some other type than it declares."""
+    if not field.is_numeric or column.type == (kind := pa.from_numpy_dtype(np.dtype(field.dtype))):
+        return column
+    if pa.types.is_float16(kind):
+        values = column.cast(pa.float64()).to_numpy(zero_copy_only=False).astype(np.float16)
+        return pa.array(values, mask=column.is_null().to_numpy(zero_copy_only=False))
+    return column.cast(kind, safe=not pa.types.is_floating(kind))
+
+
+def arrays(column: pa.Array, field: Field) -> list[Any]:
+    """Each row's array or None, one by one."""
+    _check_binary(column)
+    loaders: dict[str, Any] = {"ndarray": npy.load, "compressed_ndarray": npy.load_compressed}
+    load = loaders.get(field.codec) or (lambda blob: images.load(blob, field.dtype))
+    return [None if blob is None else _checked(load(blob), field) for blob in column.to_pylist()]
+
+
+def strided(column: pa.Array, field: Field, is_ours: bool = False) -> Array | None:
+    """Where every row is one header and the same number of bytes, the Arrow buffer is already the array."""
+    shape = field.fixed_shape
+    if shape is None or not _may_be_uniform(column, field):
+        return None
+    offsets, data = _buffers(column)
+    width = int(offsets[1] - offsets[0])
+    size = npy.header_size(data[:12].tobytes())
+    header = npy.parse_header(data[:size].tobytes())
+    if header != (np.dtype(field.dtype), shape, False) or width != size + header.data_bytes:
+        return None
+    if (np.diff(offsets) != width).any():
+        return None
+    rows = data.reshape(len(column), width)
+    if not is_ours and (rows[:, :size] != rows[0, :size]).any():
+        return None
+    return rows[:, size:].view(field.dtype).reshape(len(column), *shape)
+
+
+def ragged(column: pa.Array, field: Field) -> Ragged | None:
+    """Where rows differ in their first axis alone. Each header is parsed once, however many rows have it."""
+    if not field.shape or None in field.shape[1:] or not _may_be_uniform(column, field):
+        return None
+    offsets, data = _buffers(column)
+    size, rest = npy.header_size(data[:12].tobytes()), field.shape[1:]
+    distinct = pc.binary_slice(column, 0, size).dictionary_encode()
+    blobs = distinct.dictionary.to_pylist()
+    if any(npy.header_size(blob) != size for blob in blobs):
+        return None
+    headers, dtype = list(map(npy.parse_header, blobs)), np.dtype(field.dtype)
+    if any(h.dtype != dtype or h.fortran_order or not _fits(h.shape, field) for h in headers):
+        return None
+    which = distinct.indices.to_numpy()
+    if (np.diff(offsets) - size != np.array([header.data_bytes for header in headers])[which]).any():
+        return None
+    lengths = np.array([header.shape[0] for header in headers], np.int64)[which]
+    values = _buffers(pc.binary_replace_slice(column, 0, size, b""))[1].view(dtype)
+    return Ragged.from_lengths(values.reshape(int(lengths.sum()), *(n or 0 for n in rest)), lengths)
+
+
+def _may_be_uniform(column: pa.Array, field: Field) -> bool:
+    _check_binary(column)
+    return field.codec == "ndarray" and field.is_numeric and len(column) > 0 and not column.null_count
+
+
+def _check_binary(column: pa.Array) -> None:
+    if column.type not in (pa.binary(), pa.large_binary(), pa.null()):
+        raise ValueError(f"is stored as {column.type}, but its codec needs bytes")
+
+
+def _buffers(column: pa.Array) -> tuple[Array, Array]:
+    offset_type = np.int64 if pa.types.is_large_binary(column.type) else np.int32
+    offsets = np.frombuffer(column.buffers()[1], offset_type, len(column) + 1, column.offset * offset_type().itemsize)
+    return offsets, np.frombuffer(column.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
+
+
+def _fits(shape: tuple[int, ...], field: Field) -> bool:
+    return len(shape) == len(field.shape) and all(b in (None, a) for a, b in zip(shape, field.shape, strict=True))
+
+
+def _checked(array: Array, field: Field) -> Array:
+    """Petastorm lets an empty array pass for any shape."""
+    if not _fits(array.shape, field) and (array.size or not (field.has_nulls or None in field.shape)):
+        raise ValueError(f"holds an array of shape {list(array.shape)}, but its schema declares {list(field.shape)}")
+    if field.is_numeric and array.dtype != field.dtype:
+        if array.size and not np.can_cast(array.dtype, field.dtype):
+            raise ValueError(f"holds an array of {array.dtype}, but its schema declares {field.dtype}")
+        return array.astype(field.dtype) if array.size else np.empty(array.shape, field.dtype)
+    return array
+
+
+def _scalars(column: pa.Array, field: Field) -> Array:
+    if pa.types.is_null(column.type) and field.dtype.startswith("datetime"):
+        return np.full(len(column), None, field.dtype)
+    if field.dtype.startswith(("int", "uint", "bool")) and (field.has_nulls or column.null_count):
+        return _objects(column.to_pylist())
+    if field.dtype == "object":
+        return _objects(column.to_pylist())
+    if field.dtype == "decimal" and pa.types.is_string(column.type):
+        try:
+            return _objects(None if text is None else Decimal(text) for text in column.to_pylist())
+        except InvalidOperation:
+            raise ValueError("holds text that is no decimal number") from None
+    values: Array = (column.cast(pa.binary()) if field.dtype == "bytes" else column).to_numpy(zero_copy_only=False)
+    return values
+
+
+def _lists(column: pa.Array, field: Field, shape: tuple[int, ...] | None) -> Array:
     if shape is None:
         return _objects(_list_row(row, field) for row in column.to_pylist())
     elements, found = flatten_lists(column)
-    if found != shape or column.null_count or elements.null_count:
-        raise ColumnError(f"Column '{field.name}' starts with lists of shape {list(shape)}, but has others or nulls.")
+    if found != shape or len(elements) != len(column) * math.prod(shape) or elements.null_count:
+        raise ValueError(f"starts with lists of shape {list(shape)}, but has others or nulls")
     tensors: Array = elements.to_numpy(zero_copy_only=False).reshape(len(column), *shape)
     return tensors
 
@@ -87,30 +197,6 @@ def _dtype(kind: pa.DataType) -> str:
     if pa.types.is_date32(kind):
         return "datetime64[D]"
     return "decimal" if pa.types.is_decimal(kind) else "object"
-
-
-def _npy(array: Array) -> bytes:
-    buffer = io.BytesIO()
-    np.save(buffer, array, allow_pickle=False)
-    return buffer.getvalue()
-
-
-def _header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
-    buffer = io.BytesIO()
-    np.lib.format.write_array_header_1_0(buffer, {"descr": dtype.str, "fortran_order": False, "shape": shape})
-    return buffer.getvalue()
-
-
-def _strided(column: pa.Array, field: Field, shape: tuple[int, ...]) -> Array:
-    """Every row is a header and the same number of bytes, so the Arrow buffer is already the array."""
-    offset_type = np.int64 if pa.types.is_large_binary(column.type) else np.int32
-    offsets = np.frombuffer(column.buffers()[1], offset_type)[column.offset : column.offset + len(column) + 1]
-    data = np.frombuffer(column.buffers()[2], np.uint8)[offsets[0] : offsets[-1]]
-    width = int(offsets[1] - offsets[0])
-    first = np.load(io.BytesIO(data[:width].tobytes()), allow_pickle=False)
-    if (np.diff(offsets) != width).any() or (first.shape, first.dtype) != (shape, np.dtype(field.dtype)):
-        raise ColumnError(f"Column '{field.name}' should hold {field.dtype} arrays of shape {list(shape)} only.")
-    return data.reshape(len(column), width)[:, width - first.nbytes :].view(field.dtype).reshape(len(column), *shape)
 
 
 def _list_row(row: list[Any] | None, field: Field) -> Array | None:

@@ -8,7 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-Batch = dict[str, Array]
+Batch = dict[str, Any]
+"""An array a column, with rows on the first axis; a `Ragged` for a column that was written as one."""
+Codec = Literal["plain", "list", "ndarray", "compressed_ndarray", "image"]
 
 ROW_ID = "_row_id"
 SPLITS = ("train", "validation", "test")
@@ -21,11 +23,15 @@ class Field:
     """A NumPy name, or `str`, `bytes`, `decimal` or `object`."""
     shape: tuple[int | None, ...] = ()
     """None marks an axis whose length varies."""
-    codec: Literal["plain", "ndarray", "list"] = "plain"
-    """A Parquet value, Petastorm's `NdarrayCodec`, or a Parquet list."""
+    codec: Codec = "plain"
+    """A Parquet value or list; or Petastorm's `NdarrayCodec`, `CompressedNdarrayCodec` or `CompressedImageCodec`."""
     has_nulls: bool = False
     stored_name: str = ""
     """The Parquet column, where `name` is not one that Petastorm can use."""
+    is_ragged: bool = False
+    """Written as a `Ragged`, and streamed as one."""
+    image_format: str = ""
+    """For bytes that we stream as they are and Petastorm decodes as images: `png` or `jpeg`."""
 
     @property
     def column(self) -> str:
@@ -54,6 +60,10 @@ class DataFile:
     size_bytes: int
     partition: dict[str, Any] = field(default_factory=dict, hash=False)
     """Values that the file's folders give, as in `day=3/`."""
+    checksums: str = field(default="", repr=False)
+    """Each block's size and CRC-32, in Base64. Other writers' files, and those of release 0.1.0, have none."""
+    blob_bytes: int = 0
+    """Of its arrays and other binary values before compression, where the writer recorded that."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +71,8 @@ class Layout:
     fields: tuple[Field, ...]
     files: tuple[DataFile, ...]
     format: Literal["petastorm", "parquet"] = "petastorm"
+    schema: Any = field(default=None, compare=False, repr=False)
+    """The Arrow types that the columns are stored in."""
 
     @property
     def num_rows(self) -> int:

@@ -3,24 +3,29 @@
 import itertools
 import os
 from collections.abc import Generator, Iterable, Sequence
-from dataclasses import dataclass
+from contextlib import closing
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from trimtab.dataset import codecs, stream
-from trimtab.dataset.layout import Array, Batch, Field, Layout
+from trimtab.dataset import arrow_lists, codecs, data_files, stream
+from trimtab.dataset.layout import Batch, Field, Layout
 from trimtab.dataset.metadata import read_layout
+from trimtab.dataset.ragged import Ragged
 from trimtab.dataset.shards import Piece, plan_shards
 from trimtab.errors import InputError, suggest
+from trimtab.serving.columns import ColumnError
 from trimtab.store.location import Location
+
+_MOST_NAMED = 10
+_INFLATION = 10
+"""A guess at how much images and compressed arrays of unknown shape grow when decoded."""
 
 
 def open_dataset(uri: str | os.PathLike[str] | Location) -> "Dataset":
-    """Opens a dataset that Trimtab wrote, or a plain Parquet file or folder. Only metadata is read."""
+    """Opens a dataset that Trimtab or Petastorm wrote, or a plain Parquet file or folder. Only metadata is read."""
     return Dataset(*read_layout(Location.of(uri)))
 
 
@@ -36,6 +41,20 @@ class Dataset:
     @property
     def columns(self) -> list[str]:
         return [field.name for field in self.layout.fields]
+
+    @property
+    def images(self) -> list[str]:
+        """The columns that Petastorm's image codec holds."""
+        return [field.name for field in self.layout.fields if field.codec == "image" or field.image_format]
+
+    def with_compressed(self, images: Sequence[str]) -> "Dataset":
+        """The same dataset, with those image columns as the bytes of their files and not as pixels."""
+        chosen = {field.name for field in self.fields(images) if field.codec == "image"} if images else set()
+        fields = tuple(
+            Field(field.name, "bytes", has_nulls=field.has_nulls, image_format="png") if field.name in chosen else field
+            for field in self.layout.fields
+        )
+        return replace(self, layout=replace(self.layout, fields=fields))
 
     def batches(
         self,
@@ -53,7 +72,8 @@ class Dataset:
         """
         if batch_size < 1:
             raise InputError(f"batch_size is {batch_size}. Use at least 1.")
-        return self.chunks(itertools.repeat(batch_size), columns, shuffle, seed, epoch, shard, num_shards)
+        chunks = self.chunks(itertools.repeat(batch_size), columns, shuffle, seed, epoch, shard, num_shards)
+        return _as_arrays(chunks) if any(field.is_ragged for field in self.fields(columns)) else chunks
 
     def chunks(
         self,
@@ -66,11 +86,16 @@ class Dataset:
         num_shards: int,
         start: int = 0,
     ) -> Generator[Batch, None, None]:
-        """As `batches`, with a size for each batch, and from row `start` of the epoch's order."""
+        """As `batches`, with a size for each batch, and from row `start` of the epoch's order.
+
+        A column that was written as a `Ragged` comes as one.
+        """
         if not 0 <= shard < num_shards:
             raise InputError(f"shard is {shard} and num_shards is {num_shards}. Count shards from 0.")
         if min(seed, epoch) < 0:
             raise InputError(f"seed is {seed} and epoch is {epoch}. Neither can be negative.")
+        if start < 0:
+            raise InputError(f"start is {start}. Count rows from 0.")
         return stream.stream(
             partial(self.read, fields=self.fields(columns)),
             plan_shards(self.layout.files, num_shards)[shard],
@@ -108,35 +133,85 @@ class Dataset:
                 raise InputError(f"{self.root} has no column '{name}'. {suggest(name, by_name)}")
         return [by_name[name] for name in names]
 
+    def row_groups(self) -> list[Piece]:
+        """Those that have rows, in stored order."""
+        return plan_shards(self.layout.files, 1)[0]
+
     def read(self, piece: Piece, fields: Sequence[Field]) -> Batch:
+        """Raises `InputError`, naming the file, if the bytes that it needs are not those that were written."""
         file = self.layout.files[piece.file]
-        stored = [field for field in fields if field.name not in file.partition]
+        with data_files.naming_damage(self.root / file.path, piece.row_group):
+            stored = self.read_stored(piece, fields)
+            return {f.name: codecs.decode(stored[f.name], f, is_ours=bool(file.checksums)) for f in fields}
+
+    def arrow_schema(self, columns: Sequence[str] | None = None) -> pa.Schema:
+        """Of `read_table`."""
+        types = {}
         try:
-            with (self.root / file.path).open_read() as source:
-                table = pq.ParquetFile(source).read_row_group(
-                    piece.row_group, [field.column for field in stored], use_threads=False
-                )
-            if table.num_rows != file.row_groups[piece.row_group]:
-                raise ValueError(f"it has {table.num_rows} rows, not {file.row_groups[piece.row_group]}")
-            table = table.slice(piece.start, piece.rows)
-            return {
-                field.name: _constant(file.partition[field.name], field, piece.rows)
-                if field.name in file.partition
-                else codecs.decode(table[field.column], field)
-                for field in fields
-            }
-        except (pa.ArrowException, ValueError, FileNotFoundError) as error:
-            raise InputError(
-                f"Cannot read {self.root / file.path}, row group {piece.row_group}: {str(error).rstrip('.')}. "
-                "If the file is damaged or gone, write the dataset again."
-            ) from None
+            for field in self.fields(columns):
+                with codecs.naming_column(field.name):
+                    types[field.name] = arrow_lists.arrow_type(field, self._stored_type(field))
+        except ColumnError as error:
+            raise InputError(f"{self.root}: {error}") from None
+        return pa.schema(types)
+
+    def read_table(self, piece: Piece, columns: Sequence[str] | None = None) -> pa.Table:
+        """As `read`, but in Arrow's types, with an array as nested lists."""
+        fields, schema, decoded = self.fields(columns), self.arrow_schema(columns), []
+        with data_files.naming_damage(self.root / self.layout.files[piece.file].path, piece.row_group):
+            stored = self.read_stored(piece, fields)
+            for field in fields:
+                with codecs.naming_column(field.name):
+                    decoded.append(arrow_lists.to_arrow(stored[field.name], field, schema.field(field.name).type))
+        return pa.table(decoded, schema=schema)
+
+    def read_stored(self, piece: Piece, fields: Sequence[Field]) -> dict[str, pa.Array | pa.ChunkedArray]:
+        """The columns still in their codecs."""
+        file = self.layout.files[piece.file]
+        names = [field.column for field in fields if field.name not in file.partition]
+        with data_files.open_parquet(self.root, file) as parquet:
+            table = data_files.read_row_group(parquet, file, piece.row_group, names).slice(piece.start, piece.rows)
+        return {
+            field.name: pa.repeat(pa.scalar(file.partition[field.name], self._stored_type(field)), piece.rows)
+            if field.name in file.partition
+            else table[field.column]
+            for field in fields
+        }
+
+    def verify(self) -> None:
+        """Reads every file, and raises `InputError` naming those that are missing, cut short or changed.
+
+        A file without checksums is decoded whole, which finds most damage but not a changed value.
+        """
+        problems = []
+        for index, file in enumerate(self.layout.files):
+            try:
+                data_files.check_file(self.root, file)
+                for row_group, rows in enumerate(() if file.checksums else file.row_groups):
+                    if rows:
+                        self.read(Piece(index, row_group, 0, rows), self.layout.fields)
+            except InputError as error:
+                problems.append((file.path, str(error)))
+        if problems:
+            others = [path for path, _ in problems[1:]]
+            more = f" and {len(others) - _MOST_NAMED} more" if len(others) > _MOST_NAMED else ""
+            also = f" Also unreadable: {', '.join(others[:_MOST_NAMED])}{more}." if others else ""
+            raise InputError(problems[0][1] + also)
+
+    def _stored_type(self, field: Field) -> pa.DataType:
+        return self.layout.schema.field(field.column).type
 
     def _row_bytes(self) -> int:
         on_disk = sum(file.size_bytes for file in self.layout.files) // max(1, self.num_rows)
         decoded = sum(field.row_bytes for field in self.layout.fields)
         size_is_known = all(field.is_numeric and field.fixed_shape is not None for field in self.layout.fields)
-        return max(1, decoded if size_is_known else max(decoded, on_disk))
+        if any(field.is_ragged for field in self.layout.fields):
+            return max(1, decoded + sum(file.blob_bytes for file in self.layout.files) // max(1, self.num_rows))
+        inflated = [f for f in self.layout.fields if f.codec in ("image", "compressed_ndarray") and None in f.shape]
+        return max(1, decoded if size_is_known else max(decoded, on_disk * (_INFLATION if inflated else 1)))
 
 
-def _constant(value: Any, field: Field, rows: int) -> Array:
-    return np.full(rows, value, field.dtype if field.is_numeric and not field.has_nulls else object)
+def _as_arrays(chunks: Generator[Batch, None, None]) -> Generator[Batch, None, None]:
+    with closing(chunks):
+        for chunk in chunks:
+            yield {name: values.rows() if isinstance(values, Ragged) else values for name, values in chunk.items()}

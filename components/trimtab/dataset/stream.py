@@ -3,10 +3,12 @@
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from typing import Any
 
 import numpy as np
 
 from trimtab.dataset.layout import Array, Batch
+from trimtab.dataset.ragged import Ragged, concatenate
 from trimtab.dataset.shards import Piece
 
 _ALL_WINDOWS_BYTES = 128 << 20
@@ -65,10 +67,14 @@ def _windows(pieces: Sequence[Piece], window_rows: int) -> list[list[Piece]]:
     return list(windows.values())
 
 
-def _gather(parts: list[Array], places: Array | None) -> Array:
+def _gather(parts: list[Any], places: Array | None) -> Any:
     """Joins and shuffles in one copy: row i of the joined parts goes to `places[i]`."""
     if places is None:
-        return np.concatenate(parts)
+        return concatenate(parts)
+    if isinstance(parts[0], Ragged):
+        sources = np.empty_like(places)
+        sources[places] = np.arange(len(places))
+        return Ragged.concatenate(parts)[sources]
     window = np.empty((len(places), *parts[0].shape[1:]), np.result_type(*{part.dtype for part in parts}))
     start = 0
     for part in parts:
@@ -105,4 +111,4 @@ def _rebatch(windows: Iterable[Batch], sizes: Iterator[int]) -> Generator[Batch,
 
 
 def _joined(parts: list[Batch]) -> Batch:
-    return parts[0] if len(parts) == 1 else {name: np.concatenate([p[name] for p in parts]) for name in parts[0]}
+    return parts[0] if len(parts) == 1 else {name: concatenate([p[name] for p in parts]) for name in parts[0]}

@@ -28,6 +28,13 @@ class _NdarrayCodec:
     real_name = "petastorm.codecs", "NdarrayCodec"
 
 
+class _ImageCodec:
+    real_name = "petastorm.codecs", "CompressedImageCodec"
+
+    def __init__(self, image_format: str) -> None:
+        self._image_codec, self._quality = f".{image_format}", 80
+
+
 class _Decimal:
     real_name = "decimal", "Decimal"
 
@@ -77,6 +84,9 @@ def stored_names(names: Sequence[str]) -> dict[str, str]:
 
 
 def _field(field: Field) -> _UnischemaField:
+    if field.image_format:
+        codec: Any = _ImageCodec(field.image_format)
+        return _UnischemaField((field.column, np.uint8, (None, None, None), codec, field.has_nulls))
     numpy_type = _TYPES.get(field.dtype) or np.dtype(field.dtype).type
     # A scalar needs no codec, and Petastorm's would make reading depend on pyspark.
     codec = _NdarrayCodec() if field.codec == "ndarray" else None

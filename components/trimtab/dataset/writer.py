@@ -3,12 +3,17 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from trimtab.dataset import codecs, unischema
+from trimtab.dataset import codecs, encoding, limits, unischema
+from trimtab.dataset.checksums import SummingSink
+from trimtab.dataset.images import Images
 from trimtab.dataset.layout import Array, DataFile, Field, Layout
 from trimtab.dataset.metadata import STARTED_FILE, write_metadata
+from trimtab.dataset.ragged import Ragged
 from trimtab.errors import InputError
 from trimtab.serving.columns import ColumnError
 from trimtab.store.location import Location
@@ -17,7 +22,7 @@ ROW_GROUP_BYTES = 2 << 20
 """Small enough that a shuffle window mixes many row groups, large enough that reading one is efficient."""
 _MIN_GROUP_ROWS, _MAX_GROUP_ROWS = 16, 65_536
 
-Columns = Mapping[str, pa.Array | Array]
+Columns = Mapping[str, pa.Array | Array | Ragged | Images]
 
 
 @dataclass(frozen=True)
@@ -29,7 +34,8 @@ class WrittenFile:
 
 
 def rows_per_group(row_bytes: float) -> int:
-    return min(_MAX_GROUP_ROWS, max(_MIN_GROUP_ROWS, int(ROW_GROUP_BYTES / max(1, row_bytes))))
+    least = min(_MIN_GROUP_ROWS, max(1, int(limits.MOST_ROW_BYTES / max(1, row_bytes))))
+    return min(_MAX_GROUP_ROWS, max(least, int(ROW_GROUP_BYTES / max(1, row_bytes))))
 
 
 class FileWriter:
@@ -39,16 +45,22 @@ class FileWriter:
         self._location, self._group_rows = root / name, group_rows
         self._held: list[pa.Table] = []
         self._row_groups: list[int] = []
+        self._blob_bytes = 0
         self._fields: tuple[Field, ...] = ()
         self._writer: pq.ParquetWriter | None = None
 
     def write(self, columns: Columns) -> None:
-        """Takes NumPy arrays, with rows on the first axis, or Arrow arrays."""
-        renamed = unischema.stored_names(list(columns))
+        """Takes NumPy arrays, with rows on the first axis, Arrow arrays, `Ragged` rows or `Images`."""
         encoded = [_encode(name, values) for name, values in columns.items()]
-        fields = tuple(replace(field, stored_name=renamed.get(field.name, "")) for field, _ in encoded)
+        self.write_encoded([field for field, _ in encoded], [array for _, array in encoded])
+
+    def write_encoded(self, fields: Sequence[Field], arrays: Sequence[pa.Array]) -> None:
+        """Takes columns that are already in their fields' codecs."""
+        renamed = unischema.stored_names([field.name for field in fields])
+        fields = [replace(field, stored_name=renamed.get(field.name, "")) for field in fields]
+        _check_row_bytes(fields, arrays)
         self._fields = _merged(self._fields or fields, fields)
-        self._held.append(pa.table([array for _, array in encoded], names=[field.column for field in fields]))
+        self._held.append(pa.table(list(arrays), names=[field.column for field in fields]))
         while sum(table.num_rows for table in self._held) >= self._group_rows:
             self._flush()
 
@@ -57,13 +69,13 @@ class FileWriter:
         assert self._writer
         self._writer.close()
         size = self._sink.tell()
-        self._sink.close()
-        return WrittenFile(DataFile(self._location.name, tuple(self._row_groups), size), self._fields, self._schema)
+        file = DataFile(self._location.name, tuple(self._row_groups), size, {}, self._sink.finish(), self._blob_bytes)
+        return WrittenFile(file, self._fields, self._schema)
 
     def _flush(self) -> None:
         table = pa.concat_tables(self._held)
         if self._writer is None:
-            self._schema, self._sink = table.schema, self._location.open_write()
+            self._schema, self._sink = table.schema, SummingSink(self._location.open_write())
             self._writer = pq.ParquetWriter(
                 self._sink,
                 table.schema,
@@ -72,7 +84,9 @@ class FileWriter:
             )
         if rows := min(table.num_rows, self._group_rows):
             self._writer.write_table(table.slice(0, rows), row_group_size=rows)
+            self._sink.end_block()
             self._row_groups.append(rows)
+            self._blob_bytes += _blob_bytes(table.slice(0, rows))
         self._held = [table.slice(rows)]
 
 
@@ -93,7 +107,8 @@ def finish_dataset(root: Location, written: Sequence[WrittenFile]) -> Layout:
     for name in root.children():
         if name.startswith("part-") and name not in kept:
             (root / name).delete_file()
-    layout = Layout(tuple(replace(f, shape=f.shape or (None,)) if f.codec == "ndarray" else f for f in fields), files)
+    fields = tuple(replace(f, shape=f.shape or (None,)) if f.codec == "ndarray" else f for f in fields)
+    layout = Layout(fields, files, schema=written[0].schema)
     write_metadata(root, layout, written[0].schema)
     (root / STARTED_FILE).delete_file()
     return layout
@@ -105,19 +120,49 @@ def check_storable(name: str, kind: pa.DataType) -> Field:
         raise ColumnError(
             f"Column '{name}' has type {kind}, which Petastorm cannot hold. Drop it, or select its parts."
         )
+    codecs.check_field(field)
     return field
 
 
-def _encode(name: str, values: pa.Array | Array) -> tuple[Field, pa.Array]:
+def _encode(name: str, values: pa.Array | Array | Ragged | Images) -> tuple[Field, pa.Array]:
+    if isinstance(values, Images):
+        files = values.files.cast(pa.binary())
+        image_format = Images(files).petastorm_format()
+        return Field(name, "bytes", has_nulls=files.null_count > 0, image_format=image_format), files
+    if isinstance(values, Ragged):
+        field = Field(name, str(values.dtype), (None, *values.values.shape[1:]), "ndarray", is_ragged=True)
+        codecs.check_field(replace(field, shape=(int(values.lengths.max(initial=1)) or 1, *field.shape[1:])))
+        return field, encoding.encode_ragged(values)
     if not isinstance(values, pa.Array):
         if values.ndim > 1:
-            return Field(name, str(values.dtype), values.shape[1:], "ndarray"), codecs.encode_tensors(values)
+            field = Field(name, str(values.dtype), values.shape[1:], "ndarray")
+            codecs.check_field(field)
+            return field, encoding.encode_tensors(values)
         values = pa.array(values)
     field = replace(check_storable(name, values.type), has_nulls=values.null_count > 0)
     if field.codec == "plain":
         return field, values
-    blobs, shapes = codecs.encode_lists(values, name)
+    blobs, shapes = encoding.encode_lists(values, name)
     return replace(field, codec="ndarray", shape=_common_shape(list(shapes))), blobs
+
+
+def _blob_bytes(table: pa.Table) -> int:
+    """Not `nbytes`, which depends on the batches that the rows arrived in."""
+    return sum(pc.sum(pc.binary_length(c)).as_py() or 0 for c in table.columns if c.type == pa.binary())
+
+
+def _check_row_bytes(fields: Sequence[Field], arrays: Sequence[pa.Array]) -> None:
+    if sum(array.nbytes for array in arrays) <= limits.MOST_ROW_BYTES:
+        return
+    sizes = {
+        field.name: pc.binary_length(array).fill_null(0).to_numpy()
+        for field, array in zip(fields, arrays, strict=True)
+        if array.type in (pa.binary(), pa.large_binary(), pa.string(), pa.large_string())
+    }
+    if sizes:
+        totals = np.sum(list(sizes.values()), axis=0, dtype=np.int64)
+        with codecs.naming_column(max(sizes, key=lambda name: sizes[name][totals.argmax()])):
+            limits.check_bytes(int(totals.max()))
 
 
 def _common_shape(shapes: Sequence[tuple[int | None, ...]]) -> tuple[int | None, ...]:
@@ -126,6 +171,11 @@ def _common_shape(shapes: Sequence[tuple[int | None, ...]]) -> tuple[int | None,
 
 def _merged(one: Sequence[Field], other: Sequence[Field]) -> tuple[Field, ...]:
     return tuple(
-        replace(a, shape=_common_shape([a.shape, b.shape]), has_nulls=a.has_nulls or b.has_nulls)
+        replace(
+            a,
+            shape=_common_shape([a.shape, b.shape]),
+            has_nulls=a.has_nulls or b.has_nulls,
+            image_format=a.image_format and b.image_format and max(a.image_format, b.image_format),
+        )
         for a, b in zip(one, other, strict=True)
     )

@@ -1,0 +1,73 @@
+"""Rows of different lengths, held in two arrays so that nothing costs Python per row."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+
+from trimtab.dataset.layout import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Ragged:
+    """Row i is `values[offsets[i] : offsets[i + 1]]`."""
+
+    values: Array
+    """(elements, *rest)"""
+    offsets: Array
+    """int64 (rows + 1,), from 0 to the number of elements."""
+
+    @classmethod
+    def from_lengths(cls, values: Array, lengths: Array) -> Self:
+        return cls(values, offsets_of(lengths))
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Ragged"]) -> Self:
+        return cls.from_lengths(np.concatenate([p.values for p in parts]), np.concatenate([p.lengths for p in parts]))
+
+    @property
+    def lengths(self) -> Array:
+        return np.diff(self.offsets)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.values.dtype
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, rows: slice | Array) -> "Ragged":
+        if isinstance(rows, slice) and rows.step in (None, 1):
+            start, stop, _ = rows.indices(len(self))
+            offsets = self.offsets[start : max(start, stop) + 1]
+            return Ragged(self.values[offsets[0] : offsets[-1]], offsets - offsets[0])
+        lengths = self.lengths[rows]
+        offsets = offsets_of(lengths)
+        places = np.repeat(self.offsets[:-1][rows] - offsets[:-1], lengths)
+        places += np.arange(len(places))
+        return Ragged(self.values[places], offsets)
+
+    def rows(self) -> Array:
+        """An object array of views."""
+        return np.fromiter((self.values[a:b] for a, b in pairwise(self.offsets.tolist())), object, len(self))
+
+    def padded(self, length: int, fill: float = 0) -> Array:
+        """(rows, length, *rest). A longer row loses its end."""
+        lengths = self.lengths
+        position = np.arange(len(self.values)) - np.repeat(self.offsets[:-1], lengths)
+        full = np.full((len(self), length, *self.values.shape[1:]), fill, self.dtype)
+        full[np.arange(length) < lengths[:, None]] = self.values[position < length]
+        return full
+
+
+def offsets_of(lengths: Array) -> Array:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def concatenate(parts: Sequence[Any]) -> Any:
+    """Joins the rows of arrays, or of `Ragged`s."""
+    return Ragged.concatenate(parts) if isinstance(parts[0], Ragged) else np.concatenate(parts)
