@@ -7,7 +7,7 @@ PIN := $(UV) pip compile --quiet --no-header --no-annotate --python-version 3.11
 include $(wildcard make/*.mk)
 .DEFAULT_GOAL := setup
 
-.PHONY: setup java demo test test-slow lint format docs bench requirements clean
+.PHONY: setup java demo test test-slow lint format docs bench bench-scale bench-convergence bench-waves soak petastorm requirements clean
 
 setup: .venv/.installed java  ## The environment; the command is then .venv/bin/trimtab
 
@@ -39,6 +39,21 @@ bench: setup  ## Streamed training beside in-memory fit
 	scripts/ensure-fashion-mnist.sh
 	$(BIN)/python benchmarks/training_speed.py
 
+bench-scale: setup  ## 16.5 million rows from Spark to a trained model, beside a tenth of them
+	$(BIN)/python benchmarks/scale.py
+
+bench-convergence: setup  ## Streamed and sharded training's loss beside in-memory fit's
+	scripts/ensure-fashion-mnist.sh
+	$(BIN)/python benchmarks/convergence.py
+
+bench-waves: setup  ## Many models in one run
+	$(BIN)/python benchmarks/waves.py
+
+soak: setup  ## A long run
+	$(BIN)/python benchmarks/soak.py
+
+petastorm: .venvs/petastorm/.installed  ## The environment for `train.reader: petastorm`
+
 requirements: $(UV)  ## Pin again after a change to pyproject.toml
 	$(PIN) --universal --extra all --extra airflow --group dev -o requirements/dev.txt
 	$(PIN) --extra petastorm -o requirements/petastorm.txt
@@ -62,9 +77,10 @@ $(UV):
 	@touch $@
 
 # The real Petastorm library, which the tests build on first use.
-.venvs/petastorm/.installed: requirements/petastorm.txt | $(UV)
+.venvs/petastorm/.installed: requirements/petastorm.txt pyproject.toml | $(UV)
 	$(UV) venv --quiet --allow-existing --python 3.11 .venvs/petastorm
 	$(UV) pip sync --quiet --python .venvs/petastorm requirements/petastorm.txt
+	$(UV) pip install --quiet --python .venvs/petastorm --no-deps --editable .
 	@touch $@
 
 # The Kubeflow SDK needs older kubernetes and protobuf packages than Airflow allows.

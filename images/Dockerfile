@@ -1,4 +1,4 @@
-# Targets: light, spark, tensorflow, tensorflow-cuda. The context is the repository's root. See docs/images.md.
+# Targets: light, spark, tensorflow, tensorflow-cuda, petastorm. The context is the repository's root. See docs/images.md.
 # Packages come first and are shared between the targets; Trimtab itself is each image's last layer.
 ARG BASE_IMAGE=python:3.11-slim-bookworm
 
@@ -45,6 +45,12 @@ FROM tensorflow-packages AS cuda-packages
 COPY requirements/image-tensorflow-cuda.txt /opt/trimtab/requirements/
 RUN install-pinned -r /opt/trimtab/requirements/image-tensorflow-cuda.txt
 
+# The library needs older releases than the light image holds, so these packages share no layer with it.
+FROM environment AS petastorm-packages
+COPY requirements/image-petastorm.txt /opt/trimtab/requirements/
+RUN install-pinned -r /opt/trimtab/requirements/image-petastorm.txt \
+ && rm -r /opt/trimtab/lib/python3*/site-packages/tensorflow/include /opt/trimtab/lib/python3*/site-packages/pyspark/jars
+
 FROM environment AS code
 COPY requirements/image-build.txt /source/
 RUN install-pinned -r /source/image-build.txt
@@ -65,5 +71,9 @@ USER 10001:10001
 COPY --from=code /installed/opt/trimtab /opt/trimtab
 
 FROM cuda-packages AS tensorflow-cuda
+USER 10001:10001
+COPY --from=code /installed/opt/trimtab /opt/trimtab
+
+FROM petastorm-packages AS petastorm
 USER 10001:10001
 COPY --from=code /installed/opt/trimtab /opt/trimtab

@@ -10,8 +10,8 @@ fail() { echo "$*" >&2; exit 2; }
 
 for image in "$@"; do
   case $image in
-    light | spark | tensorflow | tensorflow-cuda) ;;
-    *) fail "There is no image '$image'. IMAGES takes light, spark, tensorflow and tensorflow-cuda." ;;
+    light | spark | tensorflow | tensorflow-cuda | petastorm) ;;
+    *) fail "There is no image '$image'. IMAGES takes light, spark, tensorflow, tensorflow-cuda and petastorm." ;;
   esac
 done
 

@@ -16,6 +16,8 @@ image-requirements: $(UV)  ## Pin the images' packages again, to the versions in
 	$(PIN_IMAGE) --constraints requirements/image-light.txt --extra spark -o requirements/image-spark.txt
 	$(PIN_IMAGE) --constraints requirements/image-light.txt --extra train -o requirements/image-tensorflow.txt
 	$(PIN_IMAGE) --constraints requirements/image-tensorflow.txt --extra gpu -o requirements/image-tensorflow-cuda.txt
+	$(PIN) images/server.in --python-platform linux --constraints requirements/petastorm.txt --extra petastorm \
+		-o requirements/image-petastorm.txt
 	$(filter-out pyproject.toml,$(PIN)) images/build.in -o requirements/image-build.txt
 
 test-cluster: .venv/.installed  ## The images, the chart and Airflow on a real one-node cluster. Needs Debian 12 and root

@@ -7,16 +7,18 @@ from trimtab.errors import InputError, StepFailed, TrimtabError
 
 if TYPE_CHECKING:
     from trimtab.dataset.reader import open_dataset
+    from trimtab.dataset.sharding import shard_dataset
     from trimtab.ingest.frames import write_dataset
     from trimtab.runners.local import run
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "StepFailed", "TrimtabError", "open_dataset", "run", "write_dataset"]
+__all__ = ["InputError", "StepFailed", "TrimtabError", "open_dataset", "run", "shard_dataset", "write_dataset"]
 
 # Imported on first use, so that reading a dataset needs no Spark and parsing a DAG stays quick.
 _HOMES = {
     "open_dataset": "trimtab.dataset.reader",
     "run": "trimtab.runners.local",
+    "shard_dataset": "trimtab.dataset.sharding",
     "write_dataset": "trimtab.ingest.frames",
 }
 

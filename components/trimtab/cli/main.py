@@ -45,7 +45,7 @@ def trimtab(
 @app.command()
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Made if it does not exist.")],
-    example: Annotated[str, typer.Option(metavar="NAME", help="table (made-up rows) or flights (real).")] = "table",
+    example: Annotated[str, typer.Option(metavar="NAME", help="table, flights, images, sparse or sequence.")] = "table",
 ) -> None:
     """Writes a working project to start from."""
     from trimtab.cli.projects import write_project
@@ -138,16 +138,43 @@ def pack(file: File) -> None:
 def inspect(
     uri: Annotated[str, typer.Argument(metavar="DATASET_URI", help="A dataset, plain Parquet, or a run's datasets.")],
     as_json: AsJson = False,
+    verify: Annotated[bool, typer.Option("--verify", help="Also reads every file, and names the damaged.")] = False,
 ) -> None:
     """Shows a dataset's rows, files and columns."""
     from trimtab.cli.tables import show_dataset
     from trimtab.dataset.description import describe_location
 
-    description = describe_location(uri)
+    description = describe_location(uri, verify)
     if as_json:
         print(json.dumps(description, indent=1))
     else:
         show_dataset(description)
+        if verify:
+            has_sums = all(part["has_checksums"] for part in description.get("splits", {"": description}).values())
+            print("Every file matches its checksums." if has_sums else "Every row decodes. There are no checksums.")
+
+
+@app.command()
+def shard(
+    uri: Annotated[str, typer.Argument(metavar="DATASET", help="A Petastorm dataset, or plain Parquet.")],
+    shards: Annotated[int, typer.Option(metavar="N", help="They differ by at most one row.")],
+    output: Annotated[
+        str | None, typer.Option(metavar="DIR", help="An empty or new folder. Gets a Petastorm dataset a shard.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Cuts an existing dataset into shards, without Spark. The dataset is left as it is."""
+    from trimtab.dataset.sharding import shard_dataset
+    from trimtab.runners.progress import printable
+
+    plan = shard_dataset(uri, shards, output)
+    if as_json:
+        print(json.dumps(plan, indent=1))
+        return
+    for index, (rows, pieces) in enumerate(zip(plan["shard_rows"], plan["shards"], strict=True)):
+        start = "from row {start} of row group {row_group} of {file}".format(**pieces[0])
+        place = f"in {plan['datasets'][index]}" if plan["datasets"] else start
+        print(printable(f"shard {index}: {rows:,} rows, {place}"))
 
 
 @app.command()

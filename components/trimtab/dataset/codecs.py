@@ -57,8 +57,8 @@ def decode(column: pa.Array | pa.ChunkedArray, field: Field, is_ours: bool = Fal
             return _lists(column, field, shape)
         if shape is not None and (stacked := strided(column, field, is_ours)) is not None:
             return stacked
-        if field.is_ragged and (joined := ragged(column, field)) is not None:
-            return joined
+        if shape is None and (joined := ragged(column, field)) is not None:
+            return joined if field.is_ragged else Ragged(joined.values.copy(), joined.offsets).rows()
         rows = arrays(column, field)
         if shape is None and not field.is_ragged:
             return _objects(rows)

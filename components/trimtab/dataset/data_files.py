@@ -65,6 +65,16 @@ def check_file(root: Location, file: DataFile) -> None:
             pq.read_metadata(source)
 
 
+def check_row_group(root: Location, file: DataFile, row_group: int) -> None:
+    """The footer and the row group's bytes, for another reader that is about to use them."""
+    with _open(root, file) as source:
+        if file.checksums:
+            group = _footer(source, file.size_bytes).row_group(row_group)
+            for chunk in map(group.column, range(group.num_columns)):
+                source.seek(chunk.dictionary_page_offset if chunk.has_dictionary_page else chunk.data_page_offset)
+                source.read_buffer(chunk.total_compressed_size)
+
+
 @contextmanager
 def _open(root: Location, file: DataFile) -> Iterator[Any]:
     with (root / file.path).open_read() as source:

@@ -27,8 +27,8 @@ _DTYPES = {
     "datetime.date": "datetime64",
     "datetime.datetime": "datetime64",
 }
-_SPARK_TYPES = ("Array", "Binary", "Boolean", "Byte", "Char", "Date", "Decimal", "Double", "Float", "Integer")
-_SPARK_TYPES_TOO = ("Long", "Short", "String", "Timestamp", "TimestampNTZ", "Varchar")
+_SPARK_NUMBERS = ("Boolean", "Byte", "Short", "Integer", "Long", "Float", "Double", "Decimal")
+_SPARK_TYPES = (*_SPARK_NUMBERS, "String", "Char", "Varchar", "Binary", "Date", "Timestamp", "TimestampNTZ", "Array")
 _RECONSTRUCTORS = ("copy_reg._reconstructor", "copyreg._reconstructor")
 _NUMPY_SCALARS = ("numpy.core.multiarray.scalar", "numpy._core.multiarray.scalar")
 _FIELD = "petastorm.unischema.UnischemaField"
@@ -38,7 +38,7 @@ ALLOWED = frozenset(
     {
         *_CODECS,
         *_DTYPES,
-        *(f"pyspark.sql.types.{name}Type" for name in _SPARK_TYPES + _SPARK_TYPES_TOO),
+        *(f"pyspark.sql.types.{name}Type" for name in _SPARK_TYPES),
         *_RECONSTRUCTORS,
         *_NUMPY_SCALARS,
         *(_FIELD, _RESTORE, "petastorm.unischema.Unischema", "collections.OrderedDict", "numpy.dtype"),
@@ -76,7 +76,11 @@ def _field(name: Any, dtype: Any, shape: Any, codec: Any = None, nullable: Any =
     if not isinstance(name, str) or not isinstance(shape, tuple | list | None) or len(shape or ()) > 1000:
         raise TypeError
     kind = "plain" if codec is None else _CODECS[_class_of(codec)]
-    return Field(name, _dtype(dtype), tuple(map(_size, shape or ())), kind, bool(nullable))
+    image_format = "png"
+    if kind == "image" and isinstance(given := (codec.state or {}).get("_image_codec"), str):
+        image_format = given.lstrip(".") or image_format
+    sizes = tuple(map(_size, shape or ()))
+    return Field(name, _dtype(dtype), sizes, kind, bool(nullable), image_format=image_format * (kind == "image"))
 
 
 def _class_of(instance: Call) -> str:

@@ -31,7 +31,7 @@ class Field:
     is_ragged: bool = False
     """Written as a `Ragged`, and streamed as one."""
     image_format: str = ""
-    """For bytes that we stream as they are and Petastorm decodes as images: `png` or `jpeg`."""
+    """Such as `png`, where Petastorm decodes images. Under the `plain` codec, we stream their files as they are."""
 
     @property
     def column(self) -> str:

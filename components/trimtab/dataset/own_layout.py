@@ -13,7 +13,10 @@ from trimtab.dataset.layout import DataFile, Field, Layout
 FORMAT = 1
 
 _FIELDS, _FILES = TypeAdapter(tuple[Field, ...]), TypeAdapter(tuple[DataFile, ...])
-_DTYPE = re.compile(r"u?int(8|16|32|64)|float(16|32|64)|bool|str|bytes|decimal|datetime64\[(D|s|ms|us|ns)\]|[^iufb].*")
+_DTYPE = re.compile(
+    r"u?int(8|16|32|64)|float(16|32|64)|complex(64|128)|bool|str|bytes|decimal|object|[<|][SU]\d{1,6}"
+    r"|(datetime|timedelta)64(\[(D|s|ms|us|ns)\])?"
+)
 _MOST_GROUP_ROWS = 1 << 31
 
 
@@ -58,12 +61,13 @@ def load(text: bytes) -> Layout:
 
 
 def _is_sound_field(field: Field) -> bool:
-    is_array = field.codec == "ndarray"
+    is_array = field.codec not in ("plain", "list")
     return (
         bool(_DTYPE.fullmatch(field.dtype))
+        and isinstance(field.image_format, str)
         and all(size is None or size >= 0 for size in field.shape)
         and (is_array or (field.codec == "plain" and not field.shape))
-        and (not field.is_ragged or (is_array and field.is_numeric and field.shape[:1] == (None,)))
+        and (not field.is_ragged or (field.codec == "ndarray" and field.is_numeric and field.shape[:1] == (None,)))
     )
 
 

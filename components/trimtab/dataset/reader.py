@@ -16,7 +16,6 @@ from trimtab.dataset.metadata import read_layout
 from trimtab.dataset.ragged import Ragged
 from trimtab.dataset.shards import Piece, plan_shards
 from trimtab.errors import InputError, suggest
-from trimtab.serving.columns import ColumnError
 from trimtab.store.location import Location
 
 _MOST_NAMED = 10
@@ -45,13 +44,13 @@ class Dataset:
     @property
     def images(self) -> list[str]:
         """The columns that Petastorm's image codec holds."""
-        return [field.name for field in self.layout.fields if field.codec == "image" or field.image_format]
+        return [field.name for field in self.layout.fields if field.image_format]
 
     def with_compressed(self, images: Sequence[str]) -> "Dataset":
         """The same dataset, with those image columns as the bytes of their files and not as pixels."""
         chosen = {field.name for field in self.fields(images) if field.codec == "image"} if images else set()
         fields = tuple(
-            Field(field.name, "bytes", has_nulls=field.has_nulls, image_format="png") if field.name in chosen else field
+            replace(field, dtype="bytes", shape=(), codec="plain") if field.name in chosen else field
             for field in self.layout.fields
         )
         return replace(self, layout=replace(self.layout, fields=fields))
@@ -146,14 +145,13 @@ class Dataset:
 
     def arrow_schema(self, columns: Sequence[str] | None = None) -> pa.Schema:
         """Of `read_table`."""
-        types = {}
+        return pa.schema({field.name: self.arrow_type(field) for field in self.fields(columns)})
+
+    def arrow_type(self, field: Field) -> pa.DataType:
         try:
-            for field in self.fields(columns):
-                with codecs.naming_column(field.name):
-                    types[field.name] = arrow_lists.arrow_type(field, self._stored_type(field))
-        except ColumnError as error:
-            raise InputError(f"{self.root}: {error}") from None
-        return pa.schema(types)
+            return arrow_lists.arrow_type(field, self._stored_type(field))
+        except ValueError as error:
+            raise InputError(f"{self.root}: Column '{field.name}' {error}.") from None
 
     def read_table(self, piece: Piece, columns: Sequence[str] | None = None) -> pa.Table:
         """As `read`, but in Arrow's types, with an array as nested lists."""
@@ -205,8 +203,9 @@ class Dataset:
         on_disk = sum(file.size_bytes for file in self.layout.files) // max(1, self.num_rows)
         decoded = sum(field.row_bytes for field in self.layout.fields)
         size_is_known = all(field.is_numeric and field.fixed_shape is not None for field in self.layout.fields)
-        if any(field.is_ragged for field in self.layout.fields):
-            return max(1, decoded + sum(file.blob_bytes for file in self.layout.files) // max(1, self.num_rows))
+        if any(field.codec == "ndarray" and None in field.shape for field in self.layout.fields):
+            # Such arrays, padding and ones above all, may be far smaller on disk.
+            on_disk = max(on_disk, sum(file.blob_bytes for file in self.layout.files) // max(1, self.num_rows))
         inflated = [f for f in self.layout.fields if f.codec in ("image", "compressed_ndarray") and None in f.shape]
         return max(1, decoded if size_is_known else max(decoded, on_disk * (_INFLATION if inflated else 1)))
 

@@ -6,6 +6,7 @@ import pickle
 import re
 from collections import OrderedDict
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,10 @@ class _UnischemaField(tuple[Any, ...]):
 
 class _NdarrayCodec:
     real_name = "petastorm.codecs", "NdarrayCodec"
+
+
+class _CompressedNdarrayCodec:
+    real_name = "petastorm.codecs", "CompressedNdarrayCodec"
 
 
 class _ImageCodec:
@@ -84,10 +89,10 @@ def stored_names(names: Sequence[str]) -> dict[str, str]:
 
 
 def _field(field: Field) -> _UnischemaField:
-    if field.image_format:
-        codec: Any = _ImageCodec(field.image_format)
-        return _UnischemaField((field.column, np.uint8, (None, None, None), codec, field.has_nulls))
+    if field.image_format and field.codec == "plain":
+        field = replace(field, dtype="uint8", shape=(None, None, None))
     numpy_type = _TYPES.get(field.dtype) or np.dtype(field.dtype).type
     # A scalar needs no codec, and Petastorm's would make reading depend on pyspark.
-    codec = _NdarrayCodec() if field.codec == "ndarray" else None
+    by_name = {"ndarray": _NdarrayCodec(), "compressed_ndarray": _CompressedNdarrayCodec()}
+    codec = _ImageCodec(field.image_format) if field.image_format else by_name.get(field.codec)
     return _UnischemaField((field.column, numpy_type, field.shape, codec, field.has_nulls))

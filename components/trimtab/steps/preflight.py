@@ -11,15 +11,25 @@ import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 
+from trimtab import __version__
+from trimtab.dataset.readers import GET_PETASTORM, worker_python
 from trimtab.errors import InputError, StepFailed, suggest
 from trimtab.serving.builtin import BUILT_IN
+from trimtab.spec.models import Model
 from trimtab.spec.pipeline import Pipeline
-from trimtab.spec.training import Model
 from trimtab.store import builder_code
 from trimtab.store.source_files import detect_format, find_files
 from trimtab.workers.process import python_command
 
 _EXTRAS = {"spark": ("pyspark", "spark"), "tensorflow": ("tensorflow", "train")}
+_PETASTORM_PROBE = f"""
+import importlib.util, sys
+import petastorm, trimtab
+if trimtab.__version__ != {__version__!r}:
+    sys.exit(f"it has Trimtab {{trimtab.__version__}}, not {__version__}")
+if not importlib.util.find_spec("tensorflow"):
+    sys.exit("it has no TensorFlow")
+"""
 _LEAST_JAVA = 17
 _GET_JAVA = (
     "Install one (`apt-get install openjdk-17-jre-headless`, or `brew install openjdk@17`), "
@@ -48,12 +58,27 @@ def check_installed(needs: str) -> None:
         _check_java()
 
 
+def check_reader(pipeline: Pipeline) -> None:
+    """For workers on this machine."""
+    if pipeline.train.reader != "petastorm":
+        return
+    python = worker_python(pipeline.train.reader)
+    try:
+        probe = subprocess.run([python, "-P", "-c", _PETASTORM_PROBE], capture_output=True, text=True)
+        problem = (probe.stderr.strip().splitlines() or ["it failed"])[-1] if probe.returncode else ""
+    except OSError as error:
+        problem = str(error.strerror)
+    if problem:
+        raise InputError(f"train.reader is petastorm, but {python} cannot use it: {problem}. {GET_PETASTORM}")
+
+
 def check_gpus(pipeline: Pipeline) -> None:
     """Asks TensorFlow in a process of its own, which lets go of the GPUs again."""
     if pipeline.train.device != "gpu":
         return
     environment = {**os.environ, "TRIMTAB_LOCAL_INDEX": str(pipeline.train.workers - 1)}
-    probe = subprocess.run(python_command("trimtab.training.devices"), env=environment, capture_output=True, text=True)
+    command = [worker_python(pipeline.train.reader), *python_command("trimtab.training.devices")[1:]]
+    probe = subprocess.run(command, env=environment, capture_output=True, text=True)
     if probe.returncode:
         raise StepFailed(f"TensorFlow failed while it looked for GPUs: {probe.stderr.strip()[-500:]}")
     if problem := json.loads(probe.stdout.splitlines()[-1]):
@@ -75,7 +100,7 @@ def _check_java() -> None:
 
 
 def _check_builder(pipeline: Pipeline, model: Model) -> None:
-    given = [*model.params, *model.grid]
+    given = model.argument_names()
     if model.build in BUILT_IN:
         _check_arguments(model.build, given, list(inspect.signature(BUILT_IN[model.build]).parameters)[2:])
         return

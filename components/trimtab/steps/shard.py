@@ -1,9 +1,11 @@
 """Cuts the training split into shards, and measures their label mix."""
 
 from trimtab.checks import label_mix
+from trimtab.dataset.sharding import stored_plan, write_shards
 from trimtab.dataset.shards import plan_shards
 from trimtab.errors import InputError
 from trimtab.steps.context import Outcome, StepContext
+from trimtab.store.summary import DATASETS_FOLDER
 
 
 def run(context: StepContext) -> Outcome:
@@ -13,12 +15,16 @@ def run(context: StepContext) -> Outcome:
             f"shards is {count}, but the training split has {data.num_rows} rows. Use at most {data.num_rows} shards."
         )
     shards = plan_shards(data.layout.files, count)
-    plan = [[{**piece._asdict(), "file": data.layout.files[piece.file].path} for piece in shard] for shard in shards]
-    (context.output / "plan.json").write_json({"format": 1, "shards": plan})
+    (context.output / "plan.json").write_json(stored_plan(data, shards))
     rows = [sum(piece.rows for piece in shard) for shard in shards]
     mix = label_mix.measure(data, context.encoding().label, count)
     sizes = f"{rows[0]:,}" if rows[0] == rows[-1] else f"{rows[-1]:,} or {rows[0]:,}"
     context.say(f"{count} shard{'s' * (count > 1)} of {sizes} rows")
     if evidence := mix.unevenness():
         context.say(f"The row order follows the label: {evidence}.")
-    return Outcome({"shard_rows": rows, "label_mix": mix.model_dump()})
+    result = {"shard_rows": rows, "label_mix": mix.model_dump()}
+    if context.pipeline.shard.write_datasets:
+        folder = context.output / DATASETS_FOLDER
+        result["datasets"] = [f"{DATASETS_FOLDER}/{name}" for name in write_shards(data, shards, folder)]
+        context.say(f"Each shard is a Petastorm dataset in {folder}")
+    return Outcome(result)

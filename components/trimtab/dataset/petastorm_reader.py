@@ -1,0 +1,83 @@
+"""Reads through the real Petastorm library. Imports only in the environment of the `petastorm` extra.
+
+The library shards by whole row groups and has no position to resume from. So it is asked for one row group at a time,
+and shards, order and batches are made as for the Arrow reader.
+"""
+
+import threading
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+from fsspec.implementations.arrow import ArrowFSWrapper
+from petastorm.arrow_reader_worker import ArrowReaderWorker
+from petastorm.reader import Reader
+
+from trimtab.dataset import data_files
+from trimtab.dataset.layout import ROW_ID, Field
+from trimtab.dataset.metadata import declared_fields
+from trimtab.dataset.reader import Dataset
+from trimtab.dataset.shards import Piece
+from trimtab.errors import InputError
+
+
+class _OnDemandPool:
+    """Takes the place of the library's worker pool, and runs its one worker for the row group that is asked for."""
+
+    workers_count = 1
+
+    def start(self, worker_class: Any, arguments: tuple[Any, ...], ventilator: Any) -> None:
+        self._results: list[pa.Table] = []
+        self._worker = worker_class(0, self._results.append, arguments)
+        self._indexes = {(p.path.rpartition("/")[2], p.row_group): index for index, p in enumerate(arguments[4])}
+
+    def ventilate(self, **item: Any) -> None:
+        self._worker.process(**item)
+
+    def read(self, file_name: str, row_group: int) -> pa.Table:
+        index = self._indexes[file_name, row_group]
+        self.ventilate(piece_index=index, worker_predicate=None, shuffle_row_drop_partition=(0, 1))
+        return self._results.pop()
+
+
+@dataclass(frozen=True)
+class PetastormDataset(Dataset):
+    """One of our datasets, read by the reader and the worker behind `make_batch_reader`."""
+
+    _pools: dict[tuple[str, ...], _OnDemandPool] = field(default_factory=dict, compare=False)
+    _lock: threading.Lock = field(default_factory=threading.Lock, compare=False)
+
+    def __post_init__(self) -> None:
+        declared_fields(self.root)  # The library would run a pickle that names Python's built-ins.
+        # It reads PyArrow's older dataset API, which warns at every call.
+        warnings.filterwarnings("ignore", category=FutureWarning, module="petastorm")
+
+    def read_stored(self, piece: Piece, fields: Sequence[Field]) -> dict[str, pa.Array | pa.ChunkedArray]:
+        file, shown = self.layout.files[piece.file], [field for field in fields if field.name != ROW_ID]
+        # Petastorm's schema cannot name the row id.
+        columns = super().read_stored(piece, self.fields([ROW_ID])) if len(shown) < len(fields) else {}
+        if shown:
+            data_files.check_row_group(self.root, file, piece.row_group)
+            with self._lock:
+                table = self._pool(tuple(field.column for field in shown)).read(file.path, piece.row_group)
+            columns |= {field.name: table[field.column].slice(piece.start, piece.rows) for field in shown}
+        return columns
+
+    def _pool(self, names: tuple[str, ...]) -> _OnDemandPool:
+        if names not in self._pools:
+            pool, filesystem = _OnDemandPool(), ArrowFSWrapper(self.root.filesystem)
+            try:
+                Reader(
+                    filesystem,
+                    self.root.path,
+                    schema_fields=list(names),
+                    reader_pool=pool,
+                    worker_class=ArrowReaderWorker,
+                    is_batched_reader=True,
+                )
+            except KeyError as name:
+                raise InputError(f"Petastorm finds {name} in {self.root}, which is no part of it. Remove it.") from None
+            self._pools[names] = pool
+        return self._pools[names]
