@@ -31,7 +31,19 @@ def test_defaults_are_those_of_the_contract(tmp_path):
         ("train: {epochs: 0}\n", "line 5: train.epochs is 0. It should be greater than 0."),
         ("missing: skip\n", "line 5: missing is 'skip'. It should be 'fill', 'drop' or 'fail'."),
         ("label: z\n", "line 5: 'label' is given twice"),
-        ("train:\n\tepochs: 1\n", "line 6: found character"),
+        ("train:\n\tepochs: 1\n", "line 6: found character '\\t' that cannot start any token. Indent with spaces"),
+        ("train: {averaging: {steps: often}}\n", "as an integer. It can also be 'epoch'."),
+        ("train: {epochs: 1:30}\n", "train.epochs is '1:30'"),
+        ('spark: {master: "C:\\data"}\n', "single quotes"),
+        ("spark: {conf: {day: 2024-13-45}}\n", "has a date or number that cannot be read"),
+        ("exclude: &a [*a]\n", "line 5: an alias stands inside its own anchor"),
+        pytest.param("exclude: " + "[" * 5000, "line 5: it is nested over 50 levels deep", id="deep"),
+        pytest.param("#" * (2 << 20), "is over 2 MiB", id="large"),
+        pytest.param(
+            "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}]\n" for n in range(40)),
+            "with its aliases written out, it is over 2 MiB",
+            id="aliases",
+        ),
         ("features: [y]\n", "'y' is both the label and a feature"),
         ("split: {validation: 0.5, test: 0.5}\n", "line 5: split: validation and test leave no rows"),
         ("shards: 1\ntrain: {workers: 2}\n", "Use at least as many shards as workers"),
@@ -44,6 +56,37 @@ def test_a_mistake_gives_the_place_and_the_way_out(tmp_path, more, message):
         load(tmp_path, LEAST + more)
     assert message in str(error.value)
     assert "p.yaml" in str(error.value)
+
+
+TYPED = "name: a\nsource: d.csv\nlabel: größe\ntask: regression\ntrain:\n  epochs: 10\n  batch_size: 1000\n"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        TYPED.replace("\n", "\r\n").encode("utf-8-sig"),
+        TYPED.replace("\n", "\r").encode("cp1252"),
+        TYPED.encode("utf-16"),
+        TYPED.replace(": ", ":\t").replace("\n", "\t# why\n\t\n").encode(),
+        TYPED.replace(" ", "\xa0").encode(),
+        TYPED.replace("größe", "\u201cgröße\u201d").replace("d.csv", "\u2018d.csv\u2019").encode(),
+        TYPED.replace("1000", "1_000").replace(" 10", " 010").encode(),
+        TYPED.replace("1000", "1e3").replace("  epochs: 10", "  <<: {epochs: '10'}").encode(),
+    ],
+)
+def test_a_file_as_people_type_it_is_the_clean_file(tmp_path, content):
+    (tmp_path / "typed.yaml").write_bytes(content)
+    assert load_pipeline(tmp_path / "typed.yaml") == load(tmp_path, TYPED)
+
+
+def test_names_that_look_like_other_values_stay_as_written(tmp_path):
+    names = ["010", "1.10", "1e3", "1_000", "1:30", "no", "True", "null", "2024-01-01", "0x1F"]
+    listed = ", ".join(names)
+    pipeline = load(tmp_path, f"{LEAST}features: [{listed}]\n", "label=007", f"source.columns=[{listed}]")
+    assert (list(pipeline.features), pipeline.source.columns, pipeline.label) == (names, names, "007")
+    assert list(load(tmp_path, f"{LEAST}features: {{{': number, '.join(names)}: number}}\n").features) == names
+    source = load(tmp_path, LEAST, "source={sql: x, params: {zip: 01234}, options: {nullValue: NULL}}").source
+    assert (source.params, source.options) == ({"zip": "01234"}, {"nullValue": "NULL"})
 
 
 def test_a_grid_gives_every_combination(tmp_path):

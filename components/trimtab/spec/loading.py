@@ -2,6 +2,7 @@
 
 import copy
 import os
+import re
 import typing
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -15,10 +16,12 @@ from trimtab.spec import durations, yaml_text
 from trimtab.spec.pipeline import Pipeline
 from trimtab.spec.secrets import is_secret
 from trimtab.spec.section import Section
-from trimtab.spec.yaml_text import KeyPath
+from trimtab.spec.yaml_values import KeyPath
 
 # Keys of these mappings hold dots themselves, so the rest of a dotted key is one name.
 _FLAT_MAPPINGS = ("spark.conf.", "source.options.")
+_MEMBERS = ("bool", "int", "float", "str", "datetime", "date")
+_WORDED_MEMBER = r"constrained-\w+|(literal|list|dict|function-\w+|json-or-python|nullable|union)\[.*\]"
 _EXAMPLES: dict[str | int, str] = {"schedule": '"0 3 * * *" or @daily', "window": durations.EXAMPLES}
 
 
@@ -26,7 +29,8 @@ def load_pipeline(file: str | os.PathLike[str], overrides: Mapping[str, Any] | N
     """`overrides` maps dotted keys (`train.epochs`, `models.0.params.units`) to values; mappings are merged."""
     path = Path(file)
     try:
-        text = path.read_bytes()
+        with path.open("rb") as stream:
+            text = stream.read(yaml_text.MAX_BYTES + 1)
     except OSError as error:
         raise InputError(
             f"Cannot read the pipeline file {path}: {error.strerror}. Check the path, or start with `trimtab init DIR`."
@@ -47,6 +51,8 @@ def load_pipeline(file: str | os.PathLike[str], overrides: Mapping[str, Any] | N
                 place = f"{path} (overridden)"
             else:
                 place = f"{path}, line {line}" if line else str(path)
+            if keys in mistakes and keys != detail["loc"] and detail["type"] == "literal_error":
+                mistakes[keys] += f" It can also be {detail['ctx']['expected']}."
             mistakes.setdefault(keys or (detail["msg"],), f"{place}: {_explain(detail, keys)}")
         raise InputError("\n".join(mistakes.values())) from None
 
@@ -110,7 +116,7 @@ def _dotted(keys: KeyPath) -> str:
 def _keys(location: KeyPath) -> KeyPath:
     """An error's location without the names of union members that pydantic appends to it."""
     for depth, part in enumerate(location):
-        if depth > 1 and (part in ("bool", "int", "float", "str", "datetime", "date") or "[" in str(part)):
+        if (depth > 1 and part in _MEMBERS) or (depth and re.fullmatch(_WORDED_MEMBER, str(part))):
             return location[:depth]
     return location
 
