@@ -1,18 +1,24 @@
 """Reads CSV and JSON files as a table."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from pyspark.sql import SparkSession
 
-from trimtab.ingest import csv_files
+from trimtab.ingest.csv_files import read_csv
+from trimtab.ingest.json_files import read_json
 from trimtab.ingest.source_table import SourceTable
+from trimtab.ingest.text_lines import TextFiles
+from trimtab.ingest.text_samples import WINDOWS
+from trimtab.ingest.text_types import Typing
 from trimtab.serving.columns import ColumnError
 from trimtab.spec.pipeline import Pipeline
 from trimtab.spec.source import Table
 from trimtab.store.location import Location
 
 TEXT_FORMATS = ("csv", "json")
+_MODES = ("FAILFAST", "DROPMALFORMED", "PERMISSIVE")
 
 
 def read_text_files(
@@ -24,16 +30,23 @@ def read_text_files(
     files: Sequence[Location],
     like: SourceTable | None = None,
 ) -> SourceTable:
-    """`path` is as Spark takes it. `files` are those behind it, or none where only Spark can list them."""
+    """`path` is as Spark takes it. `files` are those behind it, or none where only Spark can list them.
+
+    `like` is a table from the same writer: its text columns stay text, and its spellings settle what is ambiguous.
+    """
     given: dict[str, Any] = {key.lower(): value for key, value in table.options.items()}
-    if kind == "csv":
-        options = csv_files.reader_options(files, given)
-    else:
-        is_array = bool(files and csv_files.sample(files[0]).lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"["))
-        options = {"mode": "FAILFAST", "multiline": is_array, **given}
-    rows = spark.read.format(kind).options(**options).load(path)
-    if not rows.columns:
+    mode = str(given.get("mode", "FAILFAST")).upper()
+    if mode not in _MODES:
+        raise ColumnError(f"options.mode is '{given['mode']}'. Use one of: {', '.join(_MODES)}.")
+    if table.columns and kind != "csv":
+        raise ColumnError("columns is for a CSV file with no header, and JSON names its own. Remove it.")
+    text, typing = TextFiles(spark, path, files, given), Typing(pipeline, given, like)
+    read = read_csv(text, table.columns, typing, mode) if kind == "csv" else read_json(text, typing, mode)
+    if not read:
         raise ColumnError(f"{table.path} has no rows. Point it at files with rows in them.")
-    if kind == "csv" and "inferschema" not in given:
-        rows = csv_files.with_types(rows, given)
-    return SourceTable(rows, has_files=True)
+    notes = []
+    if WINDOWS in read.reading.form and not text.known_encoding:
+        notes.append(f"The text is not UTF-8, and is read as {WINDOWS}. If it is something else, set options.encoding.")
+    if skipped := read.reading.skipped:
+        notes.append(f"Skipped: {', '.join(f'{what} {count:,}' for what, count in skipped.items())}.")
+    return replace(read, reading=replace(read.reading, notes=notes + read.reading.notes))

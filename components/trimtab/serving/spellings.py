@@ -27,8 +27,9 @@ _SHEET_ERRORS = ("#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!", "#N
 RARE_NULL_WORDS = (*(form(word) for word in _MISSING for form in (str, str.upper, str.title)), "NaT", *_SHEET_ERRORS)
 """These mean missing among numbers, dates or booleans. Among words they may be data."""
 
-_TRUE = "true|t|yes|y|on|1|wahr|vrai|verdadero|vero|ja|oui"
-_FALSE = "false|f|no|n|off|0|falsch|faux|falso|nein|non"
+SWITCHES = {"true": "false", "t": "f", "yes": "no", "y": "n", "on": "off", "1": "0", "ja": "nein", "oui": "non"}
+SWITCHES |= {"wahr": "falsch", "vrai": "faux", "verdadero": "falso", "vero": "falso"}
+_TRUE, _FALSE = "|".join(SWITCHES), "|".join(SWITCHES.values())
 
 _CURRENCY = r"(?:US|[ACR])?\$|[€£¥₹]|EUR|USD|GBP|CHF|JPY"
 _MEASURE = r"%|°[CF]?|[kmµ]?g|[kcmµ]?m[²³]?|lbs?|oz|ft|mi|m?[lL]|[kM]?Wh?|[kKMGT]B|km/h|mph|m/s|ms|sec|min"
@@ -63,7 +64,9 @@ class Spelling:
 
 
 def _number(mark: str, group: str) -> str:
-    whole = rf"\d{{1,18}}|[1-9]\d{{0,2}}(?:(?:{group}\d{{3}})+|(?:{_GAP}\d{{3}})+)|[1-9]\d?(?:,\d\d)+{group}\d{{3}}"
+    whole = rf"\d{{1,18}}|[1-9]\d{{0,2}}(?:(?:{group}\d{{3}})+|(?:{_GAP}\d{{3}})+)"
+    if group == ",":
+        whole += r"|[1-9]\d?(?:,\d\d)+,\d{3}"  # Lakhs and crores.
     digits = rf"(?:(?:{whole})(?:{mark}\d*)?|\d*{mark}\d+)(?:[eE][+-]?\d+)?"
     amount = rf"(?:(?:{_CURRENCY})\pZ?{_SIGN}?)?{digits}(?:\pZ?{UNIT})?"
     return rf"{_SIGN}?(?:{amount}|{_INFINITY})|{amount}-|\({amount}\)"

@@ -1,0 +1,98 @@
+"""What a column of text could be, gathered batch by batch. Needs no Spark."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from trimtab.serving.spellings import RARE_NULL_WORDS, SPELLINGS, UNIT, matches, standard
+
+# Whatever fits the key fits these too, which spares most columns all patterns but one.
+_IMPLIED = {"integer": ("number", "point", "comma"), "number": ("point",), "boolean": ("switch",)}
+_LIKE_A_VALUE = rf"^(?:{SPELLINGS['point'].pattern}|{SPELLINGS['comma'].pattern}|\d+[-/.]\d+[-/.]\d+([ T].*)?)$"
+_SIGNS = {
+    "number": {
+        "marked": "[.,]",
+        "zero-led": r"^[+-]?0\d",
+        "zero-tailed": r"\.\d*[1-9]0+$",
+        "fraction point": r"\.|\d[eE][+-]?\d|(?i:inf)|(\d\D?){19}",
+        "fraction comma": r",|\d[eE][+-]?\d|(?i:inf)|(\d\D?){19}",
+    },
+    "date": {"clock": ":", "short year": r"^\d\d?[-/]\d\d?[-/]\d\d(\D|$)"},
+}
+_MOST_WORDS = 100
+
+
+@dataclass
+class Profile:
+    values: int = 0
+    """Cells that are not missing, and hold none of `RARE_NULL_WORDS`."""
+    like_values: int = 0
+    """Those of them that hold a number or a date, in any spelling."""
+    possible: list[str] = field(default_factory=lambda: list(SPELLINGS))
+    """The spellings that fit all of them."""
+    examples: dict[str, str] = field(default_factory=dict)
+    """A value for each key of `_SIGNS` that was met; and "first", "odd", "null word" and "rare null word"."""
+    words: list[str] = field(default_factory=list)
+    """The different values, while they may be booleans."""
+    units: list[str] = field(default_factory=list)
+
+    def add(self, cells: pa.Array, null_words: Sequence[str], rare_words: bool = True) -> None:
+        values, counts = pc.value_counts(cells.cast(pa.string()).drop_null()).flatten()
+        for name, words in (("null word", null_words), ("rare null word", RARE_NULL_WORDS * rare_words)):
+            missing = pc.is_in(values, pa.array(words, pa.string()))
+            if self._keep_example(name, values, missing):
+                values, counts = values.filter(pc.invert(missing)), counts.filter(pc.invert(missing))
+        if not len(values):
+            return
+        self.examples.setdefault("first", values[0].as_py())
+        self.values += pc.sum(counts).as_py()
+        self.possible = _fitting(values, self.possible)
+        kinds = {SPELLINGS[name].kind for name in self.possible}
+        for kind in kinds & _SIGNS.keys():
+            for name, pattern in _SIGNS[kind].items():
+                if name not in self.examples and (name == "zero-led" or "integer" not in self.possible):
+                    self._keep_example(name, values, pc.match_substring_regex(values, pattern))
+        if "boolean" in kinds:
+            self.words = sorted({*self.words, *values[:_MOST_WORDS].to_pylist()})
+        if "number" in kinds and "number" not in self.possible:
+            units = pc.unique(pc.extract_regex(values, f"(?P<unit>{UNIT})(?:[^\\pL/]|$)").drop_null().field("unit"))
+            self.units = sorted({*self.units, *(unit.strip() for unit in units.to_pylist())})
+        if not kinds - {"boolean"}:
+            alike = pc.match_substring_regex(values, _LIKE_A_VALUE)
+            self._keep_example("odd", values, pc.invert(alike))
+            counts = counts.filter(alike)
+        self.like_values += pc.sum(counts).as_py() or 0
+
+    def merge(self, other: "Profile") -> None:
+        self.values += other.values
+        self.like_values += other.like_values
+        self.possible = [name for name in self.possible if name in other.possible]
+        self.examples = other.examples | self.examples
+        self.words, self.units = sorted({*self.words, *other.words}), sorted({*self.units, *other.units})
+
+    def _keep_example(self, name: str, values: pa.Array, found: pa.Array) -> bool:
+        index = pc.index(found, True).as_py()
+        if index >= 0:
+            self.examples.setdefault(name, values[index].as_py()[:60])
+        return bool(index >= 0)
+
+
+def _fitting(values: pa.Array, candidates: Sequence[str]) -> list[str]:
+    fitting: set[str] = set()
+    for name in candidates:
+        if name not in fitting and _fits(values[:1], name) and _fits(values, name):
+            fitting.update((name, *_IMPLIED.get(name, ())))
+    return [name for name in candidates if name in fitting]
+
+
+def _fits(values: pa.Array, name: str) -> bool:
+    if not pc.all(matches(values, name)).as_py():
+        return False
+    if SPELLINGS[name].kind == "date" and name != "iso":
+        try:
+            pc.utf8_slice_codeunits(standard(values, name), 0, 10).cast(pa.date32())
+        except pa.ArrowInvalid:  # Such as the 31st of February.
+            return False
+    return True

@@ -1,0 +1,184 @@
+"""Untidy files, through Spark. What needs no Spark is in test_inference.py."""
+
+import gzip
+import json
+from datetime import date, datetime
+
+import pytest
+from pyspark.sql import functions as F
+
+from support import AS_OF, materialized, project, table, whole
+from trimtab import InputError, open_dataset
+from trimtab.ingest.source_table import first_place
+from trimtab.ingest.sources import read_source
+from trimtab.spec.loading import load_pipeline
+
+CLEAN = """\
+id,näme,amount,day,at,active,y
+1,José,1234.5,2024-01-15,2024-01-15 10:30:00,true,yes
+2,"Smith, A",0.25,2024-02-01,2024-02-01 15:00:00,false,no
+3,Zoë €,-7.125,2024-03-20,2024-03-20 00:05:09,true,yes
+4,Ann,,2024-12-02,2024-12-02 23:59:59,false,no
+"""
+TYPES = ["bigint", "string", "double", "date", "timestamp", "boolean", "string"]
+ROWS = [
+    (1, "José", 1234.5, date(2024, 1, 15), datetime(2024, 1, 15, 10, 30), True, "yes"),
+    (2, "Smith, A", 0.25, date(2024, 2, 1), datetime(2024, 2, 1, 15), False, "no"),
+    (3, "Zoë €", -7.125, date(2024, 3, 20), datetime(2024, 3, 20, 0, 5, 9), True, "yes"),
+    (4, "Ann", None, date(2024, 12, 2), datetime(2024, 12, 2, 23, 59, 59), False, "no"),
+]
+GERMAN = """\
+sep=;
+Umsätze, 2024;;;;;;;
+
+id;näme;amount;day;at;active;y;
+;;EUR;;;;;
+1;José;1.234,5;15.01.2024;15.01.2024 10:30;TRUE;yes;
+2;Smith, A;0,25;01.02.2024;01.02.2024 15:00;FALSE;No;
+;;;;;;;
+3;Zoë €;7,125-;20.03.2024;20.03.2024 00:05:09;TRUE;YES;
+4;Ann;#NV;02.12.2024;02.12.2024 23:59:59;FALSE;no;
+Summe;;1.227,625;;;;;
+"""
+AMERICAN = """\
+Sales by "customer"
+Exported:\t2024-12-03
+id \t näme\tamount\tday\tat\tactive\ty
+1\tJosé\t$1,234.50\t1/15/2024\tJan 15, 2024 10:30 AM\tY\tyes
+2\t"Smith, A"\t$0.25\t2/1/2024\tFeb 1, 2024 3:00 PM\tN\tno
+  \n3\tZoë €\t($7.125)\t3/20/2024\tMar 20, 2024 12:05:09 AM\ttrue\tyes
+4\tAnn\t?\t12/2/2024\tDec 2, 2024 11:59:59 PM\tfalse\tno"""
+HEADER, *LINES = CLEAN.splitlines(keepends=True)
+NAMES = HEADER.strip().split(",")
+
+
+def read(spark, folder, content, name="data.csv", source=None, **settings):
+    file = project(folder, source={"path": name, **(source or {})}, **settings)
+    if content is not None:
+        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return read_source(spark, load_pipeline(file), AS_OF)
+
+
+def values(rows):
+    return [tuple(row.values()) for row in rows.toArrow().to_pylist()]
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "source", "skipped"),
+    [
+        (
+            GERMAN.replace("\n", "\r\n").encode("cp1252"),
+            "data.csv",
+            {},
+            {"lines above the header": 2, "empty rows": 2, "rows of units": 1, "total rows": 1},
+        ),
+        (
+            AMERICAN.replace("\n", "\r\n").encode("utf-16"),
+            "data [1], final.csv",
+            {},
+            {"lines above the header": 2, "empty rows": 1},
+        ),
+        (
+            gzip.compress((CLEAN + HEADER).replace("\n", "\r").encode("utf-8-sig")),
+            "d.csv.gz",
+            {},
+            {"repeated headers": 1},
+        ),
+        (
+            "".join(["\ufeff", *LINES[:2], "# a remark\n5,too,short\n", *LINES[2:]]),
+            "data.csv",
+            {"columns": NAMES, "options": {"comment": "#", "mode": "dropMalformed"}},
+            {"comment lines": 1, "malformed rows": 1},
+        ),
+    ],
+    ids=["german excel", "american unicode text", "joined and compressed", "no header"],
+)
+def test_an_untidy_file_gives_the_clean_table_and_counts_what_it_skips(spark, tmp_path, content, name, source, skipped):
+    rows, source = read(spark, tmp_path, content, name, source)
+    assert rows.dtypes == list(zip(NAMES, TYPES, strict=True))
+    assert [(*row[:4], row[4].replace(tzinfo=None), *row[5:]) for row in values(rows)] == ROWS
+    assert source.reading.skipped == skipped
+    assert any(note.startswith("Skipped") for note in source.reading.notes)
+    if "columns" not in (tmp_path / "pipeline.yaml").read_text():
+        assert first_place(source, F.col("amount") < 0)[1] == 2
+
+
+def test_an_untidy_file_gives_the_clean_files_ids_split_and_order(spark, tmp_path):
+    frame = table(300)
+    _, clean, _ = materialized(spark, project(tmp_path / "clean", frame))
+    file = project(tmp_path / "untidy")
+    (file.parent / "data.csv").write_text("Title\n\n" + frame.to_csv(index=False, sep=";", decimal=",") + ";;;;\n")
+    _, untidy, _ = materialized(spark, file)
+    expected, found = (whole(open_dataset(folder / "train")) for folder in (clean, untidy))
+    assert {name: column.tolist() for name, column in found.items()} == {n: c.tolist() for n, c in expected.items()}
+
+
+def test_a_line_break_and_an_accent_after_the_sample_are_found(spark, tmp_path):
+    filler = f'1,{"x" * 1000},5" disk\n' * 1100
+    text = f'id,text,y\n{filler}\n2,"two\n\nlines",né\n'
+    rows, source = read(spark, tmp_path, text.encode("cp1252"), "{a}.csv")
+    assert values(rows)[1099:] == [(1, "x" * 1000, '5" disk'), (2, "two\n\nlines", "né")]
+    assert source.reading.skipped == {"empty rows": 1}
+
+
+def test_codes_stay_distinct_and_a_total_is_told_from_a_name(spark, tmp_path):
+    text = "brand,zip,version,code,month,y\nEsso,01234,1.1,01,01,007\nShell,90210,1.10,1,02,7\nTotal,10115,2,2,12,7\n"
+    rows, source = read(spark, tmp_path, text, features={"zip": "category", "version": "category", "code": None})
+    assert values(rows) == [
+        ("Esso", "01234", "1.1", "01", 1, "007"),
+        ("Shell", "90210", "1.10", "1", 2, "7"),
+        ("Total", "10115", "2", "2", 12, "7"),
+    ]
+    rows, source = read(spark, tmp_path, "brand,y\nEsso,1.5\nShell,2\nTotal,3.5\n")
+    assert (rows.count(), source.reading.skipped) == (2, {"total rows": 1})
+
+
+def test_sql_that_converts_text_itself_still_gets_the_text(spark, tmp_path):
+    sql = "SELECT double(replace(replace(x, '.', ''), ',', '.')) AS x, day, y FROM source"
+    source = {"sql": sql, "options": {"dateFormat": "dd.MM.yy"}}
+    rows, _ = read(spark, tmp_path, "x;day;y\n1.234,5;31.01.24;1\n", source=source, features={"day": None, "x": None})
+    assert values(rows) == [(1234.5, date(2024, 1, 31), 1)]
+
+
+RECORDS = [{"amount": 1234.5, "day": "2024-01-31", "y": "é"}, {"amount": None, "day": "2024-02-01", "y": "NA,]"}]
+UNTIDY_RECORDS = [
+    {"amount": "1,234.5", "day": "31/01/2024", "y": "é"},
+    {**RECORDS[1], "amount": "n/a", "day": "1/2/2024"},
+]
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "options", "skipped"),
+    [
+        (("// saved\n" + json.dumps(UNTIDY_RECORDS, indent=1)[:-2] + ",\n]").encode("utf-8-sig"), "[a].json", {}, {}),
+        (
+            "\r\n\r\n{oops\r\n".join(json.dumps(record, ensure_ascii=False) for record in RECORDS).encode("utf-16"),
+            "a.jsonl",
+            {"mode": "DROPMALFORMED"},
+            {"empty rows": 1, "malformed rows": 1},
+        ),
+    ],
+    ids=["array", "lines"],
+)
+def test_untidy_json_gives_the_clean_table(spark, tmp_path, content, name, options, skipped):
+    rows, source = read(spark, tmp_path, content, name, {"options": options})
+    assert (rows.toArrow().to_pylist(), source.reading.skipped) == (RECORDS, skipped)
+    assert first_place(source, F.isnull("amount"))[1] == 1
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "message"),
+    [
+        ("".join(LINES), "data.csv", "seems to have no header.*`columns`"),
+        (CLEAN + "\n(4 rows)\n", "data.csv", r"data.csv: row 4 \(from 0\) does not have 7 cells.*'\(4 rows\)'"),
+        ('x,y\n1,a\n2,"b\n3,c\n4,d\n', "data.csv", r"row 1 \(from 0\) opens a quote that is not closed"),
+        ("x,y\n1,é\n".encode() + b"2,\xe9\n", "data.csv", "not UTF-8.*while other lines are"),
+        (b"PK\x03\x04....", "data.csv", "Excel workbook"),
+        ('{\n "y": 1\n}\n{\n "y": 2\n}\n', "data.json", "several JSON values"),
+        ('{"y": 1}\n{"y": 2\n', "data.jsonl", r"row 1 \(from 0\) is not a JSON object"),
+    ],
+    ids=["no header", "footer", "open quote", "two encodings", "workbook", "joined objects", "cut object"],
+)
+def test_what_cannot_be_read_names_the_cause(spark, tmp_path, content, name, message):
+    with pytest.raises(InputError, match=message):
+        read(spark, tmp_path, content, name)
