@@ -10,8 +10,10 @@ from trimtab.serving.recipe import Recipe, load_weights
 from trimtab.spec.training import Train
 from trimtab.store.events import EventReader, EventWriter
 from trimtab.store.location import Location
-from trimtab.training.history import History
+from trimtab.training.checkpoints import plan_resume
 from trimtab.training.job import Job, weights_file
+from trimtab.training.results import Results
+from trimtab.workers.liveness import Pulse, Watchdog
 from trimtab.workers.local import run_group
 from trimtab.workers.protocol import events_folder
 
@@ -34,20 +36,27 @@ def builder(body):
 
 class TrainingJob:
     def __init__(self, root, columns, models, encoding=CLASSES, shards=1, workers=1, **settings):
-        """`models` maps names to (build, params); a build with a line break in it is a builder's source."""
-        self.folder, self.code = Location.of(root / "train" / "job"), root / "train" / "job" / "builders"
+        """`models` maps names to (build, params); a build with a line break in it is a builder's source.
+
+        Another job under the same root is a later attempt of the same run, on the same datasets.
+        """
+        self.root, self.said, self.start = root, [], -1
+        attempt = root / "train" / f"{len(list(root.glob('train/*'))) + 1:04d}-000000"
+        self.folder, self.code = Location.of(attempt), attempt / "builders"
         rows = len(columns["y"])
         stored = {"_row_id": np.arange(rows), **columns}
-        for split in ("train", "validation"):
+        for split in () if (root / "data").exists() else ("train", "validation", "test"):
             write_files(root / "data" / split, stored, [rows // 3, rows - rows // 3], 37)
-        recipes, steps = [], -(-rows // (shards * Train(**settings).batch_size))
+        recipes = []
         for name, (build, params) in models.items():
+            batch_size = params.get("batch_size", Train(**settings).batch_size)
+            steps = -(-rows // (shards * batch_size))
             if "\n" in build:
                 (self.code / name).mkdir(parents=True)
                 (self.code / name / "models.py").write_text(build)
-                recipes.append(Recipe(name, "models.py:build", params, name, 0, steps))
+                recipes.append(Recipe(name, "models.py:build", params, name, 0, steps, batch_size))
             else:
-                recipes.append(Recipe(name, build, params, "", 0, steps))
+                recipes.append(Recipe(name, build, params, "", 0, steps, batch_size))
         self.job = Job(
             datasets="data",
             encoding=encoding,
@@ -59,15 +68,28 @@ class TrainingJob:
         )
         self.job.save(self.folder)
 
-    def train_here(self):
+    def _next_start(self):
+        self.start, self._result = self.start + 1, None
+        self.resumed = plan_resume(self.job, self.folder, self.start, self.said.append)
+        return events_folder(self.folder, self.start)
+
+    def train_here(self, on_work=None, device="/device:CPU:0"):
+        """`on_work` is called with what the worker is about to do, before each block."""
         from trimtab.training.group import Group
         from trimtab.training.loop import TrainingLoop
+        from trimtab.training.workplace import Workplace
 
-        TrainingLoop(self.job, self.folder, self.code, Group([], 0), EventWriter(events_folder(self.folder), 0)).run()
+        events = self._next_start()
+        pulse = Pulse(events, 0)
+        pulse.working = on_work or pulse.working
+        place = Workplace(self.job, self.folder, self.start, Group([], 0), EventWriter(events, 0), pulse, device)
+        TrainingLoop(place, self.code, 1 << 32).run()
         return self
 
-    def train_in_workers(self):
-        run_group("trimtab.training.worker", self.folder, self.job.workers, str, lambda: None)
+    def train_in_workers(self, on_poll=lambda: None):
+        settings, workers = self.job.settings, self.job.workers
+        watchdog = Watchdog(self._next_start(), workers, settings.frozen_seconds, settings.stalled_seconds)
+        run_group("trimtab.training.worker", self.folder, workers, self.start, watchdog, on_poll, str)
         return self
 
     def network(self, index=0):
@@ -75,14 +97,22 @@ class TrainingJob:
 
         return Network.build(self.job.recipes[index], self.job.encoding, self.code)
 
-    def history(self):
-        history = History(self.job.recipes)
-        for event in EventReader(events_folder(self.folder), self.job.workers).new_events():
-            history.add(event)
-        return history
+    def events(self, kind=None):
+        events = EventReader(events_folder(self.folder, self.start), self.job.workers).new_events()
+        return [event for event in events if kind in (None, event["kind"])]
+
+    def result(self):
+        """The train step's."""
+        if not self._result:
+            results = Results(self.job, self.folder)
+            for event in self.events():
+                results.add(event)
+            self._result = results.collect()
+        return self._result
 
     def models(self):
-        return {model["name"]: model for model in self.history().models()}
+        return {model["name"]: model for model in self.result()["models"]}
 
     def weights(self, name):
+        self.result()
         return load_weights(weights_file(self.folder, name).read_bytes())

@@ -5,7 +5,7 @@ from jobs import TrainingJob, blobs, builder
 from support import write_files
 from trimtab import InputError, open_dataset
 from trimtab.serving.encoder import Column, Encoding
-from trimtab.training.soup import greedy_soup
+from trimtab.training.soup import average, greedy_members
 
 NUMBERS = Encoding([Column("x", "number")], Column("y", "number"))
 DENSE = """
@@ -41,7 +41,7 @@ def test_one_shard_matches_plain_fit_fed_the_same_order(tmp_path, xla, dropout):
         losses += model.fit({"x": rows["x"]}, rows["y"], batch_size=16, shuffle=False, verbose=0).history["loss"]
     assert_same_weights(job.weights("m"), model.get_weights(), 1e-5)
     record = job.models()["m"]
-    assert job.history().traits["xla"] == {"m": xla}
+    assert job.result()["xla"] == {"m": xla}
     assert record["rows_per_epoch"] == [203, 203]
     assert [entry["loss"] for entry in record["history"]] == pytest.approx(losses, abs=1e-5)
     assert record["validation"]["loss"] == pytest.approx(
@@ -115,7 +115,7 @@ def test_a_model_that_xla_cannot_compile_trains_without_it(tmp_path, capsys):
     source = builder(body) + "import tensorflow as tf\nthrough_text = lambda x: tf.strings.to_number(tf.as_string(x))\n"
     x = np.linspace(-1, 1, 800, dtype=np.float32)
     job = TrainingJob(tmp_path, {"x": x, "y": 3 * x}, {"m": (source, {})}, NUMBERS, epochs=1, batch_size=4)
-    assert job.train_here().history().traits["xla"] == {"m": False}
+    assert job.train_here().result()["xla"] == {"m": False}
     assert "XLA, which cannot compile" in capsys.readouterr().out
     assert job.weights("m")[0].item() == pytest.approx(3, abs=0.1)
 
@@ -209,8 +209,12 @@ def test_a_model_may_keep_its_loss_in_its_own_train_step_and_its_precision_to_it
 def test_a_greedy_soup_keeps_only_members_that_help():
     points = {"left": -1.0, "far": 3.0, "right": 1.5, "other": 2.0}
     scores = {name: abs(point) for name, point in points.items()}
-    names, weights = greedy_soup(scores, lambda name: [np.float32([points[name]])], lambda trial: abs(trial[0].item()))
-    assert (names, weights[0].tolist()) == (["left", "right"], [0.25])
+
+    def blended(names):
+        return average([np.float32([points[name]])] for name in names)[0].item()
+
+    names = greedy_members(scores, lambda trial: abs(blended(trial)))
+    assert (names, blended(names)) == (["left", "right"], 0.25)
 
 
 def test_to_tf_has_a_known_length_and_a_new_order_each_epoch(tmp_path):

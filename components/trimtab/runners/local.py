@@ -18,6 +18,7 @@ from trimtab.spec.pipeline import Pipeline
 from trimtab.spec.secrets import Scrubber
 from trimtab.steps import preflight
 from trimtab.store.cleaning import DATABASE_LOG
+from trimtab.store.leases import WHOLE_RUN, Lease
 from trimtab.store.location import Location
 from trimtab.store.run_folder import RunFolder, default_store, new_run_id
 from trimtab.store.summary import Summary
@@ -51,19 +52,21 @@ def run_pipeline(
     check_before_start(pipeline)
     uri = tracking_uri(pipeline, location)
     folder = RunFolder.open(pipeline, location, new_run_id() if run_id is None else run_id, as_of)
-    with reporter() as progress, _database_in_the_making(uri, folder):
+    lease = Lease(folder, WHOLE_RUN)
+    with reporter() as progress, lease.held(partial(progress.say, "run")), _database_in_the_making(uri, folder):
         progress.say("run", f"{folder.record.run_id} in {folder.location}")
         is_sound = True
         for stage in stages():
             steps = [step for step in stage if is_sound or step.always]
-            manifests = _together([partial(execute, folder, step, progress) for step in steps])
+            manifests = _together([partial(execute, folder, step, progress) for step in steps], lease)
             is_sound &= all(manifest.exit_status == EXIT_PASSED for manifest in manifests)
-    return write_summary(folder)
+        return write_summary(folder)
 
 
 def run_step(folder: RunFolder, step: Step) -> tuple[int, str]:
-    with reporter() as progress:
-        return _together([partial(execute_alone, folder, step, progress)])[0]
+    lease = Lease(folder, step.name)
+    with reporter() as progress, lease.held(partial(progress.say, step.name)):
+        return _together([partial(execute_alone, folder, step, progress)], lease)[0]
 
 
 def check_before_start(pipeline: Pipeline) -> None:
@@ -84,11 +87,14 @@ def _database_in_the_making(uri: str, folder: RunFolder) -> Iterator[None]:
         yield
 
 
-def _together(tasks: Sequence[Callable[[threading.Event], Result]]) -> list[Result]:
+def _together(tasks: Sequence[Callable[[threading.Event], Result]], lease: Lease) -> list[Result]:
     """An interrupt reaches only the main thread. It tells the tasks, and waits until they have cleaned up."""
     stopping = threading.Event()
     with ThreadPoolExecutor(max(1, len(tasks))) as pool:
         try:
             return [future.result() for future in [pool.submit(task, stopping) for task in tasks]]
+        except BaseException:
+            lease.leave()
+            raise
         finally:
             stopping.set()

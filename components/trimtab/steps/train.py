@@ -2,93 +2,125 @@
 
 import math
 import os
+from collections.abc import Mapping
 from functools import partial
 
 from trimtab.errors import StepFailed, error_for
 from trimtab.serving.recipe import Recipe
+from trimtab.spec.models import BATCH_SIZE, ModelPlan
 from trimtab.spec.secrets import Scrubber
 from trimtab.steps.context import Outcome, StepContext
-from trimtab.store.builder_code import find_builder
+from trimtab.store.builder_code import BuilderCode, find_builder
 from trimtab.store.events import EventReader
 from trimtab.store.manifest import Verdict
 from trimtab.store.summary import DATASETS_FOLDER
 from trimtab.tracking.relay import Relay
-from trimtab.training.history import History, epoch_line
+from trimtab.training.checkpoints import plan_resume
 from trimtab.training.job import Job
+from trimtab.training.progress import Progress
+from trimtab.training.results import Results, event_line
 from trimtab.workers.kubernetes_objects import IMAGE_VARIABLE
+from trimtab.workers.liveness import Watchdog
 from trimtab.workers.local import run_group
 from trimtab.workers.protocol import WorkerDied, events_folder, log_file
 
 _WORKER = "trimtab.training.worker"
+_FEW_STEPS = 600
+"""On a shard, over all epochs. That is 12 rounds, which the outer momentum needs to make up for the averaging."""
 
 
 def run(context: StepContext) -> Outcome:
     job, imports = _prepare(context)
-    relay = Relay(context.run, context.output.name, context.say)
+    _warn_of_small_shards(context, job)
+    relay = Relay(context.run, context.output.name, job.recipes, context.say)
     close_as: str | None = "KILLED"
     try:
-        history, close_as = _train(context, job, relay), None
+        results, restarts = _train(context, job, relay)
+        result, close_as = {**results.collect(), "imports": imports, "restarts": restarts}, None
     except Exception:
         close_as = "FAILED"
         raise
     finally:
         relay.stop(close_as)
-    models = history.models()
-    result = {"models": models, "devices": history.devices, "imports": imports, **history.traits}
+    models = result["models"]
     if any(model["status"] == "trained" for model in models):
         return Outcome(result)
-    message = "Every model diverged.\n" + "\n".join(f"{m['name']}: {m['message']}" for m in models[:5])
+    lost = [model for model in models if model["status"] == "diverged"]
+    which = "model" if lost == models else "model that halving kept"
+    message = f"Every {which} diverged.\n" + "\n".join(f"{m['name']}: {m['message']}" for m in lost[:5])
     return Outcome(result, Verdict(name="train", passed=False, message=message))
 
 
-def _train(context: StepContext, job: Job, relay: Relay) -> History:
-    """On Kubernetes, a group that loses a pod starts again from the first epoch."""
+def _train(context: StepContext, job: Job, relay: Relay) -> tuple[Results, int]:
+    """A group that loses a worker starts again, from the last checkpoints. Also returns how often it did."""
     folder, scrub, start = context.output, Scrubber(context.pipeline.model_dump()), 0
-    settings, pods = context.pipeline.kubernetes.for_workers(), None
+    settings, pods, restarts = context.pipeline.kubernetes.for_workers(), None, job.settings.restarts
     if os.environ.get(IMAGE_VARIABLE):
         from trimtab.workers.kubernetes import PodLauncher
 
         pods = PodLauncher(context.run.record.uid, settings, job.settings.device, scrub, context.say)
+        restarts = settings.restarts if "restarts" in settings.model_fields_set else restarts
+    launch = pods.run_group if pods else partial(run_group, scrub=scrub)
     while True:
-        history = History(job.recipes)
-        follow = partial(_follow, context, EventReader(events_folder(folder, start), job.workers), history, relay)
+        if pods:
+            pods.clear_earlier_groups()
+        _tell_resume(context, job, plan_resume(job, folder, start, context.say), relay)
+        results, events = Results(job, folder), events_folder(folder, start)
+        watchdog = Watchdog(events, job.workers, job.settings.frozen_seconds, job.settings.stalled_seconds)
+        follow = partial(_follow, context, EventReader(events, job.workers), results, relay)
         try:
-            if pods:
-                pods.run_group(_WORKER, folder, job.workers, start, follow)
-            else:
-                run_group(_WORKER, folder, job.workers, scrub, follow)
+            launch(_WORKER, folder, job.workers, start, watchdog, follow)
             follow()
-            if unfinished := [model["name"] for model in history.models() if model["status"] == "stopped"]:
+            if not results.checkpoints:
                 raise StepFailed(
-                    f"A worker exited with status 0 before '{unfinished[0]}' was trained. Look for an exit in the "
+                    "A worker exited with status 0 before the models were trained. Look for an exit in the "
                     f"builder's code; the workers' logs are in {folder}"
                 )
-            return history
+            return results, start
         except WorkerDied as death:
             follow()
-            # Kubernetes stops a failed Job's other pods, so there any worker's own error is the cause.
-            if error := history.errors.get(death.index) or (
-                next(iter(history.errors.values()), None) if pods else None
-            ):
+            # A worker's own error is the cause, whichever of the others it brought down first.
+            if error := results.errors.get(death.index) or next(iter(results.errors.values()), None):
                 log = log_file(folder, error["worker"], start)
                 message = f"worker {error['worker']}: {error['message']}\nThe traceback is in {log}"
                 raise error_for(error["exit_status"], message) from None
-            if not pods or start == settings.restarts:
-                raise StepFailed(f"worker {death.index} {death}") from None
+            account = f"worker {death.index} {death}"
+            account += f"\nIt was {doing}" if (doing := watchdog.doing(death.index)) else ""
+            if start == restarts:
+                raise StepFailed(
+                    f"{account}. Run again with the same --run-id to go on from the checkpoints."
+                ) from None
             start += 1
-            context.say(f"worker {death.index} {death}; starting the workers again ({start} of {settings.restarts})")
+            context.say(f"{account}; starting the workers again ({start} of {restarts})")
 
 
-def _follow(context: StepContext, events: EventReader, history: History, relay: Relay) -> None:
+def _follow(context: StepContext, events: EventReader, results: Results, relay: Relay) -> None:
     for event in events.new_events():
-        history.add(event)
+        results.add(event)
         if event["kind"] == "epoch":
-            relay.epoch(event)
-            context.say(epoch_line(event, context.pipeline.train.epochs))
-        elif event["kind"] == "diverged":
-            context.say(f"{event['model']} diverged on worker {event['worker']}, {event['message']}")
+            relay.epochs(event["model"], [event])
+        if line := event_line(event, context.pipeline.train.epochs):
+            context.say(line)
     if report := events.progress():
         context.advance(report["done"], report["total"], report["text"])
+
+
+def _tell_resume(context: StepContext, job: Job, records: Mapping[str, Progress], relay: Relay) -> None:
+    for name, record in records.items():
+        relay.epochs(name, record.history)
+        if record.is_due(job.settings.epochs):
+            within = f", after {record.turn} shards" * bool(record.turn) + f", step {record.step}" * bool(record.step)
+            context.say(f"{name} resumes from its checkpoint in epoch {record.epoch + 1}{within}")
+
+
+def _warn_of_small_shards(context: StepContext, job: Job) -> None:
+    steps = min(recipe.steps_per_epoch for recipe in job.recipes) * job.settings.epochs
+    if job.shards > 1 and not job.hops and steps < _FEW_STEPS:
+        context.say(
+            f"Each shard has {context.result('shard')['shard_rows'][0]:,} rows and gets {steps:,} steps in all, which "
+            "may be too few for averaging to keep up with training in memory. Set train.strategy: hop, or use fewer "
+            "shards or more epochs."
+        )
 
 
 def _prepare(context: StepContext) -> tuple[Job, dict[str, list[str]]]:
@@ -97,22 +129,26 @@ def _prepare(context: StepContext) -> tuple[Job, dict[str, list[str]]]:
     builders = {model.build: find_builder(pipeline, model.build) for model in pipeline.models}
     for builder in builders.values():
         builder.save(context.output)
-    steps = math.ceil(shard_rows[0] / pipeline.train.batch_size)
-    recipes = [
-        Recipe(p.name, builders[p.build].reference, p.params, builders[p.build].folder_name, pipeline.seed, steps)
-        for p in pipeline.model_plans()
-    ]
+    plans = pipeline.model_plans()
     workers = min(pipeline.train.workers, len(shard_rows))
     if workers < pipeline.train.workers:
         context.say(f"This run id started with {workers} shards, so only as many workers run. Set shards for more.")
     job = Job(
         datasets=f"materialize/{context.before['materialize'].attempt}/{DATASETS_FOLDER}",
         encoding=context.encoding(),
-        recipes=recipes,
+        recipes=[_recipe(context, plan, builders[plan.build]) for plan in plans],
         settings=pipeline.train,
         shards=len(shard_rows),
         workers=workers,
         seed=pipeline.seed,
     )
     job.save(context.output)
-    return job, {plan.name: sorted(builders[plan.build].imports) for plan in pipeline.model_plans()}
+    return job, {plan.name: sorted(builders[plan.build].imports) for plan in plans}
+
+
+def _recipe(context: StepContext, plan: ModelPlan, builder: BuilderCode) -> Recipe:
+    pipeline, shard_rows = context.pipeline, context.result("shard")["shard_rows"]
+    batch_size = plan.params.get(BATCH_SIZE, pipeline.train.batch_size)
+    # What the model's optimizer counts: a hopping model's steps on all shards, and a replica's on its own.
+    steps = sum(math.ceil(rows / batch_size) for rows in shard_rows[: None if pipeline.train.strategy == "hop" else 1])
+    return Recipe(plan.name, builder.reference, plan.params, builder.folder_name, pipeline.seed, steps, batch_size)

@@ -1,6 +1,7 @@
 """Finds old runs, and removes only the files that Trimtab wrote in them."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from datetime import UTC, datetime, timedelta
 from pydantic import ValidationError
 
 from trimtab.spec.graph import STEPS
+from trimtab.store.leases import LEASES_FOLDER
 from trimtab.store.location import Location
 from trimtab.store.run_folder import ATTEMPT, FILES_FILE, MANIFEST_FILE, RUN_FILE, RunRecord, run_location
 from trimtab.store.summary import SUMMARY_FILE
@@ -73,6 +75,7 @@ def _stored_run(record: RunRecord, location: Location) -> StoredRun:
         if step in steps and ATTEMPT.fullmatch(attempt) and _lies_inside(location, name):
             attempts.setdefault(f"{step}/{attempt}", []).append(rest)
     ours = [name for name in (RUN_FILE, SUMMARY_FILE, DATABASE_LOG) if name in present]
+    ours += [name for name in present if re.fullmatch(rf"{LEASES_FOLDER}/[\w-]+\.[0-9a-f]{{16}}\.json", name)]
     for attempt, names in attempts.items():
         # An attempt that was killed left no list, and nothing in its folder is of use.
         listed = {*((location / attempt / FILES_FILE).read_json() or names), FILES_FILE, MANIFEST_FILE}

@@ -59,7 +59,21 @@ def summarise(run: RunFolder, manifests: Manifests) -> Summary:
         },
         "models": blend.get("models") or results["train"].get("models", []),
         "best": blend.get("best"),
+        "workers": _workers(results["train"]),
         "checks": [manifest.verdict.model_dump() for manifest in manifests.values() if manifest.verdict],
         "mlflow": {**unpublished, "promoted": False, **results["publish"]},
         "seconds": {name: manifest.seconds for name, manifest in manifests.items()},
     }
+
+
+def _workers(train: dict[str, Any]) -> list[dict[str, Any]]:
+    """A placement is where a worker's weights really were, which is not always what was asked for."""
+    placements, peaks = train.get("placements", {}), train.get("peak_memory_bytes", {})
+    return [
+        {
+            "index": int(index),
+            "device": f"{placements[index]}, {device}" if index in placements else device,
+            "peak_memory_bytes": peaks.get(index),
+        }
+        for index, device in sorted(train.get("devices", {}).items(), key=lambda item: int(item[0]))
+    ]

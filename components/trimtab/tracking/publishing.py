@@ -23,6 +23,7 @@ def publish(recorder: Recorder, summary: Summary, model: Location | None, regist
     for entry in summary["models"]:
         _log_model_run(recorder, entry, is_best=entry["name"] == summary["best"])
     tags = {"trimtab.status": summary["status"], "trimtab.best": summary["best"] or ""}
+    tags |= {f"trimtab.device.worker-{worker['index']}": worker["device"] for worker in summary["workers"]}
     for check in summary["checks"]:
         tags[f"trimtab.check.{check['name']}"] = _VERDICTS[check["passed"]]
         if "share" in check["details"]:
@@ -63,11 +64,13 @@ def _log_model_run(recorder: Recorder, entry: Mapping[str, Any], is_best: bool) 
     child = recorder.child(entry["name"], entry["build"], {**entry["params"], **members})
     recorder.log_epochs(child, entry["history"])
     final = {**prefixed("validation", entry["validation"]), **prefixed("test", entry["test"])}
+    # A model that keeps an earlier epoch's weights gets one more point, since MLflow's tables show the last.
+    ends_as_last_epoch = not entry["history"] or entry["history"][-1]["validation"] == entry["validation"]
     for run_id in (child, recorder.run_id) if is_best else (child,):
-        recorder.log_metrics(run_id, final, step=len(entry["rows_per_epoch"]))
+        recorder.log_metrics(run_id, final, step=len(entry["rows_per_epoch"]) + (not ends_as_last_epoch))
     note = {"mlflow.note.content": _as_text(entry["message"])} if entry["message"] else {}
     recorder.set_tags(child, {"trimtab.status": entry["status"], "trimtab.best": str(is_best).lower(), **note})
-    recorder.client.set_terminated(child, "FINISHED" if entry["status"] == "trained" else "FAILED")
+    recorder.client.set_terminated(child, "FAILED" if entry["status"] == "diverged" else "FINISHED")
 
 
 def _description(summary: Summary) -> str:

@@ -1,41 +1,71 @@
-"""Shows training in MLflow while it runs. MLflow being slow or away never holds training up."""
+"""Shows training in MLflow while it runs. MLflow being slow or away never holds training up, and loses nothing."""
 
 import queue
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from trimtab.errors import describe
+from trimtab.serving.recipe import Recipe
 from trimtab.store.run_folder import RunFolder
 
 _DRAIN_SECONDS = 20
+_RETRY_SECONDS = 5
+
+Epochs = tuple[str, Sequence[Mapping[str, Any]]]
 
 
 class Relay:
-    def __init__(self, run: RunFolder, train_attempt: str, say: Callable[[str], None]) -> None:
-        self._waiting: queue.SimpleQueue[dict[str, Any] | str | None] = queue.SimpleQueue()
-        self._thread = threading.Thread(target=self._relay, args=(run, train_attempt, say), daemon=True)
+    def __init__(self, run: RunFolder, attempt: str, recipes: Sequence[Recipe], say: Callable[[str], None]) -> None:
+        self._run, self._attempt, self._say = run, attempt, say
+        self._recipes = {recipe.name: recipe for recipe in recipes}
+        self._waiting: queue.SimpleQueue[Epochs | str | None] = queue.SimpleQueue()
+        self._stopping, self._is_away = threading.Event(), False
+        self._thread = threading.Thread(target=self._relay, daemon=True)
         self._thread.start()
 
-    def epoch(self, event: dict[str, Any]) -> None:
-        self._waiting.put(event)
+    def epochs(self, model: str, history: Sequence[Mapping[str, Any]]) -> None:
+        self._waiting.put((model, history))
 
     def stop(self, close_as: str | None = None) -> None:
-        """`close_as` is an MLflow run status. None leaves the runs open, for the publish step."""
+        """`close_as` is an MLflow run status. None leaves the runs open; the publish step logs what is missing."""
         self._waiting.put(close_as)
+        self._stopping.set()
         self._thread.join(_DRAIN_SECONDS)
 
-    def _relay(self, run: RunFolder, train_attempt: str, say: Callable[[str], None]) -> None:
-        try:
+    def _relay(self) -> None:
+        @cache
+        def recorder() -> Any:
             from trimtab.tracking.recorder import Recorder
 
-            recorder = Recorder(run, train_attempt)
-            children = {p.name: recorder.child(p.name, p.build, p.params) for p in run.pipeline.model_plans()}
-            while isinstance(item := self._waiting.get(), dict):
-                recorder.log_epochs(children[item["model"]], [item])
-            if item:
-                recorder.close_open_runs(item)
-        except Exception as error:
-            traceback.print_exc()
-            say(f"Metrics will reach MLflow only when the run is published: {describe(error)[:300]}")
+            return Recorder(self._run, self._attempt)
+
+        def log(model: str, history: Sequence[Mapping[str, Any]]) -> None:
+            recipe = self._recipes[model]
+            recorder().log_epochs(recorder().child(model, recipe.build, recipe.params), history)
+
+        is_in_step = self._insist(recorder)
+        while isinstance(item := self._waiting.get(), tuple):
+            is_in_step = is_in_step and self._insist(log, *item)
+        if item and is_in_step:
+            self._insist(lambda: recorder().close_open_runs(item))
+
+    def _insist(self, call: Callable[..., object], *arguments: Any) -> bool:
+        """False if training ended before MLflow came back."""
+        while True:
+            try:
+                call(*arguments)
+            except Exception as error:
+                if not self._is_away:
+                    traceback.print_exc()
+                    self._say(f"MLflow does not take the metrics, so they wait: {describe(error)[:300]}")
+                self._is_away = True
+                if self._stopping.wait(_RETRY_SECONDS):
+                    return False
+            else:
+                if self._is_away:
+                    self._say("MLflow is back")
+                self._is_away = False
+                return True

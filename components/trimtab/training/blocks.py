@@ -10,7 +10,6 @@ import tensorflow as tf
 
 from trimtab.serving.columns import Array
 from trimtab.serving.network import Network
-from trimtab.spec.training import Train
 from trimtab.training.feeding import Feeder
 
 ShardState = list[tf.Tensor]
@@ -32,8 +31,8 @@ class BlockResult(NamedTuple):
 class BlockTrainer:
     """One Keras model serves every shard of a worker: each call loads a replica's weights and state into it."""
 
-    def __init__(self, network: Network, settings: Train, steps_per_epoch: int) -> None:
-        self._network, self._batch_size, model = network, settings.batch_size, network.model
+    def __init__(self, network: Network, xla: bool | Literal["auto"], steps_per_epoch: int) -> None:
+        self._network, model = network, network.model
         self._feeder = feeder = Feeder(network.encoding)
         # Metrics and optimizer slots are made on first use, which must not be inside the loop.
         if network.has_loss:
@@ -57,12 +56,15 @@ class BlockTrainer:
             tf.TensorSpec([], tf.int32),
         ]
         self._plain: Any = self._block if model.run_eagerly else tf.function(self._block, signature, autograph=False)
-        self.uses_xla = not model.run_eagerly and self._suits_xla(settings.xla, steps_per_epoch)
-        self._may_fall_back = settings.xla == "auto"
+        self.uses_xla = not model.run_eagerly and self._suits_xla(xla, steps_per_epoch)
+        self._may_fall_back = xla == "auto"
         self._compiled = tf.function(lambda *args: self._plain(*args), signature, autograph=False, jit_compile=True)
 
     def weights(self) -> Array:
         return np.concatenate([np.ravel(weight.numpy()) for weight in self._shared], dtype=np.float32)
+
+    def state(self) -> ShardState:
+        return [tf.identity(variable.value) for variable in self._own]
 
     def load(self, weights: Any, state: ShardState) -> None:
         for variable, part in zip(self._shared, tf.split(weights, self._sizes), strict=True):
@@ -129,7 +131,7 @@ class BlockTrainer:
         start = tf.constant(0), tf.constant(0), tf.constant(0.0), tf.constant(True)
         _, rows, loss, finite = tf.while_loop(lambda step, *_: step < steps, one_step, start, parallel_iterations=1)
         weights = tf.concat([tf.reshape(tf.cast(weight.value, tf.float32), [-1]) for weight in self._shared], 0)
-        state = [tf.identity(variable.value) for variable in self._own]
+        state = self.state()
         for values in (weights, *state):
             if values.dtype.is_floating:
                 finite &= tf.reduce_all(tf.math.is_finite(values))

@@ -1,4 +1,4 @@
-"""Builds users' models, and reports a fault in their code as theirs, with its file and line."""
+"""Builds users' models, and words their faults: one in their code as theirs, with its file and line."""
 
 import re
 import traceback
@@ -8,7 +8,7 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from trimtab.errors import InputError, TrimtabError
+from trimtab.errors import InputError, StepFailed, TrimtabError
 from trimtab.serving.encoder import Encoding
 from trimtab.serving.network import Network
 from trimtab.serving.recipe import Recipe
@@ -38,3 +38,23 @@ def builder_errors(recipe: Recipe) -> Iterator[None]:
             f"Model '{recipe.name}' ({recipe.build}) failed{frames[-1] if frames else ''}: "
             f"{type(error).__name__}: {text[:800].rstrip('.')}. Correct the builder or its params."
         ) from None
+
+
+@contextmanager
+def running_errors(recipe: Recipe, batch_size: int, place: str) -> Iterator[None]:
+    try:
+        yield
+    except PEER_LOST:
+        raise
+    except (MemoryError, tf.errors.ResourceExhaustedError):
+        traceback.print_exc()
+        raise InputError(
+            f"Model '{recipe.name}' ran out of memory {place}, at batch size {batch_size}. Use a smaller batch size or "
+            "model, or hold fewer models at once with train.wave.models."
+        ) from None
+    except tf.errors.OpError as error:
+        traceback.print_exc()
+        # TensorFlow's message starts with the stack of every frame that the graph was traced through.
+        cause = " ".join(line for line in error.message.splitlines() if not line.lstrip().startswith("File "))
+        text = " ".join(cause.split())[:1500]
+        raise StepFailed(f"Model '{recipe.name}' failed {place}: {type(error).__name__}: {text}") from None

@@ -1,45 +1,76 @@
-"""Chooses a process's device. Run as a module, it prints what GPUs TensorFlow sees."""
+"""Chooses a process's device. Run as a module, it prints why a worker would get no GPU."""
 
 import json
 import os
 import shutil
+from dataclasses import dataclass
+from pathlib import Path
 
 import tensorflow as tf
 
 from trimtab.errors import InputError
 
 
-def why_no_gpu() -> str:
-    if not tf.test.is_built_with_cuda():
-        return "This TensorFlow is a CPU-only build: install Trimtab's `gpu` extra"
+@dataclass(frozen=True)
+class Device:
+    name: str
+    """TensorFlow's, such as `/device:GPU:0`."""
+    description: str
+
+
+def why_no_gpu(has_cuda: bool, root: Path = Path("/")) -> str:
+    """A container sees its node's driver in /proc, but has files in /dev only for the GPUs that it was given."""
+    in_pod = "KUBERNETES_SERVICE_HOST" in os.environ
+    if not has_cuda:
+        return "This TensorFlow is a CPU-only build: install Trimtab's `gpu` extra, or use the CUDA image"
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return "CUDA_VISIBLE_DEVICES hides every GPU: unset it"
-    if not shutil.which("nvidia-smi") and not os.path.exists("/dev/nvidiactl"):
-        return "No NVIDIA driver is visible: install one, or give the container a GPU"
-    return "There is a driver, so the CUDA libraries are probably missing: install Trimtab's `gpu` extra"
+    if any(root.glob("dev/nvidia[0-9]*")) or ((root / "dev/dxg").exists() and shutil.which("nvidia-smi")):
+        return "There is a driver and a GPU, so the CUDA libraries are probably missing: install Trimtab's `gpu` extra"
+    if not (root / "proc/driver/nvidia/version").exists():
+        remedy = "choose GPU nodes with kubernetes.workers.node_selector" if in_pod else "install one"
+        return f"This {'node' if in_pod else 'machine'} has no NVIDIA driver: {remedy}"
+    if in_pod:
+        return "The node has a driver, but no GPU was given to this pod: check the device plugin and runtimeClassName"
+    return "There is a driver, but no GPU was given to this container: start it with one (`--gpus all`)"
 
 
-def use_device(device: str, local_index: int = 0) -> str:
-    """Call it before any other use of TensorFlow. Returns the device's name."""
+def use_device(kind: str, local_index: int = 0, memory_mb: int | None = None) -> Device:
+    """Makes one GPU, or none, visible. Call it before any other use of TensorFlow."""
     gpus = tf.config.list_physical_devices("GPU")
-    if device == "cpu":
+    if kind == "cpu":
         tf.config.set_visible_devices([], "GPU")
-        return "CPU"
+        return Device("/device:CPU:0", "CPU")
     if not gpus:
-        raise InputError(f"train.device is gpu, but TensorFlow sees no GPU. {why_no_gpu()}; or set train.device: cpu.")
+        cause = why_no_gpu(tf.test.is_built_with_cuda())
+        raise InputError(f"train.device is gpu, but TensorFlow sees no GPU. {cause}; or set train.device: cpu.")
     if local_index >= len(gpus):
         raise InputError(
             f"train.workers is at least {local_index + 1}, but TensorFlow sees {len(gpus)} GPUs and each worker needs "
             "one. Use fewer workers; shards can stay as it is."
         )
-    tf.config.set_visible_devices(gpus[local_index], "GPU")
-    tf.config.experimental.set_memory_growth(gpus[local_index], True)
-    return str(tf.config.experimental.get_device_details(gpus[local_index]).get("device_name", "GPU"))
+    gpu = gpus[local_index]
+    tf.config.set_visible_devices(gpu, "GPU")
+    if memory_mb:
+        tf.config.set_logical_device_configuration(gpu, [tf.config.LogicalDeviceConfiguration(memory_mb)])
+    else:
+        tf.config.experimental.set_memory_growth(gpu, True)
+    model = tf.config.experimental.get_device_details(gpu).get("device_name", "GPU")
+    return Device("/device:GPU:0", f"{model} (GPU {local_index} of its host)")
 
 
-def use_available_device(device: str) -> None:
+def device_bytes(device: Device) -> int | None:
+    """The memory that TensorFlow may use on a GPU. None for the CPU, which has the host's."""
+    if "GPU" not in device.name:
+        return None
+    from tensorflow.python.client import device_lib  # No public function gives a device's size.
+
+    return int(next(found.memory_limit for found in device_lib.list_local_devices() if found.device_type == "GPU"))
+
+
+def use_available_device(kind: str) -> None:
     """For the steps after training, which may be given no GPU and need none."""
-    use_device(device if tf.config.list_physical_devices("GPU") else "cpu")
+    use_device(kind if tf.config.list_physical_devices("GPU") else "cpu")
 
 
 if __name__ == "__main__":

@@ -1,17 +1,20 @@
-"""Scores a model on a split, a batch at a time."""
+"""Scores a model on a split, a batch at a time, alone or with the other workers."""
 
 import math
+from collections.abc import Callable
+from contextlib import closing
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from trimtab.dataset.reader import Dataset
+from trimtab.serving.columns import Array
 from trimtab.serving.network import Network
 from trimtab.serving.scores import Scores
 from trimtab.training.feeding import Feeder
-
-Metrics = dict[str, float | None]
-"""None stands for a value that is not finite, which JSON and MLflow cannot hold."""
+from trimtab.training.group import Group
+from trimtab.training.progress import Metrics
 
 _BATCHES_AT_ONCE = 4  # With no gradients to keep, a larger batch fits where a training batch does.
 
@@ -20,26 +23,80 @@ class Evaluator:
     def __init__(self, network: Network, batch_size: int) -> None:
         self._network, self._batch_size = network, batch_size * _BATCHES_AT_ONCE
         self._feeder = Feeder(network.encoding)
-        signature = self._feeder.specs
-        self._step = self._batch if network.model.run_eagerly else tf.function(self._batch, signature, autograph=False)
+        is_eager = network.model.run_eagerly
+        self._step = self._batch if is_eager else tf.function(self._batch, self._feeder.specs, autograph=False)
+        self._adds_up: bool | None = None
 
     def __call__(self, dataset: Dataset) -> Metrics:
         """The model's own loss and metrics, as `evaluate` gives them, and the scores that every model has."""
+        return self.together(dataset, Group([], 0)) or {}
+
+    def together(self, dataset: Dataset, group: Group, must_stop: Callable[[], bool] = bool) -> Metrics | None:
+        """Each worker takes a part of the rows, and their metrics' variables are added. All get the same result.
+
+        None if `must_stop` cut any worker short.
+        """
         if not dataset.num_rows:
             return {}
-        network, encoding = self._network, self._network.encoding
-        network.model.reset_metrics()
-        scores, logs = Scores(encoding), {}
-        for batch in dataset.batches(self._batch_size, self._feeder.names, shuffle=False):
-            logs, outputs = self._step(*self._feeder.block(batch, 1))
-            scores.add(network.read(outputs.numpy()), batch)
-        own = {name: float(value) for name, value in logs.items() if tf.is_tensor(value) and not value.shape.rank}
-        common = scores.result()
-        stand_in = common["log_loss"] if encoding.is_classification else (common["rmse"] / encoding.label.spread) ** 2
-        metrics = {"loss": stand_in} | own | common
-        return {name: value if math.isfinite(value) else None for name, value in metrics.items()}
+        if self._adds_up is None:
+            self._adds_up = group.size > 1 and not group.any(not self._metrics_add_up(dataset))
+        network, model = self._network, self._network.model
+        shard, shards = (group.index, group.size) if self._adds_up else (0, 1)
+        model.reset_metrics()
+        scores, logs, is_cut = Scores(network.encoding), {}, False
+        batches = dataset.batches(self._batch_size, self._feeder.names, False, shard=shard, num_shards=shards)
+        with closing(batches):
+            for batch in batches:
+                if is_cut := must_stop():
+                    break
+                logs, outputs = self._step(*self._feeder.block(batch, 1))
+                if network.fits_label:
+                    scores.add(network.read(outputs), batch)
+        if group.any(is_cut):
+            return None
+        if self._adds_up:
+            sums = group.sum(np.concatenate([scores.sums, self._metric_values()]))
+            scores.sums, values = np.split(sums, [len(scores.sums)])
+            for variable in model.metrics_variables:
+                part, values = np.split(values, [math.prod(variable.shape)])
+                variable.assign(part.reshape(variable.shape).astype(variable.dtype))
+            logs = model.get_metrics_result() if network.has_loss else {}
+        metrics = self._named(logs, scores)
+        # Worker 0's figures count, in case devices round differently: all must take the same decisions from them.
+        agreed = group.sum(np.array(list(metrics.values())) if group.index == 0 else np.zeros(len(metrics)))
+        return {name: v if math.isfinite(v) else None for name, v in zip(metrics, agreed.tolist(), strict=True)}
 
-    def _batch(self, *stored: tf.Tensor) -> Any:
-        data = self._feeder.batch(self._network, stored, 0, training=False)
+    def _named(self, logs: dict[str, Any], scores: Scores) -> dict[str, float]:
+        own = {
+            name: float(value) for name, value in sorted(logs.items()) if tf.is_tensor(value) and not value.shape.rank
+        }
+        own |= {name: value for name, value in sorted(logs.items()) if isinstance(value, float)}
+        if not self._network.fits_label:
+            return {"loss": math.nan} | own
+        encoding, common = self._network.encoding, scores.result()
+        stand_in = common["log_loss"] if encoding.is_classification else (common["rmse"] / encoding.label.spread) ** 2
+        return {"loss": stand_in} | own | common
+
+    def _metrics_add_up(self, dataset: Dataset) -> bool:
+        """All of Keras's own metrics are sums. One that keeps a maximum, say, shows when it sees a batch twice."""
+        model = self._network.model
+        with closing(dataset.batches(self._batch_size, self._feeder.names, shuffle=False)) as batches:
+            block = self._feeder.block(next(batches), 1)
+        logs, _ = self._step(*block)  # Builds any metric that is not built yet.
+        model.reset_metrics()
+        states = [self._metric_values()]
+        for _ in range(2):
+            self._step(*block)
+            states.append(self._metric_values())
+        are_metrics = not logs or logs.keys() == model.get_metrics_result().keys()
+        return bool(are_metrics and not states[0].any() and np.allclose(states[2], 2 * states[1], 1e-4, 0))
+
+    def _metric_values(self) -> Array:
+        parts = [np.ravel(variable.numpy()) for variable in self._network.model.metrics_variables]
+        return np.concatenate([np.zeros(0), *parts])
+
+    def _batch(self, *block: tf.Tensor) -> Any:
+        data = self._feeder.batch(self._network, block, 0, training=False)
         logs = self._network.model.test_step(data) if self._network.has_loss else {}
-        return logs, tf.cast(self._network.model(data[0], training=False), tf.float32)
+        outputs = self._network.model(data[0], training=False) if self._network.fits_label else ()
+        return logs, tf.nest.map_structure(lambda output: tf.cast(output, tf.float32), outputs)

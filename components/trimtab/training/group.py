@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import tensorflow as tf
 
 from trimtab.serving.columns import Array
 
 PEER_LOST = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError)
 """What any operation may raise once another worker has died. That worker's end is the one to report."""
+
+_TEXT_BYTES = 2048
 
 
 class Group:
@@ -16,24 +19,42 @@ class Group:
         self.index, self.size = index, max(1, len(addresses))
         if self.size == 1:
             return
+        gpus = len(tf.config.get_visible_devices("GPU"))
         cluster = tf.distribute.cluster_resolver.SimpleClusterResolver(
             tf.train.ClusterSpec({"worker": list(addresses)}),
             task_type="worker",
             task_id=index,
-            num_accelerators={"GPU": len(tf.config.get_visible_devices("GPU"))},
+            num_accelerators={"GPU": gpus},
             rpc_layer="grpc",
         )
-        strategy = tf.distribute.MultiWorkerMirroredStrategy(cluster)
+        ways = tf.distribute.experimental.CommunicationImplementation
+        options = tf.distribute.experimental.CommunicationOptions(implementation=ways.NCCL if gpus else ways.RING)
+        strategy = tf.distribute.MultiWorkerMirroredStrategy(cluster, options)
 
-        # Models stay outside the strategy's scope, where Keras cannot train them. Only this buffer goes through it.
+        # Models stay outside the strategy's scope, where Keras cannot train them. Only buffers go through it.
         def add(values: tf.Tensor) -> tf.Tensor:
             return tf.distribute.get_replica_context().all_reduce("SUM", tf.identity(values))
 
         self._sum = tf.function(lambda values: strategy.run(add, args=(values,)), autograph=False)
 
     def sum(self, values: Array) -> Array:
-        """Every worker calls this in the same order with the same shape, and gets the same bits."""
+        """Every worker calls this in the same order with the same shape of floats, and gets the same bits."""
         if self.size == 1:
             return values
-        total: Array = self._sum(values).numpy()
+        with tf.device(None):  # The strategy places the sum itself.
+            total: Array = self._sum(values).numpy()
         return total
+
+    def any(self, is_true: bool = False) -> bool:
+        """Also waits until every worker has come this far."""
+        return bool(self.sum(np.array([is_true], np.float32))[0])
+
+    def gather(self, numbers: Sequence[float] | Array) -> Array:
+        """Each worker's numbers, as (workers, numbers)."""
+        table = np.zeros((self.size, len(numbers)))
+        table[self.index] = numbers
+        return self.sum(table)
+
+    def gather_text(self, text: str) -> list[str]:
+        codes = np.frombuffer(text.encode()[:_TEXT_BYTES].ljust(_TEXT_BYTES), np.uint8)
+        return [row.astype(np.uint8).tobytes().decode(errors="ignore").rstrip() for row in self.gather(codes)]

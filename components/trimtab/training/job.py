@@ -8,8 +8,21 @@ from trimtab.serving.encoder import Encoding
 from trimtab.serving.recipe import Recipe
 from trimtab.spec.training import Train
 from trimtab.store.location import Location
+from trimtab.store.manifest import digest
 
 JOB_FILE = "job.json"
+
+# What decides a model's weights after a given batch. Not `epochs` or `workers`, so both can change.
+_DECIDING = {
+    "strategy",
+    "shuffle",
+    "reader",
+    "averaging",
+    "validate_every",
+    "early_stopping",
+    "halving",
+    "late_weights",
+}
 
 
 class Job(BaseModel):
@@ -22,6 +35,8 @@ class Job(BaseModel):
     shards: int
     workers: int
     seed: int
+    first_weights: dict[str, str] = {}
+    """For each model with a warm start, its weights' file. Relative as `datasets` is."""
 
     @classmethod
     def load(cls, folder: Location) -> "Job":
@@ -31,11 +46,38 @@ class Job(BaseModel):
         (folder / JOB_FILE).write_json(self.model_dump(mode="json"))
 
     def split(self, folder: Location, name: str) -> Location:
-        return folder.parent.parent / self.datasets / name
+        return in_run(folder, self.datasets) / name
+
+    @property
+    def hops(self) -> bool:
+        return self.settings.strategy == "hop"
 
     def shards_of(self, worker: int) -> range:
         return range(worker, self.shards, self.workers)
 
+    def batch_size(self, recipe: Recipe) -> int:
+        return recipe.batch_size or self.settings.batch_size
+
+    def first_shard(self, recipe: Recipe) -> int:
+        """Where a hopping model starts each epoch."""
+        return self.recipes.index(recipe) % self.shards if self.hops else 0
+
+    def identity(self, recipe: Recipe) -> str:
+        """Equal for two jobs if a checkpoint of the model from one can go on in the other."""
+        settings = self.settings.model_dump(mode="json", include=_DECIDING, exclude_defaults=True)
+        model = [recipe.build, recipe.code, recipe.params, recipe.seed, self.first_weights.get(recipe.name)]
+        stream = [self.datasets, self.shards, self.seed, self.batch_size(recipe), self.first_shard(recipe)]
+        return digest([model, stream, settings])
+
+
+def in_run(folder: Location, path: str) -> Location:
+    """`folder` is an attempt's."""
+    return folder.parent.parent / path
+
 
 def weights_file(folder: Location, model_name: str) -> Location:
     return folder / "weights" / f"{model_name}.npz"
+
+
+def late_weights_file(folder: Location, model_name: str) -> Location:
+    return folder / "late" / f"{model_name}.npz"

@@ -1,144 +1,166 @@
-"""A worker's part of training every model by weight averaging."""
+"""A worker's part of training every model: rung by rung, wave by wave, epoch by epoch."""
 
 import math
-import time
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing
+from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
+import tensorflow as tf
 
-from trimtab.dataset.layout import Array, Batch
-from trimtab.dataset.reader import open_dataset
-from trimtab.dataset.readers import open_for_training
-from trimtab.dataset.shards import shard_sizes
-from trimtab.serving.recipe import dump_weights, weights_sha256
-from trimtab.store.events import EventWriter
-from trimtab.store.location import Location
-from trimtab.training.averaging import RoundSum
-from trimtab.training.feeding import Feeder
-from trimtab.training.group import Group
-from trimtab.training.job import Job, weights_file
-from trimtab.training.rounds import Block, plan_round, steps_per_block
+from trimtab.errors import InputError
+from trimtab.serving.recipe import Recipe, load_weights
+from trimtab.training import by_averaging, by_hopping, memory, saving
+from trimtab.training.building import running_errors
+from trimtab.training.checkpoints import resume_points
+from trimtab.training.job import in_run
+from trimtab.training.signals import Stopped
 from trimtab.training.trainee import Trainee
-
-_PROGRESS_SECONDS = 0.5
+from trimtab.training.workplace import Workplace
 
 
 class TrainingLoop:
-    def __init__(self, job: Job, folder: Location, code: Path, group: Group, events: EventWriter) -> None:
-        self._job, self._folder, self._group, self._events = job, folder, group, events
-        self._data = open_for_training(job.split(folder, "train"), job.settings.reader)
-        self._validation = open_dataset(job.split(folder, "validation"))
-        self._feeder = Feeder(job.encoding)
-        self._names = self._feeder.names
-        self._shards = job.shards_of(group.index)
-        self._shard_rows = shard_sizes(self._data.num_rows, job.shards)
-        settings = job.settings
-        row_bytes = self._feeder.row_bytes
-        self._block_steps = steps_per_block(
-            int(settings.averaging.steps), self._shard_rows[0], settings.batch_size, row_bytes
-        )
-        self._rounds = math.ceil(self._shard_rows[0] / (int(settings.averaging.steps) * settings.batch_size))
-        self._alive = [Trainee(recipe, job, self._shards, code) for recipe in job.recipes]
-        # One worker validates, reports and saves each model.
-        self._mine = {recipe.name for recipe in job.recipes[group.index :: group.size]}
-        self._reported = 0.0
+    def __init__(self, place: Workplace, code: Path, memory_bytes: int) -> None:
+        """`memory_bytes` is what this worker has in all."""
+        self._place, self._job, self._code = place, place.job, code
+        self._saved = resume_points(place.folder, place.start)
+        place.records.update({name: checkpoint.progress() for name, checkpoint in self._saved.items()})
+        wave = self._job.settings.wave
+        self._wave_bytes = wave.bytes or int(place.group.gather([memory_bytes]).min()) // 2
+        self._wave_models = max(wave.models, place.group.size if self._job.hops else 1)
+        self._has_told_device = False
 
     def run(self) -> None:
-        families = {}
-        for trainee in self._alive:
+        """Raises `Stopped` after SIGTERM. The results are in the checkpoints."""
+        settings, records = self._job.settings, self._place.records
+        rungs = settings.halving.rungs(settings.epochs) if settings.halving else []
+        running = list(self._job.recipes)
+        with tf.device(self._place.device):
+            for last_epoch in (*rungs, settings.epochs):
+                due = [r for r in running if r.name not in records or records[r.name].is_due(last_epoch)]
+                self._train_in_waves(due, last_epoch)
+                if last_epoch in rungs:
+                    running = self._halved(running, last_epoch)
+        if self._place.group.index == 0:
+            run = in_run(self._place.folder, "").uri
+            ends = {name: checkpoint.folder.uri.removeprefix(run) for name, checkpoint in self._saved.items()}
+            self._place.events.emit("finished", checkpoints=ends)
+
+    def _halved(self, running: Sequence[Recipe], epoch: int) -> list[Recipe]:
+        """From the records alone, so a resumed run chooses as the first did."""
+        from trimtab.training.halving import survivors
+
+        assert self._job.settings.halving
+        reached = {r.name: record for r in running if (record := self._place.records[r.name]).epoch >= epoch}
+        scores = {name: record.validation(epoch) for name, record in reached.items()}
+        chosen = survivors(scores, self._job.settings.halving.factor)
+        if self._place.group.index == 0:
+            self._place.events.emit("halved", epoch=epoch, kept=sorted(chosen), stopped=sorted(reached.keys() - chosen))
+        return [recipe for recipe in running if recipe.name in chosen]
+
+    def _train_in_waves(self, recipes: Sequence[Recipe], last_epoch: int) -> None:
+        replicas = 1 if self._job.hops else math.ceil(self._job.shards / self._job.workers)
+        wave: list[Trainee] = []
+        for recipe in recipes:
+            # Its size is known only once it is built, so a model that does not fit opens the next wave.
+            wave.append(self._trainee(recipe))
+            if len(wave) > 1 and sum(trainee.memory_bytes(replicas) for trainee in wave) > self._wave_bytes:
+                self._train_wave(wave[:-1], last_epoch)
+                del wave[:-1]
+                memory.release()
+            if len(wave) == self._wave_models or recipe is recipes[-1]:
+                self._train_wave(wave, last_epoch)
+                wave.clear()
+                memory.release()
+
+    def _trainee(self, recipe: Recipe) -> Trainee:
+        job, place = self._job, self._place
+        place.pulse.working(f"building '{recipe.name}' at batch size {job.batch_size(recipe)}")
+        trainee = Trainee(recipe, job, [0] if job.hops else job.shards_of(place.group.index), self._code)
+        if recipe.name in self._saved:
+            saving.restore(trainee, self._saved[recipe.name])
+        else:
+            if recipe.name in job.first_weights:
+                self._warm(trainee, job.first_weights[recipe.name])
             # Worker 0's start counts, in case a builder draws weights from a generator that the seed does not reach.
-            trainee.weights = self._group.sum(trainee.weights * (self._group.index == 0))
-            families[trainee] = trainee.family()
-        for epoch in range(self._job.settings.epochs):
-            started = time.perf_counter()
-            self._train_epoch(epoch)
-            self._report_epoch(epoch, time.perf_counter() - started)
-        for trainee in self._owned():
-            weights = trainee.network.model.get_weights()
-            weights_file(self._folder, trainee.recipe.name).write_bytes(dump_weights(weights))
-            self._events.emit(
-                "trained",
-                model=trainee.recipe.name,
-                weights_sha256=weights_sha256(weights),
-                family=families[trainee],
-                xla=trainee.trainer.uses_xla,
+            trainee.start_from(place.group.sum(trainee.weights * (place.group.index == 0)))
+        if not self._has_told_device:
+            place.events.emit("placed", device=trainee.network.model.weights[0].value.device)
+            self._has_told_device = True
+        return trainee
+
+    def _warm(self, trainee: Trainee, path: str) -> None:
+        weights, model = load_weights(in_run(self._place.folder, path).read_bytes()), trainee.network.model
+        theirs, ours = ([list(weight.shape) for weight in side] for side in (weights, model.weights))
+        if theirs != ours:
+            pairs = zip(model.weights, ours, theirs, strict=False)
+            odd = (f"{weight.path} has shape {one}, not {other}" for weight, one, other in pairs if one != other)
+            raise InputError(
+                f"Model '{trainee.name}' cannot take the weights of warm_start: "
+                f"{next(odd, f'it has {len(ours)} weights, not {len(theirs)}')}. "
+                "Use the earlier model's builder and sizes, or give this model warm_start: false."
             )
+        model.set_weights(weights)
+        trainee.weights = trainee.trainer.weights()
 
-    def _owned(self) -> list[Trainee]:
-        return [trainee for trainee in self._alive if trainee.recipe.name in self._mine]
+    def _train_wave(self, wave: Sequence[Trainee], last_epoch: int) -> None:
+        place, begun = self._place, set()
+        advance = by_hopping.take_turn if self._job.hops else by_averaging.train_epoch
+        with place.signals.unsaved_work():
+            while True:
+                place.records.update({trainee.name: trainee.progress for trainee in wave})
+                if not (due := [trainee for trainee in wave if trainee.progress.is_due(last_epoch)]):
+                    break
+                for trainee in due:
+                    epoch, *within = trainee.progress.position
+                    if trainee.callbacks and not any(within) and (trainee.name, epoch) not in begun:
+                        begun.add((trainee.name, epoch))
+                        with trainee.open_to_callbacks():
+                            trainee.callbacks.begin_epoch(epoch)
+                if ended := advance(place, due):
+                    self._end_epoch(ended, last_epoch)
+        for trainee in wave:
+            assert trainee.saved
+            self._saved[trainee.name] = trainee.saved
 
-    def _blocks(self, shard: int, round_index: int) -> list[Block]:
-        settings = self._job.settings
-        rows = self._shard_rows[shard]
-        return plan_round(rows, round_index, int(settings.averaging.steps), settings.batch_size, self._block_steps)
+    def _end_epoch(self, trainees: Sequence[Trainee], last_epoch: int) -> None:
+        place = self._place
+        for trainee in trainees:
+            if not self._close_epoch(trainee, last_epoch):
+                unsaved = [other for other in trainees if other.saved != place.checkpoint(other)]
+                place.save_together(unsaved, last_epoch)
+                raise Stopped
+        place.save_together(trainees, last_epoch)
+        for trainee in trainees if place.group.index == 0 else ():
+            place.events.emit("epoch", model=trainee.name, **trainee.progress.history[-1])
 
-    def _block_sizes(self, shard: int) -> Iterator[int]:
-        return (block.rows for index in range(self._rounds) for block in self._blocks(shard, index))
+    def _close_epoch(self, trainee: Trainee, last_epoch: int) -> bool:
+        """False if SIGTERM cut the validation short."""
+        place, progress = self._place, trainee.progress
+        epoch, loss, validation = progress.epoch + 1, progress.loss_sum / progress.rows, {}
+        if epoch == last_epoch or epoch % self._job.settings.validate_every == 0:
+            trainee.load(trainee.weights)
 
-    def _train_epoch(self, epoch: int) -> None:
-        job = self._job
-        with ExitStack() as stack:
-            streams = {}
-            for shard in self._shards:
-                order = job.settings.shuffle, job.seed, epoch, shard, job.shards
-                chunks = self._data.chunks(self._block_sizes(shard), self._names, *order)
-                streams[shard] = stack.enter_context(closing(chunks))
-            for round_index in range(self._rounds):
-                if self._alive:
-                    self._train_round(streams, epoch, round_index)
-                    self._report_progress(epoch, round_index)
+            def must_stop() -> bool:
+                place.pulse.working(f"validating '{trainee.name}' at batch size {trainee.batch_size}")
+                return place.signals.must_stop
 
-    def _train_round(self, streams: Mapping[int, Iterator[Batch]], epoch: int, round_index: int) -> None:
-        buffer = np.zeros(sum(RoundSum.size(len(trainee.weights)) for trainee in self._alive), np.float32)
-        sums = self._parts(buffer)
-        for shard, stream in streams.items():
-            for block in self._blocks(shard, round_index):
-                is_full = block.batch_size == self._job.settings.batch_size
-                tensors = self._feeder.block(next(stream), block.steps, self._block_steps * is_full)
-                for trainee in self._alive:
-                    trainee.train(shard, tensors, block.steps, is_full)
-            for trainee, total in sums.items():
-                trainee.contribute(shard, total)
-                if fault := trainee.replicas[shard].fault:
-                    first = round_index * int(self._job.settings.averaging.steps)
-                    last = first + sum(block.steps for block in self._blocks(shard, round_index))
-                    self._diverged(trainee, f"shard {shard}, epoch {epoch + 1}, steps {first + 1}-{last}: {fault}")
-        # Every worker decides from the same sum, so all drop the same models.
-        for trainee, total in self._parts(self._group.sum(buffer)).items():
-            if not total.diverged:
-                trainee.apply(total)
-                if np.isfinite(trainee.weights).all() and math.isfinite(total.loss_sum):
-                    continue
-                self._diverged(trainee, f"epoch {epoch + 1}: the averaged weights or loss overflowed")
-            self._alive.remove(trainee)
-
-    def _parts(self, buffer: Array) -> dict[Trainee, RoundSum]:
-        ends = np.cumsum([RoundSum.size(len(trainee.weights)) for trainee in self._alive])
-        return dict(zip(self._alive, map(RoundSum, np.split(buffer, ends[:-1])), strict=True))
-
-    def _diverged(self, trainee: Trainee, place: str) -> None:
-        message = f"{place}. Try a lower learning rate, or clipnorm in the optimizer."
-        self._events.emit("diverged", model=trainee.recipe.name, message=message)
-
-    def _report_epoch(self, epoch: int, seconds: float) -> None:
-        for trainee in self._owned():
-            trainee.load_agreed_weights()
-            self._events.emit(
-                "epoch",
-                model=trainee.recipe.name,
-                epoch=epoch + 1,
-                rows=trainee.epoch_rows,
-                loss=trainee.epoch_loss_sum / trainee.epoch_rows,
-                validation=trainee.evaluate(self._validation),
-                seconds=seconds,
-            )
-        for trainee in self._alive:
-            trainee.epoch_rows, trainee.epoch_loss_sum = 0, 0.0
-
-    def _report_progress(self, epoch: int, round_index: int) -> None:
-        if self._group.index == 0 and time.monotonic() - self._reported >= _PROGRESS_SECONDS:
-            self._reported, epochs = time.monotonic(), self._job.settings.epochs
-            done = epoch * self._rounds + round_index + 1
-            self._events.progress(done, epochs * self._rounds, f"epoch {epoch + 1} of {epochs}")
+            with running_errors(trainee.recipe, trainee.batch_size, "in validation"):
+                if (metrics := trainee.evaluate.together(place.validation, place.group, must_stop)) is None:
+                    return False
+            validation = metrics
+        entry = {"epoch": epoch, "rows": progress.rows, "loss": loss, "validation": validation}
+        progress.history.append({**entry, "seconds": progress.seconds})
+        if trainee.callbacks:
+            validated = trainee.weights
+            with trainee.open_to_callbacks():
+                trainee.callbacks.end_epoch(epoch - 1, loss, validation)
+            if validation and trainee.callbacks.is_best(epoch - 1):
+                trainee.best, progress.best_epoch = validated, epoch
+            if place.group.any(trainee.callbacks.want_to_stop):
+                progress.status = "stopped early"
+                if not validation:
+                    # A model is ranked by its last weights, so they must have a score.
+                    trainee.load(trainee.weights)
+                    progress.history[-1]["validation"] = trainee.evaluate.together(place.validation, place.group)
+        progress.epoch, progress.turn, progress.step = epoch, 0, 0
+        progress.rows, progress.loss_sum, progress.seconds = 0, 0.0, 0.0
+        return True

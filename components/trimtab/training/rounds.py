@@ -1,5 +1,8 @@
 """How an epoch is cut into rounds, and a round into blocks."""
 
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 _MOST_BLOCK_STEPS = 64
@@ -17,14 +20,42 @@ class Block(NamedTuple):
         return self.steps * self.batch_size
 
 
-def steps_per_block(round_steps: int, shard_rows: int, batch_size: int, row_bytes: int) -> int:
-    fit_in_memory = _MOST_BLOCK_BYTES // (batch_size * row_bytes)
-    return max(1, min(round_steps, _MOST_BLOCK_STEPS, fit_in_memory, shard_rows // batch_size))
+class Stretch(NamedTuple):
+    """Batches `start` to `stop` of an epoch, on every shard. Training can be saved between two stretches."""
+
+    start: int
+    stop: int
+    ends_round: bool
 
 
-def plan_round(shard_rows: int, round_index: int, round_steps: int, batch_size: int, block_steps: int) -> list[Block]:
-    """A round is a range of the shard's rows. Past the shard's end it is empty."""
-    round_rows = round_steps * batch_size
-    steps, short = divmod(min(round_rows, max(0, shard_rows - round_index * round_rows)), batch_size)
-    blocks = [Block(min(block_steps, steps - done), batch_size) for done in range(0, steps, block_steps)]
-    return [*blocks, Block(1, short)] if short else blocks
+@dataclass(frozen=True)
+class Cutting:
+    """It depends on nothing that may change when a run resumes."""
+
+    batch_size: int
+    steps: int
+    """In an epoch of the longest shard."""
+    round_steps: int
+    block_steps: int
+
+    @classmethod
+    def of(cls, shard_rows: int, batch_size: int, round_steps: int | None, row_bytes: int) -> "Cutting":
+        """With no `round_steps`, a round is an epoch."""
+        steps = math.ceil(shard_rows / batch_size)
+        round_steps = round_steps or steps
+        fit_in_memory = _MOST_BLOCK_BYTES // (batch_size * max(1, row_bytes))
+        block_steps = max(1, min(round_steps, _MOST_BLOCK_STEPS, fit_in_memory, shard_rows // batch_size))
+        return cls(batch_size, steps, round_steps, block_steps)
+
+    def stretches(self, start: int) -> Iterator[Stretch]:
+        while start < self.steps:
+            round_end = min(self.steps, (start // self.round_steps + 1) * self.round_steps)
+            stop = min(round_end, start + self.block_steps)
+            yield Stretch(start, stop, stop == round_end)
+            start = stop
+
+    def blocks(self, stretch: Stretch, shard_rows: int) -> list[Block]:
+        """The full batches, then any short one. Past the shard's end there are none."""
+        rows = min(shard_rows, stretch.stop * self.batch_size) - stretch.start * self.batch_size
+        steps, short = divmod(max(0, rows), self.batch_size)
+        return [block for block in (Block(steps, self.batch_size), Block(1, short)) if block.rows]

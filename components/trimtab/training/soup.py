@@ -1,6 +1,7 @@
-"""Greedy soups: averages of the weights of models that started from the same point."""
+"""Soups: averages of the weights of models that started from the same point."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -9,22 +10,23 @@ from trimtab.serving.columns import Array
 Weights = list[Array]
 
 
-def average(members: Sequence[Weights]) -> Weights:
-    """Weights that are not floats are the first member's."""
-    return [
-        np.mean(arrays, axis=0, dtype=np.float64).astype(arrays[0].dtype) if arrays[0].dtype.kind == "f" else arrays[0]
-        for arrays in zip(*members, strict=True)
-    ]
+def average(members: Iterable[Weights]) -> Weights:
+    """Holds one member at a time. Weights that are not floats are the first member's."""
+    remaining = iter(members)
+    first, count = next(remaining), 1
+    sums = {index: array.astype(np.float64) for index, array in enumerate(first) if array.dtype.kind == "f"}
+    for member in remaining:
+        count += 1
+        for index in sums:
+            sums[index] = sums[index] + member[index]
+    return [np.asarray(sums[i] / count, array.dtype) if i in sums else array for i, array in enumerate(first)]
 
 
-def greedy_soup(
-    scores: dict[str, float], load: Callable[[str], Weights], score: Callable[[Weights], float]
-) -> tuple[list[str], Weights]:
+def greedy_members(scores: dict[str, Any], score: Callable[[Sequence[str]], Any]) -> list[str]:
     """Starts from the lowest score, and keeps each next model only if the average then scores lower still."""
     first, *others = sorted(scores, key=scores.__getitem__)
-    names, members, best = [first], [load(first)], scores[first]
+    names, best = [first], scores[first]
     for name in others:
-        trial = [*members, load(name)]
-        if (trial_score := score(average(trial))) < best:
-            names, members, best = [*names, name], trial, trial_score
-    return names, average(members)
+        if (trial := score([*names, name])) < best:
+            names, best = [*names, name], trial
+    return names

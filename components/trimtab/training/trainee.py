@@ -1,28 +1,38 @@
 """One model while a worker trains it: the agreed weights, and a replica for each of the worker's shards."""
 
 import hashlib
-import traceback
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import keras
+import numpy as np
 import tensorflow as tf
 
-from trimtab.errors import StepFailed
+from trimtab.serving.columns import Array
 from trimtab.serving.recipe import Recipe
+from trimtab.serving.scores import deciding_score
 from trimtab.training.averaging import OuterOptimizer, RoundSum
 from trimtab.training.blocks import BlockTrainer, ShardState
-from trimtab.training.building import build_network, builder_errors
+from trimtab.training.building import build_network, builder_errors, running_errors
+from trimtab.training.callbacks import Callbacks
+from trimtab.training.checkpoints import Checkpoint
 from trimtab.training.evaluation import Evaluator
-from trimtab.training.group import PEER_LOST
 from trimtab.training.job import Job
+from trimtab.training.progress import Progress
+from trimtab.training.rounds import Block
+
+_COPIES_OF_WEIGHTS = 7  # Keras's own, the agreed ones, the velocity, the best, the late, and a round's two buffers.
 
 
 @dataclass
 class Replica:
     state: ShardState
     weights: Any = None
+    """None until it has trained in this round."""
     rows: int = 0
     loss_sum: float = 0.0
     fault: str = ""
@@ -30,59 +40,114 @@ class Replica:
 
 class Trainee:
     def __init__(self, recipe: Recipe, job: Job, shards: Iterable[int], code: Path) -> None:
-        self.recipe = recipe
-        self.network = build_network(recipe, job.encoding, code)
-        with builder_errors(recipe):
-            self.trainer = BlockTrainer(self.network, job.settings, recipe.steps_per_epoch)
-        self.evaluate = Evaluator(self.network, job.settings.batch_size)
+        """A hopping model has one replica, under shard 0, which it takes from shard to shard."""
+        self.recipe, self.name, self.batch_size = recipe, recipe.name, job.batch_size(recipe)
+        self.progress = Progress(identity=job.identity(recipe))
+        self.saved: Checkpoint | None = None
+        """The newest checkpoint that is known to be sound."""
+        self.newer: Checkpoint | None = None
+        """Where a hopping model's state is, once another worker has trained it further."""
+        with running_errors(recipe, self.batch_size, "while it was built"):
+            self.network = build_network(recipe, job.encoding, code)
+            with builder_errors(recipe):
+                self.trainer = BlockTrainer(self.network, job.settings.xla, recipe.steps_per_epoch)
+                self.callbacks = self._callbacks(job)
+        self.evaluate = Evaluator(self.network, self.batch_size)
         self.weights = self.trainer.weights()
+        self.best: Array | None = None
+        self.late: Array | None = None
         self.replicas = {shard: Replica(self.trainer.first_state(shard)) for shard in shards}
-        self.epoch_rows, self.epoch_loss_sum = 0, 0.0
-        averaging = job.settings.averaging
-        rate, momentum = (averaging.rate, averaging.momentum) if job.shards > 1 else (1, 0)
-        self._outer = OuterOptimizer(self.trainer.trainable, rate, momentum)
+        averaging, is_averaged = job.settings.averaging, job.shards > 1 and not job.hops
+        rate, momentum = (averaging.rate, averaging.momentum) if is_averaged else (1, 0)
+        self.outer = OuterOptimizer(self.trainer.trainable, rate, momentum)
+        self._late_from = job.settings.late_weights.from_epoch if job.settings.late_weights else math.inf
 
-    def family(self) -> str:
-        """Before training: equal for models that start from the same weights, and so can be blended."""
+    def memory_bytes(self, replicas: int) -> int:
+        state = sum(math.prod(part.shape) * part.dtype.size for part in self._first.state)
+        return self.weights.nbytes * (_COPIES_OF_WEIGHTS + replicas) + state * (1 + replicas)
+
+    def start_from(self, weights: Array) -> None:
+        self.weights = weights
         shapes = [tuple(weight.shape) for weight in self.network.model.weights]
         identity = repr([self.recipe.build, self.recipe.code, shapes]).encode()
-        return hashlib.sha256(identity + self.weights.tobytes()).hexdigest()[:16]
+        self.progress.family = hashlib.sha256(identity + weights.tobytes()).hexdigest()[:16]
 
-    def train(self, shard: int, block: Sequence[tf.Tensor], steps: int, is_full: bool) -> None:
-        replica = self.replicas[shard]
+    def train(self, key: int, shard: int, tensors: Sequence[tf.Tensor], block: Block, first_step: int) -> None:
+        """Trains the replica under `key` on a block of `shard`."""
+        replica = self.replicas[key]
         if replica.fault:
             return
-        try:
+        weights = self.weights if replica.weights is None else replica.weights
+        with running_errors(self.recipe, self.batch_size, f"on shard {shard}"):
             result = self.trainer.train(
-                replica.weights if replica.rows else self.weights, replica.state, block, steps, is_full
+                weights, replica.state, tensors, block.steps, block.batch_size == self.batch_size
             )
-        except PEER_LOST:
-            raise
-        except tf.errors.OpError as error:
-            traceback.print_exc()
-            # TensorFlow's message starts with the stack of every frame that the graph was traced through.
-            cause = " ".join(line for line in error.message.splitlines() if not line.lstrip().startswith("File "))
-            place = f"Model '{self.recipe.name}' failed on shard {shard}"
-            raise StepFailed(f"{place}: {type(error).__name__}: {' '.join(cause.split())[:1500]}") from None
         replica.weights, replica.state = result.weights, result.state
         replica.rows += int(result.rows)
         replica.loss_sum += float(result.loss) * int(result.rows)
         if not result.finite:
-            replica.fault = self.trainer.first_fault(result)
+            place = f"shard {shard}, epoch {self.progress.epoch + 1}, steps {first_step + 1}-{first_step + block.steps}"
+            replica.fault = f"{place}: {self.trainer.first_fault(result)}"
+
+    @property
+    def fault(self) -> str:
+        return next((replica.fault for replica in self.replicas.values() if replica.fault), "")
 
     def contribute(self, shard: int, total: RoundSum) -> None:
         """Ends the shard's round."""
         replica = self.replicas[shard]
-        if replica.fault:
-            total.mark_diverged()
-        elif replica.rows:
-            total.add(self.weights, replica.weights.numpy(), replica.rows, replica.loss_sum)
+        if replica.rows and not replica.fault:
+            total.add(self.weights, np.asarray(replica.weights), replica.rows, replica.loss_sum)
         self.replicas[shard] = Replica(replica.state, fault=replica.fault)
 
     def apply(self, total: RoundSum) -> None:
-        self.weights = self.trainer.constrained(self._outer.step(self.weights, total.mean_change))
-        self.epoch_rows += total.rows
-        self.epoch_loss_sum += total.loss_sum
+        self._advance(self.trainer.constrained(self.outer.step(self.weights, total.mean_change)), total)
 
-    def load_agreed_weights(self) -> None:
-        self.trainer.load(self.weights, next(iter(self.replicas.values())).state)
+    def settle(self) -> None:
+        """Ends a hopping model's visit to a shard."""
+        replica = self.replicas[0]
+        self._advance(np.asarray(replica.weights), replica)
+        self.replicas[0] = Replica(replica.state)
+
+    def load(self, weights: Array) -> None:
+        """Puts them in the Keras model, with the first replica's state."""
+        self.trainer.load(weights, self._first.state)
+
+    def keras_weights(self, weights: Array) -> list[Array]:
+        self.load(weights)
+        return list(self.network.model.get_weights())
+
+    @contextmanager
+    def open_to_callbacks(self) -> Iterator[None]:
+        """What is changed in the Keras model meanwhile, such as the learning rate, holds for every replica."""
+        self.load(self.weights)
+        before = self._first.state
+        with builder_errors(self.recipe):
+            yield
+        self.weights = self.trainer.weights()
+        changed = {i: new for i, new in enumerate(self.trainer.state()) if not np.array_equal(new, before[i])}
+        for replica in self.replicas.values():
+            replica.state = [changed.get(index, value) for index, value in enumerate(replica.state)]
+
+    @property
+    def _first(self) -> Replica:
+        return next(iter(self.replicas.values()))
+
+    def _advance(self, weights: Array, fed: RoundSum | Replica) -> None:
+        progress, self.weights = self.progress, weights
+        progress.rows += fed.rows
+        progress.loss_sum += fed.loss_sum
+        if progress.epoch + 1 >= self._late_from:
+            progress.late_count += 1
+            late = weights if self.late is None else self.late
+            self.late = late + (weights - late) / np.float32(progress.late_count)
+
+    def _callbacks(self, job: Job) -> Callbacks:
+        callbacks = list(self.network.callbacks)
+        if rule := job.settings.early_stopping:
+            score = deciding_score(job.encoding) if self.network.fits_label else "loss"
+            stopper = keras.callbacks.EarlyStopping(f"val_{score}", rule.min_delta, rule.patience, mode="min")
+            stopper.restore_best_weights = True
+            callbacks.insert(0, stopper)
+        params = {"epochs": job.settings.epochs, "steps": self.recipe.steps_per_epoch, "verbose": 0}
+        return Callbacks(callbacks, self.network.model, params)

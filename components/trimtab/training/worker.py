@@ -9,36 +9,52 @@ from trimtab.errors import EXIT_FAILED, TrimtabError, describe
 from trimtab.serving.user_code import CODE_FOLDER
 from trimtab.store.events import EventWriter
 from trimtab.store.location import Location
+from trimtab.training.checkpoints import Damaged
 from trimtab.training.job import Job
+from trimtab.training.signals import Stopped
 from trimtab.workers import heartbeat
+from trimtab.workers.liveness import Pulse
 from trimtab.workers.process import collect_garbage_less_often, exit_with_parent
-from trimtab.workers.protocol import EXIT_PEER_LOST, Place, events_folder
+from trimtab.workers.protocol import EXIT_PEER_LOST, EXIT_STOPPED, Place, events_folder
 
 
 def work(folder: Location, place: Place, events: EventWriter) -> int:
+    pulse = Pulse(events_folder(folder, place.start), place.index)
+    pulse.start()
     all_running = heartbeat.follow(folder, place.start) if place.in_pod else None
 
     import tensorflow as tf
 
-    from trimtab.training.devices import use_device
+    from trimtab.training import memory
+    from trimtab.training.devices import device_bytes, use_device
     from trimtab.training.group import PEER_LOST, Group
     from trimtab.training.loop import TrainingLoop
+    from trimtab.training.workplace import Workplace
 
     job = Job.load(folder)
     if place.threads:
         tf.config.threading.set_intra_op_parallelism_threads(place.threads)
-    device = use_device(job.settings.device, place.local_index)
+    device = use_device(job.settings.device, place.local_index, job.settings.gpu_memory_mb)
     if all_running:
         # TensorFlow gives up on a peer sooner than a cluster may take to find it a GPU.
         all_running.wait()
         heartbeat.wait_for_names(place.addresses)
     try:
         group = Group(place.addresses, place.index)
-        events.emit("ready", device=device, pid=os.getpid())
+        events.emit("ready", device=device.description, pid=os.getpid())
+        workplace = Workplace(job, folder, place.start, group, events, pulse, device.name)
+        share = memory.host_bytes() // (1 if place.in_pod else group.size)
         with (folder / CODE_FOLDER).on_disk() as code:
-            TrainingLoop(job, folder, code, group, events).run()
+            TrainingLoop(workplace, code, min(share, device_bytes(device) or share)).run()
+        events.emit("memory", peak_bytes=memory.peak_bytes())
         # A worker that left early would look dead to one that is still saving.
-        group.sum(tf.zeros(1).numpy())
+        group.any()
+    except Stopped:
+        return EXIT_STOPPED if workplace.signals.must_stop else EXIT_PEER_LOST
+    except Damaged:
+        # Not this worker's fault: the train step chooses another checkpoint for the next start.
+        traceback.print_exc()
+        return EXIT_FAILED
     except PEER_LOST:
         if len(place.addresses) == 1:
             raise
@@ -52,7 +68,7 @@ def main() -> None:
     exit_with_parent()
     if place.in_pod:
         # A container's first process ignores a signal that it has no handler for.
-        signal.signal(signal.SIGTERM, lambda *_: os._exit(128 + signal.SIGTERM))
+        signal.signal(signal.SIGTERM, lambda *_: os._exit(EXIT_STOPPED))
     collect_garbage_less_often()
     events = EventWriter(events_folder(folder, place.start), place.index)
     try:

@@ -21,6 +21,7 @@ from trimtab.store.location import Location
 from trimtab.workers import heartbeat
 from trimtab.workers import kubernetes_objects as objects
 from trimtab.workers.kubernetes_objects import GROUP_LABEL, RUN_LABEL, GroupPlan, Object
+from trimtab.workers.liveness import Watchdog
 from trimtab.workers.protocol import WorkerDied, log_file
 
 _NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
@@ -91,9 +92,10 @@ class PodLauncher:
         if not self._owner:
             raise InputError(f"The train step cannot find its own pod, '{name}'. Set TRIMTAB_POD_NAME to its name.")
 
-    def run_group(self, module: str, folder: Location, workers: int, start: int, on_poll: Callable[[], None]) -> None:
+    def run_group(
+        self, module: str, folder: Location, workers: int, start: int, watchdog: Watchdog, on_poll: Callable[[], None]
+    ) -> None:
         """Returns when all have done their work, and raises `WorkerDied` if one is lost. Removes the group."""
-        self._clear_earlier_groups()
         name, command = f"trimtab-{self._run_uid}-{secrets.token_hex(3)}", ["python", "-P", "-u", "-m", module]
         plan = GroupPlan(
             name,
@@ -109,9 +111,9 @@ class PodLauncher:
         all_running = threading.Event()
         with heartbeat.beating(folder, start, all_running), self._created(plan):
             self._say(f"Started the Job {name}, with {workers} worker pod{'s' * (workers > 1)}")
-            self._watch(plan, folder, all_running, on_poll)
+            self._watch(plan, folder, all_running, watchdog, on_poll)
 
-    def _clear_earlier_groups(self) -> None:
+    def clear_earlier_groups(self) -> None:
         """Those of an earlier attempt too. Their pods must be gone first: they hold GPUs, and may still write."""
         selector, deadline = f"{RUN_LABEL}={self._run_uid}", time.monotonic() + _REMOVAL_SECONDS
         self._cluster.remove(selector)
@@ -130,7 +132,12 @@ class PodLauncher:
             self._cluster.remove(f"{GROUP_LABEL}={plan.name}")
 
     def _watch(
-        self, plan: GroupPlan, folder: Location, all_running: threading.Event, on_poll: Callable[[], None]
+        self,
+        plan: GroupPlan,
+        folder: Location,
+        all_running: threading.Event,
+        watchdog: Watchdog,
+        on_poll: Callable[[], None],
     ) -> None:
         began, said = time.monotonic(), None
         seen: set[int] = set()
@@ -170,6 +177,8 @@ class PodLauncher:
                     )
             else:
                 all_running.set()
+                if frozen := watchdog.check():
+                    raise WorkerDied(*frozen)
             time.sleep(_POLL_SECONDS)
 
     def _relay_log(self, pod: str, index: int, file: Location) -> None:

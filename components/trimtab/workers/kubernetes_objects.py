@@ -7,7 +7,7 @@ from typing import Any
 
 from trimtab.errors import InputError
 from trimtab.spec.kubernetes import Workers
-from trimtab.workers.protocol import EXIT_PEER_LOST, INDEX_VARIABLE, Place
+from trimtab.workers.protocol import EXIT_PEER_LOST, INDEX_VARIABLE, SAVING_SECONDS, Place
 
 Object = dict[str, Any]
 
@@ -85,7 +85,7 @@ class GroupPlan:
             "tolerations": [*(for_gpus.get("tolerations") or []), *self.settings.tolerations],
             "subdomain": self.name,
             "restartPolicy": "Never",
-            "terminationGracePeriodSeconds": 5,
+            "terminationGracePeriodSeconds": SAVING_SECONDS,
             # The same account, for a cloud identity that reaches the store; but no token for the cluster's API.
             "serviceAccountName": own.get("serviceAccountName", "default"),
             "automountServiceAccountToken": False,

@@ -8,33 +8,46 @@ from collections.abc import Callable
 from contextlib import ExitStack
 
 from trimtab.store.location import Location
+from trimtab.workers.liveness import Watchdog
 from trimtab.workers.process import Child, python_command
-from trimtab.workers.protocol import EXIT_PEER_LOST, Place, WorkerDied, log_file
+from trimtab.workers.protocol import EXIT_PEER_LOST, EXIT_STOPPED, SAVING_SECONDS, Place, WorkerDied, log_file
 
 _POLL_SECONDS = 0.1
 _BLAME_SECONDS = 3.0
 
 
 def run_group(
-    module: str, folder: Location, workers: int, scrub: Callable[[str], str], on_poll: Callable[[], None]
+    module: str,
+    folder: Location,
+    workers: int,
+    start: int,
+    watchdog: Watchdog,
+    on_poll: Callable[[], None],
+    scrub: Callable[[str], str],
 ) -> None:
-    """Returns when all have done their work. If one dies, stops the others and raises `WorkerDied`."""
+    """Returns when all have done their work. If one dies or freezes, stops the others and raises `WorkerDied`."""
     addresses = _free_addresses(workers)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     children: list[Child] = []
-    with ExitStack() as stack:
+    try:
         for index in range(workers):
-            place = Place(index, addresses, local_index=index, threads=max(1, cores // workers))
+            place = Place(index, addresses, local_index=index, threads=max(1, cores // workers), start=start)
             # gRPC would send even traffic for this machine through a configured proxy.
             environment = {**place.environment(), "no_grpc_proxy": "127.0.0.1"}
-            children.append(Child(python_command(module, folder.uri), log_file(folder, index), scrub, environment))
-            stack.callback(children[-1].stop)
-        culprit = _watch(children, on_poll)
-    if culprit is not None:
-        raise WorkerDied(culprit, children[culprit].account())
+            log = log_file(folder, index, start)
+            children.append(Child(python_command(module, folder.uri), log, scrub, environment))
+        loss = _watch(children, watchdog, on_poll)
+        if loss:
+            children[loss[0]].signal(signal.SIGKILL)  # Until a frozen worker is gone, the others wait for it.
+    finally:
+        _stop(children)
+    if loss:
+        culprit, account = loss
+        raise WorkerDied(culprit, account or children[culprit].account())
 
 
-def _watch(children: list[Child], on_poll: Callable[[], None]) -> int | None:
+def _watch(children: list[Child], watchdog: Watchdog, on_poll: Callable[[], None]) -> tuple[int, str] | None:
+    """The worker to blame, with an account unless its own end gives that."""
     deadline = float("inf")
     while True:
         statuses = [child.poll() for child in children]
@@ -45,13 +58,30 @@ def _watch(children: list[Child], on_poll: Callable[[], None]) -> int | None:
         failed = [index for index, status in enumerate(statuses) if status]
         if culprits := [index for index in failed if statuses[index] != EXIT_PEER_LOST]:
             # TensorFlow aborts a worker that has lost the group's leader, so any other end is the likelier cause.
-            return min(culprits, key=lambda index: statuses[index] == -signal.SIGABRT)
+            culprit = min(culprits, key=lambda index: statuses[index] == -signal.SIGABRT)
+            return culprit, "got SIGTERM, saved and left" if statuses[culprit] == EXIT_STOPPED else ""
         if failed:
             # A worker can notice a death before the system reports it.
             deadline = min(deadline, time.monotonic() + _BLAME_SECONDS)
-        if None not in statuses or time.monotonic() > deadline:
-            return failed[0]
+        if None not in statuses:
+            return failed[0], ""
+        if time.monotonic() > deadline:
+            silent = watchdog.most_silent()
+            return silent if statuses[silent] is None else statuses.index(None), "did not answer the other workers"
+        if not failed and (frozen := watchdog.check()):
+            return frozen
         time.sleep(_POLL_SECONDS)
+
+
+def _stop(children: list[Child]) -> None:
+    """A worker with unsaved work saves it on SIGTERM, and any other ends at once."""
+    deadline = time.monotonic() + SAVING_SECONDS
+    with ExitStack() as stack:
+        for child in children:
+            stack.callback(child.stop)
+            child.signal(signal.SIGTERM)
+        for child in children:
+            child.wait(max(0, deadline - time.monotonic()))
 
 
 def _free_addresses(count: int) -> list[str]:

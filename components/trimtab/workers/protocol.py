@@ -1,6 +1,7 @@
 """What a launcher tells each worker, and how a worker's end is read."""
 
 import os
+import signal
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,6 +10,9 @@ from trimtab.store.location import Location
 INDEX_VARIABLE = "TRIMTAB_WORKER_INDEX"
 EXIT_PEER_LOST = 75
 """The worker was sound, and stopped because another one died."""
+EXIT_STOPPED = 128 + signal.SIGTERM
+SAVING_SECONDS = 20
+"""What a worker gets between SIGTERM and SIGKILL, so that its step can end within a pod's default 30."""
 
 
 @dataclass(frozen=True)

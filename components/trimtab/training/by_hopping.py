@@ -1,0 +1,87 @@
+"""The `hop` strategy: each model visits every shard in turn, and travels as its checkpoint."""
+
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import closing
+
+import numpy as np
+
+from trimtab.training import saving
+from trimtab.training.checkpoints import Checkpoint
+from trimtab.training.signals import Stopped
+from trimtab.training.trainee import Trainee
+from trimtab.training.turns import assign_visits
+from trimtab.training.workplace import Workplace
+
+
+def take_turn(place: Workplace, due: Sequence[Trainee]) -> list[Trainee]:
+    """Takes every model through its next shard, and returns those that have now seen all.
+
+    Between turns every worker knows each model's status and position. Only its last holder has its weights.
+    """
+    job, group = place.job, place.group
+    moving = [trainee for trainee in due if trainee.progress.turn < job.shards]
+    shards = [(job.first_shard(trainee.recipe) + trainee.progress.turn) % job.shards for trainee in moving]
+    holders = assign_visits(shards, group.size)
+    by_stream = defaultdict(list)
+    for trainee, shard, holder in zip(moving, shards, holders, strict=True):
+        if holder == group.index:
+            catch_up(trainee)
+            by_stream[shard, trainee.batch_size, trainee.progress.epoch, trainee.progress.step].append(trainee)
+    for (shard, *_), trainees in by_stream.items():
+        _visit(place, trainees, shard)
+    ends = [[t.progress.status == "diverged", t.progress.turn, t.progress.step] for t in moving]
+    told = group.gather([place.signals.must_stop, *np.ravel(ends)])
+    if told[:, 0].any():
+        raise Stopped
+    for index, (trainee, holder) in enumerate(zip(moving, holders, strict=True)):
+        if holder != group.index:
+            diverged, turn, step = map(int, told[holder, 1:].reshape(-1, 3)[index])
+            position = trainee.progress.epoch, turn, step
+            trainee.newer = Checkpoint.at(place.folder, trainee.name, place.start, position)
+            trainee.progress.turn, trainee.progress.step = turn, step
+            if diverged:
+                catch_up(trainee)
+    done = [t for t in due if t.progress.turn == job.shards and t.progress.status == "training"]
+    for trainee in done:
+        catch_up(trainee)
+    return done
+
+
+def catch_up(trainee: Trainee) -> None:
+    if trainee.newer:
+        saving.restore(trainee, trainee.newer)
+        trainee.newer = None
+
+
+def _visit(place: Workplace, trainees: list[Trainee], shard: int) -> None:
+    """The models share one read of the shard."""
+    first, signals = trainees[0], place.signals
+    epoch, step, cutting = first.progress.epoch, first.progress.step, place.cutting(first.batch_size, shard)
+    for trainee in trainees:
+        fields = {"model": trainee.name, "epoch": epoch + 1, "turn": trainee.progress.turn, "shard": shard}
+        place.events.emit("visit", **fields)
+    with closing(place.blocks(cutting, [shard], epoch, step)) as blocks:
+        for stretch in cutting.stretches(step):
+            started = time.perf_counter()
+            place.train(trainees, shard, cutting, stretch, blocks)
+            must_save, must_stop = signals.must_save, signals.must_stop
+            for trainee in trainees:
+                progress = trainee.progress
+                progress.step, progress.seconds = stretch.stop, progress.seconds + time.perf_counter() - started
+                if trainee.fault:
+                    place.mark_diverged(trainee, place.group.index, trainee.fault, tell=True)
+                elif stretch.ends_round:
+                    trainee.settle()
+                    progress.turn, progress.step = progress.turn + 1, 0
+                if trainee.fault or stretch.ends_round or must_save or must_stop:
+                    place.save_alone(trainee)
+            if must_save:
+                signals.saved()
+            if must_stop:
+                raise Stopped
+            trainees = [trainee for trainee in trainees if not trainee.fault]
+            if not trainees:
+                return
+            place.report(trainees, (first.progress.turn + first.progress.step / cutting.steps) / place.job.shards)

@@ -1,0 +1,37 @@
+"""Chooses the models that go on after a rung of successive halving."""
+
+import math
+from collections.abc import Mapping
+
+import optuna
+
+from trimtab.training.progress import Metrics, score_name
+
+
+def survivors(validations: Mapping[str, Metrics], factor: int) -> set[str]:
+    """About one in `factor`, among the models that have the same kind of score.
+
+    Optuna's `SuccessiveHalvingPruner` judges each trial against those that came before it, so the first always goes
+    on. All our models reach a rung before any is judged, which its percentile pruner can make use of.
+    """
+    by_score: dict[str, dict[str, float]] = {}
+    for name, metrics in validations.items():
+        value = metrics[score_name(metrics)]
+        by_score.setdefault(score_name(metrics), {})[name] = math.nan if value is None else value
+    return {name for scores in by_score.values() for name in _unpruned(scores, factor)}
+
+
+def _unpruned(scores: Mapping[str, float], factor: int) -> list[str]:
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    study = optuna.create_study(pruner=optuna.pruners.PercentilePruner(100 / factor, n_startup_trials=0))
+    finite = [value for value in scores.values() if not math.isnan(value)]
+    if not finite:
+        return list(scores)
+    study.add_trials([optuna.trial.create_trial(value=value, intermediate_values={0: value}) for value in finite])
+
+    def is_pruned(value: float) -> bool:
+        trial = study.ask()
+        trial.report(value, 0)
+        return trial.should_prune()
+
+    return [name for name, value in scores.items() if not is_pruned(value)]

@@ -1,0 +1,99 @@
+"""A group's events as they come, and each model's record from its last checkpoint. It needs no TensorFlow."""
+
+from typing import Any
+
+from trimtab.serving.recipe import Recipe
+from trimtab.spec.secrets import redact
+from trimtab.store.events import Event
+from trimtab.store.location import Location
+from trimtab.training.checkpoints import LATE, RESULT, Checkpoint
+from trimtab.training.job import Job, in_run, late_weights_file, weights_file
+from trimtab.training.progress import SCORES, Progress
+
+
+class Results:
+    def __init__(self, job: Job, folder: Location) -> None:
+        self._job, self._folder = job, folder
+        self.errors: dict[int, Event] = {}
+        self.devices: dict[str, str] = {}
+        self.placements: dict[str, str] = {}
+        self.peak_memory_bytes: dict[str, int] = {}
+        self.checkpoints: dict[str, Checkpoint] = {}
+        """Empty until the workers have finished."""
+        self._halved: dict[str, int] = {}
+
+    def add(self, event: Event) -> None:
+        worker = str(event["worker"])
+        match event["kind"]:
+            case "ready":
+                self.devices[worker] = event["device"]
+            case "placed":
+                self.placements[worker] = event["device"].rpartition("device:")[2]
+            case "memory":
+                self.peak_memory_bytes[worker] = event["peak_bytes"]
+            case "error":
+                self.errors[event["worker"]] = event
+            case "halved":
+                self._halved |= dict.fromkeys(event["stopped"], event["epoch"])
+            case "finished":
+                self.checkpoints = {n: Checkpoint(in_run(self._folder, p)) for n, p in event["checkpoints"].items()}
+
+    def collect(self) -> dict[str, Any]:
+        """The train step's result. Copies the weights of each model that is a candidate into the attempt's folder."""
+        models, traits = [], dict[str, dict[str, Any]](family={}, xla={}, epochs={}, late={})
+        for recipe in self._job.recipes:
+            name, checkpoint = recipe.name, self.checkpoints[recipe.name]
+            progress = checkpoint.progress()
+            models.append(self._record(recipe, progress))
+            if models[-1]["status"] == "trained":
+                weights_file(self._folder, name).write_bytes((checkpoint.folder / RESULT).read_bytes())
+                traits["family"][name], traits["xla"][name] = progress.family, progress.xla
+                traits["epochs"][name] = progress.kept_epoch
+                if progress.late_count:
+                    late_weights_file(self._folder, name).write_bytes((checkpoint.folder / LATE).read_bytes())
+                    traits["late"][name] = progress.epoch
+        used = {"devices": self.devices, "placements": self.placements, "peak_memory_bytes": self.peak_memory_bytes}
+        return {"models": models, **used, **traits}
+
+    def _record(self, recipe: Recipe, progress: Progress) -> dict[str, Any]:
+        record: dict[str, Any] = {
+            "name": recipe.name,
+            "status": "diverged",
+            "message": progress.message,
+            "build": recipe.build,
+            "params": redact(recipe.params),
+            "rows_per_epoch": [entry["rows"] for entry in progress.history],
+            "history": progress.history,
+            "validation": {},
+            "test": {},
+            "weights_sha256": None,
+        }
+        if progress.status == "diverged":
+            return record
+        validation = progress.validation(progress.kept_epoch) if progress.weights_sha256 else {}
+        if None in (validation.get(name, 0) for name in SCORES):
+            message = "its validation loss is not finite. Look for a division, logarithm or square root in the model."
+            return record | {"message": message}
+        if recipe.name in self._halved and progress.is_due(self._job.settings.epochs):
+            epoch = self._halved[recipe.name]
+            message = f"successive halving stopped it after epoch {epoch}."
+            return record | {"status": "stopped", "message": message, "validation": progress.validation(epoch)}
+        notes = [f"stopped early after epoch {progress.epoch}"] if progress.status == "stopped early" else []
+        notes += [f"has the weights of epoch {progress.kept_epoch}"] if progress.kept_epoch < progress.epoch else []
+        ending = {"validation": validation, "weights_sha256": progress.weights_sha256}
+        return record | {"status": "trained", "message": f"it {' and '.join(notes)}." if notes else "", **ending}
+
+
+def event_line(event: Event, epochs: int) -> str | None:
+    """What a person is told of an event."""
+    if event["kind"] == "diverged":
+        return f"{event['model']} diverged on {event['message']}"
+    if event["kind"] == "halved" and event["stopped"]:
+        count = len(event["kept"]) + len(event["stopped"])
+        return f"After epoch {event['epoch']}, {len(event['kept'])} of {count} go on: {', '.join(event['kept'])}"
+    if event["kind"] != "epoch":
+        return None
+    shown = {name: value for name, value in event["validation"].items() if name in ("loss", "accuracy", "rmse")}
+    validation = ", ".join(f"{name} {'not finite' if v is None else format(v, '.4g')}" for name, v in shown.items())
+    line = f"{event['model']}, epoch {event['epoch']} of {epochs}: loss {event['loss']:.4g}"
+    return f"{line}; validation {validation}" if validation else line

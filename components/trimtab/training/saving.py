@@ -1,0 +1,68 @@
+"""Between a trainee and a checkpoint's files."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from trimtab.serving.columns import Array
+from trimtab.serving.recipe import weights_sha256
+from trimtab.training.checkpoints import LATE, RESULT, SHARED, Checkpoint, replica_file
+from trimtab.training.trainee import Replica, Trainee
+
+
+def write_replicas(trainee: Trainee, checkpoint: Checkpoint) -> None:
+    for key, replica in trainee.replicas.items():
+        arrays = {f"state_{index}": value.numpy() for index, value in enumerate(replica.state)}
+        if replica.weights is not None:
+            arrays |= {"weights": replica.weights, "rows": replica.rows, "loss_sum": replica.loss_sum}
+        checkpoint.write(replica_file(key), arrays)
+
+
+def finish(trainee: Trainee, checkpoint: Checkpoint, replicas: Iterable[int], may_end: bool) -> None:
+    """Writes what all workers hold alike, and commits. `replicas` are the keys of all workers, already written.
+
+    Where training `may_end`, the checkpoint also gets the weights to publish.
+    """
+    progress, files = trainee.progress, []
+    progress.callbacks, progress.xla = trainee.callbacks.state(), trainee.trainer.uses_xla
+    progress.weights_sha256 = None
+    if progress.status != "diverged":
+        held = {"weights": trainee.weights, "velocity": trainee.outer.velocity}
+        held |= {name: flat for name, flat in (("best", trainee.best), ("late", trainee.late)) if flat is not None}
+        checkpoint.write(SHARED, held)
+        files += [SHARED, *map(replica_file, replicas)]
+    if may_end:
+        if trainee.late is not None:
+            checkpoint.write(LATE, _numbered(trainee.keras_weights(trainee.late)))
+            files.append(LATE)
+        weights = trainee.keras_weights(trainee.weights if trainee.best is None else trainee.best)
+        checkpoint.write(RESULT, _numbered(weights))
+        files.append(RESULT)
+        progress.weights_sha256 = weights_sha256(weights)
+    checkpoint.commit(progress, files, trainee.saved)
+
+
+def restore(trainee: Trainee, checkpoint: Checkpoint) -> None:
+    trainee.progress, trainee.saved = checkpoint.progress(), checkpoint
+    if trainee.progress.status == "diverged":
+        return
+    held = checkpoint.read(SHARED)
+    trainee.weights, trainee.outer.velocity = held["weights"], held["velocity"]
+    trainee.best, trainee.late = held.get("best"), held.get("late")
+    trainee.callbacks.restore(trainee.progress.callbacks)
+    for key, replica in trainee.replicas.items():
+        arrays = checkpoint.read(replica_file(key))
+        state = [tf.constant(_typed(arrays[f"state_{index}"], like)) for index, like in enumerate(replica.state)]
+        fed = int(arrays.get("rows", 0)), float(arrays.get("loss_sum", 0))
+        trainee.replicas[key] = Replica(state, arrays.get("weights"), *fed)
+
+
+def _numbered(weights: Sequence[Array]) -> dict[str, Array]:
+    """As `dump_weights` names them."""
+    return {f"arr_{index}": array for index, array in enumerate(weights)}
+
+
+def _typed(array: Array, like: tf.Tensor) -> Array:
+    """NumPy stores a type that it does not know, such as bfloat16, as raw bytes."""
+    return array.view(np.dtype(like.dtype.as_numpy_dtype)) if array.dtype.kind == "V" else array

@@ -1,0 +1,138 @@
+"""What a worker's strategies have in common: the data, the group, and ways to save and to report."""
+
+import time
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+
+import tensorflow as tf
+
+from trimtab.dataset.reader import open_dataset
+from trimtab.dataset.readers import open_for_training
+from trimtab.dataset.shards import shard_sizes
+from trimtab.store.events import EventWriter
+from trimtab.store.location import Location
+from trimtab.training import saving
+from trimtab.training.checkpoints import Checkpoint
+from trimtab.training.feeding import Feeder
+from trimtab.training.group import Group
+from trimtab.training.job import Job
+from trimtab.training.progress import Progress
+from trimtab.training.rounds import Block, Cutting, Stretch
+from trimtab.training.signals import Signals
+from trimtab.training.trainee import Trainee
+from trimtab.workers.liveness import Pulse
+
+_PROGRESS_SECONDS = 0.5
+_PARTS_OF_AN_EPOCH = 1000
+
+Blocks = Generator[list[tf.Tensor], None, None]
+
+
+class Workplace:
+    def __init__(
+        self, job: Job, folder: Location, start: int, group: Group, events: EventWriter, pulse: Pulse, device: str
+    ) -> None:
+        """`device` is TensorFlow's name for the one that this worker trains on."""
+        self.job, self.folder, self.start, self.group, self.events = job, folder, start, group, events
+        self.pulse, self.device = pulse, device
+        self.signals = Signals(job.settings.checkpoint_seconds)
+        self.validation = open_dataset(job.split(folder, "validation"))
+        self._data = open_for_training(job.split(folder, "train"), job.settings.reader)
+        self.shard_rows = shard_sizes(self._data.num_rows, job.shards)
+        self.records: dict[str, Progress] = {}
+        """Of every model that has started, also those that are not in memory."""
+        self._feeder = Feeder(job.encoding)
+        self._reported = 0.0
+
+    def cutting(self, batch_size: int, shard: int = 0) -> Cutting:
+        steps = self.job.settings.averaging.steps
+        round_steps = None if steps == "epoch" or self.job.hops else steps
+        return Cutting.of(self.shard_rows[shard], batch_size, round_steps, self._feeder.row_bytes)
+
+    def blocks(self, cutting: Cutting, shards: Sequence[int], epoch: int, step: int) -> Blocks:
+        """From `step` to the epoch's end: for each stretch, each shard's blocks. The next is put on the device meanwhile."""
+        with closing(self._blocks(cutting, shards, epoch, step)) as blocks, ThreadPoolExecutor(1) as thread:
+            coming = thread.submit(next, blocks, None)
+            while (tensors := coming.result()) is not None:
+                coming = thread.submit(next, blocks, None)
+                yield tensors
+
+    def train(
+        self,
+        trainees: Iterable[Trainee],
+        shard: int,
+        cutting: Cutting,
+        stretch: Stretch,
+        blocks: Iterator[list[tf.Tensor]],
+    ) -> None:
+        """One read serves every model."""
+        step = stretch.start
+        for block in cutting.blocks(stretch, self.shard_rows[shard]):
+            tensors = next(blocks)
+            for trainee in trainees:
+                self.pulse.working(f"training '{trainee.name}' at batch size {trainee.batch_size}")
+                trainee.train(0 if self.job.hops else shard, shard, tensors, block, step)
+            step += block.steps
+
+    def checkpoint(self, trainee: Trainee) -> Checkpoint:
+        return Checkpoint.at(self.folder, trainee.name, self.start, trainee.progress.position)
+
+    def save_together(self, trainees: Sequence[Trainee], last_epoch: int = 0) -> None:
+        """Every worker calls it. A model at the end of `last_epoch`, or that stopped early, may not train again."""
+        group, hops = self.group, self.job.hops
+        for trainee in trainees:
+            if trainee.progress.status != "diverged" and not (hops and group.index):
+                saving.write_replicas(trainee, self.checkpoint(trainee))
+        group.any()
+        for trainee in trainees:
+            progress, checkpoint = trainee.progress, self.checkpoint(trainee)
+            if group.index == 0:
+                may_end = progress.status == "stopped early" or (last_epoch and progress.epoch == last_epoch)
+                saving.finish(trainee, checkpoint, range(1 if hops else self.job.shards), bool(may_end))
+            trainee.saved = checkpoint
+        group.any()
+        self.signals.saved()
+
+    def save_alone(self, trainee: Trainee) -> None:
+        """For a hopping model, which is whole on the worker that has it."""
+        checkpoint = self.checkpoint(trainee)
+        if trainee.progress.status != "diverged":
+            saving.write_replicas(trainee, checkpoint)
+        saving.finish(trainee, checkpoint, [0], may_end=False)
+        trainee.saved = checkpoint
+
+    def mark_diverged(self, trainee: Trainee, worker: int, place: str, tell: bool) -> None:
+        advice = "Try a lower learning rate, or clipnorm in the optimizer."
+        trainee.progress.status, trainee.progress.message = "diverged", f"worker {worker}, {place}. {advice}"
+        if tell:
+            self.events.emit("diverged", model=trainee.name, message=trainee.progress.message)
+
+    def report(self, trainees: Sequence[Trainee], share_of_epoch: float) -> None:
+        if self.group.index == 0 and trainees and time.monotonic() - self._reported >= _PROGRESS_SECONDS:
+            self._reported, epochs = time.monotonic(), self.job.settings.epochs
+            done = sum(r.epoch if r.is_due(epochs) else epochs for r in self.records.values())
+            done_parts = int((done + share_of_epoch * len(trainees)) * _PARTS_OF_AN_EPOCH)
+            text = f"epoch {trainees[0].progress.epoch + 1} of {epochs}"
+            self.events.progress(done_parts, len(self.job.recipes) * epochs * _PARTS_OF_AN_EPOCH, text)
+
+    def _blocks(self, cutting: Cutting, shards: Sequence[int], epoch: int, step: int) -> Blocks:
+        job, feeder = self.job, self._feeder
+
+        def planned(shard: int) -> Iterator[Block]:
+            return (block for part in cutting.stretches(step) for block in cutting.blocks(part, self.shard_rows[shard]))
+
+        with ExitStack() as stack:
+            streams = {}
+            for shard in shards:
+                order = job.settings.shuffle, job.seed, epoch, shard, job.shards
+                first_row = min(self.shard_rows[shard], step * cutting.batch_size)
+                chunks = self._data.chunks((block.rows for block in planned(shard)), feeder.names, *order, first_row)
+                streams[shard] = stack.enter_context(closing(chunks))
+            for stretch in cutting.stretches(step):
+                for shard, stream in streams.items():
+                    for block in cutting.blocks(stretch, self.shard_rows[shard]):
+                        padded_steps = cutting.block_steps if block.batch_size == cutting.batch_size else 0
+                        with tf.device(self.device):
+                            tensors = list(map(tf.identity, feeder.block(next(stream), block.steps, padded_steps)))
+                        yield tensors
