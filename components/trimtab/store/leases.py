@@ -69,7 +69,7 @@ class Lease:
         while file.exists():
             other = _read(file) or last
             is_here = bool(other and other["processes"] and other["processes"] == self._owner["processes"])
-            if is_here and _start_time(other["pid"]) != other["started"]:
+            if other and is_here and _start_time(other["pid"]) != other["started"]:
                 break
             has_moved = bool(last and other != last)
             if other and (is_here or has_moved):

@@ -30,7 +30,11 @@ def take_turn(place: Workplace, due: Sequence[Trainee]) -> list[Trainee]:
             catch_up(trainee)
             by_stream[shard, trainee.batch_size, trainee.progress.epoch, trainee.progress.step].append(trainee)
     for (shard, *_), trainees in by_stream.items():
-        _visit(place, trainees, shard)
+        if not place.signals.must_stop:
+            _visit(place, trainees, shard)
+    if place.signals.must_stop and group.size > 1:
+        # Leaving before the others have saved would cut them off, but those with no signal may be far from done.
+        place.signals.leave_soon()
     ends = [[t.progress.status == "diverged", t.progress.turn, t.progress.step] for t in moving]
     told = group.gather([place.signals.must_stop, *np.ravel(ends)])
     if told[:, 0].any():
@@ -79,9 +83,7 @@ def _visit(place: Workplace, trainees: list[Trainee], shard: int) -> None:
                     place.save_alone(trainee)
             if must_save:
                 signals.saved()
-            if must_stop:
-                raise Stopped
             trainees = [trainee for trainee in trainees if not trainee.fault]
-            if not trainees:
+            if must_stop or not trainees:
                 return
             place.report(trainees, (first.progress.turn + first.progress.step / cutting.steps) / place.job.shards)

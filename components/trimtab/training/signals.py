@@ -1,10 +1,13 @@
 """What makes a worker save before an epoch's end: the clock, and SIGTERM."""
 
+import os
 import signal
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+from trimtab.workers.protocol import EXIT_STOPPED, SAVING_SECONDS
 
 
 class Stopped(Exception):
@@ -22,6 +25,10 @@ class Signals:
 
     def saved(self) -> None:
         self._saved = time.monotonic()
+
+    def leave_soon(self) -> None:
+        """Ends the process within the time that it has after SIGTERM, whatever it then waits for."""
+        threading.Timer(SAVING_SECONDS / 2, os._exit, [EXIT_STOPPED]).start()
 
     @contextmanager
     def unsaved_work(self) -> Iterator[None]:

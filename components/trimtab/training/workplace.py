@@ -51,7 +51,7 @@ class Workplace:
         return Cutting.of(self.shard_rows[shard], batch_size, round_steps, self._feeder.row_bytes)
 
     def blocks(self, cutting: Cutting, shards: Sequence[int], epoch: int, step: int) -> Blocks:
-        """From `step` to the epoch's end: for each stretch, each shard's blocks. The next is put on the device meanwhile."""
+        """For each stretch from `step` on, each shard's blocks. The next is put on the device while one is used."""
         with closing(self._blocks(cutting, shards, epoch, step)) as blocks, ThreadPoolExecutor(1) as thread:
             coming = thread.submit(next, blocks, None)
             while (tensors := coming.result()) is not None:
