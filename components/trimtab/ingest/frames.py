@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from pyspark.ml.functions import vector_to_array
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import to_arrow_schema
@@ -14,34 +15,53 @@ from trimtab.dataset.writer import check_storable
 from trimtab.errors import InputError
 from trimtab.ingest import ordering
 from trimtab.ingest.names import at, positional
-from trimtab.ingest.session import worded_errors
+from trimtab.ingest.spark_errors import worded_errors
 from trimtab.ingest.writing import Part, Target, write_parts
 from trimtab.store.location import Location
 
 _SAMPLE_ROWS = 32
+_WIDEST_VECTOR = 100_000
 
 
 def write_dataset(frame: DataFrame, uri: str | os.PathLike[str], shuffle: bool = True, seed: int = 0) -> Dataset:
-    """Writes the columns as they are, arrays in `NdarrayCodec`, to an empty or new folder; and opens the result.
+    """Writes the columns as they are to an empty or new folder, and opens the result.
 
+    Arrays are stored in `NdarrayCodec`, and Spark ML vectors as dense arrays.
     The executors write, so Trimtab must be installed on them and they must reach `uri`.
     """
     root, names = Location.of(uri), frame.columns
     if repeated := [name for name in names if names.count(name) > 1]:
         raise InputError(f"The frame has two columns named '{repeated[0]}'. Rename or drop one.")
     with worded_errors("write_dataset"), _same_python_locally(frame.sparkSession):
-        for column in to_arrow_schema(frame.schema):
+        vectors = [at(index) for index, column in enumerate(frame.schema) if column.dataType.simpleString() == "vector"]
+        for column in to_arrow_schema(_with_arrays(positional(frame), vectors).toDF(*names).schema):
             check_storable(column.name, column.type)
         rows = ordering.with_ids(positional(frame), seed, shuffle).persist()
         try:
             target = Target(root, lambda batch: {name: batch.column(at(i)) for i, name in enumerate(names)})
             part = Part(rows.count(), [target])
-            sample = rows.orderBy(ordering.ORDER).limit(_SAMPLE_ROWS).toArrow()
+            _refuse_wide_vectors(rows, {at(i): name for i, name in enumerate(names) if at(i) in vectors})
+            sample = _with_arrays(rows.orderBy(ordering.ORDER).limit(_SAMPLE_ROWS), vectors).toArrow()
             row_bytes = sample.nbytes / max(1, sample.num_rows)
-            [layout] = write_parts(rows, F.lit(0), ordering.order_share(rows, shuffle), [part], row_bytes)
+            share = ordering.order_share(rows, shuffle)
+            [layout] = write_parts(_with_arrays(rows, vectors), F.lit(0), share, [part], row_bytes)
         finally:
             rows.unpersist()
     return Dataset(root, layout)
+
+
+def _with_arrays(rows: DataFrame, vectors: list[str]) -> DataFrame:
+    return rows.withColumns({name: F.when(F.col(name).isNotNull(), vector_to_array(F.col(name))) for name in vectors})
+
+
+def _refuse_wide_vectors(rows: DataFrame, names: dict[str, str]) -> None:
+    for column, name in names.items():
+        [[width]] = rows.agg(F.max(F.unwrap_udt(column)["size"])).collect()
+        if (width or 0) > _WIDEST_VECTOR:
+            raise InputError(
+                f"Column '{name}' holds sparse vectors {width:,} wide, and at most {_WIDEST_VECTOR:,} are stored as "
+                "dense arrays. Write the indices and values that pyspark.sql.functions.unwrap_udt gives as two columns."
+            )
 
 
 @contextmanager

@@ -10,16 +10,18 @@ ORDER = "_order"
 _PARTITION_SHIFT = 33  # Where `monotonically_increasing_id` keeps the partition's number.
 
 
-def with_ids(frame: DataFrame, seed: int, shuffle: bool) -> DataFrame:
+def with_ids(frame: DataFrame, seed: int, shuffle: bool, apart: str = "") -> DataFrame:
     """Adds `_row_id`, from a row's content and its number among identical rows, and `_order` to sort by.
 
-    Takes a frame with positional column names.
+    Takes a frame with positional column names. `apart` gives a second table other ids for the same rows.
     """
     # A hash passes over nulls, so (1, null) and (null, 1) differ only by the flags.
     content = F.xxhash64(*map(_hashable, frame.schema), F.array(*(F.isnull(name) for name in frame.columns)))
     numbered = frame.select("*", content.alias("_content"), F.monotonically_increasing_id().alias(ORDER))
     copy = F.row_number().over(Window.partitionBy("_content").orderBy(ORDER))
-    identified = numbered.withColumn(ROW_ID, F.xxhash64("_content", copy)).drop("_content")
+    identified = numbered.withColumn(ROW_ID, F.xxhash64("_content", copy, *[F.lit(apart)] * bool(apart))).drop(
+        "_content"
+    )
     return identified.withColumn(ORDER, _draw(seed, "order")) if shuffle else identified
 
 
@@ -27,6 +29,15 @@ def split_index(seed: int, validation: float, test: float) -> Column:
     """An index into `SPLITS`. A row keeps its split when other rows come and go."""
     draw = _unit(_draw(seed, "split"))
     return F.when(draw < test, 2).when(draw < test + validation, 1).otherwise(0)
+
+
+def group_key(column: T.StructField, seed: int) -> Column:
+    """Puts the column's values in a random order. Null where the value is missing."""
+    values = F.col(column.name)
+    is_known = values.isNotNull()
+    if isinstance(column.dataType, T.FloatType | T.DoubleType):
+        is_known &= ~F.isnan(values)
+    return F.when(is_known, F.xxhash64(_hashable(column), F.lit(seed).cast("long"), F.lit("group")))
 
 
 def order_share(frame: DataFrame, shuffled: bool) -> Column:

@@ -1,64 +1,151 @@
 """Reads the source, its views and its SQL into one Spark frame."""
 
 import re
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
 
-import pyarrow.parquet as pq
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from trimtab.errors import InputError
+from trimtab.ingest import parquet_files, s3
+from trimtab.ingest.holdout import with_same_types
+from trimtab.ingest.images import read_images
+from trimtab.ingest.jdbc import read_jdbc
 from trimtab.ingest.names import quoted
-from trimtab.ingest.session import worded_errors
 from trimtab.ingest.source_table import SourceTable
+from trimtab.ingest.spark_errors import worded_errors
 from trimtab.ingest.text_files import TEXT_FORMATS, read_text_files
 from trimtab.spec.pipeline import Pipeline
+from trimtab.spec.secrets import from_environment
+from trimtab.spec.source import FILE_FORMATS, TEST, Table, key_of
+from trimtab.store import source_files
 from trimtab.store.location import Location
-from trimtab.store.source_files import detect_format, find_files, key_of
 
-_FILE_FORMATS = ("parquet", "orc", "avro", "xml")
+
+@dataclass(frozen=True)
+class SourceRows:
+    rows: DataFrame
+    """After `sql`."""
+    table: SourceTable | None
+    """Where there are files and no `sql`, so that a row can be traced to its file."""
+    test: DataFrame | None
+    """`source.test` after `sql`, in the types of `rows` where its values fit them."""
+    source: SourceTable
+    """Before `sql`."""
+
+
+def read_rows(spark: SparkSession, pipeline: Pipeline, as_of: datetime, say: Callable[[str], None]) -> SourceRows:
+    reader, sql = _Reader(spark, pipeline, as_of, say), pipeline.source.sql
+    source = reader.read("source")
+    texts = [name for name, kind in source.rows.dtypes if kind == "string"]
+    held_out = reader.read(TEST, texts) if pipeline.source.test else None
+    views = {name: reader.read(name).rows for name in pipeline.source.views}
+
+    def queried(table: SourceTable, place: str) -> DataFrame:
+        rows = table.rows if pipeline.materialize.shuffle else table.in_file_order()
+        if not sql:
+            return rows
+        for name, view in {**views, "source": rows}.items():
+            view.createOrReplaceTempView(name)
+        with worded_errors(place):
+            return spark.sql(sql, args=pipeline.source.sql_parameters(as_of))
+
+    rows, test = queried(source, "source.sql"), None
+    if held_out:
+        test = queried(held_out, f"source.sql, on {TEST}")
+        with worded_errors(TEST):
+            rows, test = with_same_types(rows, test)
+    return SourceRows(rows, source if source.has_files and not sql else None, test, source)
 
 
 def read_source(spark: SparkSession, pipeline: Pipeline, as_of: datetime) -> tuple[DataFrame, SourceTable | None]:
-    """The rows after `sql`; and the table itself where there is no `sql`, so that a row can be traced to its file."""
-    tables = {name: _read_table(spark, pipeline, name) for name in pipeline.source.tables()}
-    source = tables["source"]
-    rows = source.rows if pipeline.materialize.shuffle else source.in_file_order()
-    if not pipeline.source.sql:
-        return rows, source if source.has_files else None
-    for name, table in tables.items():
-        (rows if table is source else table.rows).createOrReplaceTempView(name)
-    with worded_errors("source.sql"):
-        return spark.sql(pipeline.source.sql, args=pipeline.source.sql_parameters(as_of)), None
+    read = read_rows(spark, pipeline, as_of, print)
+    return read.rows, read.table
 
 
-def _read_table(spark: SparkSession, pipeline: Pipeline, name: str) -> SourceTable:
-    table, listing = pipeline.source.tables()[name], find_files(pipeline, name)
-    kind, path = detect_format(pipeline, name, listing), pipeline.resolve_source(table.path)
-    given: dict[str, Any] = {key.lower(): value for key, value in table.options.items()}
-    files = [file for file, info in (listing or {}).items() if info.size]
-    if files:
-        # Spark reads every path as a glob, also one whose folder merely has a bracket in its name.
-        literal = path if files[0].uri.startswith(path) else pipeline.resolve_source(".")
-        if path.startswith(literal):
-            path = re.sub(r"([*?\[\]{}\\])", r"\\\1", literal) + path.removeprefix(literal)
-    with worded_errors(key_of(name)):
+@dataclass(frozen=True)
+class _Reader:
+    spark: SparkSession
+    pipeline: Pipeline
+    as_of: datetime
+    say: Callable[[str], None]
+
+    def read(self, name: str, as_text: Collection[str] = ()) -> SourceTable:
+        """`as_text` are columns of a text file that stay text, whatever they look like."""
+        table, place = self.pipeline.source.tables()[name], key_of(name)
+        with worded_errors(place):
+            if source_files.source_path(self.pipeline, name):
+                return self._files(name, table, as_text)
+            options = from_environment(table.reader_options(), f"{place}.options")
+            if table.is_jdbc:
+                rows = read_jdbc(self.spark, options | ({"dbtable": table.table} if table.table else {}), place)
+            else:
+                reader = self.spark.read.options(**options)
+                reader = reader.format(table.format) if table.format else reader
+                rows = reader.table(table.table) if table.table else reader.load()
+            return SourceTable(rows, has_files=False)
+
+    def _files(self, name: str, table: Table, as_text: Collection[str]) -> SourceTable:
+        spark, pipeline = self.spark, self.pipeline
+        path = source_files.source_path(pipeline, name)
+        for_spark = s3.connector_path(spark, path) if source_files.is_on_s3(path) else path
+        is_ours = not for_spark or (table.format or "").lower() in ("images", "petastorm")
+        listing = (source_files.list_files if is_ours else source_files.find_files)(pipeline, name, self.as_of)
+        kind = source_files.detect_format(pipeline, name, listing)
+        if not listing:
+            return self._with_spark(name, table, kind, for_spark or path, [], as_text)
+        root, files = source_files.root_folder(path), [file for file, info in listing.items() if info.size]
+        if kind == "images":
+            return SourceTable(read_images(spark, root, listing, key_of(name), self.say), has_files=False)
+        if kind == "parquet" and not table.format and (root / "_delta_log").exists():
+            self.say(f"{root} is a Delta table, and as Parquet it includes deleted rows. Set format: delta.")
+        if kind == "parquet" and (not for_spark or parquet_files.needs_arrow(files[0])):
+            return SourceTable(parquet_files.read_parquet(spark, root, files), has_files=False)
+        if not for_spark and kind in FILE_FORMATS:
+            copy = s3.local_copy(spark, root, files, kind)
+            files = [copy / file.uri.removeprefix(root.uri).lstrip("/") for file in files]
+            return self._with_spark(name, table, kind, _literal(copy.uri), files, as_text)
+        for_spark = for_spark or path
+        if pipeline.source.window and len(listing) < len(source_files.list_files(pipeline, name)):
+            base = root.uri if root.is_local else for_spark.rstrip("/")
+            folders = [base + folder.removeprefix(root.uri) for folder in dict.fromkeys(f.parent.uri for f in files)]
+            table = table.model_copy(update={"options": {"basepath": base, **table.reader_options()}})
+            return self._with_spark(name, table, kind, list(map(_literal, folders)), files, as_text)
+        literal = for_spark if files[0].uri.startswith(path) else pipeline.resolve_source(".")
+        if for_spark.startswith(literal):
+            for_spark = _literal(literal) + for_spark.removeprefix(literal)
+        return self._with_spark(name, table, kind, for_spark, files, as_text)
+
+    def _with_spark(
+        self,
+        name: str,
+        table: Table,
+        kind: str,
+        path: str | list[str],
+        files: Sequence[Location],
+        as_text: Collection[str],
+    ) -> SourceTable:
         if kind in TEXT_FORMATS:
-            return read_text_files(spark, pipeline, table, kind, path, files)
+            return read_text_files(self.spark, self.pipeline, table, kind, path, files)  # type: ignore[arg-type]
         # Or Spark takes one file's columns for all, and leaves the others out unsaid.
-        options = {"mergeschema": True, **given} if kind in ("parquet", "orc") else given
-        rows = spark.read.format(kind).options(**options).load(path)
+        options = {"mergeschema": True} if kind in ("parquet", "orc") else {}
+        rows = self.spark.read.format(kind).options(**options | table.reader_options()).load(path)
         if not rows.columns:
             raise InputError(f"{key_of(name)}.path: {table.path} has no rows. Point it at files with rows in them.")
         if kind == "parquet" and files:
             rows = _with_nanoseconds_as_times(rows, files[0])
-    return SourceTable(rows, kind in _FILE_FORMATS)
+        return SourceTable(rows, kind in FILE_FORMATS)
+
+
+def _literal(path: str) -> str:
+    """Spark reads every path as a glob, also one whose folder merely has a bracket in its name."""
+    return re.sub(r"([*?\[\]{}\\])", r"\\\1", path)
 
 
 def _with_nanoseconds_as_times(rows: DataFrame, file: Location) -> DataFrame:
     """pandas writes times in nanoseconds, which Spark reads only as integers."""
-    with file.open_read() as source:
-        times = [column.name for column in pq.read_schema(source) if getattr(column.type, "unit", "") == "ns"]
+    times = [column.name for column in parquet_files.footer(file)[0] if getattr(column.type, "unit", "") == "ns"]
     as_integers = [name for name in times if (name, "bigint") in rows.dtypes]
     return rows.withColumns({name: F.expr(f"timestamp_micros({quoted(name)} div 1000)") for name in as_integers})

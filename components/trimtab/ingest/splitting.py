@@ -1,40 +1,93 @@
 """Gives each row its id, its place in the order, and its split."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql import types as T
 
 from trimtab.dataset.layout import ROW_ID, SPLITS
-from trimtab.errors import InputError
+from trimtab.errors import InputError, suggest
 from trimtab.ingest import ordering
+from trimtab.ingest.cuts import split_by_key, time_key
+from trimtab.ingest.holdout import place_in_test
 from trimtab.ingest.names import at, positional
 from trimtab.ingest.selection import Selected
 from trimtab.ingest.spark_values import for_arrow, is_missing
 from trimtab.ingest.statistics import SPLIT
 from trimtab.spec.pipeline import Pipeline
+from trimtab.spec.source import TEST
 
 
-def with_splits(source: DataFrame, selected: Sequence[Selected], pipeline: Pipeline) -> DataFrame:
-    rows = ordering.with_ids(positional(source), pipeline.seed, pipeline.materialize.shuffle)
-    split = ordering.split_index(pipeline.seed, pipeline.split.validation, pipeline.split.test)
+def check_splits(source: DataFrame, selected: Sequence[Selected], pipeline: Pipeline, test: DataFrame | None) -> None:
+    """Finds the mistakes that the columns' names and types show."""
+    _split_key(source, pipeline)
+    if test:
+        for column in selected:
+            place_in_test(test, column, source.schema[column.index])
+
+
+def with_splits(
+    source: DataFrame,
+    selected: Sequence[Selected],
+    pipeline: Pipeline,
+    test: DataFrame | None = None,
+    say: Callable[[str], None] = print,
+) -> DataFrame:
+    """The selected columns under their positional names. A row that is dropped has a negative split."""
+    seed, shuffle = pipeline.seed, pipeline.materialize.shuffle
     lacks = [
         F.when(is_missing(F.col(at(column.index)), column), -1 - index)
         for index, column in sorted(enumerate(selected), key=lambda pair: not pair[1].is_label)
         if column.missing == "drop"
     ]
+    kinds = {column.index: source.schema[column.index].dataType for column in selected}
+    values = [for_arrow(F.col(at(index)), kind).alias(at(index)) for index, kind in kinds.items()]
 
-    values = [for_arrow(F.col(at(c.index)), source.schema[c.index].dataType).alias(at(c.index)) for c in selected]
-    return rows.select(ROW_ID, ordering.ORDER, F.coalesce(*lacks, split).alias(SPLIT), *values)
+    def finished(rows: DataFrame, split: Column) -> DataFrame:
+        return rows.select(ROW_ID, ordering.ORDER, F.coalesce(*lacks, split).alias(SPLIT), *values)
+
+    shares = pipeline.split.validation, 0.0 if test else pipeline.split.test
+    split = ordering.split_index(seed, *shares)
+    if keyed := _split_key(source, pipeline):
+        place, index, key = keyed
+        kept = positional(source).where(F.coalesce(*lacks, F.lit(0)) == 0)
+        if pipeline.split.time:
+            _refuse_unreadable_times(kept, index, key, source.schema[index].dataType, place)
+            split = F.lit(-1 - len(selected))
+        elif alone := kept.where(key.isNull()).count():
+            say(f"{place} is missing in {alone:,} rows. Each of them counts as a group of its own.")
+        split = F.coalesce(split_by_key(kept, key, *shares, place), split)
+    rows = finished(ordering.with_ids(positional(source), seed, shuffle), split)
+    if not test:
+        return rows
+    places = {column.index: place_in_test(test, column, source.schema[column.index]) for column in selected}
+    held_out = ordering.with_ids(positional(test), seed, shuffle, apart=TEST)
+    held_out = held_out.select(ROW_ID, ordering.ORDER, *(F.col(at(old)).alias(at(new)) for new, old in places.items()))
+    return rows.union(finished(held_out, F.lit(SPLITS.index("test"))))
 
 
-def row_counts(splits: Counter[int], selected: Sequence[Selected]) -> dict[str, int]:
+def dropped_counts(splits: Counter[int], selected: Sequence[Selected], pipeline: Pipeline) -> dict[str, int]:
+    """Rows dropped, by the first column that they lack."""
+    names, dropped = [*(column.name for column in selected), str(pipeline.split.time)], Counter[str]()
+    for split, count in sorted(splits.items()):
+        if split < 0:
+            dropped[names[-1 - split]] += count
+    return dict(dropped)
+
+
+def row_counts(splits: Counter[int], selected: Sequence[Selected], pipeline: Pipeline | None = None) -> dict[str, int]:
     total, kept = splits.total(), {name: splits[index] for index, name in enumerate(SPLITS)}
-    if not total:
-        raise InputError("source: it has no rows. Check source.path, and any filter in source.sql.")
+    has_test = bool(pipeline and pipeline.source.test)
+    if total == (kept["test"] if has_test else 0):
+        where = "source.path" if not pipeline or pipeline.source.path else "the table"
+        window = ", source.window and the run's as_of" if pipeline and pipeline.source.window else ""
+        raise InputError(f"source: it has no rows. Check {where}{window}, and any filter in source.sql.")
     if not any(kept.values()):
-        name = selected[-1 - splits.most_common(1)[0][0]].name
+        name = selected[min(-1 - splits.most_common(1)[0][0], len(selected) - 1)].name
+        if pipeline:
+            [(name, _)] = Counter(dropped_counts(splits, selected, pipeline)).most_common(1)
         raise InputError(f"source: all {total:,} rows were dropped, most for a missing '{name}'. Check that column.")
     for name in SPLITS[:2]:
         if not kept[name]:
@@ -42,4 +95,32 @@ def row_counts(splits: Counter[int], selected: Sequence[Selected]) -> dict[str, 
                 f"split: none of the {sum(kept.values())} rows fell into the {name} split. "
                 "Use more rows, or give that split a larger share."
             )
+    if has_test and not kept["test"]:
+        raise InputError(f"{TEST}: it has no rows with a label. Check it, and any filter in source.sql.")
     return {"source": total, "dropped": total - sum(kept.values()), **kept}
+
+
+def _split_key(source: DataFrame, pipeline: Pipeline) -> tuple[str, int, Column] | None:
+    """For a split by time or group: words for its column, the column's place, and the key to cut by."""
+    setting, name = (
+        ("split.time", pipeline.split.time) if pipeline.split.time else ("split.group", pipeline.split.group)
+    )
+    if not name:
+        return None
+    if name not in source.columns:
+        raise InputError(f"{setting}: the source has no column '{name}'. {suggest(name, source.columns)}")
+    index = source.columns.index(name)
+    column = source.schema[index]
+    if pipeline.split.time:
+        key = time_key(F.col(at(index)), column)
+    else:
+        key = ordering.group_key(T.StructField(at(index), column.dataType), pipeline.seed)
+    return f"{setting}: '{column.name}'", index, key
+
+
+def _refuse_unreadable_times(rows: DataFrame, index: int, key: Column, kind: T.DataType, place: str) -> None:
+    if isinstance(kind, T.StringType) and (odd := rows.where(key.isNull() & (F.trim(at(index)) != "")).first()):
+        raise InputError(
+            f"{place} holds '{odd[index]}', which is not a time such as 2026-03-01 14:30. "
+            "Convert it with to_timestamp in source.sql."
+        )

@@ -12,6 +12,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import to_arrow_schema
 
 from trimtab.dataset.layout import Layout
+from trimtab.dataset.metadata import STARTED_FILE
 from trimtab.dataset.writer import Columns, FileWriter, WrittenFile, finish_dataset, rows_per_group, start_dataset
 from trimtab.ingest.ordering import ORDER
 from trimtab.store.location import Location
@@ -69,6 +70,14 @@ def write_parts(
         finished = [finish_dataset(target.root, [f[i] for f in files]) for i, target in enumerate(part.targets)]
         layouts.append(finished[0])
     return layouts
+
+
+def discard(folder: Location) -> None:
+    """Deletes the rows of the unfinished datasets below a folder. They stay marked as unfinished."""
+    files = folder.files()
+    for name in files:
+        if name.endswith(".parquet") and f"{name.partition('/')[0]}/{STARTED_FILE}" in files:
+            (folder / name).delete_file()
 
 
 def _file_name(number: int, retry: int | None) -> str:

@@ -1,10 +1,12 @@
 """Runs one step of a run, or reuses it. Every runner ends up here."""
 
+import errno
+import os
 import threading
 import time
 from functools import partial
 
-from trimtab.errors import EXIT_PASSED, EXIT_REJECTED, InputError, TrimtabError
+from trimtab.errors import EXIT_PASSED, EXIT_REJECTED, InputError, StepFailed, TrimtabError
 from trimtab.runners import isolation
 from trimtab.runners.progress import PlainReporter
 from trimtab.spec.graph import Step
@@ -22,7 +24,19 @@ LOG_FILE = "step.log"
 
 
 def execute(run: RunFolder, step: Step, reporter: PlainReporter, stopping: threading.Event) -> Manifest:
-    """A failure is recorded and returned, not raised."""
+    """A failure is recorded and returned. It is raised only where the store has no room for the record."""
+    try:
+        return _execute(run, step, reporter, stopping)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise StepFailed(
+            f"{step.name}: The disk is full ({os.strerror(error.errno)}): there is no room in the store, {run.store}. "
+            "Free some, as `trimtab clean` does, and run it again."
+        ) from None
+
+
+def _execute(run: RunFolder, step: Step, reporter: PlainReporter, stopping: threading.Event) -> Manifest:
     before = current_manifests(run, with_publish=False)
     fingerprint, problem = run.fingerprint(step), None
     try:
@@ -92,7 +106,7 @@ def write_summary(run: RunFolder) -> Summary:
 def _outside_inputs(run: RunFolder, step: Step, before: Manifests) -> str:
     match step.name:
         case "materialize":
-            return source_fingerprint(run.pipeline)
+            return source_fingerprint(run.pipeline, run.record.as_of)
         case "train":
             return code_fingerprint(run.pipeline)
         case "publish":

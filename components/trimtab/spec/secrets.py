@@ -3,7 +3,10 @@
 import os
 import re
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
+
+from trimtab.errors import InputError
 
 HIDDEN = "***"
 
@@ -16,10 +19,30 @@ _SECRET_IN_QUERY = re.compile(r"([?&;](?:password|pwd|token|secret|sig|signature
 _NAMES_ONLY = ("features", "kubernetes")
 # Replacing a shorter value wherever it occurs would mangle ordinary words and numbers.
 _MIN_LENGTH = 6
+_REFERENCE = re.compile(r"\$\{(env:)?([A-Za-z_]\w*)\}")
 
 
 def is_secret(key: str) -> bool:
     return bool(_SECRET_NAME.search(key))
+
+
+def from_environment(settings: dict[str, Any], place: str, only_prefixed: bool = False) -> dict[str, Any]:
+    """With each `${NAME}` or `${env:NAME}` replaced. Hand the result to Spark, and keep it nowhere."""
+
+    def value_of(key: str, reference: re.Match[str]) -> str:
+        if only_prefixed and not reference[1]:
+            return reference[0]
+        if reference[2] not in os.environ:
+            raise InputError(
+                f"{place}.{key} needs the environment variable {reference[2]}, which is not set. "
+                "Export it or, for a pod, name the Secret that holds it in kubernetes.secrets."
+            )
+        return os.environ[reference[2]]
+
+    return {
+        key: _REFERENCE.sub(partial(value_of, key), value) if isinstance(value, str) else value
+        for key, value in settings.items()
+    }
 
 
 def redact(value: Any, key: str = "") -> Any:
@@ -39,12 +62,18 @@ class Scrubber:
     """Hides the secrets of some settings, and those of the environment, in free text."""
 
     def __init__(self, *settings: Any) -> None:
-        found = {text for text in _secret_values([*settings, dict(os.environ)], "") if len(text) >= _MIN_LENGTH}
+        entries = _entries([*settings, dict(os.environ)])
+        found = {text for key, text in entries if is_secret(key) and len(text) >= _MIN_LENGTH}
+        referenced = dict(_referenced_values(list(settings)))
+        found |= {text for text in referenced if len(text) >= _MIN_LENGTH}
         self._secrets = sorted(found, key=len, reverse=True)
+        self._words = [text for text, is_password in referenced.items() if is_password and text not in found]
 
     def __call__(self, text: str) -> str:
         for secret in self._secrets:
             text = text.replace(secret, HIDDEN)
+        for word in self._words:
+            text = re.sub(rf"(?<!\w){re.escape(word)}(?!\w)", HIDDEN, text)
         return _without_uri_secrets(text)
 
 
@@ -52,13 +81,21 @@ def _without_uri_secrets(text: str) -> str:
     return _SECRET_IN_QUERY.sub(rf"\1{HIDDEN}", _PASSWORD_IN_URI.sub(rf"\1{HIDDEN}\2", text))
 
 
-def _secret_values(value: Any, key: str) -> Iterator[str]:
+def _referenced_values(settings: Any) -> Iterator[tuple[str, bool]]:
+    """What settings take from the environment, and whether a name says that it is secret."""
+    for key, value in _entries(settings):
+        for _, name in _REFERENCE.findall(value):
+            if text := os.environ.get(name):
+                yield text, is_secret(key) or is_secret(name)
+
+
+def _entries(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
     if isinstance(value, dict):
         for name, item in value.items():
             if name not in _NAMES_ONLY:
-                yield from _secret_values(item, str(name))
+                yield from _entries(item, str(name))
     elif isinstance(value, list):
         for item in value:
-            yield from _secret_values(item, key)
-    elif is_secret(key):
-        yield str(value)
+            yield from _entries(item, key)
+    else:
+        yield key, str(value)

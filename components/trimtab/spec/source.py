@@ -4,21 +4,29 @@ import datetime
 import re
 from typing import Any, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from trimtab.spec import durations
 from trimtab.spec.section import Scalar, Section
 
+TEST = "source.test"
+"""The test set's name among the tables. No view can have it."""
+
+FILE_FORMATS = ("csv", "json", "parquet", "orc", "avro", "xml", "petastorm", "images")
+_TABLE_NAME = re.compile(r"(?!.*\.(csv|tsv|jsonl?|ndjson|parquet|orc|gz)$)[\w`.\"]+", re.I)
+
 
 class Table(Section):
-    """Files that Spark reads as one table. A plain string stands for `path`."""
+    """Files, or a table in a catalog or database. A plain string stands for `path`."""
 
-    path: str = Field(min_length=1)
+    path: str | None = Field(default=None, min_length=1)
     """A file, folder, glob or URI. A relative path is relative to the pipeline file."""
+    table: str | None = Field(default=None, min_length=1)
+    """In place of `path`: a table in Spark's catalog or, with `format: jdbc`, in the database."""
     format: str | None = None
-    """`csv`, `json`, `parquet` or any other Spark format. Default: detected from the file names."""
+    """`csv`, `json`, `parquet`, `petastorm`, `images`, `jdbc` or any other Spark format. Default: detected."""
     options: dict[str, Scalar] = {}
-    """Passed to Spark's reader."""
+    """Passed to Spark's reader. Where there is no `path`, `${NAME}` in a value is taken from the environment."""
     columns: list[str] | None = Field(default=None, min_length=1)
     """The columns' names, for a CSV file with no header."""
 
@@ -27,18 +35,55 @@ class Table(Section):
     def _from_path(cls, value: Any) -> Any:
         return {"path": value} if isinstance(value, str) else value
 
+    @property
+    def is_jdbc(self) -> bool:
+        return (self.format or "").lower() == "jdbc"
+
+    def reader_options(self) -> dict[str, Any]:
+        """Spark ignores the letter case of their names."""
+        return {key.lower(): value for key, value in self.options.items()}
+
+    def check_place(self) -> None:
+        if self.path and self.table:
+            raise ValueError("path and table are both given. Keep one")
+        if not (self.path or self.table) and (not self.format or self.format.lower() in FILE_FORMATS):
+            raise ValueError("it does not say where the rows are. Add path, or table")
+        if self.is_jdbc:
+            given = self.reader_options()
+            if "url" not in given:
+                raise ValueError("jdbc needs the database's address. Add options.url")
+            if bool(self.table) + len(given.keys() & {"dbtable", "query"}) != 1:
+                raise ValueError("jdbc needs exactly one of table, options.dbtable and options.query")
+
 
 class Source(Table):
     """Where the rows come from."""
 
+    test: Table | None = None
+    """A ready test set, in place of `split.test`. It has the source's `format`, `options`, `columns` and `sql`."""
     views: dict[str, Table] = {}
-    """Other tables for `sql`, by name. Each is a path, or a mapping with `path`, `format` and `options`."""
+    """Other tables for `sql`, by name. Each is a path, or a mapping as below."""
     sql: str | None = None
     """A Spark SQL query over `source` and the views. Its result is what is split and trained on."""
     params: dict[str, Scalar | datetime.datetime | datetime.date] = {}
     """Values for `:name` markers in `sql`. They are bound as parameters, never pasted into the text."""
     window: str | None = Field(default=None, pattern=durations.PATTERN)
     """Minutes, hours, days or weeks, such as `30d`. Binds `:end` to the run's `as_of`, and `:start` that far back."""
+
+    @field_validator("test", mode="before")
+    @classmethod
+    def _test_may_name_a_table(cls, value: Any, info: ValidationInfo) -> Any:
+        is_table = isinstance(value, str) and not info.data.get("path") and _TABLE_NAME.fullmatch(value)
+        return {"table": value} if is_table else value
+
+    @model_validator(mode="after")
+    def _tables_can_be_found(self) -> Self:
+        for name, table in self.tables().items():
+            try:
+                table.check_place()
+            except ValueError as error:
+                raise ValueError(f"{error}" if table is self else f"in {key_of(name)}, {error}") from None
+        return self
 
     @field_validator("views")
     @classmethod
@@ -66,8 +111,23 @@ class Source(Table):
         return {**values, "start": as_of - durations.parse_duration(self.window, "source.window"), "end": as_of}
 
     def tables(self) -> dict[str, Table]:
-        """Every table, by its name in SQL."""
-        return {"source": self, **self.views}
+        """Every table, by its name in SQL; and the test set, which takes the place of `source` there."""
+        return {"source": self, **self.views, **({TEST: self._like_source(self.test)} if self.test else {})}
+
+    def _like_source(self, test: Table) -> Table:
+        has_own_format = test.format and self.format and test.format.lower() != self.format.lower()
+        if has_own_format or bool(test.path) != bool(self.path):
+            return test
+        options = self.reader_options()
+        if test.table or test.reader_options().keys() & {"dbtable", "query"}:
+            options = {key: value for key, value in options.items() if key not in ("dbtable", "query")}
+        inherited = {"format": test.format or self.format, "columns": test.columns or self.columns}
+        return test.model_copy(update={**inherited, "options": options | test.reader_options()})
+
+
+def key_of(table_name: str) -> str:
+    """Where a table stands in the pipeline file."""
+    return table_name if table_name in ("source", TEST) else f"source.views.{table_name}"
 
 
 def _with_zone(value: Any) -> Any:
@@ -80,16 +140,26 @@ class Spark(Section):
     master: str = "local[*]"
     """Spark's master URL."""
     conf: dict[str, Scalar] = {}
-    """Spark settings, such as `spark.driver.memory`."""
+    """Spark settings, such as `spark.driver.memory`. `${env:NAME}` in a value is taken from the environment."""
 
 
 class Split(Section):
-    """Shares of rows held out. A row's split follows from the seed and its id, so shares are approximate."""
+    """Shares of rows held out: at random, unless `time` or `group` is given. Shares are met approximately."""
 
     validation: float = Field(default=0.1, gt=0, lt=1)
     """Rows that choose the best model and judge parity."""
     test: float = Field(default=0.1, ge=0, lt=1)
-    """Rows that are only reported on."""
+    """Rows that are only reported on. Not used where `source.test` is given."""
+    time: str | None = None
+    """A column of times or numbers. The newest rows are the test split, and those before them validation."""
+    group: str | None = None
+    """A column, such as a customer's id. Rows with the same value stay in one split."""
+
+    @model_validator(mode="after")
+    def _has_one_rule(self) -> Self:
+        if self.time and self.group:
+            raise ValueError("time and group are both given. Keep one")
+        return self
 
     @model_validator(mode="after")
     def _leaves_training_rows(self) -> Self:

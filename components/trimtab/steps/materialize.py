@@ -1,27 +1,35 @@
 """Reads the source with Spark and writes the datasets."""
 
+from contextlib import suppress
+
 from trimtab.ingest.materialize import materialize
 from trimtab.ingest.session import spark_session
+from trimtab.ingest.writing import discard
 from trimtab.steps.context import ENCODING_FILE, Outcome, StepContext
 from trimtab.store.summary import DATASETS_FOLDER, RAW_FOLDER
 
 
 def run(context: StepContext) -> Outcome:
-    output = context.output
-    with spark_session(context.pipeline) as spark:
-        made = materialize(
-            spark,
-            context.pipeline,
-            context.run.record.as_of,
-            output / DATASETS_FOLDER,
-            output / RAW_FOLDER,
-            context.say,
-        )
+    output, notes = context.output, []
+    folders = output / DATASETS_FOLDER, output / RAW_FOLDER
+
+    def say(text: str) -> None:
+        notes.append(text)
+        context.say(text)
+
+    try:
+        with spark_session(context.pipeline) as spark:
+            made = materialize(spark, context.pipeline, context.run.record.as_of, *folders, say)
+    except Exception:
+        # On a full disk, this makes room for the record of the failure, and for the next attempt.
+        with suppress(OSError):
+            for folder in folders:
+                discard(folder)
+        raise
     (output / ENCODING_FILE).write_json(made.encoding.to_json())
     context.say("{source:,} rows: {train:,} train, {validation:,} validation, {test:,} test".format(**made.rows))
-    for what, counts in (("Rows dropped for a missing value", made.dropped), ("Missing values filled", made.filled)):
-        if counts:
-            context.say(f"{what}: " + ", ".join(f"{name} {count:,}" for name, count in counts.items()))
-    return Outcome(
-        {"rows": made.rows, "dropped": made.dropped, "filled": made.filled, "first_bad_rows": made.first_bad_rows}
-    )
+    for what, by_column in (("Rows dropped for a missing value", made.dropped), ("Missing values filled", made.filled)):
+        if by_column:
+            context.say(f"{what}: " + ", ".join(f"{name} {count:,}" for name, count in by_column.items()))
+    found = {"rows": made.rows, "dropped": made.dropped, "filled": made.filled}
+    return Outcome({**found, "first_bad_rows": made.first_bad_rows, "notes": notes})

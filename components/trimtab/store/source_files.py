@@ -4,77 +4,158 @@ import fnmatch
 import hashlib
 import re
 from collections.abc import Iterator
+from datetime import datetime
 
+import pyarrow as pa
 import pyarrow.fs as pafs
+import pyarrow.parquet as pq
 
 from trimtab.errors import InputError, suggest
 from trimtab.spec.pipeline import Pipeline
+from trimtab.spec.source import key_of
 from trimtab.store.location import Location
 from trimtab.store.manifest import digest
+from trimtab.store.pruning import in_window
+
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp")
 
 _GLOB = re.compile(r"[*?\[{]")
 _FORMATS = {"csv": "csv", "tsv": "csv", "json": "json", "jsonl": "json", "ndjson": "json"}
 _FORMATS |= {"parquet": "parquet", "parq": "parquet", "pq": "parquet", "orc": "orc"}
 _COMPRESSIONS = (".gz", ".bz2", ".zst", ".zstd", ".deflate")
+# These keep their state in files whose names start with `_` or `.`.
+_LOGGED_FORMATS = ("delta", "hudi")
 _HASHED_BYTES = 256 << 20
 
 Files = dict[Location, pafs.FileInfo]
 
 
-def key_of(table_name: str) -> str:
-    """Where a table stands in the pipeline file."""
-    return "source" if table_name == "source" else f"source.views.{table_name}"
+def source_path(pipeline: Pipeline, table_name: str) -> str:
+    """Absolute. Empty for a table in a catalog or database."""
+    table = pipeline.source.tables()[table_name]
+    return pipeline.resolve_source(table.path) if table.path and not table.is_jdbc else ""
 
 
-def find_files(pipeline: Pipeline, table_name: str) -> Files | None:
-    """The files that Spark will read, or None for a URI that only Spark can list."""
-    path = pipeline.resolve_source(pipeline.source.tables()[table_name].path)
-    if "://" in path and not path.startswith("file:"):
+def is_on_s3(path: str) -> bool:
+    return path.startswith(("s3://", "s3a://"))
+
+
+def find_files(pipeline: Pipeline, table_name: str, as_of: datetime | None = None) -> Files | None:
+    """The files that will be read, or None where there is no path or only Spark may be able to list it.
+
+    With `as_of`, partition folders outside the window are left out.
+    """
+    path = source_path(pipeline, table_name)
+    if is_on_s3(path) and not any(".fs.s3" in key for key in pipeline.spark.conf):
+        try:
+            return list_files(pipeline, table_name, as_of)
+        except InputError:
+            return None  # Spark's connector may have credentials of its own.
+    if not path or ("://" in path and not path.startswith("file:")):
         return None
-    location = Location.of(path)
-    matches = [location] if location.exists() else list(_glob(location))
-    if not matches:
-        near = location.parent.children() if location.parent.info().type == pafs.FileType.Directory else []
-        hint = suggest(location.name, near) if near else "A relative path starts at the pipeline file's folder."
-        raise InputError(f"{key_of(table_name)}.path: {location} does not exist. {hint}")
+    return list_files(pipeline, table_name, as_of)
+
+
+def list_files(pipeline: Pipeline, table_name: str, as_of: datetime | None = None) -> Files:
+    """As `find_files`, through PyArrow whatever the scheme. A folder of images comes with its stray files."""
+    place, path = f"{key_of(table_name)}.path", source_path(pipeline, table_name)
+    location = _location(path)
     files: Files = {}
-    for match in matches:
-        below = {"": match.info()} if match.info().is_file else match.files()
-        for name, info in below.items():
-            if not any(part.startswith((".", "_")) and "=" not in part for part in name.split("/")):
-                files[match / name if name else match] = info
+    hidden: Files = {}
+    try:
+        matches = [location] if location.exists() else list(_glob(location))
+        if not matches:
+            near = location.parent.children() if location.parent.info().type == pafs.FileType.Directory else []
+            hint = "A relative path starts at the pipeline file's folder." if location.is_local else "Check the path."
+            raise InputError(f"{place}: {location} does not exist. {suggest(location.name, near) if near else hint}")
+        for match in matches:
+            below = {"": match.info()} if match.info().is_file else match.files()
+            for name, info in below.items():
+                is_hidden = any(part.startswith((".", "_")) and "=" not in part for part in name.split("/"))
+                (hidden if is_hidden else files)[match / name if name else match] = info
+    except OSError as error:
+        advice = "Check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_REGION and AWS_ENDPOINT_URL."
+        raise InputError(
+            f"{place}: cannot list {location}: {error}. {advice if is_on_s3(path) else 'Check that it is readable.'}"
+        ) from None
+    kind = (pipeline.source.tables()[table_name].format or "").lower()
+    if kind in ("images", *_LOGGED_FORMATS) or (not kind and _mostly_images(files or hidden)):
+        # Cameras give names such as _DSC0001.JPG.
+        files = dict(sorted((files | hidden).items(), key=lambda item: item[0].uri))
+    elif as_of and matches == [location]:
+        names = {file.uri.removeprefix(location.uri): file for file, info in files.items() if info.size}
+        kept = in_window(list(names), pipeline, table_name, as_of)
+        files = files if len(kept) == len(names) else {names[name]: files[names[name]] for name in kept}
     if not any(info.size for info in files.values()):
-        raise InputError(f"{key_of(table_name)}.path: {location} is empty. Point it at files with rows in them.")
+        raise InputError(f"{place}: {location} is empty. Point it at files with rows in them.")
     return files
 
 
+def root_folder(path: str) -> Location:
+    """The folder itself, a file's folder, or the one in which a glob starts."""
+    location = _location(path)
+    if location.exists():
+        return location.parent if location.info().is_file else location
+    while _GLOB.search(location.uri) and not location.exists():
+        location = location.parent
+    return location
+
+
 def detect_format(pipeline: Pipeline, table_name: str, files: Files | None) -> str:
+    """`table` stands for Spark's catalog."""
     table = pipeline.source.tables()[table_name]
-    if table.format:
-        return table.format.lower()
+    if table.format or not table.path:
+        return (table.format or "table").lower()
+    if files and _mostly_images(files):
+        return "images"
     found = {_format_of(name) for name in ([file.name for file in files] if files else [table.path])}
     if found == {None} and files:
         with next(iter(files)).open_read() as file:
             found = {"parquet" if file.read(4) == b"PAR1" else None}
     if len(found) > 1 or None in found:
         why = "its files are of several kinds" if len(found) > 1 else "its name does not tell"
+        if not files and "://" in table.path:
+            why += ", and Trimtab could not list it"
         raise InputError(
-            f"{key_of(table_name)}.path: cannot tell the format of {table.path}: {why}. "
-            f"Set {key_of(table_name)}.format to csv, json or parquet, or choose files with a glob such as *.csv."
+            f"{key_of(table_name)}.path: cannot tell the format of {table.path}: {why}. Set "
+            f"{key_of(table_name)}.format to csv, json, parquet or images, or choose files with a glob such as *.csv."
         )
+    if files and found == {"parquet"} and _is_petastorm(source_path(pipeline, table_name)):
+        return "petastorm"
     return str(found.pop())
 
 
-def source_fingerprint(pipeline: Pipeline) -> str:
+def source_fingerprint(pipeline: Pipeline, as_of: datetime | None = None) -> str:
     """Small sources by content, large ones by size and time. One that cannot be listed is read once a run id."""
     entries: list[object] = []
     for table_name in pipeline.source.tables():
-        files = find_files(pipeline, table_name) or {}
+        files = find_files(pipeline, table_name, as_of) or {}
         by_content = sum(info.size for info in files.values()) <= _HASHED_BYTES
         for file, info in files.items():
             version = hashlib.sha256(file.read_bytes()).hexdigest() if by_content and file.is_local else info.mtime_ns
             entries.append([table_name, file.uri.removeprefix(pipeline.resolve_source(".")), info.size, version])
     return digest(entries)
+
+
+def _location(path: str) -> Location:
+    """`Location.of` would take a glob's `?` in a URI for the start of a query."""
+    if "://" not in path or path.startswith("file:") or "?" not in path:
+        return Location.of(path)
+    start = path.rindex("/", 0, path.index("?"))
+    return Location.of(path[:start]) / path[start + 1 :]
+
+
+def _mostly_images(files: Files) -> bool:
+    names = [file.name.lower() for file in files if not file.name.startswith(".")]
+    return 2 * sum(name.endswith(IMAGE_SUFFIXES) for name in names) > len(names)
+
+
+def _is_petastorm(path: str) -> bool:
+    try:
+        with (_location(path) / "_common_metadata").open_read() as file:
+            return b"dataset-toolkit.unischema.v1" in (pq.read_schema(file).metadata or {})
+    except (OSError, pa.ArrowException):
+        return False
 
 
 def _format_of(name: str) -> str | None:

@@ -1,0 +1,52 @@
+"""Sources on S3, with or without Spark's connector."""
+
+import shutil
+import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from py4j.protocol import Py4JJavaError
+from pyspark import SparkFiles
+from pyspark.errors import PySparkException
+from pyspark.sql import SparkSession
+
+from trimtab.errors import InputError
+from trimtab.store.location import Location
+
+_COPIES_AT_ONCE = 8
+
+
+def connector_path(spark: SparkSession, path: str) -> str | None:
+    """The path as Spark's connector takes it, or None if there is no connector."""
+    scheme, _, rest = path.partition("://")
+    java: Any = spark._jvm
+    settings = spark.sparkContext._jsc.hadoopConfiguration()
+    for candidate in dict.fromkeys([scheme, "s3a"]):
+        try:
+            java.org.apache.hadoop.fs.FileSystem.getFileSystemClass(candidate, settings)
+        except (Py4JJavaError, PySparkException):
+            continue
+        return f"{candidate}://{rest}"
+    return None
+
+
+def local_copy(spark: SparkSession, root: Location, files: Sequence[Location], kind: str) -> Location:
+    """A folder that stands for `root`, among Spark's scratch files, which go when it stops."""
+    if not str(spark.sparkContext.master).startswith("local"):
+        raise InputError(
+            f"a Spark cluster reads {kind} on S3 only through the S3A connector, which it lacks. Add "
+            "org.apache.hadoop:hadoop-aws to spark.jars.packages in spark.conf, or store the rows as Parquet."
+        )
+    folder = Location(tempfile.mkdtemp(dir=SparkFiles.getRootDirectory()))
+
+    def copy(file: Location) -> None:
+        name = file.uri.removeprefix(root.uri).lstrip("/")
+        if ".." in name.split("/"):
+            raise InputError(f"{file} has '..' in its name. Rename it.")
+        with file.open_read() as source, (folder / name).open_write() as target:
+            shutil.copyfileobj(source, target, 8 << 20)
+
+    with ThreadPoolExecutor(_COPIES_AT_ONCE) as pool:
+        list(pool.map(copy, files))
+    return folder
