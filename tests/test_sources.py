@@ -58,7 +58,6 @@ def database(spark, tmp_path_factory):
     """A Derby database that wants a password."""
     folder, java = tmp_path_factory.mktemp("derby"), spark._jvm
     java.System.setProperty("derby.stream.error.file", str(folder / "log"))
-    (folder / "derby.properties").write_text("")
     for key, value in {"connection.requireAuthentication": "true", "user.reader": "open-sesame"}.items():
         java.System.setProperty(f"derby.{key}", value)
     options = {"url": f"jdbc:derby:{folder}/db", "user": "reader", "password": "open-sesame"}
@@ -79,7 +78,7 @@ def database(spark, tmp_path_factory):
 def test_jdbc_reads_in_even_parts_between_bounds_that_it_finds(spark, tmp_path, database, monkeypatch, more):
     monkeypatch.setenv("ORDERS_LOGIN", "open-sesame")
     rows = read(spark, tmp_path, {"format": "jdbc", "options": {**database, **more, "numPartitions": 4}}).rows
-    found = rows.selectExpr("id", "spark_partition_id() AS part").toPandas()
+    found = rows.selectExpr("id", "spark_partition_id() AS part").toArrow().to_pandas()
     assert sorted(found["id"]) == list(range(100))
     assert found["part"].value_counts().between(20, 30).sum() == 4
 
@@ -97,7 +96,7 @@ def test_jdbc_mistakes_are_worded_and_the_password_is_hidden(spark, tmp_path, da
         read(spark, tmp_path, {**source, "test": "absent"})
     with pytest.raises(InputError, match="Spark has no JDBC driver"):
         read(spark, tmp_path, {**source, "options": {"url": "jdbc:unheard:of"}})
-    with pytest.raises(InputError, match="no column 'dey'. Did you mean 'day'"):
+    with pytest.raises(InputError, match=r"no column 'dey'\. Did you mean 'day'"):
         read(spark, tmp_path, {**source, "options": {**database, "partitionColumn": "dey"}})
 
 
@@ -247,6 +246,10 @@ def test_public_parquet_files_give_the_values_that_pyarrow_reads(spark, tmp_path
     expected = pq.read_table(file, coerce_int96_timestamp_unit="us")
     rows = read(spark, tmp_path, str(file)).rows
     found = rows.toArrow()
+    if file.stem == "int96_from_spark":
+        # The last time is in the year 290000, where PyArrow overflows.
+        assert found["a"][5].value == 9_089_380_393_200_000_000
+        found, expected = found[:5], expected[:5]
     assert found.column_names == expected.column_names
     for name in found.column_names:
         ours, theirs = found[name], expected[name].cast(found[name].type)
@@ -264,3 +267,23 @@ def test_public_parquet_files_give_the_values_that_pyarrow_reads(spark, tmp_path
             assert f"'{name}'" in str(error) and kind in str(error)
         else:
             assert not kind.startswith(("map", "struct"))
+
+
+@needs_shared
+@pytest.mark.parametrize("version", ["0.4.0", "0.5.1", "0.7.6"])
+def test_public_petastorm_datasets_are_detected_and_decoded(spark, tmp_path, version):
+    rows = read(spark, tmp_path, str(SHARED / "petastorm" / version)).rows
+    found = rows.toArrow()
+    matrix = np.array(found["matrix"].to_pylist())
+    assert matrix.shape == (100, 32, 16, 3) and found["partition_key"].null_count == 0
+    assert rows.schema["image_png"].metadata == {"trimtab.kind": "image"}
+    if version == "0.7.6":
+        pixels = sum(int(np.asarray(Image.open(io.BytesIO(image))).sum()) for image in found["image_png"].to_pylist())
+        assert (sum(found["id"].to_pylist()), pixels) == (4950, 19510552)
+        assert matrix.sum() == pytest.approx(76659.953, abs=0.01)
+
+
+def test_a_dataset_that_trimtab_wrote_is_a_source(spark, tmp_path):
+    frame = spark.sql("SELECT id AS `the id`, array(id, -id) AS pair, timestamp_seconds(id) AS at FROM range(9)")
+    write_dataset(frame, tmp_path / "stored")
+    assert sorted(read(spark, tmp_path, "stored").rows.collect()) == frame.collect()

@@ -17,7 +17,7 @@ def splits_of(spark, folder, frame, partitions, **settings):
     """What materialize reports and says, and each split's columns."""
     source = {"path": "d.parquet", "sql": f"SELECT /*+ REPARTITION({partitions}) */ * FROM source"}
     file = project(folder, source=source, **settings)
-    frame.to_parquet(folder / "d.parquet")
+    frame.to_parquet(folder / "d.parquet", index=False)
     made, output, said = materialized(spark, file)
     return made, said, [whole(open_dataset(output / name)) for name in SPLITS]
 

@@ -8,8 +8,6 @@ from pyspark.sql import types as T
 
 from trimtab.errors import InputError
 
-_RANGES = 64
-
 
 def time_key(values: Column, column: T.StructField) -> Column:
     """A number that rises with the time. Null where the time is missing, or is text that names none."""
@@ -33,7 +31,7 @@ def split_by_key(rows: DataFrame, key: Column, validation: float, test: float, p
     The cuts are exact, so they do not depend on partitioning, and no task sorts all keys.
     """
     keys = rows.select(key.alias("key")).dropna().groupBy("key").count()
-    ranges = keys.repartitionByRange(_RANGES, F.desc("key")).withColumn("range", F.spark_partition_id())
+    ranges = keys.repartitionByRange(F.desc("key")).withColumn("range", F.spark_partition_id())
     ranges = ranges.localCheckpoint(eager=False)  # Ranges come from a sample, so they must be made only once.
     sizes = dict(sorted(map(tuple, ranges.groupBy("range").agg(F.sum("count")).collect())))
     if not sizes:

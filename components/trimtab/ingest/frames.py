@@ -34,7 +34,7 @@ def write_dataset(frame: DataFrame, uri: str | os.PathLike[str], shuffle: bool =
         raise InputError(f"The frame has two columns named '{repeated[0]}'. Rename or drop one.")
     with worded_errors("write_dataset"), _same_python_locally(frame.sparkSession):
         vectors = [at(index) for index, column in enumerate(frame.schema) if column.dataType.simpleString() == "vector"]
-        for column in to_arrow_schema(_with_arrays(positional(frame), vectors).toDF(*names).schema):
+        for column in to_arrow_schema(_with_arrays(positional(frame), vectors).toDF(*names).schema, timezone="UTC"):
             check_storable(column.name, column.type)
         rows = ordering.with_ids(positional(frame), seed, shuffle).persist()
         try:

@@ -13,11 +13,12 @@ from trimtab.errors import InputError, suggest
 _DEFAULTS = {"fetchsize": 10_000}
 _MOST_CONNECTIONS = 8
 _PARTITIONING = ("partitioncolumn", "lowerbound", "upperbound", "numpartitions")
+_READ_HERE = (*_PARTITIONING, *_DEFAULTS, "url", "dbtable", "query", "customschema")
 
 
 def read_jdbc(spark: SparkSession, options: dict[str, Any], place: str) -> DataFrame:
-    """Option names are in lower case."""
-    options = {**_DEFAULTS, **options}
+    # The others go to the driver, which may mind their letter case.
+    options = _DEFAULTS | {key.lower() if key.lower() in _READ_HERE else key: value for key, value in options.items()}
     if "partitioncolumn" not in options:
         return _load(spark, options)
     if query := options.pop("query", None):

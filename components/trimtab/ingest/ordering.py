@@ -19,9 +19,8 @@ def with_ids(frame: DataFrame, seed: int, shuffle: bool, apart: str = "") -> Dat
     content = F.xxhash64(*map(_hashable, frame.schema), F.array(*(F.isnull(name) for name in frame.columns)))
     numbered = frame.select("*", content.alias("_content"), F.monotonically_increasing_id().alias(ORDER))
     copy = F.row_number().over(Window.partitionBy("_content").orderBy(ORDER))
-    identified = numbered.withColumn(ROW_ID, F.xxhash64("_content", copy, *[F.lit(apart)] * bool(apart))).drop(
-        "_content"
-    )
+    row_id = F.xxhash64("_content", copy, F.lit(apart)) if apart else F.xxhash64("_content", copy)
+    identified = numbered.withColumn(ROW_ID, row_id).drop("_content")
     return identified.withColumn(ORDER, _draw(seed, "order")) if shuffle else identified
 
 

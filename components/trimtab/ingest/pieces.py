@@ -28,7 +28,7 @@ def read_pieces(
     total_bytes: int,
 ) -> DataFrame:
     """Rows keep the order of the pieces. Columns are cast to the schema's types, and are null where absent."""
-    shared, target = spark.sparkContext.broadcast(list(pieces)), to_arrow_schema(schema)
+    shared, target = spark.sparkContext.broadcast(list(pieces)), to_arrow_schema(schema, timezone="UTC")
 
     def read_all(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:

@@ -1,6 +1,7 @@
 """Starts and stops Spark."""
 
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -79,9 +80,7 @@ def spark_session(pipeline: Pipeline) -> Iterator[SparkSession]:
 def _catalog_defaults(pipeline: Pipeline) -> dict[str, str]:
     """Spark's own default is a catalog in memory, which has no tables when it starts."""
     names_tables = any(table.table and not table.is_jdbc for table in pipeline.source.tables().values())
-    has_catalog = any(
-        key.startswith("spark.sql.catalog.") and "spark_catalog" not in key for key in pipeline.spark.conf
-    )
+    has_catalog = any(re.match(r"spark\.sql\.catalog\.(?!spark_catalog)", key) for key in pipeline.spark.conf)
     return {"spark.sql.catalogImplementation": "hive"} if names_tables and not has_catalog else {}
 
 

@@ -1,7 +1,7 @@
 """Reads the source, its views and its SQL into one Spark frame."""
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -14,7 +14,8 @@ from trimtab.ingest.holdout import with_same_types
 from trimtab.ingest.images import read_images
 from trimtab.ingest.jdbc import read_jdbc
 from trimtab.ingest.names import quoted
-from trimtab.ingest.source_table import SourceTable
+from trimtab.ingest.petastorm_files import read_petastorm
+from trimtab.ingest.source_table import Reading, SourceTable
 from trimtab.ingest.spark_errors import worded_errors
 from trimtab.ingest.text_files import TEXT_FORMATS, read_text_files
 from trimtab.spec.pipeline import Pipeline
@@ -32,16 +33,29 @@ class SourceRows:
     """Where there are files and no `sql`, so that a row can be traced to its file."""
     test: DataFrame | None
     """`source.test` after `sql`, in the types of `rows` where its values fit them."""
-    source: SourceTable
-    """Before `sql`."""
+    tables: dict[str, SourceTable]
+    """Before `sql`, by their place in the pipeline file."""
+
+    @property
+    def source(self) -> SourceTable:
+        return self.tables["source"]
+
+    @property
+    def skipped(self) -> dict[str, dict[str, int]]:
+        """For each table that has any, the lines and files that are no rows of it."""
+        return {place: table.reading.skipped for place, table in self.tables.items() if table.reading.skipped}
 
 
 def read_rows(spark: SparkSession, pipeline: Pipeline, as_of: datetime, say: Callable[[str], None]) -> SourceRows:
-    reader, sql = _Reader(spark, pipeline, as_of, say), pipeline.source.sql
+    reader, sql = _Reader(spark, pipeline, as_of), pipeline.source.sql
     source = reader.read("source")
-    texts = [name for name, kind in source.rows.dtypes if kind == "string"]
-    held_out = reader.read(TEST, texts) if pipeline.source.test else None
-    views = {name: reader.read(name).rows for name in pipeline.source.views}
+    tables = {"source": source} | {key_of(name): reader.read(name) for name in pipeline.source.views}
+    if pipeline.source.test:
+        tables[TEST] = reader.read(TEST, like=source)
+    for place, table in tables.items():
+        for note in table.reading.notes:
+            say(f"{place}: {note}")
+    views = {name: tables[key_of(name)].rows for name in pipeline.source.views}
 
     def queried(table: SourceTable, place: str) -> DataFrame:
         rows = table.rows if pipeline.materialize.shuffle else table.in_file_order()
@@ -53,11 +67,11 @@ def read_rows(spark: SparkSession, pipeline: Pipeline, as_of: datetime, say: Cal
             return spark.sql(sql, args=pipeline.source.sql_parameters(as_of))
 
     rows, test = queried(source, "source.sql"), None
-    if held_out:
-        test = queried(held_out, f"source.sql, on {TEST}")
+    if TEST in tables:
+        test = queried(tables[TEST], f"source.sql, on {TEST}")
         with worded_errors(TEST):
             rows, test = with_same_types(rows, test)
-    return SourceRows(rows, source if source.has_files and not sql else None, test, source)
+    return SourceRows(rows, source if source.has_files and not sql else None, test, tables)
 
 
 def read_source(spark: SparkSession, pipeline: Pipeline, as_of: datetime) -> tuple[DataFrame, SourceTable | None]:
@@ -70,15 +84,14 @@ class _Reader:
     spark: SparkSession
     pipeline: Pipeline
     as_of: datetime
-    say: Callable[[str], None]
 
-    def read(self, name: str, as_text: Collection[str] = ()) -> SourceTable:
-        """`as_text` are columns of a text file that stay text, whatever they look like."""
+    def read(self, name: str, like: SourceTable | None = None) -> SourceTable:
+        """`like` settles what the spellings in a text file leave open."""
         table, place = self.pipeline.source.tables()[name], key_of(name)
         with worded_errors(place):
             if source_files.source_path(self.pipeline, name):
-                return self._files(name, table, as_text)
-            options = from_environment(table.reader_options(), f"{place}.options")
+                return self._files(name, table, like)
+            options = from_environment(table.options, f"{place}.options")
             if table.is_jdbc:
                 rows = read_jdbc(self.spark, options | ({"dbtable": table.table} if table.table else {}), place)
             else:
@@ -87,36 +100,40 @@ class _Reader:
                 rows = reader.table(table.table) if table.table else reader.load()
             return SourceTable(rows, has_files=False)
 
-    def _files(self, name: str, table: Table, as_text: Collection[str]) -> SourceTable:
+    def _files(self, name: str, table: Table, like: SourceTable | None) -> SourceTable:
         spark, pipeline = self.spark, self.pipeline
         path = source_files.source_path(pipeline, name)
         for_spark = s3.connector_path(spark, path) if source_files.is_on_s3(path) else path
         is_ours = not for_spark or (table.format or "").lower() in ("images", "petastorm")
         listing = (source_files.list_files if is_ours else source_files.find_files)(pipeline, name, self.as_of)
         kind = source_files.detect_format(pipeline, name, listing)
+        if table.columns and kind not in TEXT_FORMATS:
+            raise InputError(f"{key_of(name)}.columns is for CSV, and these files are {kind}. Rename columns in sql.")
         if not listing:
-            return self._with_spark(name, table, kind, for_spark or path, [], as_text)
+            return self._with_spark(name, table, kind, for_spark or path, [], like)
         root, files = source_files.root_folder(path), [file for file, info in listing.items() if info.size]
         if kind == "images":
-            return SourceTable(read_images(spark, root, listing, key_of(name), self.say), has_files=False)
-        if kind == "parquet" and not table.format and (root / "_delta_log").exists():
-            self.say(f"{root} is a Delta table, and as Parquet it includes deleted rows. Set format: delta.")
+            return read_images(spark, root, listing, key_of(name))
+        if kind == "petastorm":
+            tensors = [column for column, feature in (pipeline.features or {}).items() if feature.kind == "tensor"]
+            rows = read_petastorm(spark, path, listing, [*tensors, pipeline.label], key_of(name))
+            return SourceTable(rows, has_files=False)
         if kind == "parquet" and (not for_spark or parquet_files.needs_arrow(files[0])):
             return SourceTable(parquet_files.read_parquet(spark, root, files), has_files=False)
         if not for_spark and kind in FILE_FORMATS:
             copy = s3.local_copy(spark, root, files, kind)
             files = [copy / file.uri.removeprefix(root.uri).lstrip("/") for file in files]
-            return self._with_spark(name, table, kind, _literal(copy.uri), files, as_text)
+            return self._with_spark(name, table, kind, _literal(copy.uri), files, like)
         for_spark = for_spark or path
         if pipeline.source.window and len(listing) < len(source_files.list_files(pipeline, name)):
             base = root.uri if root.is_local else for_spark.rstrip("/")
             folders = [base + folder.removeprefix(root.uri) for folder in dict.fromkeys(f.parent.uri for f in files)]
             table = table.model_copy(update={"options": {"basepath": base, **table.reader_options()}})
-            return self._with_spark(name, table, kind, list(map(_literal, folders)), files, as_text)
+            return self._with_spark(name, table, kind, list(map(_literal, folders)), files, like)
         literal = for_spark if files[0].uri.startswith(path) else pipeline.resolve_source(".")
         if for_spark.startswith(literal):
             for_spark = _literal(literal) + for_spark.removeprefix(literal)
-        return self._with_spark(name, table, kind, for_spark, files, as_text)
+        return self._with_spark(name, table, kind, for_spark, files, like)
 
     def _with_spark(
         self,
@@ -125,18 +142,21 @@ class _Reader:
         kind: str,
         path: str | list[str],
         files: Sequence[Location],
-        as_text: Collection[str],
+        like: SourceTable | None,
     ) -> SourceTable:
         if kind in TEXT_FORMATS:
-            return read_text_files(self.spark, self.pipeline, table, kind, path, files)  # type: ignore[arg-type]
+            return read_text_files(self.spark, self.pipeline, table, kind, path, files, like)
         # Or Spark takes one file's columns for all, and leaves the others out unsaid.
         options = {"mergeschema": True} if kind in ("parquet", "orc") else {}
         rows = self.spark.read.format(kind).options(**options | table.reader_options()).load(path)
         if not rows.columns:
             raise InputError(f"{key_of(name)}.path: {table.path} has no rows. Point it at files with rows in them.")
+        notes = []
         if kind == "parquet" and files:
             rows = _with_nanoseconds_as_times(rows, files[0])
-        return SourceTable(rows, kind in FILE_FORMATS)
+            if (source_files.root_folder(source_files.source_path(self.pipeline, name)) / "_delta_log").exists():
+                notes.append("This is a Delta table, and as Parquet it includes deleted rows. Set format: delta.")
+        return SourceTable(rows, kind in FILE_FORMATS, Reading(notes=notes))
 
 
 def _literal(path: str) -> str:

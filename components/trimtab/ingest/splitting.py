@@ -102,10 +102,8 @@ def row_counts(splits: Counter[int], selected: Sequence[Selected], pipeline: Pip
 
 def _split_key(source: DataFrame, pipeline: Pipeline) -> tuple[str, int, Column] | None:
     """For a split by time or group: words for its column, the column's place, and the key to cut by."""
-    setting, name = (
-        ("split.time", pipeline.split.time) if pipeline.split.time else ("split.group", pipeline.split.group)
-    )
-    if not name:
+    setting = "split.time" if pipeline.split.time else "split.group"
+    if not (name := pipeline.split.time or pipeline.split.group):
         return None
     if name not in source.columns:
         raise InputError(f"{setting}: the source has no column '{name}'. {suggest(name, source.columns)}")

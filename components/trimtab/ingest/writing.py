@@ -61,7 +61,7 @@ def write_parts(
     results = [pickle.loads(row[0]) for row in ordered.mapInArrow(write_file, "written binary").collect()]
 
     layouts = []
-    no_rows = pa.RecordBatch.from_pylist([], to_arrow_schema(frame.schema))
+    no_rows = pa.RecordBatch.from_pylist([], to_arrow_schema(frame.schema, timezone="UTC"))
     for index, part in enumerate(parts):
         files = [written for owner, written in results if owner == index]
         files = files or [_write(iter([no_rows]), part.targets, _file_name(0, None), group_rows)]

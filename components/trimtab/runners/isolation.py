@@ -20,7 +20,7 @@ from trimtab.store.location import Location
 from trimtab.store.manifest import Verdict
 from trimtab.workers.process import Child, collect_garbage_less_often, exit_with_parent, python_command
 
-_GRACE_SECONDS = 10
+_GRACE_SECONDS = 25  # Workers save a checkpoint first, and a pod has 30 s.
 _POLL_SECONDS = 0.2
 _parent: Connection | None = None
 _sending = threading.Lock()

@@ -26,7 +26,8 @@ class Table(Section):
     format: str | None = None
     """`csv`, `json`, `parquet`, `petastorm`, `images`, `jdbc` or any other Spark format. Default: detected."""
     options: dict[str, Scalar] = {}
-    """Passed to Spark's reader. Where there is no `path`, `${NAME}` in a value is taken from the environment."""
+    """Passed to Spark's reader; CSV also has `decimal` and `skipRows`. Where there is no `path`, `${NAME}` in a value
+    is taken from the environment."""
     columns: list[str] | None = Field(default=None, min_length=1)
     """The columns' names, for a CSV file with no header."""
 
@@ -48,6 +49,8 @@ class Table(Section):
             raise ValueError("path and table are both given. Keep one")
         if not (self.path or self.table) and (not self.format or self.format.lower() in FILE_FORMATS):
             raise ValueError("it does not say where the rows are. Add path, or table")
+        if self.columns and not self.path:
+            raise ValueError("columns names those of a CSV file. Remove it, and rename columns in sql")
         if self.is_jdbc:
             given = self.reader_options()
             if "url" not in given:
@@ -118,11 +121,12 @@ class Source(Table):
         has_own_format = test.format and self.format and test.format.lower() != self.format.lower()
         if has_own_format or bool(test.path) != bool(self.path):
             return test
-        options = self.reader_options()
-        if test.table or test.reader_options().keys() & {"dbtable", "query"}:
-            options = {key: value for key, value in options.items() if key not in ("dbtable", "query")}
+        replaced = set(test.reader_options())
+        if test.table or replaced & {"dbtable", "query"}:
+            replaced |= {"dbtable", "query"}
+        options = {key: value for key, value in self.options.items() if key.lower() not in replaced}
         inherited = {"format": test.format or self.format, "columns": test.columns or self.columns}
-        return test.model_copy(update={**inherited, "options": options | test.reader_options()})
+        return test.model_copy(update={**inherited, "options": options | test.options})
 
 
 def key_of(table_name: str) -> str:

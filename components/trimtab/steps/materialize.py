@@ -10,16 +10,11 @@ from trimtab.store.summary import DATASETS_FOLDER, RAW_FOLDER
 
 
 def run(context: StepContext) -> Outcome:
-    output, notes = context.output, []
+    output = context.output
     folders = output / DATASETS_FOLDER, output / RAW_FOLDER
-
-    def say(text: str) -> None:
-        notes.append(text)
-        context.say(text)
-
     try:
         with spark_session(context.pipeline) as spark:
-            made = materialize(spark, context.pipeline, context.run.record.as_of, *folders, say)
+            made = materialize(spark, context.pipeline, context.run.record.as_of, *folders, context.say)
     except Exception:
         # On a full disk, this makes room for the record of the failure, and for the next attempt.
         with suppress(OSError):
@@ -32,4 +27,4 @@ def run(context: StepContext) -> Outcome:
         if by_column:
             context.say(f"{what}: " + ", ".join(f"{name} {count:,}" for name, count in by_column.items()))
     found = {"rows": made.rows, "dropped": made.dropped, "filled": made.filled}
-    return Outcome({**found, "first_bad_rows": made.first_bad_rows, "notes": notes})
+    return Outcome({**found, "first_bad_rows": made.first_bad_rows})

@@ -20,7 +20,7 @@ from trimtab.store.pruning import in_window
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp")
 
 _GLOB = re.compile(r"[*?\[{]")
-_FORMATS = {"csv": "csv", "tsv": "csv", "json": "json", "jsonl": "json", "ndjson": "json"}
+_FORMATS = {"csv": "csv", "tsv": "csv", "tab": "csv", "psv": "csv", "json": "json", "jsonl": "json", "ndjson": "json"}
 _FORMATS |= {"parquet": "parquet", "parq": "parquet", "pq": "parquet", "orc": "orc"}
 _COMPRESSIONS = (".gz", ".bz2", ".zst", ".zstd", ".deflate")
 # These keep their state in files whose names start with `_` or `.`.
