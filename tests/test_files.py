@@ -9,9 +9,11 @@ from pyspark.sql import functions as F
 
 from support import AS_OF, materialized, project, table, whole
 from trimtab import InputError, open_dataset
+from trimtab.cli.tables import show_check
 from trimtab.ingest.source_table import first_place
-from trimtab.ingest.sources import read_source
+from trimtab.ingest.sources import read_rows
 from trimtab.spec.loading import load_pipeline
+from trimtab.steps.check import describe
 
 CLEAN = """\
 id,näme,amount,day,at,active,y
@@ -56,7 +58,8 @@ def read(spark, folder, content, name="data.csv", source=None, **settings):
     file = project(folder, source={"path": name, **(source or {})}, **settings)
     if content is not None:
         (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return read_source(spark, load_pipeline(file), AS_OF)
+    found = read_rows(spark, load_pipeline(file), AS_OF, [].append)
+    return found.rows, found.source
 
 
 def values(rows):
@@ -138,6 +141,23 @@ def test_sql_that_converts_text_itself_still_gets_the_text(spark, tmp_path):
     source = {"sql": sql, "options": {"dateFormat": "dd.MM.yy"}}
     rows, _ = read(spark, tmp_path, "x;day;y\n1.234,5;31.01.24;1\n", source=source, features={"day": None, "x": None})
     assert values(rows) == [(1234.5, date(2024, 1, 31), 1)]
+
+
+def test_check_describes_the_files_and_a_test_file_is_read_as_its_source_is(spark, tmp_path, capsys):
+    (tmp_path / "test.csv").write_text("x;day;code;y\n1.234;01/02/2024;007;a\n")
+    file = project(tmp_path, source={"path": "data.csv", "test": "test.csv"}, exclude=["day"])
+    (tmp_path / "data.csv").write_text("Title\nx;day;code;y\n;31/01/2024;A1;a\n2,5;01/02/2024;7;b\n")
+    pipeline = load_pipeline(file)
+    assert values(read_rows(spark, pipeline, AS_OF, [].append).test) == [(1234.0, date(2024, 2, 1), "007", "a")]
+    show_check(file, pipeline, describe(spark, pipeline))
+    assert {
+        "source: CSV in UTF-8, separated by ';'",
+        "x double number",
+        "day date not used",
+        "x numbers like 1.234,5 1 2.5",
+        "day dates like 31/01/2024 0 2024-01-31",
+        "source: Skipped: lines above the header 1.",
+    } <= {" ".join(line.split()) for line in capsys.readouterr().out.splitlines()}
 
 
 RECORDS = [{"amount": 1234.5, "day": "2024-01-31", "y": "é"}, {"amount": None, "day": "2024-02-01", "y": "NA,]"}]

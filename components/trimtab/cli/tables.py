@@ -34,6 +34,9 @@ def show_summary(summary: Summary) -> None:
                 for m in models
             ),
         )
+        for model in models:
+            if model.get("message"):
+                _line(printable(f"{model['name']}: {model['message']}"))
     for check in summary["checks"]:
         _line(Text.assemble(f"{check['name']} ", _CHECKS[check["passed"]], f": {printable(check['message'])}"))
     mlflow = summary["mlflow"]
@@ -44,9 +47,17 @@ def show_summary(summary: Summary) -> None:
         _line(f"Open it in MLflow: {_way_to_mlflow(summary)}")
 
 
-def show_check(file: Path, pipeline: Pipeline, columns: Sequence[Sequence[str]]) -> None:
-    _table(["column", "type", "used as"], columns)
-    _line(f"Models: {', '.join(plan.name for plan in pipeline.model_plans())}")
+def show_check(file: Path, pipeline: Pipeline, found: dict[str, Any]) -> None:
+    for line in found["files"]:
+        _line(printable(line))
+    _table(["column", "type", "used as"], found["columns"])
+    _table(
+        ["column", "read from", f"missing in {found['sampled']:,} rows", "example"],
+        ([name, spelling, f"{missing:,}", example] for name, spelling, missing, example in found["cells"]),
+    )
+    for note in found["notes"]:
+        _line(Text(printable(note), "yellow"))
+    _line(f"Models: {', '.join(name for model in pipeline.models for name in model.names())}")
     _line(f"No mistake found in {file}.")
 
 

@@ -10,7 +10,8 @@ from trimtab.serving.spellings import RARE_NULL_WORDS, SPELLINGS, UNIT, matches,
 
 # Whatever fits the key fits these too, which spares most columns all patterns but one.
 _IMPLIED = {"integer": ("number", "point", "comma"), "number": ("point",), "boolean": ("switch",)}
-_LIKE_A_VALUE = rf"^(?:{SPELLINGS['point'].pattern}|{SPELLINGS['comma'].pattern}|\d+[-/.]\d+[-/.]\d+([ T].*)?)$"
+_ODD_VALUE = r"\d+[-/.]\d+[-/.]\d+([ T].*)?|[\x{ff0b}-\x{ff19}]+"  # Dates of any kind, and full-width numbers.
+_LIKE_A_VALUE = rf"^(?:{SPELLINGS['point'].pattern}|{SPELLINGS['comma'].pattern}|{_ODD_VALUE})$"
 _SIGNS = {
     "number": {
         "marked": "[.,]",

@@ -56,7 +56,8 @@ def find_separator(text: str, given: Mapping[str, Any]) -> str:
         full = [row for row in rows if len(row) == width]
         # The commas of `1,5;2,5` are regular too, but leave the other separator in the cells of the first row.
         is_clean = width > 1 and not any(";" in cell or "\t" in cell for cell in full[0])
-        return width > 1, len(full) + is_clean, width
+        is_regular = bool(full) and rows[-len(full) :] == full
+        return width > 1, len(full) + is_clean + is_regular, width
 
     return max(_SEPARATORS, key=merit)
 
@@ -158,8 +159,10 @@ def _header_index(rows: Sequence[Row], body: Sequence[Row], typed: Sequence[int]
         return 0
     at = candidates[0]
     row, following = rows[at], rows[min(at + 1, len(rows) - 1)]
-    if len(set(row)) < len(row) and len(set(following)) == len(row) and all(following) and _names_all(following, typed):
-        return at + 1  # Group names, repeated over their columns.
+    # Group names repeat over their columns, and a remark may have just as many commas as a row.
+    may_stand_above = len(set(row)) < len(row) or row[0].startswith("# ")
+    if may_stand_above and len(set(following)) == len(row) and all(following) and _names_all(following, typed):
+        return at + 1
     is_titled = all(sum(map(bool, title)) == 1 or title[0].startswith("#") for title in rows[:at])
     return at if is_titled or _names_all(row, typed) else 0
 

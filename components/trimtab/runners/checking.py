@@ -3,6 +3,7 @@
 import tempfile
 import threading
 from functools import partial
+from typing import Any
 
 from trimtab.errors import InputError
 from trimtab.runners import isolation
@@ -13,8 +14,8 @@ from trimtab.spec.secrets import Scrubber
 from trimtab.store.location import Location
 
 
-def check_pipeline(pipeline: Pipeline) -> list[list[str]]:
-    """Each column's name, type and use."""
+def check_pipeline(pipeline: Pipeline) -> dict[str, Any]:
+    """What `steps.check.describe` finds."""
     check_before_start(pipeline)
     with (
         reporter() as progress,
@@ -24,11 +25,9 @@ def check_pipeline(pipeline: Pipeline) -> list[list[str]]:
         listener = isolation.Listener(partial(progress.say, "check"), lambda *_: None, threading.Event())
         progress.started("check")
         try:
-            columns: list[list[str]] = isolation.call("trimtab.steps.check", pipeline, log, scrub, listener).result[
-                "columns"
-            ]
+            found: dict[str, Any] = isolation.call("trimtab.steps.check", pipeline, log, scrub, listener).result
         except InputError:
             log.delete_file()  # Only an unexpected failure points to it.
             raise
         log.delete_file()
-    return columns
+    return found

@@ -1,0 +1,183 @@
+"""How a CSV file's layout and its columns' types are found. No Spark: test_files.py reads whole files."""
+
+from datetime import datetime
+
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from trimtab.ingest import text_samples
+from trimtab.ingest.cell_profiles import Profile
+from trimtab.ingest.column_roles import role_of
+from trimtab.ingest.column_types import Chooser
+from trimtab.ingest.csv_layout import find_layout, find_separator
+from trimtab.serving.columns import NULL_WORDS, ColumnError
+from trimtab.serving.spellings import respelled, standard
+from trimtab.spec.pipeline import Pipeline
+
+ROWS = "1,Ann,2.5\n2,Bo,3\n3,Cy,4\n"
+NAMES = ["id", "name", "x"]
+
+
+def layout_of(text, columns=None, **options):
+    return find_layout(text, find_separator(text, options), options, columns)
+
+
+@pytest.mark.parametrize(
+    ("text", "names", "above"),
+    [
+        ("id;name;x\n1;Ann, B, C, D;2,5\n2;Bo, C, D, E;3,5\n", NAMES, 0),
+        ("a;b\n1,5;2,5\n3,5;4,5\n", ["a", "b"], 0),
+        ("id,tags\n1,a;b\n2,c;d\n", ["id", "tags"], 0),
+        ("Sales, north, 2024\na;b\n1,5;2,5\n3,5;4,5\n", ["a", "b"], 1),
+        ('"id", "name", "x"\r\n' + ROWS, NAMES, 0),
+        ("sep=|\nid|name|x\n1|a,b,c,d|2\n", NAMES, 1),
+        ("Report,,\n,,\nBy:,Ann,today\nRows,3\nid,name,x\n" + ROWS, NAMES, 3),
+        ("# made by a script, in May, 2024\nid,name,x\n" + ROWS, NAMES, 1),
+        ("who,,size\nid,name,x\n" + ROWS, NAMES, 1),
+        ("who,who,size\nid,name,x\n" + ROWS, NAMES, 1),
+        ("id,name,x,\n" + ROWS, NAMES, 0),
+        (",name,x\n" + ROWS, ["_c0", "name", "x"], 0),
+        ("id,,x\n" + ROWS, ["id", "_c1", "x"], 0),
+        ("a,,c\nu,v,w\nx,y,z\n", ["a", "_c1", "c"], 0),
+        ("x,name,X\n" + ROWS, ["x0", "name", "X2"], 0),
+        ("2023,name,2024\n" + ROWS, ["2023", "name", "2024"], 0),
+        ("colour\nred\nblue\n", ["colour"], 0),
+    ],
+)
+def test_the_header_is_found_below_titles(text, names, above):
+    layout = layout_of(text)
+    assert (layout.names, len(layout.above), layout.units) == (names, above, None)
+
+
+def test_a_row_of_units_is_told_from_a_first_row_with_gaps():
+    assert layout_of("id,name,x\n,,kg\n" + ROWS).units == ["", "", "kg"]
+    assert layout_of("id,name,x\nNA,Di,unknown\n" + ROWS).units is None
+
+
+def test_columns_name_a_file_with_no_header():
+    assert (layout_of(ROWS, NAMES).names, layout_of(ROWS, NAMES).header) == (NAMES, None)
+    assert layout_of("ID,Name,X\n" + ROWS, NAMES).header
+    assert layout_of("a,b,c\n" + ROWS, NAMES, header=True).names == NAMES
+    assert layout_of("a,b,c\n" + ROWS, NAMES, skiprows=1).above == [["a", "b", "c"]]
+    assert layout_of(ROWS).header_is_like_data and layout_of("e,x\np,x\ne,b\n").header_is_like_data
+    for text, columns, message in [
+        (ROWS, NAMES[:2], "has 3 cells in a row, but columns has 2 names"),
+        (ROWS, [*NAMES, "y"], "has 3 cells in a row, but columns has 4 names"),
+        (ROWS, ["a", "b", "A"], "'a' twice"),
+        ("a,b,c\n" + ROWS, NAMES, "seems to have a header"),
+    ]:
+        with pytest.raises(ColumnError, match=message):
+            layout_of(text, columns)
+
+
+def chosen(cells, role="inferred", other=(), separator=",", **options):
+    """The type and standard text of a column that arrives a cell at a time, beside an `other`; and the notes."""
+    profiles = {"x": Profile(), "other": Profile()}
+    for name, values in (("x", cells), ("other", other)):
+        for cell in values:
+            part = Profile()
+            part.add(pa.array([cell]), NULL_WORDS)
+            profiles[name].merge(part)
+    chooser = Chooser(profiles, {"x": role, "other": "inferred"}, options, lambda _: False, separator)
+    found = chooser.choose("x")
+    text = standard(pa.array(cells), found.spelling).to_pylist() if found.sql != "string" else cells
+    return found.sql, text, " ".join(chooser.notes)
+
+
+@pytest.mark.parametrize(
+    ("cells", "context", "sql", "text"),
+    [
+        (["1", "NA", "-2"], {}, "bigint", None),
+        (["1", "2.5", "1e3", "-inf"], {}, "double", None),
+        (["1.234", "5.678"], {}, "double", None),
+        (["1" * 19], {}, "string", None),
+        (["1,5", "2"], {}, "double", ["1.5", "2"]),
+        (["1,234,567", "12,34,567", "8"], {}, "bigint", ["1234567", "1234567", "8"]),
+        (["1\xa0234,5", "1'000", "\u22123"], {}, "double", ["1234.5", "1000", "-3"]),
+        (["1,234"], {"other": ["0.5"]}, "bigint", ["1234"]),
+        (["1.234"], {"other": ["0,5"], "separator": ";"}, "bigint", ["1234"]),
+        (["1,234"], {"decimal": ","}, "double", ["1.234"]),
+        (["1.234"], {"decimal": ".", "separator": ";"}, "double", None),
+        (["1,234"], {"role": "unused"}, "string", None),
+        (["12 EUR", "3,5 EUR"], {}, "double", ["12", "3.5"]),
+        (["01", "02"], {"role": "category"}, "string", None),
+        (["01", "02"], {"role": "class"}, "string", None),
+        (["1", "2"], {"role": "category"}, "bigint", None),
+        (["1,5"], {"role": "text"}, "string", None),
+        (["4G", "5G"], {}, "string", None),
+        (["yes", "no"], {}, "string", None),
+        (["Y", "N", "F"], {}, "string", None),
+        (["yes", "no"], {"role": "number"}, "boolean", ["true", "false"]),
+        (["yes", "FALSE", "1", "0"], {}, "boolean", ["true", "false", "true", "false"]),
+        (["01/02/2024", "13/02/2024"], {}, "date", ["2024-02-01", "2024-02-13"]),
+        (["01/02/2024"], {"other": ["12/31/2024"]}, "date", ["2024-01-02"]),
+        (["1/2/99"], {"dateformat": "d/M/yy"}, "date", ["1999-02-01"]),
+        (["01/02/2024"], {"role": "unused"}, "string", None),
+        (["31/02/2024"], {}, "string", None),
+        (["5-Mar-24 12:00 PM", "6 March 2024"], {}, "timestamp", ["2024-03-05 12:00:00", "2024-03-06"]),
+    ],
+)
+def test_a_columns_type_follows_from_all_its_cells(cells, context, sql, text):
+    assert chosen(cells, **context)[:2] == (sql, text or cells)
+
+
+@pytest.mark.parametrize(
+    ("cells", "context", "message"),
+    [
+        (["1,234", "5"], {}, "such as '1,234'.*decimal"),
+        (["5", "1.234"], {"separator": ";"}, "such as '1.234'.*decimal"),
+        (["01/02/2024"], {}, "such as '01/02/2024'.*dateFormat: dd/MM/yyyy} or {dateFormat: MM/dd/yyyy"),
+        (["24/01/31"], {}, "dd/MM/yy} or {dateFormat: yy/MM/dd"),
+    ],
+)
+def test_what_can_be_read_in_two_ways_names_the_value_and_the_option(cells, context, message):
+    with pytest.raises(ColumnError, match=message):
+        chosen(cells, **context)
+
+
+@pytest.mark.parametrize(
+    ("cells", "note"),
+    [
+        (["1", "2", "about 3"], "mostly numbers or dates: 'about 3' is neither"),
+        (["1.5", "2,5"], "not all written in one way"),
+        (["1 kg", "500 g"], "it mixes g and kg"),
+        (["12%"], "without the %"),
+        (["1", "#DIV/0!"], "'#DIV/0!' count as missing"),
+        (["01234"], "If '01234' is a code"),
+    ],
+)
+def test_a_guess_that_may_be_wrong_is_said(cells, note):
+    assert note in chosen(cells)[2]
+
+
+@settings(max_examples=40, derandomize=True, deadline=None)
+@given(st.decimals(-(10**9), 10**9, places=2), st.datetimes(datetime(1900, 1, 1), datetime(2999, 1, 1)))
+def test_spellings_give_back_the_value(number, time):
+    point = f"{number:,}"
+    for text, spelling in ((point, "point"), (point.translate(str.maketrans(",.", ".,")), "comma")):
+        assert standard(pa.array([text]), spelling)[0].as_py() == str(number)
+    for form, spelling in (("%m/%d/%Y %I:%M:%S %p", "month-first"), ("%d.%m.%Y, %H:%M:%S", "dotted")):
+        assert standard(pa.array([f"{time:{form}}"]), spelling)[0].as_py() == f"{time:%Y-%m-%d %H:%M:%S}"
+
+
+def test_a_served_model_reads_text_as_its_source_spelt_it_and_guesses_nothing():
+    cells = pa.array(["1,234", "2,5", "-", "x"])
+    assert respelled(cells, "number", "comma").to_pylist() == ["1.234", "2.5", None, "x"]
+    assert respelled(cells, "number").to_pylist() == ["1,234", "2.5", None, "x"]
+
+
+def test_roles_follow_the_pipeline_file_whatever_the_case():
+    sql = "SELECT s.*, to_date(s.`the day`, 'd.M.y') AS day FROM source s WHERE age > 1 AND mark != '-'"
+    pipeline = Pipeline(name="a", source={"path": "d", "sql": sql}, label="y", task="regression", exclude=["id"])
+    roles = [role_of(pipeline, name) for name in (" Y", "The Day", "mark", "age", "ID", "ag")]
+    assert roles == ["number", "text", "text", "query", "unused", "inferred"]
+
+
+def test_windows_1252_is_assumed_only_for_western_text():
+    assert text_samples.legacy_encoding("f", "ação, 5 €".encode("cp1252")) == "windows-1252"
+    for text, encoding in (("Москва", "cp1251"), ("カタカナ", "shift_jis"), ("北京", "gbk")):
+        with pytest.raises(ColumnError, match="Name its encoding"):
+            text_samples.legacy_encoding("f", text.encode(encoding))
+    assert text_samples.wide_encoding("a,b\n".encode("utf-16-be")) == "UTF-16BE"
