@@ -134,6 +134,7 @@ def test_codes_stay_distinct_and_a_total_is_told_from_a_name(spark, tmp_path):
     ]
     rows, source = read(spark, tmp_path, "brand,y\nEsso,1.5\nShell,2\nTotal,3.5\n")
     assert (rows.count(), source.reading.skipped) == (2, {"total rows": 1})
+    assert values(read(spark, tmp_path, "0,1\n0,1\n2,3\n", label="1")[0]) == [(0, 1), (2, 3)]
 
 
 def test_sql_that_converts_text_itself_still_gets_the_text(spark, tmp_path):
@@ -160,7 +161,7 @@ def test_check_describes_the_files_and_a_test_file_is_read_as_its_source_is(spar
     } <= {" ".join(line.split()) for line in capsys.readouterr().out.splitlines()}
 
 
-RECORDS = [{"amount": 1234.5, "day": "2024-01-31", "y": "é"}, {"amount": None, "day": "2024-02-01", "y": "NA,]"}]
+RECORDS = [{"amount": 1234.5, "day": "2024-01-31", "y": "é"}, {"amount": None, "day": "2024-02-01", "y": "NA,][}{"}]
 UNTIDY_RECORDS = [
     {"amount": "1,234.5", "day": "31/01/2024", "y": "é"},
     {**RECORDS[1], "amount": "n/a", "day": "1/2/2024"},
@@ -195,9 +196,19 @@ def test_untidy_json_gives_the_clean_table(spark, tmp_path, content, name, optio
         ("x,y\n1,é\n".encode() + b"2,\xe9\n", "data.csv", "not UTF-8.*while other lines are"),
         (b"PK\x03\x04....", "data.csv", "Excel workbook"),
         ('{\n "y": 1\n}\n{\n "y": 2\n}\n', "data.json", "several JSON values"),
+        ('{"y": "}{"}\n{"y": 2}{"y": 3}\n', "data.jsonl", "several JSON values"),
         ('{"y": 1}\n{"y": 2\n', "data.jsonl", r"row 1 \(from 0\) is not a JSON object"),
     ],
-    ids=["no header", "footer", "open quote", "two encodings", "workbook", "joined objects", "cut object"],
+    ids=[
+        "no header",
+        "footer",
+        "open quote",
+        "two encodings",
+        "workbook",
+        "joined objects",
+        "two in a line",
+        "cut object",
+    ],
 )
 def test_what_cannot_be_read_names_the_cause(spark, tmp_path, content, name, message):
     with pytest.raises(InputError, match=message):

@@ -83,6 +83,8 @@ class Profile:
 def _fitting(values: pa.Array, candidates: Sequence[str]) -> list[str]:
     fitting: set[str] = set()
     for name in candidates:
+        if SPELLINGS[name].kind == "date" and "point" in fitting:
+            break  # No number is a date, and a pattern is compiled at every call.
         if name not in fitting and _fits(values[:1], name) and _fits(values, name):
             fitting.update((name, *_IMPLIED.get(name, ())))
     return [name for name in candidates if name in fitting]

@@ -31,7 +31,7 @@ def role_of(pipeline: Pipeline, name: str) -> Role:
     features = {loose(other): feature.kind for other, feature in (pipeline.features or {}).items()}
     if features.get(key) in ("number", "category", "time"):
         return features[key]  # type: ignore[return-value]
-    if key == loose(getattr(pipeline.split, "time", None) or ""):
+    if key == loose(pipeline.split.time or ""):
         return "time"
     if key in features or key == loose(getattr(pipeline, "sample_weight", None) or ""):
         return "inferred"

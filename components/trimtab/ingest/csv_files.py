@@ -16,7 +16,7 @@ from trimtab.ingest.csv_rows import ABOVE, BLANK, CORRUPT, EMPTY, HEADER, MALFOR
 from trimtab.ingest.names import quoted
 from trimtab.ingest.source_table import Reading, SourceTable, first_place
 from trimtab.ingest.text_lines import Census, TextFiles
-from trimtab.ingest.text_samples import UTF_8
+from trimtab.ingest.text_samples import SAMPLE_BYTES, UTF_8
 from trimtab.ingest.text_survey import DATA, MAYBE_TOTAL, Survey
 from trimtab.ingest.text_types import Typing
 from trimtab.serving.columns import ColumnError
@@ -79,9 +79,11 @@ def read_csv(files: TextFiles, columns: list[str] | None, typing: Typing, mode: 
 def _layouts(files: TextFiles, encoding: str, separator: str, columns: list[str] | None) -> list[Layout]:
     """Spark takes one file's header for all, and would put another file's values in the wrong columns."""
     layouts: list[Layout] = []
-    size, first_name = 1 << 20, ""
+    size, first_name, usual_start = SAMPLE_BYTES, "", ""
     for name in files.names:
         text = files.text(name, encoding, size)
+        if usual_start and text.startswith(usual_start):
+            continue
         try:
             layout = find_layout(text, separator, files.given, columns)
         except ColumnError as error:
@@ -90,6 +92,8 @@ def _layouts(files: TextFiles, encoding: str, separator: str, columns: list[str]
             continue
         if not layouts:
             size, first_name = _HEADER_BYTES + 100 * len(layout.names), name.rpartition("/")[2]
+            if _spark_can_compare(layout) and "\n" not in "".join(layout.names):
+                usual_start = "".join(text.partition("\n")[:2])
         elif _heading(layout) != _heading(layouts[0]):
             raise ColumnError(
                 f"{name} has another header than {first_name}. Give all files the same columns in the same order, "

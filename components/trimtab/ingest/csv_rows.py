@@ -34,8 +34,10 @@ def row_kind(layouts: Sequence[Layout], keeps_malformed: bool, may_be_unclosed: 
         return first.isin([key[0] for key in keys]) & key.isin(list(map("\x1f".join, keys))) if keys else F.lit(False)
 
     is_empty = is_one_of([[""]]) & ~F.coalesce(corrupt.rlike(r"[\p{L}\p{N}]"), F.lit(False))
-    # Among the values of a lone column, its name may be one.
-    headers = [layout.header for layout in layouts if len(names) > 1 or not layout.starts_with_header]
+    # A row may equal a header such as `0,1`, or that of a lone column.
+    may_be_data = len(names) == 1 or layouts[0].header_is_like_data
+    is_passed_over = all(layout.starts_with_header for layout in layouts)
+    headers = [] if may_be_data and is_passed_over else [layout.header for layout in layouts]
     kind = (
         F.when(is_empty, F.when(corrupt.rlike(r"^[ \r\n]*$"), BLANK).otherwise(EMPTY))
         .when(is_one_of(headers), HEADER)

@@ -25,6 +25,11 @@ from trimtab.serving.spellings import SPELLINGS
 
 _SHAPE_BYTES = 64 << 10
 _COMMENTS = re.compile(r"(?:\s|//.*|/\*(?s:.*?)\*/)*")
+_TWO_VALUES = r'^(?:"(?:[^"\\]++|\\.)*+"|[^"\x27/}\]]++|[}\]](?!\s*[{\[]))*+[}\]]'
+_ARRAY_START = r"^\[\s*(?:\{|$)"
+_SEVERAL_VALUES = (
+    "several JSON values that are neither one a line nor in one array. Put each on one line, as `jq -c` does."
+)
 _TRAILING_COMMA = r'("(?:[^"\\]++|\\.)*+")|,(?=\s*[\]}])'
 
 
@@ -32,8 +37,11 @@ def read_json(files: TextFiles, typing: Typing, mode: str) -> SourceTable | None
     """None if the files hold no object."""
     if not files.names:
         return None
-    census = files.census(comment="//")
+    census = files.census(comment="//", patterns=(_TWO_VALUES, _ARRAY_START))
     is_whole = is_on(files.given["multiline"]) if "multiline" in files.given else _is_whole(files, census.encoding)
+    joined, arrays = census.matching
+    if joined or (is_whole and arrays > len(files.names) and "multiline" not in files.given):
+        raise ColumnError(f"{files.names[0] if len(files.names) == 1 else 'A file'} holds {_SEVERAL_VALUES}")
     options = {"allowcomments": True, **files.given, "multiline": is_whole, "mode": "PERMISSIVE"}
     options |= {"columnnameofcorruptrecord": CORRUPT}
     # Spark expands a multi-line file's name twice, and finds no line ends in UTF-16.
@@ -102,10 +110,7 @@ def _is_whole(files: TextFiles, encoding: str) -> bool:
         rest = _skip_comments(text, end + text.startswith(",", end))
         spans_lines, has_more = bool(re.search(r"[\r\n]", text[start:end])), text.startswith(("{", "["), rest)
         if has_more and (spans_lines or not re.search(r"[\r\n]", text[end:rest])):
-            raise ColumnError(
-                f"{name} holds several JSON values that are neither one a line nor in one array. "
-                "Put each on one line, as `jq -c .` does."
-            )
+            raise ColumnError(f"{name} holds {_SEVERAL_VALUES}")
         if spans_lines or has_more:
             shapes[spans_lines] = name
     if len(shapes) > 1:
@@ -149,7 +154,7 @@ def _malformed(files: TextFiles, rows: DataFrame, is_whole: bool) -> str:
     table, is_bad = SourceTable(rows, True), F.col(CORRUPT).isNotNull()
     file, position = first_place(table, is_bad) or (files.names[0], 0)
     row = SourceTable(rows.where(is_bad), True).in_file_order().select(F.substring(CORRUPT, 1, 1 << 20)).head()
-    text, fault = row[0] if row else "", "it is not an object"
+    text, fault = row[0] if row else "", "it holds another value"
     try:
         json.loads(text)
     except json.JSONDecodeError as error:

@@ -28,6 +28,8 @@ class Census:
     has_open_quotes: bool
     """A line ends inside a quoted cell."""
     has_odd_quote: bool
+    matching: list[int]
+    """Lines that match each of the patterns asked for."""
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,7 @@ class TextFiles:
         rows: DataFrame = self._reader().options(**options).load(self.path)
         return rows
 
-    def census(self, separator: str = ",", quote: str = "", comment: str = "") -> Census:
+    def census(self, separator: str = ",", quote: str = "", comment: str = "", patterns: Sequence[str] = ()) -> Census:
         """Reads every line once, in the executors."""
         line, file = F.col(LINE), F.col("_metadata.file_path")
         text = F.translate(line, "\0", "") if self.is_wide else line
@@ -107,8 +109,9 @@ class TextFiles:
             F.sum(F.when(has_quote, quotes).otherwise(0)),
             F.max(F.when(is_invalid, F.struct(line.cast("binary"), file))),
             F.max(F.when(~is_invalid & (F.octet_length(line) != F.length(line)), file)),
+            *(F.count_if(text.rlike(pattern)) for pattern in patterns),
         )
-        [(blank, comments, open_quotes, all_quotes, invalid, valid)] = facts.collect()
+        [(blank, comments, open_quotes, all_quotes, invalid, valid, *matching)] = facts.collect()
         encoding = self.known_encoding or UTF_8
         if invalid:
             sample, name = bytes(invalid[0]), re.sub("^file:/+", "/", unquote(invalid[1]))
@@ -120,7 +123,7 @@ class TextFiles:
                     "encoding, or set options: {encoding: UTF-8} to read such bytes as a replacement sign."
                 )
             encoding = text_samples.legacy_encoding(name, sample)
-        return Census(encoding, blank, comments, bool(open_quotes), bool((all_quotes or 0) % 2))
+        return Census(encoding, blank, comments, bool(open_quotes), bool((all_quotes or 0) % 2), matching)
 
     def _reader(self) -> Any:
         options = {key: value for key, value in self.given.items() if key not in _OWN_OPTIONS}

@@ -10,8 +10,9 @@ from pyspark.sql import types as T
 from trimtab.errors import InputError
 from trimtab.ingest.names import positional
 from trimtab.ingest.selection import select_columns
-from trimtab.ingest.session import spark_session, worded_errors
+from trimtab.ingest.session import spark_session
 from trimtab.ingest.sources import read_rows
+from trimtab.ingest.spark_errors import worded_errors
 from trimtab.ingest.splitting import check_splits
 from trimtab.serving.spellings import SPELLINGS
 from trimtab.spec.pipeline import Pipeline
