@@ -157,10 +157,8 @@ def test_csv_with_na_semicolons_and_line_breaks_keeps_its_numbers(spark, tmp_pat
 
 def test_a_csv_with_pandas_index_and_another_encoding_reads_once_that_is_named(spark, tmp_path):
     frame = table(200).drop(columns="id").replace({"yes": "sí", "red": "€"})
-    file = project(tmp_path)
+    project(tmp_path)
     frame.to_csv(tmp_path / "data.csv", encoding="windows-1252")
-    with pytest.raises(InputError, match="Column 'colour' has text that is not UTF-8"):
-        materialized(spark, file)
     made, _, said = materialized(
         spark, project(tmp_path, source={"path": "data.csv", "options": {"encoding": "windows-1252"}})
     )
@@ -194,17 +192,16 @@ def with_cell(name, value):
 @pytest.mark.parametrize(
     ("frame", "settings", "message"),
     [
-        (table(100), {"label": "Y"}, "label: the source has no column 'Y'. Did you mean 'y'?"),
+        (table(100), {"label": "yy"}, "label: the source has no column 'yy'. Did you mean 'y'?"),
         (table(100), {"features": ["color"]}, "features: the source has no column 'color'. Did you mean 'colour'?"),
         (table(100), {"exclude": ["idd"]}, "exclude: the source has no column 'idd'. Did you mean 'id'?"),
         (table(100), {"source": {"path": "data.csv", "sql": "SELECT color FROM source"}}, "source.sql: .*`colour`"),
         (table(0), {}, "source: it has no rows. Check source.path"),
         (table(100).assign(y="yes"), {}, "label: 'y' has only one class in the training rows, 'yes'"),
         (table(100).assign(y=None), {}, "all 100 rows were dropped, most for a missing 'y'"),
-        (table(100), {"task": "regression"}, "Column 'y' must hold numbers"),
+        (table(100), {"task": "regression", "label": "colour"}, "Column 'colour' must hold numbers"),
         (table(300), {"label": "x"}, "'x' has 300 different values. To predict a quantity, use task: regression"),
-        (table(100).assign(day="2024-01-01"), {}, "Column 'day' has type date.*Add it to exclude"),
-        (table(100).assign(x="1 234,5"), {}, "Column 'x' looks like numbers, but holds text such as '1 234,5'"),
+        (table(100).assign(x="1 23,4,5"), {}, "Column 'x' looks like numbers, but holds text such as '1 23,4,5'"),
         (with_cell("x", "twelve"), {}, "Column 'x' looks like numbers, but holds text such as 'twelve'"),
     ],
 )

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from pydantic import BaseModel
 
-from trimtab.dataset.layout import Array
+from trimtab.dataset.layout import Array, Batch
 from trimtab.dataset.reader import Dataset
 from trimtab.serving.encoder import Column
 
@@ -48,12 +48,12 @@ def measure(dataset: Dataset, label: Column, num_shards: int) -> LabelMix:
     group_of = _grouping(dataset, label)
     stretch = _stretch_rows(dataset.num_rows)
 
-    def count(labels: Array) -> Array:
-        return np.bincount(np.clip(group_of(labels), 0, len(groups) - 1), minlength=len(groups))
+    def count(batch: Batch) -> Array:
+        return np.bincount(np.clip(group_of(batch), 0, len(groups) - 1), minlength=len(groups))
 
     def stretches(shard: int) -> Iterator[Array]:
-        batches = dataset.batches(stretch, [label.name], shuffle=False, shard=shard, num_shards=num_shards)
-        return (count(batch[label.name]) for batch in batches)
+        batches = dataset.batches(stretch, label.stored_names, shuffle=False, shard=shard, num_shards=num_shards)
+        return (count(batch) for batch in batches)
 
     counts = np.array([sum(stretches(shard)) for shard in range(num_shards)])
     overall = counts.sum(axis=0) / counts.sum()
@@ -67,21 +67,24 @@ def _stretch_rows(rows: int) -> int:
     return max(1, min(STRETCH_ROWS, rows // 4))
 
 
-def _grouping(dataset: Dataset, label: Column) -> Callable[[Array], Array]:
+def _grouping(dataset: Dataset, label: Column) -> Callable[[Batch], Array]:
     if label.kind == "class":
-        return lambda labels: labels
+        return lambda batch: batch[label.name]
 
-    def row_means(labels: Array) -> Array:
-        finite: Array = np.nan_to_num(labels.astype(np.float64), posinf=0, neginf=0)
-        return finite.reshape(len(labels), -1).mean(axis=1)  # type: ignore[no-any-return]
+    def row_means(batch: Batch) -> Array:
+        finite = np.nan_to_num(batch[label.name].astype(np.float64), posinf=0, neginf=0)
+        means: Array = finite.reshape(len(finite), -1).mean(axis=1)
+        if label.kind == "sequence":  # Its padding is zeros.
+            means *= label.shape[0] / np.maximum(batch[label.mask_name].sum(axis=1), 1)
+        return means
 
     sums = np.zeros(2)
-    for batch in dataset.batches(STRETCH_ROWS, [label.name], shuffle=False):
-        means = row_means(batch[label.name])
+    for batch in dataset.batches(STRETCH_ROWS, label.stored_names, shuffle=False):
+        means = row_means(batch)
         sums += means.sum(), np.square(means).sum()
     mean, square = sums / dataset.num_rows
     edges = mean + _EDGES * math.sqrt(max(0, square - mean**2))
-    return lambda labels: np.searchsorted(edges, row_means(labels))
+    return lambda batch: np.searchsorted(edges, row_means(batch))
 
 
 def _distance(one: Array, other: Array) -> float:

@@ -35,7 +35,7 @@ def _faults(pyfunc: Any, raw: pd.DataFrame, stored: Mapping[str, Array], batch_s
         if count := _not_finite(weight.value):
             yield f"The weight {weight.path} has {count} values that are not finite. Try a lower learning rate."
 
-    features = {column.name: column.fed(stored[column.name]) for column in encoding.features}
+    features = encoding.inputs(stored)
     expected = network.predict(features, len(raw) if len(raw) < batch_size else batch_size)
     if (bad := np.flatnonzero(~np.isfinite(expected).reshape(len(raw), -1).all(axis=1))).size:
         yield (
@@ -43,12 +43,19 @@ def _faults(pyfunc: Any, raw: pd.DataFrame, stored: Mapping[str, Array], batch_s
             "Look for a division, logarithm or square root in the model."
         )
 
-    x = network.arrange({name: tf.constant(values[:batch_size]) for name, values in features.items()})
+    x = network.arrange({name: values[:batch_size] for name, values in features.items()})
+    x = tf.nest.map_structure(lambda values: tf.constant(values) if isinstance(values, np.ndarray) else values, x)
     y = tf.constant(encoding.label.fed(stored[encoding.label.name][:batch_size]))
+    mask = stored[encoding.label.mask_name][:batch_size] if encoding.label.kind == "sequence" else None
+    weights = network.loss_weights(y, mask, None, training=False)
     variables = [weight.value for weight in model.trainable_weights]
     with tf.GradientTape() as tape:
         outputs = model(x, training=False)
-        loss = model.compute_loss(x, y, outputs) if model.loss else sum(map(tf.reduce_sum, tf.nest.flatten(outputs)))
+        loss = (
+            model.compute_loss(x, y, outputs, weights)
+            if model.loss
+            else sum(map(tf.reduce_sum, tf.nest.flatten(outputs)))
+        )
     for weight, gradient in zip(model.trainable_weights, tape.gradient(loss, variables), strict=True):
         if gradient is not None and (count := _not_finite(getattr(gradient, "values", gradient))):
             yield (
@@ -71,8 +78,10 @@ def _faults(pyfunc: Any, raw: pd.DataFrame, stored: Mapping[str, Array], batch_s
             )
 
     served = pyfunc.predict(raw)
-    values = served.iloc[:, 1:].to_numpy() if gives_classes else np.stack(served["prediction"].tolist())
-    gap = float(np.abs(values.reshape(expected.shape) - expected).max())
+    rows = served.iloc[:, 1:].to_numpy() if gives_classes else served["prediction"]
+    # A sequence's prediction ends with its row's real steps.
+    gaps = [np.ravel(row) - full.ravel()[: np.size(row)] for row, full in zip(rows, expected, strict=True)]
+    gap = float(np.abs(np.concatenate(gaps)).max(initial=0))
     if not gap <= tolerance * scale:
         yield (
             f"Predictions from raw rows differ by up to {gap:.3g} from those on the dataset's rows. "

@@ -7,9 +7,7 @@ import zipfile
 from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
-
+from trimtab.cli import made_up
 from trimtab.cli.tables import command
 from trimtab.errors import InputError, suggest
 
@@ -27,29 +25,9 @@ def write_project(folder: Path, example: str) -> None:
             (folder / name).write_bytes(content)
     except OSError as error:
         raise InputError(f"Cannot write {error.filename}: {error.strerror}. Choose another folder.") from None
-    print(f"Wrote {', '.join(sorted(files))} in {folder}.")
+    listed = {"/".join(name.split("/")[:2]) for name in files}
+    print(f"Wrote {', '.join(sorted(listed))} in {folder}.")
     print(f"Next: {command()} run {shlex.quote(str(folder / 'pipeline.yaml'))}")
-
-
-def _customers() -> dict[str, bytes]:
-    """Made-up subscribers, whose leaving depends on their plan, age of account and support calls."""
-    random, rows = np.random.default_rng(0), 20_000
-    plan = random.choice(["basic", "plus", "team"], rows, p=[0.5, 0.3, 0.2])
-    months, calls = random.integers(1, 72, rows), random.poisson(1.5, rows)
-    hours = random.gamma(2, 6, rows).round(1)
-    odds = 0.5 - 0.05 * months + 0.7 * calls * (plan == "basic") - 0.12 * (hours - 12) + 1.5 * (plan == "team")
-    table = pd.DataFrame(
-        {
-            "customer_id": np.arange(rows),
-            "plan": plan,
-            "region": random.choice(["north", "south", "east", "west"], rows),
-            "months": months,
-            "support_calls": calls,
-            "weekly_hours": np.where(random.random(rows) < 0.02, np.nan, hours),
-            "left": np.where(random.logistic(size=rows) < 1.5 * odds, "yes", "no"),
-        }
-    )
-    return {"data/customers.csv": table.to_csv(index=False).encode()}
 
 
 def _flights() -> dict[str, bytes]:
@@ -65,4 +43,10 @@ def _flights() -> dict[str, bytes]:
         }
 
 
-_DATA: dict[str, Callable[[], dict[str, bytes]]] = {"table": _customers, "flights": _flights}
+_DATA: dict[str, Callable[[], dict[str, bytes]]] = {
+    "table": made_up.customers,
+    "images": made_up.shapes,
+    "sparse": made_up.baskets,
+    "sequence": made_up.waves,
+    "flights": _flights,
+}

@@ -1,31 +1,31 @@
 """From the source to encoded, shuffled datasets for training, validation and testing."""
 
-import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
-from pyspark.sql import Column, SparkSession
+from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
-from pyspark.sql import types as T
 
+from trimtab.dataset.images import Images
 from trimtab.dataset.layout import ROW_ID, SPLITS
+from trimtab.dataset.ragged import Ragged
 from trimtab.dataset.writer import Columns
 from trimtab.ingest import ordering
 from trimtab.ingest.fitting import fit_encoding
 from trimtab.ingest.names import at, quoted
-from trimtab.ingest.selection import Selected, select_columns, unnamed_index
-from trimtab.ingest.session import worded_errors
-from trimtab.ingest.source_table import SourceTable, first_place
-from trimtab.ingest.sources import read_source
-from trimtab.ingest.spark_values import is_missing
-from trimtab.ingest.splitting import row_counts, with_splits
+from trimtab.ingest.raw_values import storable
+from trimtab.ingest.selection import KIND, Selected, select_columns, unnamed_index
+from trimtab.ingest.source_table import first_place
+from trimtab.ingest.sources import SourceRows, read_rows
+from trimtab.ingest.spark_errors import worded_errors
+from trimtab.ingest.spark_values import is_bad, is_missing
+from trimtab.ingest.splitting import dropped_counts, row_counts, with_splits
 from trimtab.ingest.statistics import SPLIT, ColumnStatistics, gather
 from trimtab.ingest.writing import Part, Target, write_parts
-from trimtab.serving.encoder import Encoding
+from trimtab.serving.encoder import Column, Encoding
 from trimtab.spec.pipeline import Pipeline
 from trimtab.store.location import Location
 
@@ -39,8 +39,12 @@ class Materialized:
     dropped: dict[str, int]
     """Rows dropped, by the first column that they lack; the label comes first."""
     filled: dict[str, int]
-    first_bad_rows: dict[str, tuple[str, int]]
+    first_bad_rows: dict[str, tuple[str, int | None]]
     """For columns that the data scan will reject, the source's file and row, where they can be known."""
+    cut: dict[str, int] = field(default_factory=dict)
+    """Rows that lost steps, by sequence."""
+    skipped: dict[str, int] = field(default_factory=dict)
+    """Lines of text files that are no rows of the table, by what they are."""
 
 
 def materialize(
@@ -52,75 +56,95 @@ def materialize(
     say: Callable[[str], None],
 ) -> Materialized:
     """Writes each split below `datasets`, and the validation and test rows as they were below `raw`."""
-    source, table = read_source(spark, pipeline, as_of)
-    selected = select_columns(pipeline, source.schema)
-    for name in unnamed_index(source.columns) if not pipeline.features else []:
+    read = read_rows(spark, pipeline, as_of, say)
+    selected = select_columns(pipeline, read.rows.schema)
+    for name in unnamed_index(read.rows.columns) if not pipeline.features else []:
         say(f"Column '{name}' is an unnamed index, so it is not a feature.")
     with worded_errors("source"):
-        rows = with_splits(source, selected, pipeline).persist()
+        rows = with_splits(read.rows, selected, pipeline, read.test, say).persist()
         statistics, splits = gather(rows, selected)
-        counts = row_counts(splits, selected)
-        encoding = fit_encoding(selected, statistics, say)
+        counts = row_counts(splits, selected, pipeline)
+        encoding = _with_spellings(fit_encoding(selected, statistics, say, pipeline.class_weight), selected, read)
         share = ordering.order_share(rows, pipeline.materialize.shuffle)
+        places = [(at(chosen.index), column) for chosen, column in zip(selected, encoding.columns, strict=True)]
 
         def encoded(batch: pa.RecordBatch) -> Columns:
-            pairs = zip(selected, encoding.columns, strict=True)
-            values = {c.name: column.stored(batch.column(at(c.index))) for c, column in pairs}
+            values = {k: v for place, column in places for k, v in _stored(column, batch.column(place)).items()}
             return {ROW_ID: batch.column(ROW_ID), **values}
 
         def as_read(batch: pa.RecordBatch) -> Columns:
-            return {ROW_ID: batch.column(ROW_ID), **{c.name: _raw(batch.column(at(c.index))) for c in selected}}
+            return {ROW_ID: batch.column(ROW_ID), **{c.name: storable(batch.column(place), c) for place, c in places}}
 
         parts = [
             Part(counts[name], [Target(datasets / name, encoded), *[Target(raw / name, as_read)] * (name != "train")])
             for name in SPLITS
         ]
-        row_bytes = 8 + sum(math.prod(c.shape) * np.dtype(c.stored_as).itemsize for c in encoding.columns)
+        row_bytes = 8 + sum(column.stored_bytes for column in encoding.columns)
         write_parts(rows.where(F.col(SPLIT) >= 0), F.col(SPLIT), share, parts, row_bytes)
         rows.unpersist()
         pairs = list(zip(selected, statistics, strict=True))
         return Materialized(
             encoding,
             counts,
-            {selected[-1 - split].name: count for split, count in sorted(splits.items()) if split < 0},
+            dropped_counts(splits, selected, pipeline),
             {column.name: found.missing for column, found in pairs if found.missing and column.missing == "fill"},
-            _first_bad_rows(table, selected, statistics) if table else {},
+            _first_bad_rows(read, selected, statistics),
+            _cut_rows(encoding, statistics, say),
+            read.skipped,
         )
 
 
-def _raw(values: pa.Array) -> pa.Array:
-    """Only floats can hold a null inside an array. The data scan rejects such a row, so it must get that far."""
-    kind: Any = pa.float64()
-    elements = values
-    while pa.types.is_list(elements.type):
-        kind, elements = pa.list_(kind), elements.flatten()
-    return values.cast(kind, safe=False) if elements is not values and elements.null_count else values
+def _with_spellings(encoding: Encoding, selected: Sequence[Selected], read: SourceRows) -> Encoding:
+    """Adds how the source spells each feature's name and values, since callers of the model will spell them so."""
+    features, names = [], read.rows.columns
+    for feature, column in zip(encoding.features, selected, strict=False):
+        name = names[column.index]
+        spelling = read.source.reading.spellings.get(name, "")
+        features.append(replace(feature, source_name="" if name == feature.name else name, spelling=spelling))
+    return replace(encoding, features=features)
+
+
+def _stored(column: Column, raw: pa.Array) -> dict[str, Any]:
+    if column.kind == "sparse":
+        rows = column.sparse_rows(raw)
+        parts = Ragged(rows.indices, rows.offsets), Ragged(rows.values, rows.offsets)
+        return dict(zip(column.stored_names, parts, strict=True))
+    return {column.name: Images(raw)} if column.kind == "image" else column.store(raw)
+
+
+def _cut_rows(encoding: Encoding, statistics: Sequence[ColumnStatistics], say: Callable[[str], None]) -> dict[str, int]:
+    too_long = {column.name: found.too_long for column, found in zip(encoding.columns, statistics, strict=True)}
+    cut = {}
+    for column in encoding.columns:
+        if column.kind == "sequence" and (rows := too_long[column.follows or column.name]):
+            cut[column.name] = rows
+            is_free_label = column is encoding.label and not column.follows
+            setting = "label_length" if is_free_label else f"features.{column.follows or column.name}.length"
+            say(
+                f"Column '{column.name}': {rows:,} rows are cut to their {column.keep} {column.shape[0]:,} steps. "
+                f"To keep more, raise {setting}."
+            )
+    return cut
 
 
 def _first_bad_rows(
-    table: SourceTable, selected: Sequence[Selected], statistics: Sequence[ColumnStatistics]
-) -> dict[str, tuple[str, int]]:
-    kept = F.lit(True)
+    read: SourceRows, selected: Sequence[Selected], statistics: Sequence[ColumnStatistics]
+) -> dict[str, tuple[str, int | None]]:
+    schema, kept = read.rows.schema, F.lit(True)
     for column in selected:
         if column.missing == "drop":
-            kept &= ~is_missing(F.col(quoted(column.name)), column)
-    places: dict[str, tuple[str, int]] = {}
+            kept &= ~is_missing(F.col(quoted(schema.names[column.index])), column)
+    ids = [item.name for item in schema if item.metadata.get(KIND) == "id"]
+    places: dict[str, tuple[str, int | None]] = {}
     for column, found in zip(selected, statistics, strict=True):
         if (found.not_finite or (found.missing and column.missing == "fail")) and len(places) < _MOST_TRACED_COLUMNS:
-            values = F.col(quoted(column.name))
+            values = F.col(quoted(schema.names[column.index]))
             bad = is_missing(values, column) if column.missing == "fail" else F.lit(False)
-            if column.kind in ("number", "tensor"):
-                bad |= _not_finite(values, table.rows.schema[column.index].dataType)
-            if place := first_place(table, bad & kept):
+            bad |= is_bad(values, schema[column.index].dataType, column)
+            if found.broken:
+                bad |= F.sha2(values, 256).isin([digest for digest, _ in found.broken])
+            if read.table and (place := first_place(read.table, bad & kept)):
                 places[column.name] = place
+            elif ids and (name := read.rows.where(bad & kept).agg(F.min(quoted(ids[0]))).collect()[0][0]):
+                places[column.name] = str(name), None
     return places
-
-
-def _not_finite(values: Column, kind: T.DataType, inside: bool = False) -> Column:
-    if isinstance(kind, T.ArrayType):
-        element = kind.elementType
-        return F.exists(values, lambda item: item.isNull() | _not_finite(item, element, inside=True))
-    if isinstance(kind, T.BinaryType):
-        return F.lit(False)
-    number = values.try_cast("double")
-    return (F.abs(number) == float("inf")) | (F.isnan(number) & F.lit(inside))

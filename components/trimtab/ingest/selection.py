@@ -1,20 +1,24 @@
 """Decides which columns are used, and as what, from the pipeline file and the table's schema."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 from pyspark.sql import types as T
 
 from trimtab.errors import InputError, suggest
+from trimtab.serving.columns import folded
+from trimtab.serving.encoder import Kind
 from trimtab.spec.data import Feature, Missing
 from trimtab.spec.pipeline import Pipeline
 
-Kind = Literal["number", "category", "tensor", "class"]
+KIND = "trimtab.kind"
+"""In a Spark field's metadata: `image`, or `id` for a column that is no feature unless asked."""
 
 
 @dataclass(frozen=True)
 class Selected:
     name: str
+    """As the pipeline file spells it."""
     index: int
     """Its place among the table's columns."""
     kind: Kind
@@ -22,28 +26,59 @@ class Selected:
     missing: Missing
     settings: Feature
     is_label: bool = False
+    may_be_sequence: bool = False
+    """A tensor for now: the lengths of its lists will decide."""
+
+    @property
+    def has_tokens(self) -> bool:
+        default = "category" if self.value_type == "text" else "number"
+        return self.kind == "sequence" and (self.settings.of or default) == "category"
 
 
 def select_columns(pipeline: Pipeline, schema: T.StructType) -> list[Selected]:
-    """The features, then the label."""
+    """The features, the rows' weight if there is one, and last the label."""
     names = schema.names
     table = "the result of source.sql" if pipeline.source.sql else "the source"
-    named = {"label": [pipeline.label], "features": list(pipeline.features or {}), "exclude": pipeline.exclude}
-    for key, wanted in named.items():
-        for name in wanted:
-            if name not in names:
-                raise InputError(f"{key}: {table} has no column '{name}'. {suggest(name, names)}")
-    unused = {pipeline.label, *pipeline.exclude, *unnamed_index(names)}
-    features = pipeline.features or {name: Feature() for name in names if name not in unused}
+    label = find_column("label", pipeline.label, names, table)
+    weights = {
+        name: find_column("sample_weight", name, names, table) for name in filter(None, [pipeline.sample_weight])
+    }
+    features = {name: find_column("features", name, names, table) for name in pipeline.features or {}}
+    excluded = {names[find_column("exclude", name, names, table)] for name in pipeline.exclude}
+    if both := [name for name, index in features.items() if names[index] in excluded]:
+        raise InputError(f"'{both[0]}' is in both features and exclude. Keep one.")
+    if not pipeline.features:
+        ids = [field.name for field in schema if field.metadata.get(KIND) == "id"]
+        unused = {*excluded, *ids, *unnamed_index(names), *(names[index] for index in (label, *weights.values()))}
+        features = {name: index for index, name in enumerate(names) if name not in unused}
     if not features:
         raise InputError(f"features: {table} has no column left to learn from. It has: {', '.join(names)}.")
-    for name in (*features, pipeline.label):
-        if names.count(name) > 1:
+    taken: dict[int, str] = {}
+    for name, index in (*features.items(), *weights.items(), (pipeline.label, label)):
+        if names.count(names[index]) > 1:
             raise InputError(f"{table.capitalize()} has two columns named '{name}'. Rename one with AS in source.sql.")
         if name == "_row_id":
             raise InputError("'_row_id' is the name of the id that Trimtab adds. Exclude that column, or rename it.")
-    selected = [_feature(pipeline, schema, name, settings) for name, settings in features.items()]
-    return [*selected, _label(pipeline, schema)]
+        if taken.setdefault(index, name) != name:
+            raise InputError(f"'{taken[index]}' and '{name}' both name the column '{names[index]}'. Keep one.")
+    return [
+        *(_feature(pipeline, name, index, schema[index]) for name, index in features.items()),
+        *(_weight(name, index, schema[index]) for name, index in weights.items()),
+        _label(pipeline, label, schema[label]),
+    ]
+
+
+def find_column(key: str, name: str, names: Sequence[str], table: str = "the source") -> int:
+    """The place of the column of that name, or else of the only one that differs from it by spelling alone."""
+    if name in names:
+        return names.index(name)
+    found = [index for index, other in enumerate(names) if folded(other) == folded(name)]
+    if not found:
+        raise InputError(f"{key}: {table} has no column '{name}'. {suggest(name, names)}")
+    if len(found) > 1:
+        options = " or ".join(f"'{names[index]}'" for index in found)
+        raise InputError(f"{key}: '{name}' could be {options} of {table}. Spell it as one of them.")
+    return found[0]
 
 
 def unnamed_index(names: list[str]) -> list[str]:
@@ -52,11 +87,24 @@ def unnamed_index(names: list[str]) -> list[str]:
     return [name for name in names if name == "__index_level_0__" or (is_unnamed and name == "_c0")]
 
 
+def is_vector(kind: T.DataType) -> bool:
+    """A Spark ML or MLlib vector, or the struct that other programs write for one."""
+    kind = kind.sqlType() if isinstance(kind, T.UserDefinedType) else kind
+    if not isinstance(kind, T.StructType):
+        return False
+    parts = {field.name: field.dataType for field in kind}
+    indices, values = (getattr(parts.pop(name, None), "elementType", None) for name in ("indices", "values"))
+    has_lists = isinstance(indices, T.IntegralType) and isinstance(values, T.NumericType)
+    return has_lists and all(name in ("type", "size") and isinstance(t, T.IntegralType) for name, t in parts.items())
+
+
 def _value_type(kind: T.DataType) -> str | None:
     if isinstance(kind, T.IntegralType):
         return "integer"
     if isinstance(kind, T.NumericType | T.NullType):
         return "float32" if isinstance(kind, T.FloatType) else "float"
+    if isinstance(kind, T.TimestampType | T.TimestampNTZType):
+        return "timestamp"
     words = {T.BooleanType: "boolean", T.StringType: "text", T.DateType: "date"}
     return next((word for spark_type, word in words.items() if isinstance(kind, spark_type)), None)
 
@@ -64,52 +112,79 @@ def _value_type(kind: T.DataType) -> str | None:
 def _possible_kinds(kind: T.DataType) -> tuple[list[Kind], str]:
     """The kinds that a column can have, the default first; and the type of its values or elements."""
     if isinstance(kind, T.BinaryType):
-        return ["tensor"], "integer"
-    is_array = isinstance(kind, T.ArrayType)
+        return ["tensor", "image"], "integer"
+    if is_vector(kind):
+        return ["sparse", "tensor"], "float"
+    depth = 0
     while isinstance(kind, T.ArrayType):
-        kind = kind.elementType
-    value_type = _value_type(kind)
-    if value_type is None or (is_array and value_type in ("text", "date")):
-        return [], ""
-    if is_array:
-        return ["tensor"], value_type
-    if value_type == "date":
-        return ["category"], value_type
-    return ["category", "number"] if value_type in ("text", "boolean") else ["number", "category"], value_type
+        kind, depth = kind.elementType, depth + 1
+    if depth == 1 and isinstance(kind, T.UserDefinedType) and is_vector(kind):
+        return ["tensor", "sequence"], "float"
+    value_type = _value_type(kind) or ""
+    is_number = value_type in ("integer", "float", "float32", "boolean")
+    if depth and is_number:
+        return ["tensor", "sequence", "sparse"] if depth == 1 else ["tensor", "sequence"], value_type
+    if depth:
+        return ["sequence"] if (depth, value_type) == (1, "text") else [], value_type
+    scalars: dict[str, list[Kind]] = {
+        "": [],
+        "text": ["category", "number", "time"],
+        "boolean": ["category", "number"],
+        "date": ["time", "category"],
+        "timestamp": ["time"],
+    }
+    return scalars.get(value_type, ["number", "category"]), value_type
 
 
-def _feature(pipeline: Pipeline, schema: T.StructType, name: str, settings: Feature) -> Selected:
-    spark_type = schema[name].dataType
+def _feature(pipeline: Pipeline, name: str, index: int, field: T.StructField) -> Selected:
+    settings, spark_type = (pipeline.features or {}).get(name, Feature()), field.dataType
     kinds, value_type = _possible_kinds(spark_type)
-    asked = settings.kind or ("tensor" if settings.shape else None)
-    # Neither is taken unasked: a later date is always unknown, and bytes may be anything.
-    needs_asking = isinstance(spark_type, T.DateType) or (isinstance(spark_type, T.BinaryType) and not settings.shape)
-    if not kinds or (needs_asking and not asked):
-        raise InputError(
-            f"Column '{name}' has type {spark_type.simpleString()}, which cannot be a feature as it is. "
-            f"{'Remove it from features' if pipeline.features else 'Add it to exclude'}, "
-            "or derive numbers or categories from it in source.sql."
-        )
+    is_image = field.metadata.get(KIND) == "image" and "image" in kinds
+    asked = settings.kind or ("image" if is_image else "tensor" if settings.shape else None)
+    way_out = "Remove it from features" if pipeline.features else "Add it to exclude"
+    refusal = f"Column '{name}' has type {_type_name(spark_type)}, which cannot be a feature as it is. {way_out}, or"
+    if not kinds:
+        raise InputError(f"{refusal} derive numbers or categories from it in source.sql.")
+    if isinstance(spark_type, T.BinaryType) and not asked:  # Bytes may be anything.
+        raise InputError(f"{refusal} declare it in features: as an image, or as a tensor of bytes.")
     if asked and asked not in kinds:
         raise InputError(
-            f"features.{name}: a column of type {spark_type.simpleString()} cannot be a {asked}. "
-            f"Use kind: {' or '.join(kinds)}."
+            f"features.{name}: a column of type {_type_name(spark_type)} cannot be a{'n' * (asked == 'image')} "
+            f"{asked}. Use kind: {' or '.join(kinds)}."
         )
-    missing = settings.missing or pipeline.missing
-    return Selected(name, schema.names.index(name), asked or kinds[0], value_type, missing, settings)
+    kind, missing = asked or kinds[0], settings.missing or pipeline.missing
+    open_ended = not asked and kind == "tensor" and "sequence" in kinds
+    column = Selected(name, index, kind, value_type, missing, settings, may_be_sequence=open_ended)
+    if column.has_tokens and not _value_type(getattr(spark_type, "elementType", spark_type)):
+        raise InputError(f"features.{name}: the steps of {_type_name(spark_type)} cannot be categories. Remove `of`.")
+    return column
 
 
-def _label(pipeline: Pipeline, schema: T.StructType) -> Selected:
-    name, spark_type = pipeline.label, schema[pipeline.label].dataType
-    kinds, value_type = _possible_kinds(spark_type)
+def _weight(name: str, index: int, field: T.StructField) -> Selected:
+    kinds, value_type = _possible_kinds(field.dataType)
+    if "number" not in kinds:
+        raise InputError(f"sample_weight: '{name}' has type {_type_name(field.dataType)}. Name a column of numbers.")
+    return Selected(name, index, "weight", value_type, "fail", Feature())
+
+
+def _label(pipeline: Pipeline, index: int, field: T.StructField) -> Selected:
+    kinds, value_type = _possible_kinds(field.dataType)
     if pipeline.task == "classification":
         usable: list[Kind] = ["class"] if "category" in kinds else []
     else:
-        usable = [kind for kind in kinds if kind != "category"]
+        wanted = ("number", "tensor") if pipeline.label_kind == "auto" else (pipeline.label_kind,)
+        usable = [kind for kind in kinds if kind in wanted and (kind, value_type) != ("sequence", "text")]
     if not usable:
+        use = pipeline.task if pipeline.label_kind == "auto" else f"label_kind: {pipeline.label_kind}"
         raise InputError(
-            f"label: '{name}' has type {spark_type.simpleString()}, which does not suit {pipeline.task}. "
+            f"label: '{pipeline.label}' has type {_type_name(field.dataType)}, which does not suit {use}. "
             "Change label or task, or convert the column in source.sql."
         )
-    settings = Feature(scale=pipeline.label_scale)
-    return Selected(name, schema.names.index(name), usable[0], value_type, "drop", settings, is_label=True)
+    settings = Feature(kind="sequence", scale=pipeline.label_scale, length=pipeline.label_length)
+    open_ended = pipeline.label_kind == "auto" and "sequence" in kinds
+    return Selected(pipeline.label, index, usable[0], value_type, "drop", settings, True, open_ended)
+
+
+def _type_name(kind: T.DataType) -> str:
+    name = kind.simpleString()
+    return name if len(name) <= 200 else f"{name[:200]}..."

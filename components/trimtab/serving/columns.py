@@ -1,6 +1,7 @@
 """Raw Arrow columns as numbers, category keys and tensors. Fitting and encoding both read columns through here."""
 
 import math
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -32,6 +33,40 @@ def is_list(kind: pa.DataType) -> bool:
     return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
 
 
+def is_text(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
+
+
+def folded(name: str) -> str:
+    """Equal for names that differ only by letter case, surrounding spaces or Unicode form."""
+    return unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", name).casefold()).strip()
+
+
+def is_valid(column: pa.Array) -> Array:
+    valid: Array = column.is_valid().to_numpy(zero_copy_only=False)
+    return valid
+
+
+def lengths(lists: pa.Array) -> Array:
+    """int64 (rows,), with 0 for a null row."""
+    counts: Array = pc.list_value_length(lists).fill_null(0).to_numpy().astype(np.int64)
+    return counts
+
+
+def positions(counts: Array) -> Array:
+    """Each element's place in its own list, for lists of these lengths."""
+    places: Array = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+    return places
+
+
+def byte_lists(column: pa.Array) -> pa.Array:
+    """Bytes or text as lists of uint8."""
+    column = column.cast(pa.large_binary())
+    offsets = np.frombuffer(column.buffers()[1], np.int64)[column.offset : column.offset + len(column) + 1]
+    data = np.frombuffer(column.buffers()[2] or b"", np.uint8)
+    return pa.LargeListArray.from_arrays(offsets, data, mask=column.is_null())
+
+
 def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     """One contiguous array, not dictionary-encoded."""
     if isinstance(column, pa.ChunkedArray):
@@ -42,7 +77,7 @@ def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
 def tidied(column: pa.Array) -> pa.Array:
     """Text as a CSV source's cells are read: trimmed, with null for a word that means missing."""
     column = plain(column)
-    if not (pa.types.is_string(column.type) or pa.types.is_large_string(column.type)):
+    if not is_text(column.type):
         return column
     column = pc.utf8_trim_whitespace(column)
     return pc.if_else(pc.is_in(column, pa.array(NULL_WORDS, column.type)), None, column)
@@ -55,6 +90,12 @@ def numbers(column: pa.Array, name: str) -> Array:
     except pa.ArrowException as error:
         raise ColumnError(f"Column '{name}' must hold numbers. {error}.") from None
     return values
+
+
+def elements(column: pa.Array, name: str) -> Array:
+    """As `numbers`, but integers with no null among them stay integers."""
+    exact = pa.types.is_integer(column.type) and not column.null_count
+    return column.to_numpy(zero_copy_only=False) if exact else numbers(column, name)
 
 
 def keys(column: pa.Array, name: str, value_type: str) -> pa.Array:
@@ -90,19 +131,16 @@ def tensor_rows(column: pa.Array, name: str) -> tuple[Array, tuple[int, ...]]:
     if not len(column):
         return np.empty((0, 0), np.uint8), ()
     if pa.types.is_binary(column.type) or pa.types.is_large_binary(column.type):
-        column = column.cast(pa.large_binary())
-        column = pa.LargeListArray.from_arrays(
-            pa.Array.from_buffers(pa.int64(), len(column) + 1, [None, column.buffers()[1]], offset=column.offset),
-            pa.array(np.frombuffer(column.buffers()[2], np.uint8)),
-        )
+        column = byte_lists(column)
     if not is_list(column.type):
         raise ColumnError(f"Column '{name}' must hold arrays, but holds {column.type}.")
-    elements, shape = flatten_lists(column)
+    items, shape = flatten_lists(column)
     if shape is None:
-        raise ColumnError(f"Column '{name}' holds arrays of different lengths. Pad or cut them to one shape.")
-    exact = pa.types.is_integer(elements.type) and not elements.null_count
-    values = elements.to_numpy(zero_copy_only=False) if exact else numbers(elements, name)
-    return values.reshape(len(column), math.prod(shape)), shape
+        raise ColumnError(
+            f"Column '{name}' holds arrays of different lengths, or a null in place of one. Pad or cut them to one "
+            "shape: only a sequence's outermost list may vary."
+        )
+    return elements(items, name).reshape(len(column), math.prod(shape)), shape
 
 
 def tensors(column: pa.Array, name: str, shape: Sequence[int], dtype: Any, fill: float) -> Array:
@@ -115,24 +153,5 @@ def tensors(column: pa.Array, name: str, shape: Sequence[int], dtype: Any, fill:
     if len(values) == len(column):
         return values
     full = np.full((len(column), *shape), fill, dtype)
-    full[plain(column).is_valid().to_numpy(zero_copy_only=False)] = values
+    full[is_valid(plain(column))] = values
     return full
-
-
-def from_pandas(series: Any, name: str) -> pa.Array:
-    """A pandas column as Arrow. Cells that hold arrays become flat lists."""
-    try:
-        if series.dtype == object and any(isinstance(cell, list | np.ndarray) for cell in series):
-            return pa.array([_flat(cell) for cell in series], pa.large_list(pa.float64()))
-        return plain(pa.array(series, from_pandas=True))
-    except (pa.ArrowException, ValueError, TypeError) as error:
-        raise ColumnError(f"Column '{name}' must hold values of one type and shape. {error}.") from None
-
-
-def _flat(cell: Any) -> Array | None:
-    if not isinstance(cell, list | np.ndarray):
-        return None
-    if isinstance(cell, np.ndarray) and cell.dtype == object:  # Arrow gives nested lists as arrays of arrays.
-        parts: list[Any] = [_flat(item) if np.ndim(item) else [item] for item in cell]
-        return np.concatenate([np.asarray(part, np.float64) for part in parts])
-    return np.asarray(cell, np.float64).ravel()

@@ -12,13 +12,16 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from . import graph_inputs
 from .columns import Array
-from .encoder import Encoding
+from .encoder import Encoding, Fed
 from .outputs import give_loss_all_outputs, has_custom_loss, look_like_probabilities, misfit, stated_logits
 from .recipe import Recipe
+from .sparse import SparseRows
 from .user_code import load_builder
 
 _MADE_UP_ROWS = 8
+_MEANS = ("mean", "sum_over_batch_size")
 
 
 @dataclass(frozen=True)
@@ -32,23 +35,21 @@ class Network:
     """False where only the model's own loss can read its outputs, as for a mixture density. It then has no `Scores`."""
     callbacks: list[Any] = field(default_factory=list)
     """What the builder put in `model.trimtab_callbacks`."""
+    masks_outputs: bool = False
+    """Keras carries a mask to the outputs, and so itself averages the loss over real steps."""
 
     @classmethod
     def build(cls, recipe: Recipe, encoding: Encoding, code: Path) -> "Network":
         """`code` holds a folder for each builder. The same recipe always gives the same initial weights."""
-        names = _layer_names([feature.name for feature in encoding.features])
-        inputs = {
-            feature.name: keras.Input(feature.fed_shape, dtype=feature.fed_dtype, name=name)
-            for name, feature in zip(names, encoding.features, strict=True)
-        }
+        inputs = _inputs(encoding)
         # A builder that asks for mixed precision must not change the models built after it.
         policy = keras.config.dtype_policy()
         keras.config.set_dtype_policy("float32")
         try:
             builder = load_builder(recipe.build, code / recipe.code)
-            info = {"info": _info(recipe, encoding)} if "info" in inspect.signature(builder).parameters else {}
+            arguments = _arguments(builder, recipe, encoding)
             keras.utils.set_random_seed(recipe.seed)
-            model = builder(dict(inputs), encoding.outputs, **info, **recipe.params)
+            model = builder(dict(inputs), encoding.outputs, **arguments)
         finally:
             keras.config.set_dtype_policy(policy)
         if not isinstance(model, keras.Model):
@@ -62,8 +63,9 @@ class Network:
         x = _made_up(layout, encoding, spread=0)
         outputs = model(x, training=False)
         fits_label = _fits_label(model, x, outputs, encoding)
+        masked = getattr(outputs, "_keras_mask", None) is not None
         gives_logits = fits_label and encoding.is_classification and _gives_logits(model, layout, encoding, outputs)
-        return cls(model, encoding, layout, gives_logits, fits_label, list(callbacks))
+        return cls(model, encoding, layout, gives_logits, fits_label, list(callbacks), masked)
 
     @property
     def has_loss(self) -> bool:
@@ -73,7 +75,25 @@ class Network:
         return bool(self.model.loss) or any(is_own) or kind.train_step is keras.Model.train_step
 
     def arrange(self, features: Mapping[str, Any]) -> Any:
-        return keras.tree.map_structure(features.get, self.layout)
+        return keras.tree.map_structure(lambda name: graph_inputs.fed(features[name]), self.layout)
+
+    def loss_weights(self, labels: Any, mask: Any, weights: Any, training: bool) -> Any:
+        """Keras's `sample_weight` for a batch, or None. `mask` is a sequence label's, and `weights` the rows' own.
+
+        As in `fit`, class weights count in training only.
+        """
+        if training and self.encoding.class_weights:
+            of_class = tf.gather(tf.constant(self.encoding.class_weights, tf.float32), labels)
+            weights = of_class if weights is None else weights * of_class
+        if mask is not None:
+            steps = tf.cast(mask, tf.float32)
+            if not self.masks_outputs and getattr(self.model.loss, "reduction", "mean") in _MEANS:
+                steps = tf.math.divide_no_nan(steps, tf.reduce_mean(steps))  # Or padding would dilute the mean.
+            weights = steps if weights is None else steps * weights[:, None]
+        # A loss has a value for all but the label's last axis.
+        while weights is not None and len(weights.shape) < len(self.encoding.label.fed_shape):
+            weights = weights[..., None]
+        return weights
 
     def read(self, outputs: Any) -> Array:
         """The model's outputs as probabilities (rows, classes), or as (rows, *label shape) in the label's units.
@@ -95,7 +115,7 @@ class Network:
             probabilities: Array = values / values.sum(axis=1, keepdims=True)
         return probabilities
 
-    def predict(self, features: Mapping[str, Array], batch_size: int) -> Array:
+    def predict(self, features: Fed, batch_size: int) -> Array:
         """Encoded features to what `read` gives."""
         rows = len(next(iter(features.values())))
         outputs = [
@@ -103,6 +123,18 @@ class Network:
             for start in range(0, rows, batch_size)
         ]
         return np.concatenate([self.read(batch) for batch in outputs])
+
+
+def _inputs(encoding: Encoding) -> dict[str, Any]:
+    specs: dict[str, dict[str, Any]] = {}
+    for feature in encoding.features:
+        specs[feature.name] = {"shape": feature.fed_shape, "dtype": feature.fed_dtype}
+        if feature.kind == "sparse":
+            specs[feature.name]["sparse"] = True
+        elif feature.kind == "sequence":
+            specs[feature.mask_name] = {"shape": feature.fed_shape[:1], "dtype": "bool"}
+    layers = _layer_names(list(specs))
+    return {name: keras.Input(**specs[name], name=layer) for name, layer in zip(specs, layers, strict=True)}
 
 
 def _layer_names(features: Sequence[str]) -> list[str]:
@@ -116,10 +148,20 @@ def _layer_names(features: Sequence[str]) -> list[str]:
     return list(names)
 
 
+def _arguments(builder: Any, recipe: Recipe, encoding: Encoding) -> dict[str, Any]:
+    """A `batch_size` among the params is the training loop's, so a builder need not take it."""
+    taken = inspect.signature(builder).parameters
+    takes_size = "batch_size" in taken or any(item.kind == item.VAR_KEYWORD for item in taken.values())
+    params = {name: value for name, value in recipe.params.items() if takes_size or name != "batch_size"}
+    return dict(**params, **({"info": _info(recipe, encoding)} if "info" in taken else {}))
+
+
 def _info(recipe: Recipe, encoding: Encoding) -> dict[str, Any]:
     return {
         "task": "classification" if encoding.is_classification else "regression",
-        "vocabulary_sizes": {f.name: len(f.values) + 1 for f in encoding.features if f.kind == "category"},
+        "vocabulary_sizes": {f.name: f.vocabulary_size for f in encoding.features if f.has_ids},
+        "kinds": {f.name: f.kind for f in encoding.features},
+        "label_follows": encoding.label.follows or None,
         "class_counts": list(encoding.class_counts),
         "label_shape": encoding.label.fed_shape,
         "steps_per_epoch": recipe.steps_per_epoch,
@@ -170,8 +212,17 @@ def _made_up(layout: Any, encoding: Encoding, spread: float) -> Any:
     random, rows = np.random.default_rng(0), {}
     for feature in encoding.features:
         shape = (_MADE_UP_ROWS, *feature.fed_shape)
-        values = random.normal(len(feature.values), spread * (feature.kind != "category"), shape)
+        if feature.kind == "sparse":
+            values = random.normal(0, spread, _MADE_UP_ROWS)
+            one_each = SparseRows(
+                np.arange(_MADE_UP_ROWS + 1), random.integers(shape[1], size=len(values)), values, shape[1]
+            )
+            rows[feature.name] = graph_inputs.fed(one_each)
+            continue
+        values = np.full(shape, feature.vocabulary_size - 1) if feature.has_ids else random.normal(0, spread, shape)
         rows[feature.name] = tf.constant(values.astype(feature.fed_dtype))
+        if feature.kind == "sequence":
+            rows[feature.mask_name] = tf.ones(shape[:2], tf.bool)
     return keras.tree.map_structure(rows.get, layout)
 
 

@@ -13,37 +13,58 @@ _SMALLEST_PROBABILITY = 1e-15
 
 def deciding_score(encoding: Encoding) -> str:
     """The score that ranks models. Lower is better."""
-    return "log_loss" if encoding.is_classification else "rmse"
+    return "weighted_" * encoding.is_weighted + ("log_loss" if encoding.is_classification else "rmse")
 
 
-def row_losses(encoding: Encoding, predicted: Array, labels: Array) -> Array:
-    """Log loss or squared error, (rows,). `predicted` is what `Network.read` gives; `labels` are as fed."""
+def row_weights(encoding: Encoding, labels: Array, weights: Array | None) -> Array:
+    """(rows,): each row's own weight times its class's."""
+    own = np.ones(len(labels)) if weights is None else weights.astype(np.float64)
+    return own * np.take(encoding.class_weights, labels) if encoding.class_weights else own
+
+
+def row_losses(encoding: Encoding, predicted: Array, labels: Array, mask: Array | None = None) -> Array:
+    """Log loss or squared error, (rows,). `predicted` is what `Network.read` gives; `labels` are as fed.
+
+    A sequence's row has the sum over the real steps in `mask`.
+    """
     if encoding.is_classification:
         losses: Array = -np.log(np.maximum(predicted[np.arange(len(labels)), labels], _SMALLEST_PROBABILITY))
-    else:
-        losses = np.square(predicted - encoding.label.own_units(labels)).reshape(len(labels), -1).mean(axis=1)
-    return losses
+        return losses
+    return _by_row(np.square(predicted - encoding.label.own_units(labels)), mask)
+
+
+def _by_row(errors: Array, mask: Array | None) -> Array:
+    if mask is None:
+        return np.mean(errors.reshape(len(errors), -1), axis=1)  # type: ignore[no-any-return]
+    return np.sum(errors.reshape(*mask.shape, -1).mean(axis=2), axis=1, where=mask)  # type: ignore[no-any-return]
 
 
 @dataclass
 class Scores:
-    """Adds up batches, so a split is never held in memory."""
+    """Adds up batches, so a split is never held in memory. Each row counts once, or each real step of a sequence."""
 
     encoding: Encoding
-    sums: Array = field(default_factory=lambda: np.zeros(3))
+    sums: Array = field(default_factory=lambda: np.zeros(5))
     """Those of a split's parts add up to the whole split's."""
 
     def add(self, predicted: Array, stored: Mapping[str, Array]) -> None:
         """`stored` is the batch as the dataset holds it."""
-        labels = self.encoding.label.fed(stored[self.encoding.label.name])
-        if self.encoding.is_classification:
-            second = np.mean(predicted.argmax(axis=1) == labels)
+        encoding, label = self.encoding, self.encoding.label
+        labels, mask = label.fed(stored[label.name]), stored[label.mask_name] if label.kind == "sequence" else None
+        if encoding.is_classification:
+            second = predicted.argmax(axis=1) == labels
         else:
-            second = np.abs(predicted - self.encoding.label.own_units(labels)).mean()
-        self.sums += len(labels), row_losses(self.encoding, predicted, labels).sum(), second * len(labels)
+            second = _by_row(np.abs(predicted - label.own_units(labels)), mask)
+        counts = np.ones(len(labels)) if mask is None else mask.sum(axis=1)
+        losses = row_losses(encoding, predicted, labels, mask)
+        weights = row_weights(encoding, labels, stored.get(encoding.weight.name) if encoding.weight else None)
+        self.sums += counts.sum(), losses.sum(), second.sum(), (weights * counts).sum(), (weights * losses).sum()
 
     def result(self) -> dict[str, float]:
-        first, second = (self.sums[1:] / self.sums[0]).tolist()
+        with np.errstate(invalid="ignore"):
+            first, second, weighted = (self.sums[[1, 2, 4]] / self.sums[[0, 0, 3]]).tolist()
         if self.encoding.is_classification:
-            return {"log_loss": first, "accuracy": second}
-        return {"rmse": first**0.5, "mae": second}
+            scores = {"log_loss": first, "accuracy": second, "weighted_log_loss": weighted}
+        else:
+            scores = {"rmse": first**0.5, "mae": second, "weighted_rmse": weighted**0.5}
+        return {name: value for name, value in scores.items() if self.encoding.is_weighted or "weighted" not in name}

@@ -12,16 +12,24 @@ Missing = Literal["fill", "drop", "fail"]
 class Feature(Section):
     """One input of the model. A plain string stands for `kind`."""
 
-    kind: Literal["number", "category", "tensor"] | None = None
-    """Default: `number` for numeric columns, `category` for text and booleans, `tensor` for arrays."""
+    kind: Literal["number", "category", "tensor", "sparse", "sequence", "image", "time"] | None = None
+    """Default: inferred from the column's type, as [Features](features.md) lists."""
     shape: list[PositiveInt] | None = Field(default=None, min_length=1)
-    """A tensor's shape, without the batch axis. Default: that of the arrays in the source."""
-    scale: Literal["auto", "none"] = "auto"
-    """`auto` standardises a number, and divides a tensor of 8-bit integers by 255."""
+    """A tensor's shape, a sparse `[width]`, or an image's `[height, width, channels]`. Default: from the source."""
+    scale: Literal["auto", "none", "standard"] = "auto"
+    """`auto` standardises a number, and divides 8-bit values by 255. `standard` standardises a tensor or sequence."""
     missing: Missing | None = None
     """Overrides the pipeline's `missing` for this feature."""
-    max_values: PositiveInt = 10_000
-    """A category keeps its most frequent values, up to this many. The rest count as unknown."""
+    max_values: PositiveInt | None = None
+    """A category's most frequent values, up to this many, have ids of their own. Default: 10,000."""
+    hash_buckets: int | None = Field(default=None, ge=0, le=2**30)
+    """Ids shared by the values beyond `max_values`; 0 makes those unknown. Default: 16,384, or 0 with `max_values`."""
+    of: Literal["number", "category"] | None = None
+    """What a sequence's steps are. Default: `category` for text, else `number`."""
+    length: PositiveInt | None = None
+    """A sequence is padded or cut to this many steps. Default: the longest row's, 1,000 at most."""
+    keep: Literal["first", "last"] = "first"
+    """The steps that are left of a sequence that is cut."""
 
     @model_validator(mode="before")
     @classmethod
@@ -29,7 +37,17 @@ class Feature(Section):
         return {"kind": value} if value is None or isinstance(value, str) else value
 
     @model_validator(mode="after")
-    def _shape_is_for_tensors(self) -> Self:
-        if self.shape and self.kind not in (None, "tensor"):
+    def _settings_suit_the_kind(self) -> Self:
+        if self.shape and self.kind == "sequence":
+            raise ValueError("a sequence has no shape. Remove shape; length sets its number of steps")
+        if self.shape and self.kind not in (None, "tensor", "sparse", "image"):
             raise ValueError(f"a {self.kind} has no shape. Remove shape, or use kind: tensor")
+        if self.shape and self.kind == "sparse" and len(self.shape) > 1:
+            raise ValueError("a sparse feature's shape is [width]")
+        if self.shape and self.kind == "image" and (len(self.shape) < 2 or self.shape[2:] not in ([], [1], [3], [4])):
+            raise ValueError("an image's shape is [height, width, channels], with 1, 3 or 4 channels")
+        if self.kind != "sequence" and (self.of or self.length or self.keep != "first"):
+            raise ValueError("of, length and keep are for sequences. Remove them, or use kind: sequence")
+        if self.scale == "standard" and self.kind in ("sparse", "image"):
+            raise ValueError(f"scale: standard is not for kind: {self.kind}. Use auto or none")
         return self

@@ -22,9 +22,10 @@ class Step:
 
 
 _DATA = ("seed", "source", "spark", "label", "task", "label_scale", "features", "exclude", "missing", "split")
+_LABELLING = ("label_kind", "label_length", "sample_weight", "class_weight")
 
 STEPS = (
-    Step("materialize", (), "spark", (*_DATA, "materialize")),
+    Step("materialize", (), "spark", (*_DATA, *_LABELLING, "materialize", "warm_start")),
     Step("shard", ("materialize",), "light", ("shards", "shard")),
     Step("scan-data", ("shard",), "light"),
     Step("train", ("scan-data",), "light", ("models", "train")),

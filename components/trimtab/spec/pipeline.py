@@ -5,14 +5,15 @@ from collections import Counter
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field, PositiveInt, PrivateAttr, field_validator, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveInt, PrivateAttr, field_validator, model_validator
 
 from trimtab.spec.data import Feature, Missing
 from trimtab.spec.kubernetes import Kubernetes
+from trimtab.spec.models import Model, ModelPlan, WarmStart
 from trimtab.spec.section import Name, Section
 from trimtab.spec.sharding import Shard
 from trimtab.spec.source import Materialize, Source, Spark, Split
-from trimtab.spec.training import Blend, Model, ModelPlan, Parity, Train
+from trimtab.spec.training import Blend, Parity, Train
 
 
 class Tracking(Section):
@@ -42,9 +43,17 @@ class Pipeline(Section):
     label: str
     """The column to predict. A row with no label is dropped and counted."""
     task: Literal["classification", "regression"]
-    """A regression's label is a number or a tensor."""
+    """A regression's label is a number, a tensor or a sequence."""
     label_scale: Literal["auto", "none"] = "auto"
     """`auto` standardises a regression's label for training. Predictions and `rmse` are in its own units."""
+    label_kind: Literal["auto", "tensor", "sequence"] = "auto"
+    """For a label of lists. `auto`: a sequence if their lengths differ or follow a sequence feature's."""
+    label_length: PositiveInt | None = None
+    """As a feature's `length`, for a sequence label that follows no feature."""
+    sample_weight: str | None = None
+    """A column with each row's weight in the loss, as in Keras's `fit`. It is no feature."""
+    class_weight: Literal["balanced"] | dict[str, NonNegativeFloat] | None = None
+    """Each class's weight in the training loss, by the label's value; 1 for others. `balanced` evens them out."""
     features: dict[str, Feature] | None = Field(default=None, min_length=1)
     """Exactly these columns are inputs. A list infers their kinds. Default: all but `label` and `exclude`."""
     exclude: list[str] = []
@@ -58,6 +67,7 @@ class Pipeline(Section):
     shard: Shard = Shard()
     models: list[Model] = Field(default=[Model(name="mlp")], min_length=1)
     """The models to train. Default: one built-in `mlp`."""
+    warm_start: WarmStart | None = None
     train: Train = Train()
     blend: Blend = Blend()
     parity: Parity = Parity()
@@ -76,11 +86,26 @@ class Pipeline(Section):
             return dict.fromkeys(value)
         return value
 
+    @field_validator("class_weight", mode="before")
+    @classmethod
+    def _classes_as_text(cls, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {str(key).lower() if isinstance(key, bool) else str(key): item for key, item in value.items()}
+        if value not in (None, "balanced"):
+            raise ValueError("write `balanced`, or a weight for each class: {fraud: 10, fine: 1}")
+        return value
+
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
         features = self.features or {}
         if self.label in features:
             raise ValueError(f"'{self.label}' is both the label and a feature. Remove it from features")
+        if self.sample_weight in (self.label, *features):
+            raise ValueError(f"sample_weight: '{self.sample_weight}' is the label or a feature. Copy it in source.sql")
+        if self.class_weight and self.task != "classification":
+            raise ValueError("class_weight is for task: classification. Use sample_weight for a regression")
+        if (self.label_kind != "auto" or self.label_length) and self.task != "regression":
+            raise ValueError("label_kind and label_length are for task: regression. Remove them")
         if both := [name for name in self.exclude if name in features]:
             raise ValueError(f"'{both[0]}' is in both features and exclude. Keep one")
         if self.shards and self.shards < self.train.workers:
@@ -88,7 +113,7 @@ class Pipeline(Section):
                 f"train.workers is {self.train.workers}, but shards is {self.shards}, so a worker would be idle. "
                 "Use at least as many shards as workers"
             )
-        name, count = Counter(plan.name for plan in self.model_plans()).most_common(1)[0]
+        name, count = Counter(name for model in self.models for name in model.names()).most_common(1)[0]
         if count > 1:
             raise ValueError(f"models has {count} models named '{name}'. Give each its own name")
         return self

@@ -13,7 +13,7 @@ from trimtab.serving.encoder import Encoding
 from trimtab.serving.model import ServedModel
 from trimtab.serving.network import Network
 from trimtab.serving.recipe import Recipe
-from trimtab.serving.scores import row_losses
+from trimtab.serving.scores import row_losses, row_weights
 from trimtab.serving.user_code import CODE_FOLDER
 from trimtab.steps.context import Outcome, StepContext
 from trimtab.store.manifest import Verdict
@@ -56,14 +56,14 @@ def _compare(
     def losses(network: Network) -> Array:
         if not network.fits_label:
             return reference.own_losses(network, validation, 4 * batch_size)
-        return row_losses(encoding, network.predict(validation.features, 4 * batch_size), validation.labels)
+        return _losses(encoding, network.predict(validation.features, 4 * batch_size), validation)
 
     streamed = losses(served.network)
     if served.network.fits_label:
-        constant = row_losses(encoding, _constant_prediction(encoding, train, len(validation)), validation.labels)
+        constant = _losses(encoding, _constant_prediction(encoding, train, len(validation)), validation)
     else:
         # With the labels shuffled, a model can learn only their overall distribution: its own kind of constant.
-        unrelated = replace(train, labels=np.random.default_rng(recipe.seed).permutation(train.labels))
+        unrelated = train.with_shuffled_labels(recipe.seed)
         constant = losses(_fitted(context, recipe, encoding, folder, unrelated, "fit on shuffled labels"))
     references: list[Array] = []
     while True:
@@ -85,12 +85,25 @@ def _fitted(
     return network
 
 
+def _losses(encoding: Encoding, predicted: Array, rows: reference.Rows) -> Array:
+    """Weighted as in training, and scaled so that their mean is the weighted mean over rows or real steps."""
+    weights = row_weights(encoding, rows.labels, rows.weights)
+    scale = np.mean(weights if rows.mask is None else weights * rows.mask.sum(axis=1)) or 1.0
+    losses: Array = row_losses(encoding, predicted, rows.labels, rows.mask) * weights / scale
+    return losses
+
+
 def _constant_prediction(encoding: Encoding, train: reference.Rows, rows: int) -> Array:
+    weights = row_weights(encoding, train.labels, train.weights)
+    weights /= weights.mean() or 1.0
     if encoding.is_classification:
-        counts = np.bincount(train.labels, minlength=encoding.outputs) + 0.5  # A class with no row is not impossible.
+        counts = np.bincount(train.labels, weights, encoding.outputs) + 0.5  # A class with no row is not impossible.
         best = counts / counts.sum()
     else:
-        best = encoding.label.own_units(train.labels).mean(axis=0)
+        weights = weights if train.mask is None else weights[:, None] * train.mask
+        weights = weights.reshape(weights.shape + (1,) * (train.labels.ndim - weights.ndim))
+        # A step that no training row has gets the label's mean, which is 0 as fed.
+        best = encoding.label.own_units((train.labels * weights).sum(axis=0) / np.maximum(weights.sum(axis=0), 1e-12))
     return np.broadcast_to(best, (rows, *best.shape))
 
 

@@ -7,4 +7,6 @@ from trimtab.steps.context import Outcome, StepContext
 
 def run(context: StepContext) -> Outcome:
     splits = {name: context.split(name) for name in SPLITS}
+    for dataset in splits.values():
+        dataset.verify()
     return Outcome(verdict=scan_splits(splits, context.encoding(), context.result("materialize")["first_bad_rows"]))

@@ -3,7 +3,6 @@
 import sys
 
 import mlflow.pyfunc
-import pandas as pd
 
 from trimtab.checks.model import scan_model
 from trimtab.dataset.reader import open_dataset
@@ -18,11 +17,11 @@ _MOST_ROWS, _MOST_BYTES = 1024, 64 << 20
 
 def run(context: StepContext) -> Outcome:
     use_available_device(context.pipeline.train.device)
-    validation = context.split("validation")
-    rows = min(_MOST_ROWS, max(8, _MOST_BYTES // sum(field.row_bytes for field in validation.layout.fields)))
+    validation, encoding = context.split("validation"), context.encoding()
+    rows = min(_MOST_ROWS, max(8, _MOST_BYTES // sum(max(c.fed_bytes, c.stored_bytes) for c in encoding.columns)))
     stored = next(validation.batches(rows, shuffle=False))
     raw = next(open_dataset(context.folder("materialize") / RAW_FOLDER / "validation").batches(rows, shuffle=False))
-    frame = pd.DataFrame({f.name: pd.Series(list(raw[f.name]), dtype=object) for f in context.encoding().features})
+    frame = encoding.raw_frame(raw)
     sys.dont_write_bytecode = True  # The folder is published as it is.
     with (context.folder("blend") / MODEL_FOLDER).on_disk() as folder:
         try:

@@ -37,6 +37,7 @@ def write_model_folder(
 ) -> None:
     """`code` holds the builders' folders; `imports` names what this builder needs from other packages."""
     sources = {file.name: file.read_text() for file in sorted(Path(serving.__file__).parent.glob("*.py"))}
+    has_images = any(feature.kind == "image" for feature in encoding.features)
     # Named for its content, so models of different releases can be loaded side by side.
     package = f"trimtab_serving_{digest(sources)[:8]}"
     with tempfile.TemporaryDirectory(prefix="trimtab-") as name:
@@ -54,7 +55,7 @@ def write_model_folder(
             data_path=data.path,
             code_paths=[(scratch / package).path],
             signature=_signature(encoding, fits_label),
-            pip_requirements=_pinned([*_SERVING_IMPORTS, *imports]),
+            pip_requirements=_pinned([*_SERVING_IMPORTS, *imports, *["PIL"] * has_images]),
             metadata={"features": {f.name: f"{f.kind} of {f.value_type}" for f in encoding.features}},
         )
         (scratch / "model").copy_to(target)
@@ -63,7 +64,12 @@ def write_model_folder(
 def _signature(encoding: Encoding, fits_label: bool) -> ModelSignature:
     # Any type: pandas turns an integer column into floats when a value is missing, and MLflow accepts only one of
     # the two for a typed column. The encoder checks the values.
-    inputs = [ColSpec(AnyType(), feature.name) for feature in encoding.features]
+    inputs = [
+        # MLflow drops the columns that are not named here, so a feature with two spellings is listed under both.
+        ColSpec(AnyType(), name, required=not feature.source_name)
+        for feature in encoding.features
+        for name in filter(None, (feature.name, feature.source_name))
+    ]
     label = encoding.label
     if not fits_label:
         outputs = [ColSpec(AnyType(), "prediction")]

@@ -1,49 +1,86 @@
 """Stored rows as a model's batches: first as a block of tensors, then one batch of it inside a graph."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from trimtab.dataset.layout import Batch
-from trimtab.serving.encoder import Encoding
+from trimtab.dataset.layout import Array, Batch
+from trimtab.serving.encoder import Column, Encoding
+from trimtab.serving.graph_inputs import sparse_tensor
 from trimtab.serving.network import Network
 
 
 class Feeder:
     def __init__(self, encoding: Encoding) -> None:
         self._encoding = encoding
-        self.names = [column.name for column in encoding.columns]
+        self.names = encoding.stored_names
         """The dataset's columns to read."""
-        self.specs = [tf.TensorSpec([None, None, *column.shape], column.stored_as) for column in encoding.columns]
+        self.specs = [spec for column in encoding.columns for spec in _specs(column)]
         """Of a block's tensors."""
-        self.row_bytes = sum(math.prod(c.shape) * np.dtype(c.stored_as).itemsize for c in encoding.columns)
+        self.row_bytes = sum(column.block_bytes for column in encoding.columns)
         """What a row takes in a block."""
-        self.suits_xla = True
+        self.suits_xla = all(column.kind != "sparse" for column in encoding.columns)
 
     def block(self, rows: Batch, steps: int, padded_steps: int = 0) -> list[tf.Tensor]:
         """`rows` are `steps` batches of one size. May run in a thread, beside training.
 
         XLA compiles once for each shape, so a short block grows to `padded_steps`. The added steps are never run.
         """
-        tensors = []
-        for name in self.names:
-            values = rows[name].reshape(steps, -1, *rows[name].shape[1:])
+
+        def by_step(values: Array) -> Array:
+            values = values.reshape(steps, len(values) // steps, *values.shape[1:])
             if steps < padded_steps:
                 values = np.pad(values, [(0, padded_steps - steps)] + [(0, 0)] * (values.ndim - 1))
-            tensors.append(tf.constant(values))
-        return tensors
+            return values
+
+        arrays = []
+        for column in self._encoding.columns:
+            if column.kind == "sparse":
+                entries = column.feed(rows)[column.name]
+                ends = np.stack([entries.offsets[:-1], entries.offsets[1:]], axis=1)
+                arrays += [by_step(ends), entries.indices, entries.values]
+            else:
+                arrays += [by_step(column.decoded(rows[name])) for name in column.stored_names]
+        return [tf.constant(values) for values in arrays]
 
     def sample(self) -> list[tf.Tensor]:
         """A block of one batch of made-up rows, to build a model's metrics on."""
-        return [tf.zeros([1, 2, *spec.shape[2:]], spec.dtype) for spec in self.specs]
+        shapes = [[1, 2, *spec.shape[2:]] if spec.shape.rank > 1 else [0] for spec in self.specs]
+        return [
+            (tf.ones if spec.dtype == tf.bool else tf.zeros)(shape, spec.dtype)
+            for spec, shape in zip(self.specs, shapes, strict=True)
+        ]
 
     def batch(self, network: Network, block: Sequence[tf.Tensor], step: Any, training: bool) -> tuple[Any, ...]:
-        """What `train_step` or `test_step` takes, `(x, y)` or `(x, y, weights)`. The graph's twin of `Column.fed`."""
-        values = {}
-        for column, stored in zip(self._encoding.columns, block, strict=True):
-            tensor = tf.reshape(tf.cast(tf.gather(stored, step), column.fed_dtype), (-1, *column.fed_shape))
+        """What `train_step` or `test_step` takes, `(x, y)` or `(x, y, weights)`. The graph's twin of `Column.feed`."""
+        values, tensors = {}, iter(block)
+        for column in self._encoding.columns:
+            stored = tf.gather(next(tensors), step)
+            if column.kind == "sparse":
+                values[column.name] = _sparse_batch(stored, next(tensors), next(tensors), column.shape[0])
+                continue
+            tensor = tf.reshape(tf.cast(stored, column.fed_dtype), (-1, *column.fed_shape))
             values[column.name] = tensor if column.divisor == 1 else tensor / column.divisor
-        return network.arrange(values), values[self._encoding.label.name]
+            if column.kind == "sequence":
+                values[column.mask_name] = tf.gather(next(tensors), step)
+        label, weight = self._encoding.label, self._encoding.weight
+        x, y = network.arrange(values), values[label.name]
+        mask = values[label.mask_name] if label.kind == "sequence" else None
+        weights = network.loss_weights(y, mask, values[weight.name] if weight else None, training)
+        return (x, y) if weights is None else (x, y, weights)
+
+
+def _specs(column: Column) -> list[tf.TensorSpec]:
+    """(steps, rows, ...) each. A sparse column has each row's start and end, then all the block's entries, flat."""
+    if column.kind == "sparse":
+        return [tf.TensorSpec([None, None, 2], "int64"), tf.TensorSpec([None], "int32"), tf.TensorSpec([None])]
+    mask = [tf.TensorSpec([None, None, column.shape[0]], "bool")] if column.kind == "sequence" else []
+    return [tf.TensorSpec([None, None, *column.shape], column.stored_as), *mask]
+
+
+def _sparse_batch(ends: tf.Tensor, indices: tf.Tensor, values: tf.Tensor, width: int) -> tf.SparseTensor:
+    first, last, rows = ends[0, 0], ends[-1, 1], tf.shape(ends)[0]
+    row_numbers = tf.searchsorted(ends[:, 1], tf.range(first, last), side="right")
+    return sparse_tensor(row_numbers, indices[first:last], values[first:last], rows, width)

@@ -1,0 +1,86 @@
+"""The made-up data of the example projects, as files by name."""
+
+import io
+import json
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+from PIL import Image, ImageDraw
+
+Files = dict[str, bytes]
+
+_VECTOR = {"type": "udt", "class": "org.apache.spark.ml.linalg.VectorUDT", "pyClass": "pyspark.ml.linalg.VectorUDT"}
+
+
+def customers() -> Files:
+    """Made-up subscribers, whose leaving depends on their plan, age of account and support calls."""
+    random, rows = np.random.default_rng(0), 20_000
+    plan = random.choice(["basic", "plus", "team"], rows, p=[0.5, 0.3, 0.2])
+    months, calls = random.integers(1, 72, rows), random.poisson(1.5, rows)
+    hours = random.gamma(2, 6, rows).round(1)
+    odds = 0.5 - 0.05 * months + 0.7 * calls * (plan == "basic") - 0.12 * (hours - 12) + 1.5 * (plan == "team")
+    table = pd.DataFrame(
+        {
+            "customer_id": np.arange(rows),
+            "plan": plan,
+            "region": random.choice(["north", "south", "east", "west"], rows),
+            "months": months,
+            "support_calls": calls,
+            "weekly_hours": np.where(random.random(rows) < 0.02, np.nan, hours),
+            "left": np.where(random.logistic(size=rows) < 1.5 * odds, "yes", "no"),
+        }
+    )
+    return {"data/customers.csv": table.to_csv(index=False).encode()}
+
+
+def shapes() -> Files:
+    """Pale shapes on dark ground, as PNG and JPEG files of many sizes."""
+    random, files = np.random.default_rng(0), {}
+    for number in range(1800):
+        name, side = ("circle", "square", "triangle")[number % 3], int(random.integers(32, 64))
+        image = Image.new("RGB", (side, side), tuple(random.integers(0, 80, 3).tolist()))
+        x, y, radius = (side * random.uniform([0.4, 0.4, 0.25], [0.6, 0.6, 0.38])).tolist()
+        corners = {"circle": 48, "square": 4, "triangle": 3}[name]
+        colour = tuple(random.integers(150, 256, 3).tolist())
+        ImageDraw.Draw(image).regular_polygon((x, y, radius), corners, random.uniform(-15, 15), colour)
+        kind, buffer = ("png", "jpeg")[number % 2], io.BytesIO()
+        image.save(buffer, kind)
+        files[f"data/shapes/{name}/{number:04d}.{kind}"] = buffer.getvalue()
+    return files
+
+
+def baskets(rows: int = 20_000, width: int = 100_000) -> Files:
+    """A few products a basket, out of the 1,000 that sell. Each has a price, and the total has noise of size 1."""
+    random = np.random.default_rng(0)
+    products, prices = np.sort(random.choice(width, 1000, replace=False)), random.uniform(1, 10, 1000)
+    vectors, totals = [], random.normal(size=rows)
+    for row in range(rows):
+        chosen, counts = np.unique(random.integers(0, 1000, random.integers(2, 15)), return_counts=True)
+        vectors.append({"type": 0, "size": width, "indices": products[chosen], "values": counts.astype(float)})
+        totals[row] += prices[chosen] @ counts
+    parts = {"type": pa.int8(), "size": pa.int32(), "indices": pa.list_(pa.int32()), "values": pa.list_(pa.float64())}
+    table = pa.table({"products": pa.array(vectors, pa.struct(parts)), "total": totals})
+    # Spark keeps its own schema in a Parquet file, and knows a vector by that.
+    types = {"products": _VECTOR, "total": "double"}
+    fields = [{"name": name, "type": kind, "nullable": True, "metadata": {}} for name, kind in types.items()]
+    schema = {"org.apache.spark.sql.parquet.row.metadata": json.dumps({"type": "struct", "fields": fields})}
+    return {"data/baskets.parquet": _parquet(table.replace_schema_metadata(schema))}
+
+
+def waves() -> Files:
+    """Sine waves of different lengths, frequencies and phases, with and without noise of size 0.3."""
+    random = np.random.default_rng(0)
+    clean = [
+        np.sin(random.uniform(0.15, 0.5) * np.arange(length) + random.uniform(0, 2 * np.pi))
+        for length in random.integers(20, 41, 3000)
+    ]
+    noisy = [wave + random.normal(0, 0.3, len(wave)) for wave in clean]
+    return {"data/waves.parquet": _parquet(pa.table({"noisy": noisy, "clean": clean}))}
+
+
+def _parquet(table: pa.Table) -> bytes:
+    buffer = io.BytesIO()
+    pq.write_table(table, buffer)
+    return buffer.getvalue()
