@@ -43,8 +43,8 @@ class Materialized:
     """For columns that the data scan will reject, the source's file and row, where they can be known."""
     cut: dict[str, int] = field(default_factory=dict)
     """Rows that lost steps, by sequence."""
-    skipped: dict[str, int] = field(default_factory=dict)
-    """Lines of text files that are no rows of the table, by what they are."""
+    skipped: dict[str, dict[str, int]] = field(default_factory=dict)
+    """As `SourceRows.skipped`."""
 
 
 def materialize(
