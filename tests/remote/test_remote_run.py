@@ -1,54 +1,19 @@
-"""One run in which nothing is shared through a disk: the store is on S3, and Spark's executors are a cluster's."""
+"""One run in which nothing is shared through a disk: the source and the store are on S3, and Spark is a cluster."""
 
-import json
 import os
-import subprocess
 import sys
 from pathlib import Path
 
-import pyarrow.fs as pafs
 import pyspark
 import pytest
 from mlflow import MlflowClient
 
 from remote.servers import free_ports, listens, server
-from support import ROOT, project, run_json, table, trimtab
+from support import project, run_json, table, trimtab
 from trimtab import open_dataset
 from trimtab.store.location import Location
 
 STORE = "s3://bucket/a store"
-
-
-@pytest.fixture(scope="module")
-def s3(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("s3")
-    tool = [ROOT / "scripts/conda-tool.sh", "seaweedfs", "weed"]
-    weed = subprocess.run(tool, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
-    identity = {"name": "test", "credentials": [{"accessKey": "test-access", "secretKey": "test-secret"}]}
-    (folder / "s3.json").write_text(
-        json.dumps({"identities": [{**identity, "actions": ["Admin", "Read", "Write", "List"]}]})
-    )
-    names = [f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
-    ports = dict(zip(names, free_ports(len(names)), strict=True))
-    command = [
-        ROOT / weed,
-        "server",
-        "-ip=127.0.0.1",
-        "-ip.bind=127.0.0.1",
-        f"-dir={folder}",
-        "-s3",
-        "-s3.config=s3.json",
-    ]
-    command += ["-master.telemetry=false", "-master.volumeSizeLimitMB=64", *(f"-{k}={v}" for k, v in ports.items())]
-    endpoint = f"http://127.0.0.1:{ports['s3.port']}"
-    with server(command, folder / "log", lambda: listens(ports["s3.port"])), pytest.MonkeyPatch.context() as patch:
-        keys = {"AWS_ACCESS_KEY_ID": "test-access", "AWS_SECRET_ACCESS_KEY": "test-secret"}
-        for name, value in {**keys, "AWS_ENDPOINT_URL": endpoint, "AWS_REGION": "us-east-1"}.items():
-            patch.setenv(name, value)
-        pafs.S3FileSystem(endpoint_override=endpoint, region="us-east-1", allow_bucket_creation=True).create_dir(
-            "bucket"
-        )
-        yield
 
 
 @pytest.fixture(scope="module")
@@ -86,9 +51,12 @@ def test_a_whole_run_passes_on_s3_with_executors_of_their_own(s3, tracking_uri, 
     master, work = spark_cluster
     conf = {"spark.executor.cores": 1, "spark.pyspark.python": sys.executable, "spark.sql.shuffle.partitions": 4}
     (tmp_path / "models.py").write_text("from trimtab.serving.builtin import linear\nbuild = linear")
+    for part in range(2):
+        with Location.of(f"s3://bucket/rows/{part}.parquet").open_write() as rows:
+            table(4000, seed=part).to_parquet(rows)
     file = project(
         tmp_path,
-        table(8000),
+        source="s3://bucket/rows",
         exclude=["id"],
         spark={"master": master, "conf": {**conf, "spark.executor.extraJavaOptions": "-XX:TieredStopAtLevel=1"}},
         models=[{"name": "m", "build": "models.py:build", "params": {"learning_rate": 0.01}}],
@@ -102,7 +70,7 @@ def test_a_whole_run_passes_on_s3_with_executors_of_their_own(s3, tracking_uri, 
     assert len(list(work.glob("app-*/*/stderr"))) == 2
     assert open_dataset(summary["dataset"]["uri"] + "/train").num_rows == summary["dataset"]["rows"]["train"]
     assert MlflowClient(tracking_uri).get_model_version("test", "1").run_id == summary["mlflow"]["run_id"]
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["data.csv", "models.py", "pipeline.yaml"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["models.py", "pipeline.yaml"]
     folder = Location.of(summary["folder"])
     assert not [name for name in folder.files() if b"test-secret" in (folder / name).read_bytes()]
     assert run_json(file, *options)[1].count(": reused") == len(summary["seconds"])

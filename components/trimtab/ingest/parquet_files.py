@@ -11,8 +11,8 @@ import pyarrow.parquet as pq
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import types as T
 
-from trimtab.errors import InputError
 from trimtab.ingest.pieces import in_runs, read_pieces, spark_type
+from trimtab.serving.columns import ColumnError
 from trimtab.store.location import Location
 from trimtab.store.pruning import partition_values
 
@@ -73,14 +73,14 @@ def _opened(file: Location) -> Iterator[pq.ParquetFile]:
         if "NETWORK_CONNECTION" in str(error):
             raise
         why = str(error).strip().rstrip(".")
-        raise InputError(f"cannot read {file} as Parquet: {why}. Check that it is whole, and readable.") from None
+        raise ColumnError(f"cannot read {file} as Parquet: {why}. Check that it is whole, and readable.") from None
 
 
 def _merged(schemas: Sequence[pa.Schema], root: Location) -> pa.Schema:
     try:
         return pa.unify_schemas(list(schemas), promote_options="permissive")
     except pa.ArrowException as error:
-        raise InputError(f"the files in {root} disagree: {error}. Give a column one type in all files.") from None
+        raise ColumnError(f"the files in {root} disagree: {error}. Give a column one type in all files.") from None
 
 
 def _is_vector(description: Any) -> bool:

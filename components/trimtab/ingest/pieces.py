@@ -8,7 +8,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import types as T
 from pyspark.sql.pandas.types import from_arrow_type, to_arrow_schema
 
-from trimtab.errors import InputError
+from trimtab.serving.columns import ColumnError
 
 KIND = "trimtab.kind"
 """In a field's metadata: `image`, or `id` for a column that is no feature unless it is asked for."""
@@ -71,7 +71,7 @@ def spark_type(name: str, kind: pa.DataType) -> T.DataType:
     try:
         return from_arrow_type(getattr(kind, "storage_type", kind))
     except TypeError:
-        raise InputError(f"Column '{name}' has type {kind}, which Spark cannot hold. Write it as another.") from None
+        raise ColumnError(f"Column '{name}' has type {kind}, which Spark cannot hold. Write it as another.") from None
 
 
 def _cast(table: pa.Table, column: pa.Field) -> pa.Array | pa.ChunkedArray:

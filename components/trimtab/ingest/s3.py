@@ -11,7 +11,7 @@ from pyspark import SparkFiles
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
-from trimtab.errors import InputError
+from trimtab.serving.columns import ColumnError
 from trimtab.store.location import Location
 
 _COPIES_AT_ONCE = 8
@@ -34,7 +34,7 @@ def connector_path(spark: SparkSession, path: str) -> str | None:
 def local_copy(spark: SparkSession, root: Location, files: Sequence[Location], kind: str) -> Location:
     """A folder that stands for `root`, among Spark's scratch files, which go when it stops."""
     if not str(spark.sparkContext.master).startswith("local"):
-        raise InputError(
+        raise ColumnError(
             f"a Spark cluster reads {kind} on S3 only through the S3A connector, which it lacks. Add "
             "org.apache.hadoop:hadoop-aws to spark.jars.packages in spark.conf, or store the rows as Parquet."
         )
@@ -43,7 +43,7 @@ def local_copy(spark: SparkSession, root: Location, files: Sequence[Location], k
     def copy(file: Location) -> None:
         name = file.uri.removeprefix(root.uri).lstrip("/")
         if ".." in name.split("/"):
-            raise InputError(f"{file} has '..' in its name. Rename it.")
+            raise ColumnError(f"{file} has '..' in its name. Rename it.")
         with file.open_read() as source, (folder / name).open_write() as target:
             shutil.copyfileobj(source, target, 8 << 20)
 

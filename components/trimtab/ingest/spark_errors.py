@@ -13,7 +13,10 @@ from trimtab.errors import InputError, StepFailed, TrimtabError
 from trimtab.serving.columns import ColumnError
 
 _MORE_MEMORY = "If memory was short, change spark.driver.memory (on a cluster, spark.executor.memory) in spark.conf."
-_OUT_OF_SPACE = re.compile(r"No space left on device|Disk quota exceeded|File too large")
+_OUT_OF_SPACE = re.compile(
+    r"^(?:Caused by: |: )?(OSError|java\.n?io\.[\w.]+): .*(No space left on device|Disk quota exceeded|File too large)",
+    re.MULTILINE,
+)
 # Spark's error conditions that the same data and query would give again.
 _BAD_INPUT = re.compile(
     r"\[(MALFORMED_\w+|CAST_\w+|CANNOT_PARSE_\w+|DIVIDE_BY_ZERO|ARITHMETIC_OVERFLOW|INVALID_ARRAY_INDEX\w*"
@@ -79,11 +82,11 @@ def _failure_around_spark(error: Exception, place: str) -> TrimtabError | None:
         # A Python traceback shows that it was one of our writers.
         where = (
             "where the datasets are written. Free some, or choose another place for them."
-            if "OSError" in text
+            if full[1] == "OSError"
             else "for Spark's scratch files. Free some, or set spark.local.dir in spark.conf to a larger disk."
         )
-        return StepFailed(f"The disk is full ({full[0]}): there is no room {where}")
-    if "java.lang.OutOfMemoryError" in text:
+        return StepFailed(f"The disk is full ({full[2]}): there is no room {where}")
+    if any(name.endswith("OutOfMemoryError") for name, _ in causes):
         return StepFailed(f"Spark ran out of memory. {_MORE_MEMORY}")
     if "jdbc" not in text.lower():
         return None

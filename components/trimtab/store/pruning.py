@@ -74,7 +74,10 @@ def in_window(names: Sequence[str], pipeline: Pipeline, table_name: str, as_of: 
         values = {key.lower(): value for key, value in partition_values(name).items()}
         return any(bound.rules_out(values, slack) for bound in bounds)
 
-    return [name for name in names if not is_out(name)] or list(names[-1:])
+    if not (outside := set(filter(is_out, names))):
+        return list(names)
+    # As Spark does, this passes over files that lie beside the partition folders.
+    return [name for name in names if name not in outside and partition_values(name)] or [max(outside)]
 
 
 def _bounds(sql: str, table: str, times: Mapping[str, datetime]) -> Iterator[_Bound]:
