@@ -5,9 +5,7 @@ which includes tracing. Exits with 1 if streaming is not at least twice as fast.
 """
 
 import argparse
-import json
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -19,6 +17,7 @@ import numpy as np
 
 import fashion_mnist
 import trimtab
+from runs import prepare, step
 
 TARGET = 2.0
 BATCH_SIZE = 64
@@ -30,16 +29,6 @@ task: classification
 features: {{image: {{kind: tensor, shape: [28, 28]}}}}
 train: {{workers: 1, batch_size: {BATCH_SIZE}}}
 """
-
-
-def step(name: str, folder: Path, *options: str) -> tuple[Path, dict]:
-    """Runs a step through the command. Returns its attempt's folder and its manifest."""
-    command = ["step", name, folder / "pipeline.yaml", "--store", folder, "--run-id", "bench", *options]
-    done = subprocess.run([sys.executable, "-m", "trimtab", *command], capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(done.stderr)
-    manifest = max(folder.glob(f"runs/speed/bench/{name}/*/manifest.json"))
-    return manifest.parent, json.loads(manifest.read_text())
 
 
 def streamed(folder: Path, epochs: int, turn: int) -> dict:
@@ -81,9 +70,7 @@ def main() -> None:
         folder = Path(name)
         fashion_mnist.write_parquet(*fashion_mnist.load(), folder / "images.parquet")
         (folder / "pipeline.yaml").write_text(PIPELINE)
-        datasets = step("materialize", folder)[0] / "dataset"
-        step("shard", folder)
-        step("scan-data", folder)
+        datasets = prepare(folder) / "dataset"
         for turn in range(options.turns):
             results["streamed"].append(streamed(folder, options.epochs, turn))
             with ProcessPoolExecutor(1, get_context("spawn")) as process:
