@@ -116,3 +116,22 @@ class TrainingJob:
     def weights(self, name):
         self.result()
         return load_weights(weights_file(self.folder, name).read_bytes())
+
+
+def assert_same_weights(ours, theirs, tolerance=0):
+    assert len(ours) == len(theirs) > 0
+    for one, other in zip(ours, theirs, strict=True):
+        np.testing.assert_allclose(one, other, atol=tolerance, rtol=0)
+
+
+def dense(before="", optimizer="keras.optimizers.Adam(params.get('rate', 0.01))", after=""):
+    """A small classifier's builder, with BatchNorm and dropout."""
+    return builder(f"""
+        x = inputs["x"]
+        {before}
+        x = layers.Dropout(0.3)(layers.BatchNormalization()(layers.Dense(8, activation="tanh")(x)))
+        model = keras.Model(inputs, layers.Dense(outputs, activation="softmax")(x))
+        model.compile({optimizer}, "sparse_categorical_crossentropy")
+        {after}
+        return model
+    """)

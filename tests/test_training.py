@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from jobs import TrainingJob, blobs, builder
+from jobs import TrainingJob, assert_same_weights, blobs, builder
 from support import write_files
 from trimtab import InputError, open_dataset
 from trimtab.serving.encoder import Column, Encoding
@@ -20,12 +20,6 @@ LINE = """
     model.compile(keras.optimizers.SGD(params.get("rate", 0.1)), "mse")
     return model
 """
-
-
-def assert_same_weights(ours, theirs, tolerance):
-    assert len(ours) == len(theirs) > 0
-    for one, other in zip(ours, theirs, strict=True):
-        np.testing.assert_allclose(one, other, atol=tolerance, rtol=0)
 
 
 @pytest.mark.parametrize(("xla", "dropout"), [(False, 0.3), (True, 0.0)])
@@ -75,39 +69,26 @@ def test_rounds_match_a_numpy_weighted_mean(tmp_path, rate, momentum):
         np.testing.assert_allclose([array.item() for array in job.train_here().weights("m")], weights, atol=1e-6)
 
 
+def test_rounds_of_an_epoch_at_rate_1_are_the_plain_mean_of_separate_fits(tmp_path):
+    """Each shard has 70 batches, which is more than one block."""
+    x, y = np.random.default_rng(1).normal(size=(2, 280)).astype(np.float32)
+    settings = {"averaging": {"steps": "epoch", "rate": 1, "momentum": 0}, "shuffle": False, "batch_size": 2}
+    job = TrainingJob(
+        tmp_path, {"x": x, "y": y}, {"m": (builder(LINE), {"rate": 0.01})}, NUMBERS, 2, epochs=1, **settings
+    )
+    ends = []
+    for rows in (slice(0, 140), slice(140, 280)):
+        model = job.network().model
+        model.fit(x[rows, None], y[rows], batch_size=2, shuffle=False, verbose=0)
+        ends.append(model.get_weights())
+    assert_same_weights(job.train_here().weights("m"), average(ends), 1e-6)
+
+
 def test_batchnorm_statistics_are_averaged_plainly(tmp_path):
     body = LINE.replace("layers.Dense", "layers.BatchNormalization(momentum=0.0), layers.Dense")
     x = np.arange(9, dtype=np.float32)
     job = TrainingJob(tmp_path, {"x": x, "y": x}, {"m": (builder(body), {})}, NUMBERS, shards=2, epochs=1).train_here()
     assert job.weights("m")[2].item() == pytest.approx(x.mean())
-
-
-def test_at_four_shards_two_workers_match_one_and_agree_on_a_model_that_diverges(tmp_path):
-    columns = blobs(641)  # The first shard has one batch more than the others.
-    columns["x"][200] = 77  # In shard 1, so only worker 1 sees it.
-    poisoned = DENSE.replace('(inputs["x"])', '(ops.sqrt(50 - inputs["x"]))')
-    sound = {"a": (builder(DENSE), {"dropout": 0.2}), "b": ("mlp", {"units": 8})}
-    settings = {"shards": 4, "epochs": 2, "batch_size": 16, "averaging": {"steps": 5}}
-    one = TrainingJob(tmp_path / "one", columns, sound, **settings).train_here()
-    models = {"bad": (builder(poisoned), {"dropout": 0.0}), **sound}
-    two = TrainingJob(tmp_path / "two", columns, models, workers=2, **settings).train_in_workers()
-    for name in sound:
-        assert_same_weights(two.weights(name), one.weights(name), 1e-5)
-        assert two.models()[name]["rows_per_epoch"] == [641, 641]
-    assert two.models()["bad"]["status"] == "diverged"
-    assert two.models()["bad"]["message"].startswith("worker 1, shard 1, epoch 1, steps")
-
-
-def test_a_run_repeats_bit_for_bit(tmp_path):
-    def hash_of(name):
-        models = {"m": ("mlp", {"units": 8, "dropout": 0.2})}
-        return (
-            TrainingJob(tmp_path / name, blobs(200), models, shards=2, epochs=1)
-            .train_here()
-            .models()["m"]["weights_sha256"]
-        )
-
-    assert hash_of("first") == hash_of("second") is not None
 
 
 def test_a_model_that_xla_cannot_compile_trains_without_it(tmp_path, capsys):
