@@ -39,7 +39,8 @@ MIXTURE = """
         densities = -0.5 * ((y - means) / ops.exp(log_spreads)) ** 2 - log_spreads
         return -ops.logsumexp(ops.log_softmax(shares) + densities, axis=-1)
 
-    model = keras.Model(inputs, layers.Dense(6)(layers.Dense(16, activation="tanh")(inputs["x"])))
+    apart = keras.initializers.Constant([0, 0, -0.5, 0.5, 0, 0])
+    model = keras.Model(inputs, layers.Dense(6, None, True, "zeros", apart)(layers.Dense(16, activation="tanh")(inputs["x"])))
     model.compile(keras.optimizers.Adam(0.02), likelihood)
     return model
 """

@@ -4,7 +4,7 @@ import weakref
 import numpy as np
 import pytest
 
-from jobs import TrainingJob, assert_same_weights, blobs, builder, dense
+from jobs import TrainingJob, assert_same_weights, blobs, dense
 from support import project
 from trimtab import InputError, open_dataset
 from trimtab.spec.loading import load_pipeline
@@ -129,9 +129,8 @@ def test_blends_are_candidates_with_batchnorm_statistics_of_their_own(tmp_path):
 
 
 def test_a_warm_start_of_another_shape_names_the_weight(tmp_path):
-    line = "m = keras.Model(inputs, layers.Dense(outputs, name='out')(inputs['x']))\nm.compile('sgd', 'mse')\nreturn m"
-    job = TrainingJob(tmp_path, blobs(30), {"m": (builder(line), {})})
+    job = TrainingJob(tmp_path, blobs(30), {"m": ("linear", {})})
     np.savez(tmp_path / "other.npz", np.zeros((5, 3)), np.zeros(3))
     job.job.first_weights = {"m": "other.npz"}
-    with pytest.raises(InputError, match=r"out/kernel has shape \[4, 3\], not \[5, 3\].*warm_start: false"):
+    with pytest.raises(InputError, match=r"/kernel has shape \[4, 3\], not \[5, 3\].*warm_start: false"):
         job.train_here()
