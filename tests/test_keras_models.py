@@ -40,7 +40,8 @@ MIXTURE = """
         return -ops.logsumexp(ops.log_softmax(shares) + densities, axis=-1)
 
     apart = keras.initializers.Constant([0, 0, -0.5, 0.5, 0, 0])
-    model = keras.Model(inputs, layers.Dense(6, None, True, "zeros", apart)(layers.Dense(16, activation="tanh")(inputs["x"])))
+    hidden = layers.Dense(16, activation="tanh")(inputs["x"])
+    model = keras.Model(inputs, layers.Dense(6, kernel_initializer="zeros", bias_initializer=apart)(hidden))
     model.compile(keras.optimizers.Adam(0.02), likelihood)
     return model
 """

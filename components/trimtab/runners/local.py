@@ -74,6 +74,7 @@ def check_before_start(pipeline: Pipeline) -> None:
     preflight.check_builders(pipeline)
     preflight.check_installed("spark")
     preflight.check_installed("tensorflow")
+    preflight.check_reader(pipeline)
     preflight.check_gpus(pipeline)
 
 

@@ -4,8 +4,6 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from trimtab.spec.models import Model as Model
-from trimtab.spec.models import ModelPlan as ModelPlan
 from trimtab.spec.section import Section
 
 

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from trimtab.dataset.reader import Dataset, open_dataset
+from trimtab.dataset.reader import Dataset
+from trimtab.dataset.readers import open_split
 from trimtab.serving.encoder import Encoding
 from trimtab.spec.pipeline import Pipeline
 from trimtab.store.location import Location
@@ -43,7 +44,7 @@ class StepContext:
         return self.run.folder(step_name, self.before[step_name].attempt)
 
     def split(self, name: str) -> Dataset:
-        return open_dataset(self.folder("materialize") / DATASETS_FOLDER / name)
+        return open_split(self.folder("materialize") / DATASETS_FOLDER / name)
 
     def encoding(self) -> Encoding:
         return Encoding.from_json((self.folder("materialize") / ENCODING_FILE).read_json())

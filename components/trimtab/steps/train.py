@@ -5,10 +5,12 @@ import os
 from collections.abc import Mapping
 from functools import partial
 
+from trimtab.dataset.readers import worker_python
 from trimtab.errors import StepFailed, error_for
 from trimtab.serving.recipe import Recipe
 from trimtab.spec.models import BATCH_SIZE, ModelPlan
 from trimtab.spec.secrets import Scrubber
+from trimtab.steps import preflight, warm_start
 from trimtab.steps.context import Outcome, StepContext
 from trimtab.store.builder_code import BuilderCode, find_builder
 from trimtab.store.events import EventReader
@@ -30,6 +32,9 @@ _FEW_STEPS = 600
 
 
 def run(context: StepContext) -> Outcome:
+    # Before any GPU is taken: a file may have been damaged since the data scan.
+    for split in ("train", "validation"):
+        context.split(split).verify()
     job, imports = _prepare(context)
     _warn_of_small_shards(context, job)
     relay = Relay(context.run, context.output.name, job.recipes, context.say)
@@ -60,7 +65,9 @@ def _train(context: StepContext, job: Job, relay: Relay) -> tuple[Results, int]:
 
         pods = PodLauncher(context.run.record.uid, settings, job.settings.device, scrub, context.say)
         restarts = settings.restarts if "restarts" in settings.model_fields_set else restarts
-    launch = pods.run_group if pods else partial(run_group, scrub=scrub)
+    else:
+        preflight.check_reader(context.pipeline)
+    launch = pods.run_group if pods else partial(run_group, scrub=scrub, python=worker_python(job.settings.reader))
     while True:
         if pods:
             pods.clear_earlier_groups()
@@ -133,14 +140,17 @@ def _prepare(context: StepContext) -> tuple[Job, dict[str, list[str]]]:
     workers = min(pipeline.train.workers, len(shard_rows))
     if workers < pipeline.train.workers:
         context.say(f"This run id started with {workers} shards, so only as many workers run. Set shards for more.")
+    materialized = f"materialize/{context.before['materialize'].attempt}"
+    warm = [name for model in pipeline.models if pipeline.warm_start and model.warm_start for name in model.names()]
     job = Job(
-        datasets=f"materialize/{context.before['materialize'].attempt}/{DATASETS_FOLDER}",
+        datasets=f"{materialized}/{DATASETS_FOLDER}",
         encoding=context.encoding(),
         recipes=[_recipe(context, plan, builders[plan.build]) for plan in plans],
         settings=pipeline.train,
         shards=len(shard_rows),
         workers=workers,
         seed=pipeline.seed,
+        first_weights=dict.fromkeys(warm, f"{materialized}/{warm_start.WEIGHTS_FILE}"),
     )
     job.save(context.output)
     return job, {plan.name: sorted(builders[plan.build].imports) for plan in plans}

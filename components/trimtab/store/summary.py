@@ -55,7 +55,13 @@ def summarise(run: RunFolder, manifests: Manifests) -> Summary:
             "rows": data.get("rows", {}),
             "dropped": data.get("dropped", {}),
             "filled": data.get("filled", {}),
+            "skipped": data.get("skipped", {}),
+            "cut": data.get("cut", {}),
             "shard_rows": results["shard"].get("shard_rows", []),
+            "shard_uris": [
+                (run.folder("shard", manifests["shard"].attempt) / path).uri
+                for path in results["shard"].get("datasets", [])
+            ],
         },
         "models": blend.get("models") or results["train"].get("models", []),
         "best": blend.get("best"),

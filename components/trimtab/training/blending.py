@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from trimtab.dataset.reader import open_dataset
+from trimtab.dataset.readers import open_split
 from trimtab.serving.recipe import load_weights, weights_sha256
 from trimtab.spec.training import Blend
 from trimtab.store.location import Location
@@ -33,7 +33,7 @@ class Candidate:
 class Blender:
     def __init__(self, job: Job, trained: Location, code: Path, settings: Blend) -> None:
         self._job, self._trained, self._code, self._settings = job, trained, code, settings
-        self._splits = {name: open_dataset(job.split(trained, name)) for name in ("train", "validation", "test")}
+        self._splits = {name: open_split(job.split(trained, name)) for name in ("train", "validation", "test")}
         self.recipes = {recipe.name: recipe for recipe in job.recipes}
 
     def candidates(self, family: Sequence[Entry]) -> Iterator[Candidate]:

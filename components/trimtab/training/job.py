@@ -16,7 +16,6 @@ JOB_FILE = "job.json"
 _DECIDING = {
     "strategy",
     "shuffle",
-    "reader",
     "averaging",
     "validate_every",
     "early_stopping",

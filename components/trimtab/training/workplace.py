@@ -7,8 +7,7 @@ from contextlib import ExitStack, closing
 
 import tensorflow as tf
 
-from trimtab.dataset.reader import open_dataset
-from trimtab.dataset.readers import open_for_training
+from trimtab.dataset.readers import open_for_training, open_split
 from trimtab.dataset.shards import shard_sizes
 from trimtab.store.events import EventWriter
 from trimtab.store.location import Location
@@ -37,7 +36,7 @@ class Workplace:
         self.job, self.folder, self.start, self.group, self.events = job, folder, start, group, events
         self.pulse, self.device = pulse, device
         self.signals = Signals(job.settings.checkpoint_seconds)
-        self.validation = open_dataset(job.split(folder, "validation"))
+        self.validation = open_split(job.split(folder, "validation"))
         self._data = open_for_training(job.split(folder, "train"), job.settings.reader)
         self.shard_rows = shard_sizes(self._data.num_rows, job.shards)
         self.records: dict[str, Progress] = {}

@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import sys
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -24,6 +25,7 @@ def run_group(
     watchdog: Watchdog,
     on_poll: Callable[[], None],
     scrub: Callable[[str], str],
+    python: str = sys.executable,
 ) -> None:
     """Returns when all have done their work. If one dies or freezes, stops the others and raises `WorkerDied`."""
     addresses = _free_addresses(workers)
@@ -35,7 +37,7 @@ def run_group(
             # gRPC would send even traffic for this machine through a configured proxy.
             environment = {**place.environment(), "no_grpc_proxy": "127.0.0.1"}
             log = log_file(folder, index, start)
-            children.append(Child(python_command(module, folder.uri), log, scrub, environment))
+            children.append(Child([python, *python_command(module, folder.uri)[1:]], log, scrub, environment))
         loss = _watch(children, watchdog, on_poll)
         if loss:
             children[loss[0]].signal(signal.SIGKILL)  # Until a frozen worker is gone, the others wait for it.
