@@ -1,5 +1,8 @@
 import gc
+import itertools
+import json
 import threading
+import tracemalloc
 from decimal import Decimal
 
 import numpy as np
@@ -9,13 +12,18 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from support import ROOT, whole, write_files
-from trimtab import InputError, open_dataset
-from trimtab.dataset import stream
+from foreign import as_python, rows_of
+from support import ROOT, trimtab, whole, write_files
+from trimtab import InputError, open_dataset, shard_dataset
+from trimtab.dataset import sharding, stream
+from trimtab.dataset.layout import DataFile
+from trimtab.dataset.ragged import Ragged
+from trimtab.dataset.shards import plan_shards
 from trimtab.dataset.writer import FileWriter, finish_dataset, start_dataset
 from trimtab.store.location import Location
 
-PUBLIC_FILES = ROOT.parent / "shared" / "data" / "parquet"
+PUBLIC_FILES = ROOT.parent / "shared" / "data"
+needs_public_files = pytest.mark.skipif(not PUBLIC_FILES.exists(), reason="the public test files are absent")
 
 
 def numbered(folder, file_rows, group_rows):
@@ -58,6 +66,87 @@ def test_every_row_comes_once_an_epoch_over_uneven_files(
     rows = [row for shard in seen for row in shard]
     assert (sorted(rows) if shuffle else rows) == list(range(sum(file_rows)))
     assert max(map(len, seen)) - min(map(len, seen)) <= 1
+
+
+@settings(max_examples=200, derandomize=True, deadline=None, database=None)
+@given(st.lists(st.lists(st.integers(0, 5) | st.integers(0, 10**10), max_size=4), max_size=5), st.integers(1, 40))
+def test_shards_tile_the_row_groups_in_order(row_groups, num_shards):
+    shards = plan_shards([DataFile("", tuple(rows), 1) for rows in row_groups], num_shards)
+    sizes = [sum(piece.rows for piece in shard) for shard in shards]
+    assert len(shards) == num_shards and sizes == sorted(sizes, reverse=True) and sizes[0] - sizes[-1] <= 1
+    reached = {}
+    for piece in itertools.chain(*shards):
+        assert piece.start == reached.get(piece[:2], 0) < piece.stop
+        reached[piece[:2]] = piece.stop
+    whole_groups = [((f, g), rows) for f, groups in enumerate(row_groups) for g, rows in enumerate(groups) if rows]
+    assert list(reached.items()) == whole_groups
+
+
+@pytest.fixture(scope="module")
+def uneven(tmp_path_factory):
+    ids = np.arange(150)
+    ragged = Ragged.from_lengths(np.repeat(ids, ids % 4), ids % 4)
+    return open_dataset(write_files(tmp_path_factory.mktemp("d"), {"id": ids, "ragged": ragged}, [1, 120, 0, 29], 17))
+
+
+@settings(max_examples=80, derandomize=True, deadline=None, database=None)
+@given(
+    sizes=st.lists(st.integers(1, 60), min_size=1, max_size=3),
+    shard=st.integers(0, 1),
+    start=st.integers(0, 80),
+    window_bytes=st.sampled_from([1, 5000, 1 << 20]),
+    shuffle=st.booleans(),
+)
+def test_chunks_from_a_start_are_the_rest_of_the_epoch(uneven, sizes, shard, start, window_bytes, shuffle):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(stream, "window_bytes", lambda _: window_bytes)
+        epoch = whole(uneven, shuffle=shuffle, seed=5, epoch=2, shard=shard, num_shards=2)["id"]
+        chunks = list(uneven.chunks(itertools.cycle(sizes), None, shuffle, 5, 2, shard, 2, start))
+    assert [row for chunk in chunks for row in chunk["id"]] == epoch[start:].tolist()
+    assert all(len(chunk["id"]) == size for chunk, size in zip(chunks[:-1], itertools.cycle(sizes)))
+    for chunk in chunks:
+        assert [row.tolist() for row in chunk["ragged"].rows()] == [[i] * (i % 4) for i in chunk["id"]]
+
+
+def test_the_shuffle_window_counts_ragged_rows_as_they_are_in_memory(tmp_path, monkeypatch):
+    lengths = 1000 + np.arange(200) % 2
+    zeros = Ragged.from_lengths(np.zeros(lengths.sum()), lengths)
+    data = open_dataset(write_files(tmp_path, {"id": np.arange(200), "zeros": zeros}, [200], 10))
+    monkeypatch.setattr(stream, "window_bytes", lambda _: 20 * 8200)
+    assert len(set(next(data.batches(20))["id"] // 10)) == 2
+
+
+def test_50_epochs_hold_no_more_memory_than_5_and_leave_no_thread(tmp_path):
+    data, held = numbered(tmp_path, [20_000], 10_000), []
+    threads = threading.active_count()
+    tracemalloc.start()
+    for epoch in range(50):
+        assert sum(len(batch["id"]) for batch in data.batches(4096, epoch=epoch)) == 20_000
+        held.append(tracemalloc.get_traced_memory()[0] + pa.total_allocated_bytes())
+    tracemalloc.stop()
+    assert held[-1] - held[4] < 20_000 * 32  # One epoch's rows.
+    assert threading.active_count() <= threads
+
+
+def test_shard_plans_in_place_or_writes_a_dataset_a_shard(tmp_path, monkeypatch):
+    columns = {"id": range(11), "day": [1] * 3 + [2] * 8, "ragged": [[1]] * 6 + [[2, 3], None, [], [4], [5]]}
+    pq.write_to_dataset(pa.table(columns), tmp_path / "d", ["day"], row_group_size=2)
+    done = trimtab("shard", tmp_path / "d", "--shards", 2, "--json")
+    assert (json.loads(done.stdout)["shard_rows"], json.loads(done.stdout)["datasets"]) == ([6, 5], [])
+
+    monkeypatch.setattr(sharding, "FILE_BYTES", 400)
+    shards = list(map(open_dataset, shard_dataset(tmp_path / "d", 2, tmp_path / "out")["datasets"]))
+    assert shards[0].layout.fields == shards[1].layout.fields and len(shards[0].layout.files) > 1
+    for index, shard in enumerate(shards):
+        expected = whole(open_dataset(tmp_path / "d"), shard=index, num_shards=2)
+        assert {name: list(map(as_python, values)) for name, values in whole(shard).items()} == {
+            name: list(map(as_python, values)) for name, values in expected.items()
+        }
+    for count, output, message in [(12, None, "11 rows"), (0, None, "at least 1"), (2, "out", "never overwrites")]:
+        with pytest.raises(InputError, match=message):
+            shard_dataset(tmp_path / "d", count, output and tmp_path / output)
+    with pytest.raises(InputError, match="inside the dataset"):
+        shard_dataset(tmp_path / "d", 2, tmp_path / "d" / "shards")
 
 
 def test_one_row_group_serves_four_shards(tmp_path):
@@ -128,9 +217,9 @@ def test_partition_folders_give_columns(tmp_path):
     ]
 
 
-@pytest.mark.skipif(not PUBLIC_FILES.exists(), reason="the public test files are absent")
+@needs_public_files
 def test_files_of_other_writers_read_as_pyarrow_reads_them():
-    files = sorted(PUBLIC_FILES.glob("*.parquet"))
+    files = sorted(PUBLIC_FILES.glob("parquet/*.parquet"))
     assert files
     for file in files:
         expected, data = pq.read_table(file), open_dataset(file)
@@ -145,6 +234,29 @@ def test_files_of_other_writers_read_as_pyarrow_reads_them():
                 assert found[name].tolist() == column.to_pylist(), (file.name, name)
             else:
                 np.testing.assert_array_equal(found[name], column.to_numpy(), f"{file.name} {name}")
+        tables = [data.arrow_schema().empty_table(), *map(data.read_table, data.row_groups())]
+        for name in found:
+            ours, theirs = pa.concat_tables(tables)[name], expected[name]
+            assert ours.equals(theirs) or np.array_equal(ours, theirs, equal_nan=True), (file.name, name)
+
+
+@needs_public_files
+@pytest.mark.parametrize("release", ["0.4.0", "0.5.1", "0.7.6"])
+def test_datasets_of_old_petastorm_releases_open(release, tmp_path):
+    folder = PUBLIC_FILES / "petastorm" / release
+    data = open_dataset(folder)
+    data.verify()
+    found = whole(data)
+    assert (data.num_rows, found["matrix"].shape, found["id"].sum()) == (100, (100, 32, 16, 3), 4950)
+    assert found["partition_key"].tolist() == [f"p_{i // 10}" for i in found["id"]]
+    assert (found["python_primitive_uint8"].dtype, type(found["decimal"][0])) == (np.uint8, Decimal)
+    if release == "0.7.6":
+        assert found["image_png"].sum() == 19510552
+        assert found["matrix"].sum(dtype=np.float64) == pytest.approx(76659.953, abs=5e-4)
+    rows = [{name: as_python(value) for name, value in row.items()} for row in rows_of(folder)]
+    assert data.read_table(data.row_groups()[0]).to_pylist() == rows[:10]
+    shards = shard_dataset(folder, 3, tmp_path)["datasets"]
+    assert [{name: as_python(value) for name, value in row.items()} for s in shards for row in rows_of(s)] == rows
 
 
 def test_a_dataset_opens_only_once_it_is_finished_and_holds_no_stray_file(tmp_path):

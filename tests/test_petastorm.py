@@ -1,15 +1,20 @@
 import datetime
-import pickle
-import subprocess
 from decimal import Decimal
 
 import dill  # noqa: F401 - importing it changes Python's pickler, as happens in many programs
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import trimtab
-from support import ROOT, materialized, project, table, whole
+from foreign import as_python, assert_same_rows, image_file, read_with_petastorm, rows_of, run_with_petastorm
+from support import materialized, project, table, whole, write_files
+from trimtab.dataset.images import Images
+from trimtab.dataset.ragged import Ragged
+from trimtab.dataset.writer import FileWriter, finish_dataset, start_dataset
 from trimtab.ingest import writing
+from trimtab.store.location import Location
 
 SCHEMA = (
     "id long, small tinyint, ratio float, gappy long, text string, flag boolean, blob binary, price decimal(6,2), "
@@ -34,17 +39,6 @@ def written(spark, tmp_path_factory):
     return folder
 
 
-def rows_of(folder):
-    data = trimtab.open_dataset(folder)
-    columns = whole(data)
-    fields = [field for field in data.layout.fields if field.name != "_row_id"]
-    return [{field.column: columns[field.name][index] for field in fields} for index in range(data.num_rows)]
-
-
-def as_python(value):
-    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
-
-
 def test_write_dataset_keeps_columns_as_they_are_and_shuffles(written):
     data = trimtab.open_dataset(written)
     rows = [tuple(map(as_python, found.values())) for found in rows_of(written)]
@@ -63,25 +57,39 @@ def test_write_dataset_can_keep_the_order_and_never_overwrites(spark, tmp_path):
     assert trimtab.write_dataset(frame.where("id < 0"), tmp_path / "f").num_rows == 0
 
 
-def test_the_real_make_reader_returns_what_open_dataset_does(spark, written, tmp_path):
-    subprocess.run(["make", "--silent", ".venvs/petastorm/.installed"], cwd=ROOT, check=True)
+def ragged_rows(rows):
+    lengths = np.arange(rows) % 4
+    return Ragged.from_lengths(np.arange(lengths.sum() * 2, dtype=np.float32).reshape(-1, 2), lengths)
+
+
+def test_the_real_readers_return_what_open_dataset_does(spark, written, tmp_path):
     frame = table(300).assign(image=np.random.default_rng(0).integers(0, 256, (300, 4)).tolist())
     file = project(tmp_path, source="d.parquet", features={"x": None, "colour": None, "image": {"shape": [2, 2]}})
     frame.to_parquet(tmp_path / "d.parquet")
     _, output, _ = materialized(spark, file)
-    folders = [written, output / "train", output / "validation", output / "test"]
+    pixels = np.random.default_rng(0).integers(0, 256, (6, 3, 2, 4), np.uint8)
+    root = Location.of(tmp_path / "kinds")
+    start_dataset(root)
+    writer = FileWriter(root, "part-00000.parquet", 4)
+    opaque, clear = (pa.array([image_file(image[..., :channels]) for image in pixels]) for channels in (3, 4))
+    writer.write({"ragged": ragged_rows(6), "opaque": Images(opaque), "clear": Images(clear)})
+    finish_dataset(root, [writer.close()])
+    shards = trimtab.shard_dataset(tmp_path / "d.parquet", 2, tmp_path / "shards")["datasets"]
+    folders = [written, output / "train", output / "validation", output / "test", *shards, tmp_path / "kinds"]
 
-    script = [ROOT / ".venvs/petastorm/bin/python", ROOT / "tests/read_with_petastorm.py"]
-    done = subprocess.run([*script, tmp_path / "rows", *folders], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    for folder, (rows, batches) in zip(folders, read_with_petastorm(tmp_path, folders), strict=True):
+        ours, stored = rows_of(folder), pq.read_table(folder)
+        if folder == tmp_path / "kinds":
+            assert [row["opaque"] for row in ours] == opaque.to_pylist()
+            ours = [{**row, "opaque": image[..., :3]} for row, image in zip(ours, pixels, strict=True)]
+        assert_same_rows(rows, ours)
+        for name in ours[0]:
+            # `make_batch_reader` leaves arrays in their codec, and passes nulls through pandas.
+            found = [value for batch in batches for value in batch[name]]
+            assert found == stored[name].to_pylist() or (stored[name].null_count and len(found) == len(ours)), name
 
-    for folder, theirs in zip(folders, pickle.loads((tmp_path / "rows").read_bytes()), strict=True):
-        ours = rows_of(folder)
-        assert len(theirs) == len(ours) > 0
-        for their_row, our_row in zip(theirs, ours, strict=True):
-            assert their_row.keys() == our_row.keys()
-            for name, value in our_row.items():
-                dtype, their_value = their_row[name] if isinstance(their_row[name], tuple) else (None, their_row[name])
-                assert their_value == as_python(value), name
-                if isinstance(value, np.ndarray | np.number):
-                    assert dtype == str(value.dtype), name
+
+def test_the_petastorm_reader_trains_on_the_arrow_readers_chunks(tmp_path):
+    ids = np.arange(200)
+    columns = {"_row_id": ids, "a b": ids % 3, "grid": np.stack([ids, -ids], 1), "ragged": ragged_rows(200)}
+    run_with_petastorm("compare_readers.py", write_files(tmp_path / "d", columns, [130, 0, 70], 16))

@@ -1,0 +1,60 @@
+"""Beside the real Petastorm library, and on what our own earlier release stored."""
+
+import os
+import sys
+import threading
+
+import pytest
+
+from foreign import as_python, assert_same_rows, petastorm_python, read_with_petastorm, rows_of, run_with_petastorm
+from stored_run import copied_run
+from support import trimtab
+from trimtab import open_dataset, shard_dataset
+from trimtab.runners.execution import execute
+from trimtab.runners.progress import PlainReporter
+from trimtab.spec.graph import step_named
+
+
+def test_every_codec_reads_as_the_library_reads_it_and_survives_sharding(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYSPARK_PYTHON", str(petastorm_python()))
+    run_with_petastorm("write_with_petastorm.py", folder := tmp_path / "theirs")
+    shards = shard_dataset(folder, 2, tmp_path / "shards")["datasets"]
+    (theirs, _), *sharded = read_with_petastorm(tmp_path, [folder, *shards])
+    ours, data = rows_of(folder), open_dataset(folder)
+
+    assert_same_rows([row for rows, _ in sharded for row in rows], ours)
+    listed = [row for piece in data.row_groups() for row in data.read_table(piece).to_pylist()]
+    assert listed == [{name: as_python(value) for name, value in row.items()} for row in ours]
+    # The library takes the folder code=001 for a number, and gives the text "1".
+    assert [row.pop("code") for row in ours] == [f"00{row.pop('code')[1]}" for row in theirs]
+    assert_same_rows(theirs, ours)
+
+
+def test_workers_in_the_petastorm_environment_train_what_arrow_trained(tmp_path):
+    run = copied_run(tmp_path)
+    stored = run.current("train").result["models"]
+    step = ["step", "train", run.pipeline.folder / "pipeline.yaml", "--store", run.store, "--run-id", "first"]
+    step += ["--set", "train.reader=petastorm"]
+
+    refused = trimtab(*step, env={**os.environ, "TRIMTAB_PETASTORM_PYTHON": sys.executable})
+    assert refused.returncode == 2 and "`petastorm` extra" in refused.stderr and "Traceback" not in refused.stderr
+    done = trimtab(*step, env={**os.environ, "TRIMTAB_PETASTORM_PYTHON": str(petastorm_python())})
+    assert done.returncode == 0, done.stderr
+    [manifest] = (tmp_path / "store").glob("runs/*/*/train/0003-*/manifest.json")
+    trained = run.manifest("train", manifest.parent.name).result["models"]
+    for model, before in zip(trained, stored, strict=True):
+        assert model["rows_per_epoch"] == before["rows_per_epoch"]
+        assert model["validation"]["loss"] == pytest.approx(before["validation"]["loss"], rel=1e-3)
+
+
+def test_later_steps_run_again_on_the_stored_run(tmp_path):
+    run = copied_run(tmp_path)
+    blended = run.current("blend").result
+    for name in ("scan-model", "blend"):  # scan-model first, so that it loads the stored model.
+        run.new_attempt(step_named(name))
+        manifest = execute(run, step_named(name), PlainReporter(), threading.Event())
+        assert manifest.exit_status == 0, manifest.message
+    assert manifest.result["best"] == blended["best"]
+    for model, before in zip(manifest.result["models"], blended["models"], strict=True):
+        assert model["weights_sha256"] == before["weights_sha256"]
+        assert model["test"]["loss"] == pytest.approx(before["test"]["loss"], rel=1e-5)
