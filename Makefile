@@ -7,7 +7,7 @@ PIN := $(UV) pip compile --quiet --no-header --no-annotate --python-version 3.11
 include $(wildcard make/*.mk)
 .DEFAULT_GOAL := setup
 
-.PHONY: setup java demo test test-slow lint format docs bench bench-scale bench-convergence bench-waves soak petastorm requirements clean
+.PHONY: setup java demo test test-slow lint format docs bench bench-reading bench-scale bench-convergence bench-waves soak petastorm requirements clean
 
 setup: .venv/.installed java  ## The environment; the command is then .venv/bin/trimtab
 
@@ -38,6 +38,9 @@ docs: .venv/.installed  ## Regenerate the pipeline-file reference
 bench: setup  ## Streamed training beside in-memory fit
 	scripts/ensure-fashion-mnist.sh
 	$(BIN)/python benchmarks/training_speed.py
+
+bench-reading: setup  ## What checksums cost the stream
+	$(BIN)/python benchmarks/reading.py
 
 bench-scale: setup  ## 16.5 million rows from Spark to a trained model, beside a tenth of them
 	$(BIN)/python benchmarks/scale.py

@@ -45,7 +45,7 @@ HOSTILE = {
     "builtins.open": lambda place: calling("builtins", "open", place, "w"),
     "numpy.savetxt": lambda place: calling("numpy", "savetxt", place, [1]),
     "posix.mkdir": lambda place: b"(V%s\niposix\nmkdir\n." % place.encode(),
-    "io.FileIO": lambda place: b"\x80\x04Vio\nVFileIO\n\x93V%s\nVw\n\x86\x81." % place.encode(),
+    "io.FileIO": lambda place: b"\x80\x04Vio\nVFileIO\n\x93V%s\nVw\n\x86R." % place.encode(),
     "collections._sys.modules": lambda place: b"\x80\x04Vcollections\nV_sys.modules\n\x93.",
     "__builtin__.open": lambda place: SOUND[:-1] + calling("__builtin__", "open", place, "w"),
 }

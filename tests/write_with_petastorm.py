@@ -40,7 +40,7 @@ FIELDS = {
     "level": ((np.float64, (), NdarrayCodec(), False), lambda i: np.array(i / 7)),
     "packed": ((np.float64, (3, 2), CompressedNdarrayCodec(), False), lambda i: pixels(i, (3, 2)) / 3),
     "packed_rows": ((np.int32, (None,), CompressedNdarrayCodec(), False), lambda i: pixels(i, i % 4, np.int32)),
-    "png": ((np.uint8, (None, None, 3), CompressedImageCodec("png"), True), lambda i: pixels(i, (i, 3, 3)) if i else None),
+    "png": ((np.uint8, (None, None, 3), CompressedImageCodec(), True), lambda i: pixels(i, (i, 3, 3)) if i else None),
     "png_grey": ((np.uint8, (4, 5), CompressedImageCodec("png"), False), lambda i: pixels(i, (4, 5))),
     "png_16": ((np.uint16, (4, 5, 3), CompressedImageCodec("png"), False), lambda i: pixels(i, (4, 5, 3), np.uint16)),
     "png_grey_16": ((np.uint16, (4, 5), CompressedImageCodec("png"), False), lambda i: pixels(i, (4, 5), np.uint16)),

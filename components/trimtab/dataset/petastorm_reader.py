@@ -6,21 +6,40 @@ and shards, order and batches are made as for the Arrow reader.
 
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
-from fsspec.implementations.arrow import ArrowFSWrapper
 from petastorm.arrow_reader_worker import ArrowReaderWorker
 from petastorm.reader import Reader
+from pyarrow.filesystem import FileSystem
 
 from trimtab.dataset import data_files
 from trimtab.dataset.layout import ROW_ID, Field
-from trimtab.dataset.metadata import declared_fields
+from trimtab.dataset.metadata import METADATA_FILE, declared_fields
 from trimtab.dataset.reader import Dataset
 from trimtab.dataset.shards import Piece
-from trimtab.errors import InputError
+from trimtab.store.location import Location
+
+
+class _OneFolder(FileSystem):  # type: ignore[misc]
+    """A dataset's files, on a disk or in an object store, as the older kind of file system that the library needs."""
+
+    def __init__(self, root: Location, names: list[str]) -> None:
+        self._root, self._names = root, names
+
+    def isdir(self, path: str) -> bool:
+        return path == self._root.path
+
+    def isfile(self, path: str) -> bool:
+        return not self.isdir(path)
+
+    def walk(self, path: str) -> Iterator[tuple[str, list[str], list[str]]]:
+        yield path, [], self._names
+
+    def open(self, path: str, mode: str = "rb") -> pa.NativeFile:
+        return (self._root / path.rpartition("/")[2]).open_read()
 
 
 class _OnDemandPool:
@@ -51,8 +70,8 @@ class PetastormDataset(Dataset):
 
     def __post_init__(self) -> None:
         declared_fields(self.root)  # The library would run a pickle that names Python's built-ins.
-        # It reads PyArrow's older dataset API, which warns at every call.
-        warnings.filterwarnings("ignore", category=FutureWarning, module="petastorm")
+        # It uses PyArrow's older dataset API, which warns at every call.
+        warnings.filterwarnings("ignore", ".*deprecated as of pyarrow", FutureWarning)
 
     def read_stored(self, piece: Piece, fields: Sequence[Field]) -> dict[str, pa.Array | pa.ChunkedArray]:
         file, shown = self.layout.files[piece.file], [field for field in fields if field.name != ROW_ID]
@@ -67,17 +86,14 @@ class PetastormDataset(Dataset):
 
     def _pool(self, names: tuple[str, ...]) -> _OnDemandPool:
         if names not in self._pools:
-            pool, filesystem = _OnDemandPool(), ArrowFSWrapper(self.root.filesystem)
-            try:
-                Reader(
-                    filesystem,
-                    self.root.path,
-                    schema_fields=list(names),
-                    reader_pool=pool,
-                    worker_class=ArrowReaderWorker,
-                    is_batched_reader=True,
-                )
-            except KeyError as name:
-                raise InputError(f"Petastorm finds {name} in {self.root}, which is no part of it. Remove it.") from None
+            pool = _OnDemandPool()
+            Reader(
+                _OneFolder(self.root, [METADATA_FILE, *(file.path for file in self.layout.files)]),
+                self.root.path,
+                schema_fields=list(names),
+                reader_pool=pool,
+                worker_class=ArrowReaderWorker,
+                is_batched_reader=True,
+            )
             self._pools[names] = pool
         return self._pools[names]
