@@ -36,8 +36,8 @@ def measure(name: str, checked: Dataset) -> None:
             taken.append(time.perf_counter() - start)
     with_sums, without, verifying = map(statistics.median, seconds)
     print(
-        f"{name}: {checked.num_rows / with_sums:,.0f} rows/s, {without / with_sums:.2f} of the speed without checksums; "
-        f"verify {files[0].size_bytes / verifying / 1e9:.1f} GB/s"
+        f"{name}: {checked.num_rows / with_sums:,.0f} rows/s, {without / with_sums:.2f} of the speed "
+        f"without checksums; verify {files[0].size_bytes / verifying / 1e9:.1f} GB/s"
     )
 
 

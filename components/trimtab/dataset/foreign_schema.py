@@ -33,6 +33,8 @@ _RECONSTRUCTORS = ("copy_reg._reconstructor", "copyreg._reconstructor")
 _NUMPY_SCALARS = ("numpy.core.multiarray.scalar", "numpy._core.multiarray.scalar")
 _FIELD = "petastorm.unischema.UnischemaField"
 _RESTORE = "pyspark.serializers._restore"  # Older PySpark made every named tuple pickle through this.
+# A pickle repeats a value for two bytes, so its size does not bound the work that it causes.
+_MOST_FIELDS, _MOST_AXES = 100_000, 64
 
 ALLOWED = frozenset(
     {
@@ -56,6 +58,8 @@ def load_fields(data: bytes) -> list[Field]:
             found = [pair[1] for pair in by_name.arguments[0]] if by_name.arguments else by_name.items.values()
         else:
             found = by_name.values()
+        if len(found) > _MOST_FIELDS:
+            raise ValueError
         fields = [_field(*_field_values(item)) for item in found]
     except (ValueError, LookupError, TypeError, AttributeError):
         raise PickleRefused("holds no Unischema") from None
@@ -73,7 +77,7 @@ def _field_values(item: Call) -> Any:
 
 
 def _field(name: Any, dtype: Any, shape: Any, codec: Any = None, nullable: Any = False) -> Field:
-    if not isinstance(name, str) or not isinstance(shape, tuple | list | None) or len(shape or ()) > 1000:
+    if not isinstance(name, str) or not isinstance(shape, tuple | list | None) or len(shape or ()) > _MOST_AXES:
         raise TypeError
     kind = "plain" if codec is None else _CODECS[_class_of(codec)]
     image_format = "png"
@@ -93,7 +97,7 @@ def _dtype(declared: Any) -> str:
     if declared is None:
         return "object"
     code = declared.arguments[0] if isinstance(declared, Call) and declared.function == "numpy.dtype" else declared
-    if not isinstance(code, str) or not code.isalnum():
+    if not isinstance(code, str) or len(code) > 20 or not code.isalnum():
         raise TypeError
     return _DTYPES["numpy." + np.dtype(code).type.__name__]
 
@@ -103,7 +107,7 @@ def _size(declared: Any) -> int | None:
     if isinstance(declared, Call) and declared.function in _NUMPY_SCALARS:
         raw = declared.arguments[1]
         raw = raw.arguments[0] if isinstance(raw, Call) else raw
-        if not isinstance(raw, str | bytes):
+        if not isinstance(raw, str | bytes) or len(raw) > 8:
             raise TypeError
         declared = int.from_bytes(raw.encode("latin-1") if isinstance(raw, str) else raw, "little", signed=True)
     if not isinstance(declared, int | None):
