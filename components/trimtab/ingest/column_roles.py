@@ -1,9 +1,9 @@
 """What the pipeline file says of a column, as far as that decides how its text is read."""
 
 import re
-import unicodedata
 from typing import Literal
 
+from trimtab.serving.columns import folded
 from trimtab.spec.pipeline import Pipeline
 
 Role = Literal["number", "category", "class", "time", "inferred", "query", "text", "unused"]
@@ -16,31 +16,27 @@ _TEXT_FUNCTIONS = (
 _TEXT_TEST = r"\s*(?:not\s+)?(?:[ir]?like\b|(?:[!=]?=|<>|in\s*\()\s*'[^\d])"
 
 
-def loose(name: str) -> str:
-    return unicodedata.normalize("NFKC", name).strip().casefold()
-
-
 def role_of(pipeline: Pipeline, name: str) -> Role:
-    key, sql = loose(name), loose(pipeline.source.sql or "")
+    key, sql = folded(name), folded(pipeline.source.sql or "")
     spelt = re.escape(key.replace("`", "``"))
     reference = rf"(?:\w+\.)?(?:`{spelt}`|(?<![\w`']){spelt}(?![\w`']))"
     if re.search(rf"\b(?:{_TEXT_FUNCTIONS})\s*\(\s*{reference}|{reference}{_TEXT_TEST}", sql):
         return "text"
-    if key == loose(pipeline.label):
+    if key == folded(pipeline.label):
         return "class" if pipeline.task == "classification" else "number"
-    features = {loose(other): feature.kind for other, feature in (pipeline.features or {}).items()}
+    features = {folded(other): feature.kind for other, feature in (pipeline.features or {}).items()}
     if features.get(key) in ("number", "category", "time"):
         return features[key]  # type: ignore[return-value]
-    if key == loose(pipeline.split.time or ""):
+    if key == folded(pipeline.split.time or ""):
         return "time"
-    if key in features or key == loose(getattr(pipeline, "sample_weight", None) or ""):
+    if key in features or key == folded(pipeline.sample_weight or ""):
         return "inferred"
     if re.search(reference, sql):
         return "query"
     is_selected = not sql or re.search(r"(?:select|distinct|[,./])\s*\*(?![/+])", sql)
-    return "inferred" if is_selected and not features and key not in map(loose, pipeline.exclude) else "unused"
+    return "inferred" if is_selected and not features and key not in map(folded, pipeline.exclude) else "unused"
 
 
 def is_named(pipeline: Pipeline, name: str) -> bool:
     named = [pipeline.label, *(pipeline.features or {}), *pipeline.exclude]
-    return loose(name) in map(loose, named) or (not name.isdecimal() and role_of(pipeline, name) in ("query", "text"))
+    return folded(name) in map(folded, named) or (not name.isdecimal() and role_of(pipeline, name) in ("query", "text"))

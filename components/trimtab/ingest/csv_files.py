@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from trimtab.ingest import csv_rows, text_survey
-from trimtab.ingest.column_roles import is_named, loose
+from trimtab.ingest.column_roles import is_named
 from trimtab.ingest.csv_layout import Layout, find_layout, find_separator, is_on
 from trimtab.ingest.csv_rows import ABOVE, BLANK, CORRUPT, EMPTY, HEADER, MALFORMED, UNCLOSED
 from trimtab.ingest.names import quoted
@@ -19,7 +19,7 @@ from trimtab.ingest.text_lines import Census, TextFiles
 from trimtab.ingest.text_samples import SAMPLE_BYTES, UTF_8
 from trimtab.ingest.text_survey import DATA, MAYBE_TOTAL, Survey
 from trimtab.ingest.text_types import Typing
-from trimtab.serving.columns import ColumnError
+from trimtab.serving.columns import ColumnError, folded
 
 _DEFAULTS = {"escape": '"', "ignoreleadingwhitespace": True, "ignoretrailingwhitespace": True}
 _HEADER_BYTES = 64 << 10
@@ -106,7 +106,7 @@ def _layouts(files: TextFiles, encoding: str, separator: str, columns: list[str]
 
 
 def _heading(layout: Layout) -> str:
-    return "\n".join(loose(cell).replace(" ", "") for cell in layout.header or ()).rstrip()
+    return "\n".join(folded(cell).replace(" ", "") for cell in layout.header or ()).rstrip()
 
 
 def _spark_can_compare(layout: Layout) -> bool:

@@ -11,8 +11,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
-from trimtab.ingest.column_roles import loose
-from trimtab.serving.columns import NULL_WORDS, ColumnError
+from trimtab.serving.columns import NULL_WORDS, ColumnError, folded
 from trimtab.serving.spellings import RARE_NULL_WORDS
 
 Row = list[str]
@@ -208,7 +207,7 @@ def _names(header: Row, columns: Sequence[str] | None, rows: Sequence[Row]) -> l
 
 
 def _same(row: Row, names: Sequence[str]) -> bool:
-    return [loose(cell) for cell in row if cell] == [loose(name) for name in names]
+    return [folded(cell) for cell in row if cell] == [folded(name) for name in names]
 
 
 def _shown(row: Row, separator: str) -> str:

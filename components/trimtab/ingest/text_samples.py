@@ -58,9 +58,7 @@ def named_encoding(name: str, start: bytes) -> str:
     """The encoding that the user named, as Java spells it, and with a byte order where it has one."""
     codec = _codec(name)
     if codec.startswith(("utf-16", "utf-32")):
-        return wide_encoding(start) or codec.upper().replace("-LE", "").replace("-BE", "") + (
-            "LE" if codec.endswith("le") else "BE"
-        )
+        return wide_encoding(start) or codec[:6].upper() + ("LE" if codec.endswith("le") else "BE")
     return _JAVA_NAMES.get(codec, name)
 
 

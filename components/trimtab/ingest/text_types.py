@@ -10,10 +10,11 @@ from pyspark.sql import functions as F
 
 from trimtab.ingest import text_survey
 from trimtab.ingest.cell_profiles import Profile
-from trimtab.ingest.column_roles import loose, role_of
+from trimtab.ingest.column_roles import role_of
 from trimtab.ingest.column_types import Chooser, ColumnType
 from trimtab.ingest.names import quoted
 from trimtab.ingest.source_table import SourceTable
+from trimtab.serving.columns import folded
 from trimtab.spec.pipeline import Pipeline
 
 
@@ -27,15 +28,15 @@ class Typing:
 
     def choose(self, rows: DataFrame, profiles: Mapping[str, Profile]) -> tuple[dict[str, ColumnType], list[str]]:
         """Each profiled column's type, and what the user should know of them."""
-        known = {loose(name): spelling for name, spelling in self.like.reading.spellings.items()} if self.like else {}
-        text = {loose(name) for name, kind in self.like.rows.dtypes if kind == "string"} if self.like else set()
+        known = {folded(name): spelling for name, spelling in self.like.reading.spellings.items()} if self.like else {}
+        text = {folded(name) for name, kind in self.like.rows.dtypes if kind == "string"} if self.like else set()
         roles = {name: role_of(self.pipeline, name) for name in profiles}
         shown = ["point" if spelling == "number" else spelling for spelling in known.values()]
         chooser = Chooser(profiles, roles, self.given, partial(text_survey.merges_codes, rows), self.separator, shown)
 
         def choose(name: str) -> ColumnType:
-            spelling = known.get(loose(name), "")
-            if loose(name) in text:
+            spelling = known.get(folded(name), "")
+            if folded(name) in text:
                 return ColumnType("string", spelling)
             if spelling == "switch" and spelling in profiles[name].possible:
                 return ColumnType("boolean", spelling)
