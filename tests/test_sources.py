@@ -184,6 +184,8 @@ def test_an_image_folder_gives_bytes_labels_and_ids_that_travel_and_counts_stray
     assert here.skipped == {"source": {"stray files": 3}}
     assert [column.metadata.get("trimtab.kind") for column in here.rows.schema] == ["image", None, "id"]
     assert row_ids(here.rows) == row_ids(there.rows)
+    pipeline = Pipeline(name="a", source="pets", label="label", task="classification")
+    assert [column.kind for column in select_columns(pipeline, here.rows.schema)] == ["image", "class"]
 
 
 def test_pyarrow_gives_parquet_the_types_and_row_ids_that_spark_gives(spark, tmp_path):
@@ -226,7 +228,7 @@ def test_a_ready_test_set_is_read_like_the_source_and_brought_to_its_types(spark
     features = {"x": None, "count": {"scale": "none"}, "code": "category"}
     file = project(tmp_path, source=source, features=features, split={"validation": 0.2, "test": 0.5})
     frame.to_csv(tmp_path / "a.txt", sep="^", index=False)
-    held_out.iloc[:, ::-1].to_csv(tmp_path / "b.txt", sep="^", index=False)
+    held_out.iloc[:, ::-1].rename(columns={"x": "X"}).to_csv(tmp_path / "b.txt", sep="^", index=False)
     made, folder, _ = materialized(spark, file)
     assert (made.rows["source"], made.rows["test"], made.rows["train"] + made.rows["validation"]) == (339, 40, 299)
     test = whole(open_dataset(folder / "test"))

@@ -8,11 +8,13 @@ from pyspark.sql import types as T
 from trimtab.errors import InputError
 from trimtab.ingest.names import at, positional, quoted
 from trimtab.ingest.selection import Selected
+from trimtab.serving.columns import folded
 from trimtab.spec.source import TEST
 
 
 def with_same_types(rows: DataFrame, test: DataFrame) -> tuple[DataFrame, DataFrame]:
-    """Test columns take the source's type where no value changes. Numbers that do not fit widen both."""
+    """Test columns take the source's spelling, and its type where no value changes. Other numbers widen both."""
+    test = _with_names_of(rows, test)
     kinds = {column.name: column.dataType for column in rows.schema if rows.columns.count(column.name) == 1}
     changes = {}
     for column in test.schema:
@@ -36,10 +38,9 @@ def with_same_types(rows: DataFrame, test: DataFrame) -> tuple[DataFrame, DataFr
 def place_in_test(test: DataFrame, column: Selected, in_source: T.StructField) -> int:
     """Where a used column stands among the test set's columns. It must have the source's type."""
     names, wanted = test.columns, in_source.dataType
-    name = next((name for name in (in_source.name, *_spellings(in_source.name, names)) if name in names), None)
-    if name is None:
+    if (name := in_source.name) not in names:
         raise InputError(
-            f"{TEST}: it has no column '{in_source.name}'. It needs "
+            f"{TEST}: it has no column '{name}'. It needs "
             f"{'the label' if column.is_label else 'every feature'}, and has: {', '.join(names)}."
         )
     index = names.index(name)
@@ -53,8 +54,9 @@ def place_in_test(test: DataFrame, column: Selected, in_source: T.StructField) -
     return index
 
 
-def _spellings(name: str, names: list[str]) -> list[str]:
-    return [other for other in names if other.strip().casefold() == name.strip().casefold()]
+def _with_names_of(rows: DataFrame, test: DataFrame) -> DataFrame:
+    absent = {folded(name): name for name in rows.columns if name not in test.columns}
+    return test.toDF(*(name if name in rows.columns else absent.pop(folded(name), name) for name in test.columns))
 
 
 def _changes(values: Column, kind: T.DataType, wanted: T.DataType) -> Column:

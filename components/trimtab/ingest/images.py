@@ -7,7 +7,8 @@ from pyspark.sql import SparkSession
 from pyspark.sql import types as T
 
 from trimtab.errors import InputError
-from trimtab.ingest.pieces import KIND, in_runs, read_pieces
+from trimtab.ingest.pieces import in_runs, read_pieces
+from trimtab.ingest.selection import KIND
 from trimtab.ingest.source_table import Reading, SourceTable
 from trimtab.store.location import Location
 from trimtab.store.source_files import IMAGE_SUFFIXES, Files

@@ -10,7 +10,8 @@ from trimtab.dataset.layout import ROW_ID
 from trimtab.dataset.reader import open_dataset
 from trimtab.dataset.shards import Piece
 from trimtab.errors import InputError
-from trimtab.ingest.pieces import KIND, read_pieces, spark_type
+from trimtab.ingest.pieces import read_pieces, spark_type
+from trimtab.ingest.selection import KIND
 from trimtab.store.location import Location
 
 

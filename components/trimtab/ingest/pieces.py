@@ -10,9 +10,6 @@ from pyspark.sql.pandas.types import from_arrow_type, to_arrow_schema
 
 from trimtab.serving.columns import ColumnError
 
-KIND = "trimtab.kind"
-"""In a field's metadata: `image`, or `id` for a column that is no feature unless it is asked for."""
-
 Piece = TypeVar("Piece")
 
 _TASK_BYTES = 64 << 20

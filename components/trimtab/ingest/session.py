@@ -14,7 +14,6 @@ from pyspark.sql import SparkSession
 
 from trimtab.errors import InputError, StepFailed
 from trimtab.ingest.spark_errors import account_of_exit, first_line
-from trimtab.ingest.spark_errors import worded_errors as worded_errors
 from trimtab.spec.pipeline import Pipeline
 from trimtab.spec.secrets import from_environment
 from trimtab.store.source_files import find_files

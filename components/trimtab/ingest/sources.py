@@ -74,11 +74,6 @@ def read_rows(spark: SparkSession, pipeline: Pipeline, as_of: datetime, say: Cal
     return SourceRows(rows, source if source.has_files and not sql else None, test, tables)
 
 
-def read_source(spark: SparkSession, pipeline: Pipeline, as_of: datetime) -> tuple[DataFrame, SourceTable | None]:
-    read = read_rows(spark, pipeline, as_of, print)
-    return read.rows, read.table
-
-
 @dataclass(frozen=True)
 class _Reader:
     spark: SparkSession

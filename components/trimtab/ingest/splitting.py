@@ -8,12 +8,12 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from trimtab.dataset.layout import ROW_ID, SPLITS
-from trimtab.errors import InputError, suggest
+from trimtab.errors import InputError
 from trimtab.ingest import ordering
 from trimtab.ingest.cuts import split_by_key, time_key
 from trimtab.ingest.holdout import place_in_test
 from trimtab.ingest.names import at, positional
-from trimtab.ingest.selection import Selected
+from trimtab.ingest.selection import Selected, find_column
 from trimtab.ingest.spark_values import for_arrow, is_missing
 from trimtab.ingest.statistics import SPLIT
 from trimtab.spec.pipeline import Pipeline
@@ -32,8 +32,8 @@ def with_splits(
     source: DataFrame,
     selected: Sequence[Selected],
     pipeline: Pipeline,
-    test: DataFrame | None = None,
-    say: Callable[[str], None] = print,
+    test: DataFrame | None,
+    say: Callable[[str], None],
 ) -> DataFrame:
     """The selected columns under their positional names. A row that is dropped has a negative split."""
     seed, shuffle = pipeline.seed, pipeline.materialize.shuffle
@@ -77,17 +77,15 @@ def dropped_counts(splits: Counter[int], selected: Sequence[Selected], pipeline:
     return dict(dropped)
 
 
-def row_counts(splits: Counter[int], selected: Sequence[Selected], pipeline: Pipeline | None = None) -> dict[str, int]:
+def row_counts(splits: Counter[int], selected: Sequence[Selected], pipeline: Pipeline) -> dict[str, int]:
     total, kept = splits.total(), {name: splits[index] for index, name in enumerate(SPLITS)}
-    has_test = bool(pipeline and pipeline.source.test)
+    has_test = bool(pipeline.source.test)
     if total == (kept["test"] if has_test else 0):
-        where = "source.path" if not pipeline or pipeline.source.path else "the table"
-        window = ", source.window and the run's as_of" if pipeline and pipeline.source.window else ""
+        where = "source.path" if pipeline.source.path else "the table"
+        window = ", source.window and the run's as_of" if pipeline.source.window else ""
         raise InputError(f"source: it has no rows. Check {where}{window}, and any filter in source.sql.")
     if not any(kept.values()):
-        name = selected[min(-1 - splits.most_common(1)[0][0], len(selected) - 1)].name
-        if pipeline:
-            [(name, _)] = Counter(dropped_counts(splits, selected, pipeline)).most_common(1)
+        [(name, _)] = Counter(dropped_counts(splits, selected, pipeline)).most_common(1)
         raise InputError(f"source: all {total:,} rows were dropped, most for a missing '{name}'. Check that column.")
     for name in SPLITS[:2]:
         if not kept[name]:
@@ -105,9 +103,8 @@ def _split_key(source: DataFrame, pipeline: Pipeline) -> tuple[str, int, Column]
     setting = "split.time" if pipeline.split.time else "split.group"
     if not (name := pipeline.split.time or pipeline.split.group):
         return None
-    if name not in source.columns:
-        raise InputError(f"{setting}: the source has no column '{name}'. {suggest(name, source.columns)}")
-    index = source.columns.index(name)
+    table = "the result of source.sql" if pipeline.source.sql else "the source"
+    index = find_column(setting, name, source.columns, table)
     column = source.schema[index]
     if pipeline.split.time:
         key = time_key(F.col(at(index)), column)

@@ -26,5 +26,5 @@ def run(context: StepContext) -> Outcome:
     for what, by_column in (("Rows dropped for a missing value", made.dropped), ("Missing values filled", made.filled)):
         if by_column:
             context.say(f"{what}: " + ", ".join(f"{name} {count:,}" for name, count in by_column.items()))
-    found = {"rows": made.rows, "dropped": made.dropped, "filled": made.filled}
-    return Outcome({**found, "first_bad_rows": made.first_bad_rows})
+    found = {"rows": made.rows, "dropped": made.dropped, "filled": made.filled, "cut": made.cut}
+    return Outcome({**found, "skipped": made.skipped, "first_bad_rows": made.first_bad_rows})

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from trimtab.errors import InputError, suggest
 from trimtab.spec.pipeline import Pipeline
-from trimtab.spec.source import key_of
+from trimtab.spec.source import FILE_FORMATS, key_of
 from trimtab.store.location import Location
 from trimtab.store.manifest import digest
 from trimtab.store.pruning import in_window
@@ -82,7 +82,7 @@ def list_files(pipeline: Pipeline, table_name: str, as_of: datetime | None = Non
     if kind in ("images", *_LOGGED_FORMATS) or (not kind and _mostly_images(files or hidden)):
         # Cameras give names such as _DSC0001.JPG.
         files = dict(sorted((files | hidden).items(), key=lambda item: item[0].uri))
-    elif as_of and matches == [location]:
+    elif as_of and matches == [location] and kind in ("", *FILE_FORMATS):
         names = {file.uri.removeprefix(location.uri): file for file, info in files.items() if info.size}
         kept = in_window(list(names), pipeline, table_name, as_of)
         files = files if len(kept) == len(names) else {names[name]: files[names[name]] for name in kept}
