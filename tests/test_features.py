@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import keras
@@ -18,16 +19,19 @@ from pyspark.ml.linalg import Vectors, VectorUDT
 from pyspark.mllib import linalg as mllib
 from pyspark.sql import types as T
 
-from support import materialized, project, table, whole
+from support import AS_OF, materialized, project, table, whole
 from trimtab import InputError, open_dataset
 from trimtab.checks import label_mix, reference
 from trimtab.checks.data import scan_splits
 from trimtab.checks.model import scan_model
 from trimtab.dataset.layout import SPLITS
+from trimtab.ingest.earlier_encoding import aligned, carried_over
+from trimtab.ingest.materialize import materialize
 from trimtab.ingest.selection import select_columns
-from trimtab.serving.encoder import Encoding
+from trimtab.serving.encoder import Column, Encoding
 from trimtab.serving.network import Network
 from trimtab.serving.recipe import Recipe
+from trimtab.spec.loading import load_pipeline
 from trimtab.spec.pipeline import Pipeline
 from trimtab.store.location import Location
 from trimtab.tracking.model_folder import write_model_folder
@@ -237,6 +241,33 @@ def test_categories_hash_beyond_the_cap_and_numbers_among_text_are_pointed_out(s
     assert any("'amount' looks like numbers, but holds text such as 'not asked'" in line for line in said)
     shares = np.multiply(made.encoding.class_weights, made.encoding.class_counts)
     assert shares == pytest.approx([made.rows["train"] / 2] * 2)
+
+
+def test_a_warm_start_keeps_the_earlier_encoding(spark, tmp_path):
+    features = [
+        Column("steps", "sequence", shape=[2], fill=0.0),
+        Column("colour", "category", "text", fill=0, values=["pink", "red"], stored_as="int32"),
+        Column("id", "number", fill=0.0, mean=10.0, spread=0.5),
+    ]
+    earlier = Encoding(features, Column("y", "class", "text", values=["maybe", "no", "yes"], stored_as="int32"))
+    frame = table(100).assign(steps=[[1.0, 2.0, 3.0]] * 100)
+    frame.to_parquet(tmp_path / "d.parquet")
+    pipeline = load_pipeline(project(tmp_path, source="d.parquet", exclude=["x", "count"], class_weight={"maybe": 4}))
+    made = materialize(spark, pipeline, AS_OF, Location.of(tmp_path / "o"), Location.of(tmp_path / "r"), print, earlier)
+    rows = whole(open_dataset(tmp_path / "o" / "train"))
+    source = frame.loc[(rows["id"] / 2 + 10).astype(int)]
+    assert made.encoding.features == features and made.cut == {"steps": 100}
+    assert np.array_equal(rows["colour"], 2 * (source["colour"] == "red"))
+    assert np.array_equal(rows["y"], 1 + (source["y"] == "yes"))
+    assert (made.encoding.class_counts, made.encoding.class_weights) == (np.bincount(rows["y"]).tolist(), [4, 1, 1])
+    for change, message in [
+        ({"label": replace(earlier.label, values=["a", "no", "yes"])}, "the earlier model has no class 'a'"),
+        ({"features": [*features[:2], Column("id", "category")]}, "'id' is of kind category, but .* kind number"),
+    ]:
+        with pytest.raises(InputError, match=f"warm_start: {message}"):
+            carried_over(earlier, replace(made.encoding, **change), None)
+    with pytest.raises(InputError, match="warm_start: the earlier model needs the feature 'steps'"):
+        aligned(selected({"id": T.LongType()}), earlier)
 
 
 def selected(columns, **settings):

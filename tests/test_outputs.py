@@ -54,12 +54,16 @@ def test_a_density_model_trains_is_scanned_and_serves_its_raw_output(tmp_path, p
 
 
 def test_to_prediction_gives_the_labels_units_and_callbacks_reach_fit(tmp_path):
-    more = "model.to_prediction = lambda out: out['a']; model.trimtab_callbacks = [keras.callbacks.History()]"
+    more = "model.to_prediction = lambda out: out['a']; "
+    more += "model.trimtab_callbacks = [keras.callbacks.History(), keras.callbacks.EarlyStopping(min_delta=9e9)]"
     network, x = built(tmp_path, **{**NESTED, "more": more}), np.ones((3, 1), np.float32)
     assert network.fits_label
     np.testing.assert_allclose(network.predict({"x": x}, 2), 10 + 2 * network.model({"x": x})["a"], rtol=1e-6)
-    reference.fit(network, reference.Rows({"x": x}, x, 3), 2, 3, False, lambda epoch: None)
-    assert isinstance(network.callbacks[0], keras.callbacks.History) and network.callbacks[0].epoch == [0, 1]
+    reference.fit(
+        network, reference.Rows({"x": x}, x, 3), 4, 3, False, lambda epoch: None, reference.Rows({"x": x}, x, 3)
+    )
+    assert len(network.callbacks[0].history["val_loss"]) == 4
+    assert isinstance(network.callbacks[0], keras.callbacks.History) and network.callbacks[0].epoch == [0, 1, 2, 3]
 
 
 @pytest.mark.parametrize(

@@ -82,15 +82,36 @@ def load_rows(folder: Location, encoding: Encoding, limit: int, seed: int) -> Ro
     return Rows(fed, labels, available, mask, weights)
 
 
-def fit(network: Network, rows: Rows, epochs: int, batch_size: int, xla: bool, on_epoch: Callable[[int], None]) -> None:
+def fit(
+    network: Network,
+    rows: Rows,
+    epochs: int,
+    batch_size: int,
+    xla: bool,
+    on_epoch: Callable[[int], None],
+    validation: Rows | None = None,
+    validate_every: int = 1,
+) -> None:
+    """`epochs` are those that the streamed model kept, so the builder's `EarlyStopping` is left out."""
     model = network.model
     if not model.run_eagerly:
         # These change how fast `fit` runs, and not what it computes.
         model.steps_per_execution, model.jit_compile = _STEPS_PER_CALL, xla
     progress = keras.callbacks.LambdaCallback(on_epoch_end=lambda epoch, logs: on_epoch(epoch + 1))
-    callbacks = [*network.callbacks, progress]
+    own = [callback for callback in network.callbacks if not isinstance(callback, keras.callbacks.EarlyStopping)]
     x, y, weights = rows.for_keras(network, slice(None), training=True)
-    model.fit(x, y, batch_size, epochs, verbose=0, callbacks=callbacks, sample_weight=weights)
+    model.fit(
+        x,
+        y,
+        batch_size,
+        epochs,
+        verbose=0,
+        callbacks=[*own, progress],
+        sample_weight=weights,
+        # Only callbacks, such as ReduceLROnPlateau, have a use for validation.
+        validation_data=validation.for_keras(network, slice(None), training=False) if own and validation else None,
+        validation_freq=validate_every,
+    )
 
 
 def own_losses(network: Network, rows: Rows, batch_size: int) -> Array:

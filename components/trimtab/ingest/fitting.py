@@ -52,7 +52,7 @@ def fit_encoding(
     _refuse_clashing_names([*others, label])
     counts = [found.counts[key] for key in label.values]
     features, weights = ([c for c in others if (c.kind == "weight") == wanted] for wanted in (False, True))
-    return Encoding(features, label, counts, next(iter(weights), None), _class_weights(class_weight, label, counts))
+    return Encoding(features, label, counts, next(iter(weights), None), class_weights(class_weight, label, counts))
 
 
 def _fitted(column: Selected, found: ColumnStatistics, warn: Warn) -> Column:
@@ -74,7 +74,7 @@ def _refuse_clashing_names(fitted: Sequence[Column]) -> None:
             )
 
 
-def _class_weights(setting: str | Mapping[str, float] | None, label: Column, counts: Sequence[int]) -> list[float]:
+def class_weights(setting: str | Mapping[str, float] | None, label: Column, counts: Sequence[int]) -> list[float]:
     if not setting:
         return []
     if isinstance(setting, str):

@@ -14,6 +14,7 @@ from trimtab.dataset.layout import ROW_ID, SPLITS
 from trimtab.dataset.ragged import Ragged
 from trimtab.dataset.writer import Columns
 from trimtab.ingest import ordering
+from trimtab.ingest.earlier_encoding import aligned, carried_over
 from trimtab.ingest.fitting import fit_encoding
 from trimtab.ingest.names import at, quoted
 from trimtab.ingest.raw_values import storable
@@ -54,17 +55,25 @@ def materialize(
     datasets: Location,
     raw: Location,
     say: Callable[[str], None],
+    earlier: Encoding | None = None,
 ) -> Materialized:
-    """Writes each split below `datasets`, and the validation and test rows as they were below `raw`."""
+    """Writes each split below `datasets`, and the validation and test rows as they were below `raw`.
+
+    `earlier` is the encoding of a model to start from, which the run then keeps.
+    """
     read = read_rows(spark, pipeline, as_of, say)
     selected = select_columns(pipeline, read.rows.schema)
+    selected = aligned(selected, earlier) if earlier else selected
     for name in unnamed_index(read.rows.columns) if not pipeline.features else []:
         say(f"Column '{name}' is an unnamed index, so it is not a feature.")
     with worded_errors("source"):
         rows = with_splits(read.rows, selected, pipeline, read.test, say).persist()
         statistics, splits = gather(rows, selected)
         counts = row_counts(splits, selected, pipeline)
-        encoding = _with_spellings(fit_encoding(selected, statistics, say, pipeline.class_weight), selected, read)
+        # Under a warm start, class_weight may name a class that only the earlier model has.
+        fitted = fit_encoding(selected, statistics, say, None if earlier else pipeline.class_weight)
+        encoding = _with_spellings(fitted, selected, read)
+        encoding = carried_over(earlier, encoding, pipeline.class_weight) if earlier else encoding
         share = ordering.order_share(rows, pipeline.materialize.shuffle)
         places = [(at(chosen.index), column) for chosen, column in zip(selected, encoding.columns, strict=True)]
 

@@ -12,7 +12,7 @@ from trimtab.serving.columns import Array
 from trimtab.serving.encoder import Encoding
 from trimtab.serving.model import ServedModel
 from trimtab.serving.network import Network
-from trimtab.serving.recipe import Recipe
+from trimtab.serving.recipe import Recipe, load_weights
 from trimtab.serving.scores import row_losses, row_weights
 from trimtab.serving.user_code import CODE_FOLDER
 from trimtab.steps.context import Outcome, StepContext
@@ -21,7 +21,7 @@ from trimtab.store.summary import DATASETS_FOLDER, MODEL_FOLDER
 from trimtab.tracking.model_folder import NETWORK_FOLDER
 from trimtab.training.building import build_network
 from trimtab.training.devices import use_available_device
-from trimtab.training.job import Job
+from trimtab.training.job import Job, in_run
 
 _FEW_STEPS = 1000
 
@@ -64,24 +64,36 @@ def _compare(
     else:
         # With the labels shuffled, a model can learn only their overall distribution: its own kind of constant.
         unrelated = train.with_shuffled_labels(recipe.seed)
-        constant = losses(_fitted(context, recipe, encoding, folder, unrelated, "fit on shuffled labels"))
+        constant = losses(_fitted(context, recipe, encoding, folder, unrelated, validation, "fit on shuffled labels"))
     references: list[Array] = []
     while True:
         seeded, title = replace(recipe, seed=recipe.seed + len(references)), f"in-memory fit {len(references) + 1}"
-        references.append(losses(_fitted(context, seeded, encoding, folder, train, title)))
+        references.append(losses(_fitted(context, seeded, encoding, folder, train, validation, title)))
         comparison = parity.compare(constant, streamed, references)
         if comparison.is_clear_pass(context.pipeline.parity.min_share) or len(references) == parity.MOST_REFERENCES:
             return comparison
 
 
 def _fitted(
-    context: StepContext, recipe: Recipe, encoding: Encoding, folder: Path, rows: reference.Rows, title: str
+    context: StepContext,
+    recipe: Recipe,
+    encoding: Encoding,
+    folder: Path,
+    rows: reference.Rows,
+    validation: reference.Rows,
+    title: str,
 ) -> Network:
     """A new network, trained in memory for as long as the best model was."""
     epochs = context.result("blend").get("epochs") or context.pipeline.train.epochs
     network = build_network(recipe, encoding, folder / CODE_FOLDER)
-    xla = context.result("train")["xla"][recipe.name]
-    reference.fit(network, rows, epochs, recipe.batch_size, xla, lambda epoch: context.advance(epoch, epochs, title))
+    if path := Job.load(context.folder("train")).first_weights.get(recipe.name):
+        network.model.set_weights(load_weights(in_run(context.folder("train"), path).read_bytes()))
+    xla, every = context.result("train")["xla"][recipe.name], context.pipeline.train.validate_every
+
+    def on_epoch(epoch: int) -> None:
+        context.advance(epoch, epochs, title)
+
+    reference.fit(network, rows, epochs, recipe.batch_size, xla, on_epoch, validation, every)
     return network
 
 
@@ -130,11 +142,13 @@ def _cause(context: StepContext) -> str:
         remedy = " and ".join(f"{name}.shuffle" for name in off or ["materialize"])
         return f"The row order is the likely cause: {evidence}. Set {remedy} to true."
     rows = shard["shard_rows"]
-    if len(rows) == 1:
-        return "With one shard and an even label mix, look in the builder for state that differs outside `fit`."
+    if len(rows) == 1 or pipeline.train.strategy == "hop":
+        how = "one shard" if len(rows) == 1 else "hopping"
+        return f"With {how} and an even label mix, look in the builder for state that differs outside `fit`."
+    remedy = "Use train.strategy: hop, fewer shards, or more epochs."
     if rows[0] * pipeline.train.epochs / pipeline.train.batch_size < _FEW_STEPS:
-        return f"With {rows[0]:,} rows a shard, averaging gets few steps. Use fewer shards, or more epochs."
-    return "The label mix is even, so averaging is the likely cause. Use fewer shards, or more epochs."
+        return f"With {rows[0]:,} rows a shard, averaging gets few steps. {remedy}"
+    return f"The label mix is even, so averaging is the likely cause. {remedy}"
 
 
 def _scope(train: reference.Rows, validation: reference.Rows, comparison: parity.Comparison) -> str:
