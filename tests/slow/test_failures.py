@@ -11,7 +11,7 @@ import pytest
 from mlflow import MlflowClient
 
 from jobs import builder
-from support import TRIMTAB, project, run_json, table
+from support import TRIMTAB, project, run_json, table, trimtab
 
 FAULTY = """
     import os
@@ -54,23 +54,30 @@ def open_runs(file):
     return client_of(file).search_runs(["1"], "attributes.status = 'RUNNING'")
 
 
+def last_attempt(file):
+    return max(file.parent.glob(".trimtab/runs/test/one/train/*"))
+
+
+def workers_of(file, events):
+    ready = [last_attempt(file) / events / f"worker-{index}-000000.json" for index in range(2)]
+    return [psutil.Process(json.loads(event.read_text())["pid"]) for event in ready]
+
+
 @contextmanager
-def training(file):
+def training(file, *options):
     """A run whose metrics MLflow already shows. Afterwards none of its processes may be left."""
     log, started = file.parent / "log", time.time() * 1000
     with log.open("w") as output:
-        command = subprocess.Popen([TRIMTAB, "run", file, "--run-id", "one"], stdout=output, stderr=output)
+        command = subprocess.Popen([TRIMTAB, "run", file, "--run-id", "one", *options], stdout=output, stderr=output)
     family = []
     try:
-        wait_for(lambda: "epoch 2 of" in log.read_text() or command.poll() is not None)
+        wait_for(lambda: log.read_text().count(" of 100000: loss") >= 2 or command.poll() is not None)
         assert command.poll() is None, log.read_text()
         family = psutil.Process(command.pid).children(recursive=True)
         wait_for(lambda: (file.parent / ".trimtab/mlflow.db").exists())
         wait_for(lambda: any(run.data.metrics and run.info.start_time > started for run in open_runs(file)))
-        events = max(file.parent.glob(".trimtab/runs/test/one/train/*")) / "events"
-        pids = [json.loads((events / f"worker-{index}-000000.json").read_text())["pid"] for index in range(2)]
-        assert set(pids) <= {process.pid for process in family}
-        yield command, [psutil.Process(pid) for pid in pids], log
+        assert set(workers_of(file, "events")) <= set(family)
+        yield command, log
         wait_for(lambda: not any(p.is_running() and p.status() != psutil.STATUS_ZOMBIE for p in family))
     finally:
         command.kill()
@@ -80,22 +87,32 @@ def training(file):
                 process.kill()
 
 
-@pytest.mark.parametrize("victim", [0, 1])
-def test_a_killed_worker_ends_the_run_with_its_name_and_leaves_no_process(file, victim):
-    with training(file) as (command, workers, log):
-        workers[victim].kill()
+def test_a_dead_or_frozen_worker_restarts_the_group_a_bounded_number_of_times(file):
+    with training(file, "--set=train.restarts=1", "--set=train.frozen_seconds=20") as (command, log):
+        workers_of(file, "events")[0].kill()
+        wait_for(lambda: "epoch" in log.read_text().partition("resumes from")[2].partition("\n")[2])
+        frozen = workers_of(file, "events-1")[1]
+        frozen.suspend()
         assert command.wait(300) == 1
-        assert f"train: worker {victim} was killed by SIGKILL" in log.read_text()
-        assert not open_runs(file)
+        assert not frozen.is_running() and not open_runs(file)
+    said = log.read_text()
+    assert "train: worker 0 was killed by SIGKILL" in said and "starting the workers again (1 of 1)" in said
+    assert "worker 1 gave no sign of life for 20 s" in said and "'m' at batch size 64" in said
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_a_stopped_command_leaves_no_process_and_no_open_run(file, number):
-    with training(file) as (command, _, log):
+def test_a_stopped_command_saves_and_leaves_no_process_and_no_open_run(file, number):
+    with training(file) as (command, log):
+        if number == signal.SIGTERM:
+            second = trimtab("run", file, "--run-id", "one")
+            assert second.returncode == 2 and "already running" in second.stderr
         command.send_signal(number)
         assert command.wait(300) != 0
     assert "Traceback" not in log.read_text()
     assert not open_runs(file)
+    # Only a signal makes a checkpoint within an epoch here, since the clock's is 300 s away.
+    newest = max(last_attempt(file).glob("checkpoints/m/*/checkpoint.json"))
+    assert json.loads(newest.read_text())["progress"]["step"] > 0
 
 
 def test_a_workers_own_error_is_reported_and_not_its_peers(file):

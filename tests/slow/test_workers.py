@@ -1,0 +1,131 @@
+"""Groups of real worker processes, without Spark."""
+
+import os
+import signal
+from collections import defaultdict
+
+import numpy as np
+import pytest
+
+from jobs import TrainingJob, assert_same_weights, blobs, builder, dense
+from trimtab.serving.encoder import Column, Encoding
+from trimtab.workers.protocol import WorkerDied
+
+YES_OR_NO = Encoding([Column("x", "tensor", shape=[4])], Column("y", "class", values=["a", "b"], stored_as="int32"))
+SCORED = """
+    class Highest(keras.metrics.Metric):
+        def __init__(self):
+            super().__init__(name="highest")
+            self.value = self.add_variable((), "zeros")
+
+        def update_state(self, y, predicted, sample_weight=None):
+            self.value.assign(ops.maximum(self.value, ops.max(predicted)))
+
+        def result(self):
+            return self.value
+
+    model = keras.Model(inputs, layers.Dense(1, activation="sigmoid")(ops.tanh(inputs["x"])))
+    metrics = [Highest()] if params["odd"] else [keras.metrics.AUC(name="auc"), keras.metrics.Precision(name="exact")]
+    model.compile(keras.optimizers.SGD(0.1), "binary_crossentropy", metrics=metrics)
+    return model
+"""
+LARGE = """
+    import os, socket, struct, psutil
+
+    def note_bytes_sent(epoch, logs):
+        sent = 0
+        for connection in psutil.Process().net_connections("tcp"):
+            with socket.fromfd(connection.fd, connection.family, connection.type) as copy:
+                sent += struct.unpack_from("Q", copy.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 256), 120)[0]
+        with open(f"{params['notes']}-{os.environ.get('TRIMTAB_WORKER_INDEX')}", "a") as notes:
+            print(sent, file=notes)
+
+    hidden = layers.Dropout(0.2)(layers.Dense(40_000, activation="tanh")(inputs["x"]))
+    model = keras.Model(inputs, layers.Dense(outputs, activation="softmax")(hidden))
+    model.compile(keras.optimizers.SGD(0.01), "sparse_categorical_crossentropy")
+    model.trimtab_callbacks = [keras.callbacks.LambdaCallback(on_epoch_end=note_bytes_sent)]
+    return model
+"""
+POISONED = dense("x = ops.sqrt(50 - x)")
+SETTINGS = {"encoding": YES_OR_NO, "shards": 4, "epochs": 2, "batch_size": 16, "averaging": {"steps": 5}}
+
+
+def rows():
+    """The first shard has one batch more than the others. One row of shard 1 is too large for `POISONED`."""
+    columns = blobs(641)
+    columns["y"] = np.minimum(columns["y"], 1)
+    columns["x"][200] = 77
+    return columns
+
+
+def sound(root):
+    scored = {name: (builder(SCORED), {"odd": name == "odd"}) for name in ("auc", "odd")}
+    return {**scored, "large": (builder(LARGE), {"notes": str(root / "sent")})}
+
+
+@pytest.fixture(scope="module")
+def three(tmp_path_factory):
+    """Among three workers, unlike two, the order of a sum's terms shows in its rounding."""
+    root = tmp_path_factory.mktemp("three")
+    return TrainingJob(root, rows(), {"bad": (POISONED, {}), **sound(root)}, workers=3, **SETTINGS).train_in_workers()
+
+
+def test_a_model_that_diverges_on_one_shard_changes_no_bit_of_the_others(three, tmp_path):
+    assert three.models()["bad"]["status"] == "diverged"
+    assert three.models()["bad"]["message"].startswith("worker 1, shard 1, epoch 1, steps")
+    without = TrainingJob(tmp_path, rows(), sound(tmp_path), workers=3, **SETTINGS).train_in_workers()
+    for name, model in without.models().items():
+        assert three.models()[name]["weights_sha256"] == model["weights_sha256"] is not None
+        assert three.models()[name]["rows_per_epoch"] == [641, 641]
+
+
+def test_validation_across_workers_equals_evaluate(three):
+    for index, name, metrics in ((1, "auc", {"loss", "auc", "exact"}), (2, "odd", {"loss", "highest"})):
+        model = three.network(index).model
+        model.set_weights(three.weights(name))
+        expected = model.evaluate({"x": rows()["x"]}, rows()["y"], verbose=0, return_dict=True)
+        assert set(expected) == metrics
+        assert {key: three.models()[name]["validation"][key] for key in expected} == pytest.approx(expected, abs=1e-6)
+
+
+def test_a_worker_sends_less_than_twice_the_weights_in_a_round(three):
+    size, rounds = sum(weight.nbytes for weight in three.weights("large")), 3
+    for worker in range(3):
+        first, second = map(int, (three.root / f"sent-{worker}").read_text().split()[:2])
+        assert 1 < (second - first) / rounds / size < 2
+
+
+def test_a_run_goes_on_for_more_epochs_on_another_number_of_workers(three, tmp_path):
+    longer = {**SETTINGS, "epochs": 3}
+    resumed = TrainingJob(three.root, rows(), sound(three.root), **longer).train_here()
+    assert {event["epoch"] for event in resumed.events("epoch")} == {3}
+    whole = TrainingJob(tmp_path, rows(), sound(tmp_path), **longer).train_here()
+    for name in whole.models():
+        assert_same_weights(resumed.weights(name), whole.weights(name), 1e-5)
+
+
+def test_hopping_workers_are_never_idle_survive_sigterm_and_match_one_process(tmp_path):
+    models = {"a": (dense(), {}), "bad": (POISONED, {}), "c": (dense(), {"batch_size": 8})}
+    settings = {"encoding": YES_OR_NO, "shards": 3, "strategy": "hop", "epochs": 20, "batch_size": 16}
+    job, signalled = TrainingJob(tmp_path / "two", rows(), models, workers=2, **settings), []
+
+    def terminate_in_mid_run():
+        if not signalled and job.events("diverged") and job.events("epoch"):
+            signalled.append(job.events("ready")[1]["pid"])
+            os.kill(signalled[0], signal.SIGTERM)
+
+    with pytest.raises(WorkerDied, match="got SIGTERM, saved and left") as death:
+        job.train_in_workers(terminate_in_mid_run)
+    assert death.value.index == 1
+    job.train_in_workers()
+    assert job.resumed["a"].epoch >= 1 and job.resumed["bad"].status == "diverged"
+    busy, seen = defaultdict(set), defaultdict(list)
+    for visit in (visit for visit in job.events("visit") if visit["epoch"] == 20):
+        busy[visit["turn"]].add(visit["worker"])
+        seen[visit["model"]].append(visit["shard"])
+    assert busy == {turn: {0, 1} for turn in range(3)}
+    assert {name: sorted(shards) for name, shards in seen.items()} == {"a": [0, 1, 2], "c": [0, 1, 2]}
+    alone = TrainingJob(tmp_path / "one", rows(), models, **settings).train_here()
+    for name in "ac":
+        assert_same_weights(job.weights(name), alone.weights(name), 1e-5)
+        assert job.models()[name]["rows_per_epoch"] == [641] * 20
