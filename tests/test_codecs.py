@@ -72,8 +72,6 @@ def test_what_we_encode_numpy_loads_and_we_decode(dtype, lengths, rest, data):
     assert_same(codecs.decode(blobs, Field("c", dtype, (None, *rest), "ndarray", is_ragged=True)).rows(), rows)
     assert_same(ragged[np.arange(len(rows))[::-1]].rows(), rows[::-1])
     assert_same(ragged[1:-1].rows(), rows[1:-1])
-    padding = np.zeros((5, *rest), dtype)
-    assert_same(ragged.padded(5), [np.concatenate([row, padding])[:5] for row in rows])
     if rest:
         assert_same(loaded(encoding.encode_tensors(values)), values)
     else:

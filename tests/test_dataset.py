@@ -145,6 +145,11 @@ def test_shard_plans_in_place_or_writes_a_dataset_a_shard(tmp_path, monkeypatch)
     for count, output, message in [(12, None, "11 rows"), (0, None, "at least 1"), (2, "out", "never overwrites")]:
         with pytest.raises(InputError, match=message):
             shard_dataset(tmp_path / "d", count, output and tmp_path / output)
+    pq.write_table(pa.table({"ids": [[1, None]]}), tmp_path / "gappy.parquet")
+    with pytest.raises(InputError, match=r"gappy\.parquet, row group 0: Column 'ids' has a null .* to float\.$"):
+        shard_dataset(tmp_path / "gappy.parquet", 1, tmp_path / "gappy")
+    with pytest.raises(InputError, match="never finished"):
+        open_dataset(tmp_path / "gappy" / "shard-00000")
     with pytest.raises(InputError, match="inside the dataset"):
         shard_dataset(tmp_path / "d", 2, tmp_path / "d" / "shards")
 

@@ -44,9 +44,9 @@ def test_the_light_image_holds_what_the_mlflow_server_needs(namespace):
     assert namespace.run_pod("server-packages", "light", command=["python", "-c", script]).strip() == "postgresql"
 
 
-@pytest.mark.parametrize("kind", ["light", "spark", "tensorflow", "tensorflow-cuda"])
+@pytest.mark.parametrize("kind", ["light", "spark", "tensorflow", "tensorflow-cuda", "petastorm"])
 def test_an_image_pins_the_versions_that_the_other_suites_run(kind):
-    tested = {line.split()[0] for line in pins("dev")}
+    tested = {line.split()[0] for line in pins("petastorm" if kind == "petastorm" else "dev")}
     names = {pin.partition("==")[0] for pin in tested}
     shared = {pin for pin in pins(f"image-{kind}") if pin.partition("==")[0] in names}
     assert shared and shared <= tested, "Run `make image-requirements`."

@@ -53,14 +53,6 @@ class Ragged:
         """An object array of views."""
         return np.fromiter((self.values[a:b] for a, b in pairwise(self.offsets.tolist())), object, len(self))
 
-    def padded(self, length: int, fill: float = 0) -> Array:
-        """(rows, length, *rest). A longer row loses its end."""
-        lengths = self.lengths
-        position = np.arange(len(self.values)) - np.repeat(self.offsets[:-1], lengths)
-        full = np.full((len(self), length, *self.values.shape[1:]), fill, self.dtype)
-        full[np.arange(length) < lengths[:, None]] = self.values[position < length]
-        return full
-
 
 def offsets_of(lengths: Array) -> Array:
     offsets = np.zeros(len(lengths) + 1, np.int64)

@@ -73,8 +73,7 @@ def write_shards(data: Dataset, shards: Sequence[Sequence[Piece]], folder: Locat
         written: list[WrittenFile] = []
         file_bytes = 0
         for piece in pieces:
-            with naming_damage(data.root / data.layout.files[piece.file].path, piece.row_group):
-                columns = _encoded(data, piece)
+            columns = _encoded(data, piece)
             size = sum(column.nbytes for column in columns)
             file_name = f"part-{len(written):05d}.parquet"
             writer = writer or FileWriter(folder / name, file_name, rows_per_group(size / piece.rows))
@@ -99,16 +98,25 @@ def _written_field(data: Dataset, field: Field) -> Field:
 
 
 def _encoded(data: Dataset, piece: Piece) -> list[pa.Array]:
-    stored, columns = data.read_stored(piece, data.layout.fields), []
-    for field in data.layout.fields:
-        with codecs.naming_column(field.name):
-            if _is_copied(field):
-                columns.append(plain(stored[field.name]).cast(pa.binary()))
-                continue
-            column = arrow_lists.to_arrow(stored[field.name], field, data.arrow_type(field))
-            if field.shape:
-                column, shapes = encoding.encode_lists(column, field.name)
-                if field.fixed_shape and shapes != {field.shape}:
-                    raise ValueError(f"starts with lists of shape {list(field.shape)}, but has others")
-            columns.append(column)
+    file, columns = data.root / data.layout.files[piece.file].path, []
+    with naming_damage(file, piece.row_group):
+        stored = data.read_stored(piece, data.layout.fields)
+    try:
+        for field in data.layout.fields:
+            with codecs.naming_column(field.name):
+                columns.append(_encoded_column(stored[field.name], field, data))
+    except ColumnError as error:
+        raise InputError(f"{file}, row group {piece.row_group}: {error}") from None
     return columns
+
+
+def _encoded_column(stored: pa.Array | pa.ChunkedArray, field: Field, data: Dataset) -> pa.Array:
+    if _is_copied(field):
+        return plain(stored).cast(pa.binary())
+    column = arrow_lists.to_arrow(stored, field, data.arrow_type(field))
+    if not field.shape:
+        return column
+    blobs, shapes = encoding.encode_lists(column, field.name)
+    if field.fixed_shape and shapes != {field.shape}:
+        raise ValueError(f"starts with lists of shape {list(field.shape)}, but has others")
+    return blobs
