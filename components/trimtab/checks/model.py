@@ -16,9 +16,14 @@ _TOLERANCES = {"float32": 1e-3, "float64": 1e-3}
 _REDUCED_PRECISION_TOLERANCE = 3e-2
 
 
-def scan_model(pyfunc: Any, raw: pd.DataFrame, stored: Mapping[str, Array], batch_size: int) -> Verdict:
-    """`raw` and `stored` are the same validation rows, as the source had them and as the dataset has them."""
-    if fault := next(_faults(pyfunc, raw, stored, batch_size), None):
+def scan_model(
+    pyfunc: Any, raw: pd.DataFrame, stored: Mapping[str, Array], batch_size: int, network: Any = None
+) -> Verdict:
+    """`raw` and `stored` are the same validation rows, as the source had them and as the dataset has them.
+
+    `network` stands in for the model's own, whose serving code may be of another release.
+    """
+    if fault := next(_faults(pyfunc, network or pyfunc.get_raw_model(), raw, stored, batch_size), None):
         return Verdict(name="scan-model", passed=False, message=fault)
     return Verdict(
         name="scan-model",
@@ -28,8 +33,9 @@ def scan_model(pyfunc: Any, raw: pd.DataFrame, stored: Mapping[str, Array], batc
     )
 
 
-def _faults(pyfunc: Any, raw: pd.DataFrame, stored: Mapping[str, Array], batch_size: int) -> Iterator[str]:
-    network = pyfunc.get_raw_model()
+def _faults(
+    pyfunc: Any, network: Any, raw: pd.DataFrame, stored: Mapping[str, Array], batch_size: int
+) -> Iterator[str]:
     model, encoding = network.model, network.encoding
     for weight in model.weights:
         if count := _not_finite(weight.value):

@@ -7,9 +7,11 @@ import mlflow.pyfunc
 from trimtab.checks.model import scan_model
 from trimtab.dataset.reader import open_dataset
 from trimtab.errors import InputError, describe
+from trimtab.serving.model import ServedModel
 from trimtab.steps.context import Outcome, StepContext
 from trimtab.store.manifest import Verdict
 from trimtab.store.summary import MODEL_FOLDER, RAW_FOLDER
+from trimtab.tracking.model_folder import NETWORK_FOLDER
 from trimtab.training.devices import use_available_device
 
 _MOST_ROWS, _MOST_BYTES = 1024, 64 << 20
@@ -34,4 +36,8 @@ def run(context: StepContext) -> Outcome:
                 "give the same model each time and need only its own code and installed packages."
             )
             return Outcome(verdict=Verdict(name="scan-model", passed=False, message=message))
-        return Outcome(verdict=scan_model(model, frame, stored, context.pipeline.train.batch_size))
+        # A model that release 0.1.0 stored carries that release's serving code, which lacks what the scan calls.
+        network = (
+            None if hasattr(model.get_raw_model(), "loss_weights") else ServedModel(folder / NETWORK_FOLDER).network
+        )
+        return Outcome(verdict=scan_model(model, frame, stored, context.pipeline.train.batch_size, network))
