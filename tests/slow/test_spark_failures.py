@@ -4,6 +4,7 @@ import os
 import resource
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -14,9 +15,9 @@ from support import TRIMTAB, project, table
 from trimtab import InputError, open_dataset
 
 
-def step(folder, name, **options):
+def step(folder, name, *more, **options):
     command = [TRIMTAB, "step", name, folder / "pipeline.yaml", "--store", folder / "store", "--run-id", "one"]
-    return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **options)
+    return subprocess.Popen([*command, *more], stderr=subprocess.PIPE, text=True, **options)
 
 
 def ended(process):
@@ -38,20 +39,25 @@ def assert_unfinished(folder):
 
 
 def test_a_full_disk_and_a_killed_spark_leave_nothing_finished_and_a_rerun_recovers(tmp_path):
-    # Zstandard finds these repeats and Snappy does not, so the dataset outgrows the limit before the scratch files do.
-    sql = "SELECT x, y, transform(sequence(1, 2000), i -> float(hash(i, id % 30))) AS wide FROM source"
-    conf = {"spark.io.compression.codec": "zstd", "spark.sql.shuffle.partitions": 1}
-    project(tmp_path, table(4000), source={"path": "data.csv", "sql": sql}, spark={"master": "local[1]", "conf": conf})
+    sql = "SELECT x, y, transform(sequence(1, 2000), i -> float(hash(i, id))) AS wide FROM source"
+    project(tmp_path, table(4000), source={"path": "data.csv", "sql": sql}, spark={"master": "local[1]"})
 
     def fill_disk_at_4_mb():
         resource.setrlimit(resource.RLIMIT_FSIZE, (4 << 20, 4 << 20))
 
     status, said = ended(step(tmp_path, "materialize", preexec_fn=fill_disk_at_4_mb))
+    assert status == 1 and "The disk is full" in said and "spark.local.dir" in said
+
+    # The same limit for the executors' Python alone, which writes the datasets.
+    python = tmp_path / "python"
+    python.write_text(f'#!/bin/bash\nulimit -f 4096\nexec "{sys.executable}" "$@"\n')
+    python.chmod(0o755)
+    status, said = ended(step(tmp_path, "materialize", "--set", f"spark.conf.spark.pyspark.python={python}"))
     assert status == 1 and "The disk is full" in said and "where the datasets are written" in said
     assert_unfinished(tmp_path)
 
     process = step(tmp_path, "materialize")
-    while len(attempts(tmp_path)) < 2 or not list(attempts(tmp_path)[-1].glob("dataset/train/*.parquet")):
+    while len(attempts(tmp_path)) < 3 or not list(attempts(tmp_path)[-1].glob("dataset/train/*.parquet")):
         assert process.poll() is None, process.stderr.read()
         time.sleep(0.005)
     [java] = [child for child in psutil.Process(process.pid).children(recursive=True) if child.name() == "java"]

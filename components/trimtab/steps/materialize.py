@@ -6,15 +6,16 @@ from trimtab.ingest.materialize import materialize
 from trimtab.ingest.session import spark_session
 from trimtab.ingest.writing import discard
 from trimtab.steps.context import ENCODING_FILE, Outcome, StepContext
+from trimtab.steps.warm_start import fetch_warm_start
 from trimtab.store.summary import DATASETS_FOLDER, RAW_FOLDER
 
 
 def run(context: StepContext) -> Outcome:
-    output = context.output
+    output, earlier = context.output, fetch_warm_start(context)
     folders = output / DATASETS_FOLDER, output / RAW_FOLDER
     try:
         with spark_session(context.pipeline) as spark:
-            made = materialize(spark, context.pipeline, context.run.record.as_of, *folders, context.say)
+            made = materialize(spark, context.pipeline, context.run.record.as_of, *folders, context.say, earlier)
     except Exception:
         # On a full disk, this makes room for the record of the failure, and for the next attempt.
         with suppress(OSError):
