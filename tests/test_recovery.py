@@ -4,8 +4,10 @@ import signal
 
 import pytest
 
-from jobs import TrainingJob, blobs, builder, dense
+from jobs import TrainingJob, assert_same_weights, blobs, builder, dense
+from support import ROOT
 from trimtab import InputError
+from trimtab.serving.recipe import load_weights
 from trimtab.store.location import Location
 from trimtab.training.checkpoints import plan_resume
 from trimtab.training.signals import Stopped
@@ -36,18 +38,22 @@ def ending(job):
     return model["weights_sha256"], curve, (job.folder / "late" / "m.npz").read_bytes()
 
 
-@pytest.mark.parametrize("way", [{"averaging": {"steps": 66}}, {"strategy": "hop"}])
+@pytest.mark.parametrize("way", [{}, {"averaging": {"steps": 66}}, {"strategy": "hop"}])
 def test_a_run_that_is_stopped_anywhere_and_then_extended_ends_as_an_undisturbed_one(tmp_path, way):
     def job(root, **changes):
         return TrainingJob(tmp_path / root, blobs(ROWS), MODELS, **{**SETTINGS, **way, **changes})
 
     calm, positions = job("calm").train_here(), []
-    for word, count in (("training", 1), ("validating", 2), ("training", 7)):
+    for word, count in (("training", 1 if way else 7), ("validating", 2), ("training", 7 if way else 22)):
         with pytest.raises(Stopped):
             job("stopped", epochs=3).train_here(terminate_at(word, count))
         later = job("stopped", epochs=3)
         positions.append(plan_resume(later.job, later.folder, 0, print)["m"].position)
-    assert positions[0] == (0, 0, 64) and positions[1] in [(0, 0, 71), (0, 2, 0)] and positions[2][0] in (1, 2)
+    assert (
+        positions[0] == (0, 0, 64 if way else 48)
+        and positions[1] in [(0, 0, 71), (0, 2, 0)]
+        and positions[2][0] in (1, 2)
+    )
     job("stopped", epochs=3).train_here()
     longer = job("stopped").train_here()
     assert [event["epoch"] for event in longer.events("epoch")] == [4]
@@ -97,6 +103,17 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(trained, tmp_path, na
 def test_a_checkpoint_is_taken_up_only_by_the_same_training(trained, change, resumes):
     job = TrainingJob(trained[0].root, blobs(160), MODELS, **{**trained[1], **change})
     assert bool(plan_resume(job.job, job.folder, 0, print)) is resumes
+
+
+def test_a_stored_checkpoint_of_format_1_goes_on_to_the_weights_that_its_release_reached(tmp_path):
+    """It was made in mid-round in the third epoch, so it has every kind of array."""
+    shutil.copytree(ROOT / "tests/stored/checkpoint-1", tmp_path, dirs_exist_ok=True)
+    settings = {**SETTINGS, "averaging": {"steps": 66}}
+    source = next(tmp_path.glob("train/*/builders/m/models.py")).read_text()
+    job = TrainingJob(tmp_path, blobs(ROWS), {"m": (source, {})}, **settings).train_here()
+    assert job.resumed["m"].position == (2, 0, 64) and not job.said
+    assert_same_weights(job.weights("m"), load_weights((tmp_path / "expected.npz").read_bytes()), 1e-3)
+    assert job.models()["m"]["rows_per_epoch"] == [ROWS] * 4
 
 
 def test_a_finished_model_is_not_built_again(trained):

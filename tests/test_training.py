@@ -84,11 +84,36 @@ def test_rounds_of_an_epoch_at_rate_1_are_the_plain_mean_of_separate_fits(tmp_pa
     assert_same_weights(job.train_here().weights("m"), average(ends), 1e-6)
 
 
+def test_the_default_rule_scales_adams_steps_and_ends_on_the_mean_of_its_last_rounds(tmp_path):
+    """4 shards of 48 batches: 4 rounds of 12, at twice the rate, of which the last two count."""
+    x, y = np.random.default_rng(1).normal(size=(2, 4, 4, 12, 1)).astype(np.float32)
+    models = {"m": (builder(LINE.replace("SGD", "Adam")), {"rate": 0.01})}
+    job = TrainingJob(
+        tmp_path, {"x": x.ravel(), "y": y.ravel()}, models, NUMBERS, 4, epochs=1, batch_size=1, shuffle=False
+    )
+    weights, velocity, means = np.array([1.0, 0.0]), 0, []
+    first, second = np.zeros((2, 4, 2))
+    for index in range(4):
+        replicas = np.tile(weights, (4, 1))
+        for step in range(12):
+            inputs, count = np.hstack([x[:, index, step], np.ones((4, 1))]), 12 * index + step + 1
+            gradient = 2 * ((replicas * inputs).sum(axis=1, keepdims=True) - y[:, index, step]) * inputs
+            first, second = 0.9 * first + 0.1 * gradient, 0.999 * second + 0.001 * gradient**2
+            replicas -= 0.02 * np.sqrt(1 - 0.999**count) / (1 - 0.9**count) * first / (np.sqrt(second) + 1e-7)
+        means.append(replicas.mean(axis=0))
+        velocity = 0.8 * velocity + means[-1] - weights
+        weights = weights + 0.7 * (means[-1] - weights + 0.8 * velocity)
+    found = [array.item() for array in job.train_here().weights("m")]
+    np.testing.assert_allclose(found, np.mean(means[2:], axis=0), atol=1e-4)
+
+
 def test_batchnorm_statistics_are_averaged_plainly(tmp_path):
     body = LINE.replace("layers.Dense", "layers.BatchNormalization(momentum=0.0), layers.Dense")
     x = np.arange(9, dtype=np.float32)
-    job = TrainingJob(tmp_path, {"x": x, "y": x}, {"m": (builder(body), {})}, NUMBERS, shards=2, epochs=1).train_here()
-    assert job.weights("m")[2].item() == pytest.approx(x.mean())
+    job = TrainingJob(
+        tmp_path, {"x": x, "y": x}, {"m": (builder(body), {})}, NUMBERS, 2, epochs=1, averaging={"steps": 9}
+    )
+    assert job.train_here().weights("m")[2].item() == pytest.approx(x.mean())
 
 
 def test_a_model_that_xla_cannot_compile_trains_without_it(tmp_path, capsys):

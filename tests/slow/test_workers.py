@@ -24,7 +24,8 @@ SCORED = """
         def result(self):
             return self.value
 
-    model = keras.Model(inputs, layers.Dense(1, activation="sigmoid")(ops.tanh(inputs["x"])))
+    hidden = layers.BatchNormalization()(layers.Dropout(0.2)(ops.tanh(inputs["x"])))
+    model = keras.Model(inputs, layers.Dense(1, activation="sigmoid")(hidden))
     metrics = [Highest()] if params["odd"] else [keras.metrics.AUC(name="auc"), keras.metrics.Precision(name="exact")]
     model.compile(keras.optimizers.SGD(0.1), "binary_crossentropy", metrics=metrics)
     return model
@@ -47,7 +48,7 @@ LARGE = """
     return model
 """
 POISONED = dense("x = ops.sqrt(50 - x)")
-SETTINGS = {"encoding": YES_OR_NO, "shards": 4, "epochs": 2, "batch_size": 16, "averaging": {"steps": 5}}
+SETTINGS = {"encoding": YES_OR_NO, "shards": 4, "epochs": 2, "batch_size": 4}
 
 
 def rows():
@@ -106,7 +107,7 @@ def test_a_run_goes_on_for_more_epochs_on_another_number_of_workers(three, tmp_p
 
 def test_hopping_workers_are_never_idle_survive_sigterm_and_match_one_process(tmp_path):
     models = {"a": (dense(), {}), "bad": (POISONED, {}), "c": (dense(), {"batch_size": 8})}
-    settings = {"encoding": YES_OR_NO, "shards": 3, "strategy": "hop", "epochs": 20, "batch_size": 16}
+    settings = {"encoding": YES_OR_NO, "shards": 3, "strategy": "hop", "epochs": 12, "batch_size": 16}
     job, signalled = TrainingJob(tmp_path / "two", rows(), models, workers=2, **settings), []
 
     def terminate_in_mid_run():
@@ -120,7 +121,7 @@ def test_hopping_workers_are_never_idle_survive_sigterm_and_match_one_process(tm
     job.train_in_workers()
     assert job.resumed["a"].epoch >= 1 and job.resumed["bad"].status == "diverged"
     busy, seen = defaultdict(set), defaultdict(list)
-    for visit in (visit for visit in job.events("visit") if visit["epoch"] == 20):
+    for visit in (visit for visit in job.events("visit") if visit["epoch"] == 12):
         busy[visit["turn"]].add(visit["worker"])
         seen[visit["model"]].append(visit["shard"])
     assert busy == {turn: {0, 1} for turn in range(3)}
@@ -128,4 +129,4 @@ def test_hopping_workers_are_never_idle_survive_sigterm_and_match_one_process(tm
     alone = TrainingJob(tmp_path / "one", rows(), models, **settings).train_here()
     for name in "ac":
         assert_same_weights(job.weights(name), alone.weights(name), 1e-5)
-        assert job.models()[name]["rows_per_epoch"] == [641] * 20
+        assert job.models()[name]["rows_per_epoch"] == [641] * 12

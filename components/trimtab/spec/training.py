@@ -1,6 +1,6 @@
 """Settings that decide how models are trained, blended and checked."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
@@ -8,14 +8,14 @@ from trimtab.spec.section import Section
 
 
 class Averaging(Section):
-    """How replicas' weights are merged. One shard always uses rate 1 and momentum 0, which is plain training."""
+    """How replicas' weights are merged. With no key set, the [default rule](training.md#averaging) applies."""
 
-    steps: PositiveInt | Literal["epoch"] = 50
-    """Batches that each shard trains on in a round. An epoch's end also ends a round."""
-    rate: float = Field(default=0.7, gt=0)
-    """The outer optimizer's learning rate."""
-    momentum: float = Field(default=0.9, ge=0, lt=1)
-    """The outer optimizer's Nesterov momentum."""
+    steps: PositiveInt | Literal["auto", "epoch"] = "auto"
+    """Batches that each shard trains on in a round. An epoch's end also ends one. 50 if only other keys are set."""
+    rate: PositiveFloat | Literal["auto"] = "auto"
+    """The outer optimizer's learning rate; `auto` is 0.7. One shard always uses 1."""
+    momentum: Annotated[float, Field(ge=0, lt=1)] | Literal["auto"] = "auto"
+    """The outer optimizer's Nesterov momentum. 0.9 if only other keys are set. One shard always uses 0."""
 
 
 class EarlyStopping(Section):

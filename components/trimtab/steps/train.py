@@ -27,8 +27,8 @@ from trimtab.workers.local import run_group
 from trimtab.workers.protocol import WorkerDied, events_folder, log_file
 
 _WORKER = "trimtab.training.worker"
-_FEW_STEPS = 600
-"""On a shard, over all epochs. That is 12 rounds, which the outer momentum needs to make up for the averaging."""
+_FEW_STEPS = 250
+"""On a shard, over all epochs. The outer momentum needs some 20 rounds to make up for the averaging."""
 
 
 def run(context: StepContext) -> Outcome:

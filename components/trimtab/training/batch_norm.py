@@ -1,5 +1,6 @@
 """Estimates BatchNorm's statistics again. An average of weights has activations that none of its members had."""
 
+import math
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from itertools import islice
@@ -9,8 +10,10 @@ import numpy as np
 import tensorflow as tf
 
 from trimtab.dataset.reader import Dataset
+from trimtab.serving.columns import Array
 from trimtab.serving.network import Network
 from trimtab.training.feeding import Feeder
+from trimtab.training.group import Group
 
 
 class BatchNormEstimator:
@@ -24,27 +27,33 @@ class BatchNormEstimator:
         is_eager = network.model.run_eagerly
         self._step = self._batch if is_eager else tf.function(self._batch, self._feeder.specs, autograph=False)
 
-    def __call__(self) -> None:
-        """Sets each statistic to its mean over some training batches, the same ones each time. Frozen layers stay."""
+    def __call__(self, group: Group | None = None) -> None:
+        """Sets each statistic to its mean over some training batches, the same ones each time. Frozen layers stay.
+
+        In a group, worker 0 measures for all, since dropout would give each worker other figures.
+        """
         if not self._layers:
             return
-        model = self._network.model
-        before = [variable.numpy() for variable in model.variables]
-        sums = [np.zeros(weight.shape) for weight in self._statistics]
+        group, sizes = group or Group([], 0), [math.prod(weight.shape) for weight in self._statistics]
+        means = group.sum(self._measured() if group.index == 0 else np.zeros(sum(sizes)))
+        for weight, mean in zip(self._statistics, np.split(means, np.cumsum(sizes)[:-1]), strict=True):
+            weight.assign(mean.reshape(weight.shape).astype(weight.dtype))
+
+    def _measured(self) -> Array:
+        variables = self._network.model.variables
+        before = [variable.numpy() for variable in variables]
         batches = self._train.batches(self._batch_size, self._feeder.names, seed=self._seed)
         with closing(batches), self._no_memory():
-            for batch in islice(batches, self._batches):
-                for total, value in zip(sums, self._step(*self._feeder.block(batch, 1)), strict=True):
-                    total += value.numpy()
+            found = [self._step(*self._feeder.block(batch, 1)).numpy() for batch in islice(batches, self._batches)]
         # A pass in training mode also moves random-number state, and whatever else a layer keeps.
-        for variable, value in zip(model.variables, before, strict=True):
+        for variable, value in zip(variables, before, strict=True):
             variable.assign(value)
-        for weight, total in zip(self._statistics, sums, strict=True):
-            weight.assign((total / self._batches).astype(weight.dtype))
+        means: Array = np.mean(found, axis=0, dtype=np.float64)
+        return means
 
-    def _batch(self, *block: tf.Tensor) -> list[tf.Tensor]:
+    def _batch(self, *block: tf.Tensor) -> tf.Tensor:
         self._network.model(self._feeder.batch(self._network, block, 0, training=True)[0], training=True)
-        return [tf.identity(weight.value) for weight in self._statistics]
+        return tf.concat([tf.reshape(tf.cast(weight.value, tf.float32), [-1]) for weight in self._statistics], 0)
 
     @contextmanager
     def _no_memory(self) -> Iterator[None]:

@@ -104,7 +104,7 @@ class BlockTrainer:
             except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError) as error:
                 if not self._may_fall_back:
                     raise
-                print(f"Training without XLA, which cannot compile this model: {error.message}")
+                print(f"Training without XLA, which cannot compile this model: {error.message.splitlines()[0]}")
                 self.uses_xla = False
         return BlockResult(*self._plain(*arguments))
 

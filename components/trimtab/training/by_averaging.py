@@ -8,7 +8,7 @@ from contextlib import closing
 import numpy as np
 
 from trimtab.training.averaging import RoundSum
-from trimtab.training.rounds import Stretch
+from trimtab.training.rounds import Cutting, Stretch
 from trimtab.training.signals import Stopped
 from trimtab.training.trainee import Trainee
 from trimtab.training.workplace import Workplace
@@ -32,7 +32,7 @@ def train_epoch(place: Workplace, due: Sequence[Trainee]) -> list[Trainee]:
                 for trainee in alive if stretch.ends_round else ():
                     trainee.contribute(shard, sums[trainee])
             # A sum for each model: in a shared buffer, one model's place would change how another's is rounded.
-            votes = [_agree(place, trainee, sums.pop(trainee), stretch) for trainee in alive]
+            votes = [_agree(place, trainee, sums.pop(trainee), cutting, stretch) for trainee in alive]
             for trainee in alive:
                 trainee.progress.seconds += time.perf_counter() - started
             must_save, must_stop = map(any, zip(*votes, strict=True))
@@ -48,7 +48,7 @@ def train_epoch(place: Workplace, due: Sequence[Trainee]) -> list[Trainee]:
     return alive
 
 
-def _agree(place: Workplace, trainee: Trainee, own: RoundSum, stretch: Stretch) -> tuple[bool, bool]:
+def _agree(place: Workplace, trainee: Trainee, own: RoundSum, cutting: Cutting, stretch: Stretch) -> tuple[bool, bool]:
     """Every worker decides from the same sum, so all drop the same models. Returns whether to save, and to stop."""
     group, progress = place.group, trainee.progress
     own.vote(bool(trainee.fault), place.signals.must_save, place.signals.must_stop)
@@ -58,7 +58,7 @@ def _agree(place: Workplace, trainee: Trainee, own: RoundSum, stretch: Stretch) 
         worker, fault = next(pair for pair in enumerate(group.gather_text(trainee.fault)) if pair[1])
         place.mark_diverged(trainee, worker, fault, tell=group.index == 0)
     elif stretch.ends_round:
-        trainee.apply(total)
+        trainee.apply(total, cutting.rounds_after(stretch))
         if not (np.isfinite(trainee.weights).all() and math.isfinite(total.loss_sum)):
             overflow = f"epoch {progress.epoch + 1}: the averaged weights or loss overflowed"
             place.mark_diverged(trainee, 0, overflow, tell=group.index == 0)

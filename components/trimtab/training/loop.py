@@ -12,6 +12,7 @@ from trimtab.training import by_averaging, by_hopping, memory, saving
 from trimtab.training.building import running_errors
 from trimtab.training.checkpoints import resume_points
 from trimtab.training.job import in_run
+from trimtab.training.progress import Metrics
 from trimtab.training.signals import Stopped
 from trimtab.training.trainee import Trainee
 from trimtab.training.workplace import Workplace
@@ -135,32 +136,33 @@ class TrainingLoop:
     def _close_epoch(self, trainee: Trainee, last_epoch: int) -> bool:
         """False if SIGTERM cut the validation short."""
         place, progress = self._place, trainee.progress
-        epoch, loss, validation = progress.epoch + 1, progress.loss_sum / progress.rows, {}
-        if epoch == last_epoch or epoch % self._job.settings.validate_every == 0:
-            trainee.load(trainee.weights)
-
-            def must_stop() -> bool:
-                place.pulse.working(f"validating '{trainee.name}' at batch size {trainee.batch_size}")
-                return place.signals.must_stop
-
-            with running_errors(trainee.recipe, trainee.batch_size, "in validation"):
-                if (metrics := trainee.evaluate.together(place.validation, place.group, must_stop)) is None:
-                    return False
-            validation = metrics
-        entry = {"epoch": epoch, "rows": progress.rows, "loss": loss, "validation": validation}
-        progress.history.append({**entry, "seconds": progress.seconds})
+        epoch, loss = progress.epoch + 1, progress.loss_sum / progress.rows
+        is_validated = epoch == last_epoch or epoch % self._job.settings.validate_every == 0
+        validation = self._validate(trainee, may_stop=True) if is_validated else {}
+        if validation is None:
+            return False
         if trainee.callbacks:
-            validated = trainee.weights
+            validated = trainee.result
             with trainee.open_to_callbacks():
                 trainee.callbacks.end_epoch(epoch - 1, loss, validation)
             if validation and trainee.callbacks.is_best(epoch - 1):
                 trainee.best, progress.best_epoch = validated, epoch
             if place.group.any(trainee.callbacks.want_to_stop):
                 progress.status = "stopped early"
-                if not validation:
-                    # A model is ranked by its last weights, so they must have a score.
-                    trainee.load(trainee.weights)
-                    progress.history[-1]["validation"] = trainee.evaluate.together(place.validation, place.group)
+                validation = validation or self._validate(trainee, may_stop=False)  # It needs a score to be ranked.
+        entry = {"epoch": epoch, "rows": progress.rows, "loss": loss, "validation": validation}
+        progress.history.append({**entry, "seconds": progress.seconds})
         progress.epoch, progress.turn, progress.step = epoch, 0, 0
         progress.rows, progress.loss_sum, progress.seconds = 0, 0.0, 0.0
         return True
+
+    def _validate(self, trainee: Trainee, may_stop: bool) -> Metrics | None:
+        place = self._place
+
+        def must_stop() -> bool:
+            place.pulse.working(f"validating '{trainee.name}' at batch size {trainee.batch_size}")
+            return may_stop and place.signals.must_stop
+
+        with running_errors(trainee.recipe, trainee.batch_size, "in validation"):
+            trainee.load_result(place.rows, self._job.seed, place.group)
+            return trainee.evaluate.together(place.validation, place.group, must_stop)

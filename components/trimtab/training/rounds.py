@@ -39,10 +39,8 @@ class Cutting:
     block_steps: int
 
     @classmethod
-    def of(cls, shard_rows: int, batch_size: int, round_steps: int | None, row_bytes: int) -> "Cutting":
-        """With no `round_steps`, a round is an epoch."""
+    def of(cls, shard_rows: int, batch_size: int, round_steps: int, row_bytes: int) -> "Cutting":
         steps = math.ceil(shard_rows / batch_size)
-        round_steps = round_steps or steps
         fit_in_memory = _MOST_BLOCK_BYTES // (batch_size * max(1, row_bytes))
         block_steps = max(1, min(round_steps, _MOST_BLOCK_STEPS, fit_in_memory, shard_rows // batch_size))
         return cls(batch_size, steps, round_steps, block_steps)
@@ -53,6 +51,10 @@ class Cutting:
             stop = min(round_end, start + self.block_steps)
             yield Stretch(start, stop, stop == round_end)
             start = stop
+
+    def rounds_after(self, stretch: Stretch) -> int:
+        """In this epoch, for a stretch that ends a round."""
+        return math.ceil((self.steps - stretch.stop) / self.round_steps)
 
     def blocks(self, stretch: Stretch, shard_rows: int) -> list[Block]:
         """The full batches, then any short one. Past the shard's end there are none."""

@@ -10,6 +10,8 @@ from trimtab.serving.recipe import weights_sha256
 from trimtab.training.checkpoints import LATE, RESULT, SHARED, Checkpoint, replica_file
 from trimtab.training.trainee import Replica, Trainee
 
+_OPTIONAL = ("smoothed", "best", "late")
+
 
 def write_replicas(trainee: Trainee, checkpoint: Checkpoint) -> None:
     for key, replica in trainee.replicas.items():
@@ -29,14 +31,14 @@ def finish(trainee: Trainee, checkpoint: Checkpoint, replicas: Iterable[int], ma
     progress.weights_sha256 = None
     if progress.status != "diverged":
         held = {"weights": trainee.weights, "velocity": trainee.outer.velocity}
-        held |= {name: flat for name, flat in (("best", trainee.best), ("late", trainee.late)) if flat is not None}
+        held |= {name: flat for name in _OPTIONAL if (flat := getattr(trainee, name)) is not None}
         checkpoint.write(SHARED, held)
         files += [SHARED, *map(replica_file, replicas)]
     if may_end:
         if trainee.late is not None:
             checkpoint.write(LATE, _numbered(trainee.keras_weights(trainee.late)))
             files.append(LATE)
-        weights = trainee.keras_weights(trainee.weights if trainee.best is None else trainee.best)
+        weights = trainee.keras_weights(trainee.result if trainee.best is None else trainee.best)
         checkpoint.write(RESULT, _numbered(weights))
         files.append(RESULT)
         progress.weights_sha256 = weights_sha256(weights)
@@ -49,7 +51,8 @@ def restore(trainee: Trainee, checkpoint: Checkpoint) -> None:
         return
     held = checkpoint.read(SHARED)
     trainee.weights, trainee.outer.velocity = held["weights"], held["velocity"]
-    trainee.best, trainee.late = held.get("best"), held.get("late")
+    for name in _OPTIONAL:
+        setattr(trainee, name, held.get(name))
     trainee.callbacks.restore(trainee.progress.callbacks)
     for key, replica in trainee.replicas.items():
         arrays = checkpoint.read(replica_file(key))

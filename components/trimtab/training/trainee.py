@@ -12,20 +12,26 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from trimtab.dataset.reader import Dataset
 from trimtab.serving.columns import Array
 from trimtab.serving.recipe import Recipe
 from trimtab.serving.scores import deciding_score
 from trimtab.training.averaging import OuterOptimizer, RoundSum
+from trimtab.training.batch_norm import BatchNormEstimator
 from trimtab.training.blocks import BlockTrainer, ShardState
 from trimtab.training.building import build_network, builder_errors, running_errors
 from trimtab.training.callbacks import Callbacks
 from trimtab.training.checkpoints import Checkpoint
 from trimtab.training.evaluation import Evaluator
+from trimtab.training.group import Group
 from trimtab.training.job import Job
 from trimtab.training.progress import Progress
 from trimtab.training.rounds import Block
+from trimtab.training.rule import Rule
 
-_COPIES_OF_WEIGHTS = 7  # Keras's own, the agreed ones, the velocity, the best, the late, and a round's two buffers.
+_COPIES_OF_WEIGHTS = 8  # Keras's own; the agreed, smoothed, best and late ones; the velocity; a round's two buffers.
+_ADAPTIVE = (keras.optimizers.Adam, keras.optimizers.Adamax, keras.optimizers.Nadam, keras.optimizers.RMSprop)
+_BATCH_NORM_ROWS = 4096
 
 
 @dataclass
@@ -50,16 +56,21 @@ class Trainee:
         with running_errors(recipe, self.batch_size, "while it was built"):
             self.network = build_network(recipe, job.encoding, code)
             with builder_errors(recipe):
+                optimizer = getattr(self.network.model.optimizer, "inner_optimizer", self.network.model.optimizer)
+                replicas, is_adaptive = 1 if job.hops else job.shards, isinstance(optimizer, _ADAPTIVE)
+                self._rule = Rule.of(job.settings.averaging, replicas, recipe.steps_per_epoch, is_adaptive)
+                _scale_steps(optimizer, self._rule.step_scale)
                 self.trainer = BlockTrainer(self.network, job.settings.xla, recipe.steps_per_epoch)
                 self.callbacks = self._callbacks(job)
         self.evaluate = Evaluator(self.network, self.batch_size)
+        self._estimate_batch_norm: BatchNormEstimator | None = None
         self.weights = self.trainer.weights()
+        self.smoothed: Array | None = None
+        """The mean of the epoch's last rounds, where the rule has that for its result."""
         self.best: Array | None = None
         self.late: Array | None = None
         self.replicas = {shard: Replica(self.trainer.first_state(shard)) for shard in shards}
-        averaging, is_averaged = job.settings.averaging, job.shards > 1 and not job.hops
-        rate, momentum = (averaging.rate, averaging.momentum) if is_averaged else (1, 0)
-        self.outer = OuterOptimizer(self.trainer.trainable, rate, momentum)
+        self.outer = OuterOptimizer(self.trainer.trainable, self._rule.rate, self._rule.momentum)
         self._late_from = job.settings.late_weights.from_epoch if job.settings.late_weights else math.inf
 
     def memory_bytes(self, replicas: int) -> int:
@@ -100,8 +111,27 @@ class Trainee:
             total.add(self.weights, np.asarray(replica.weights), replica.rows, replica.loss_sum)
         self.replicas[shard] = Replica(replica.state, fault=replica.fault)
 
-    def apply(self, total: RoundSum) -> None:
-        self._advance(self.trainer.constrained(self.outer.step(self.weights, total.mean_change)), total)
+    def apply(self, total: RoundSum, rounds_after: int) -> None:
+        change = total.mean_change
+        if (count := self._rule.smoothed_rounds - rounds_after) > 0:
+            self.smoothed = _running_mean(self.smoothed if count > 1 else None, self.weights + change, count)
+        self._advance(self.trainer.constrained(self.outer.step(self.weights, change)), total)
+
+    @property
+    def result(self) -> Array:
+        """At an epoch's end: the weights to validate and to publish. Training goes on from `weights`."""
+        return self.weights if self.smoothed is None else self.smoothed
+
+    def load_result(self, train: Dataset, seed: int, group: Group) -> None:
+        if self.smoothed is not None:
+            self.load(self.trainer.constrained(self.smoothed))
+            if self._estimate_batch_norm is None:
+                self._estimate_batch_norm = BatchNormEstimator(
+                    self.network, train, self.batch_size, _BATCH_NORM_ROWS, seed
+                )
+            self._estimate_batch_norm(group)
+            self.smoothed = self.trainer.weights()
+        self.load(self.result)
 
     def settle(self) -> None:
         """Ends a hopping model's visit to a shard."""
@@ -121,10 +151,11 @@ class Trainee:
     def open_to_callbacks(self) -> Iterator[None]:
         """What is changed in the Keras model meanwhile, such as the learning rate, holds for every replica."""
         self.load(self.weights)
-        before = self._first.state
+        loaded, before = self.trainer.weights(), self._first.state
         with builder_errors(self.recipe):
             yield
-        self.weights = self.trainer.weights()
+        if not np.array_equal(weights := self.trainer.weights(), loaded):
+            self.weights, self.smoothed = weights, None
         changed = {i: new for i, new in enumerate(self.trainer.state()) if not np.array_equal(new, before[i])}
         for replica in self.replicas.values():
             replica.state = [changed.get(index, value) for index, value in enumerate(replica.state)]
@@ -139,8 +170,7 @@ class Trainee:
         progress.loss_sum += fed.loss_sum
         if progress.epoch + 1 >= self._late_from:
             progress.late_count += 1
-            late = weights if self.late is None else self.late
-            self.late = late + (weights - late) / np.float32(progress.late_count)
+            self.late = _running_mean(self.late, weights, progress.late_count)
 
     def _callbacks(self, job: Job) -> Callbacks:
         callbacks = list(self.network.callbacks)
@@ -151,3 +181,15 @@ class Trainee:
             callbacks.insert(0, stopper)
         params = {"epochs": job.settings.epochs, "steps": self.recipe.steps_per_epoch, "verbose": 0}
         return Callbacks(callbacks, self.network.model, params)
+
+
+def _running_mean(mean: Array | None, newest: Array, count: int) -> Array:
+    with np.errstate(over="ignore", invalid="ignore"):
+        return newest if mean is None else mean + (newest - mean) / np.float32(count)
+
+
+def _scale_steps(optimizer: keras.Optimizer, scale: float) -> None:
+    """Not through its learning rate, which may be a schedule, and which callbacks read and set."""
+    if scale != 1:
+        update = optimizer.update_step
+        optimizer.update_step = lambda gradient, variable, rate: update(gradient, variable, rate * scale)

@@ -1,5 +1,6 @@
 """What a worker's strategies have in common: the data, the group, and ways to save and to report."""
 
+import math
 import time
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +19,7 @@ from trimtab.training.group import Group
 from trimtab.training.job import Job
 from trimtab.training.progress import Progress
 from trimtab.training.rounds import Block, Cutting, Stretch
+from trimtab.training.rule import Rule
 from trimtab.training.signals import Signals
 from trimtab.training.trainee import Trainee
 from trimtab.workers.liveness import Pulse
@@ -37,6 +39,8 @@ class Workplace:
         self.pulse, self.device = pulse, device
         self.signals = Signals(job.settings.checkpoint_seconds)
         self.validation = open_split(job.split(folder, "validation"))
+        self.rows = open_split(job.split(folder, "train"))
+        """The training split, for anything but the stream."""
         self._data = open_for_training(job.split(folder, "train"), job.settings.reader)
         self.shard_rows = shard_sizes(self._data.num_rows, job.shards)
         self.records: dict[str, Progress] = {}
@@ -45,8 +49,8 @@ class Workplace:
         self._reported = 0.0
 
     def cutting(self, batch_size: int, shard: int = 0) -> Cutting:
-        steps = self.job.settings.averaging.steps
-        round_steps = None if steps == "epoch" or self.job.hops else steps
+        job, steps = self.job, math.ceil(self.shard_rows[shard] / batch_size)
+        round_steps = steps if job.hops else Rule.of(job.settings.averaging, job.shards, steps).round_steps
         return Cutting.of(self.shard_rows[shard], batch_size, round_steps, self._feeder.row_bytes)
 
     def blocks(self, cutting: Cutting, shards: Sequence[int], epoch: int, step: int) -> Blocks:
