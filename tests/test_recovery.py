@@ -112,7 +112,7 @@ def test_a_stored_checkpoint_of_format_1_goes_on_to_the_weights_that_its_release
     source = next(tmp_path.glob("train/*/builders/m/models.py")).read_text()
     job = TrainingJob(tmp_path, blobs(ROWS), {"m": (source, {})}, **settings).train_here()
     assert job.resumed["m"].position == (2, 0, 64) and not job.said
-    assert_same_weights(job.weights("m"), load_weights((tmp_path / "expected.npz").read_bytes()), 1e-3)
+    assert_same_weights(job.weights("m"), load_weights((tmp_path / "expected.npz").read_bytes()), 1e-4)
     assert job.models()["m"]["rows_per_epoch"] == [ROWS] * 4
 
 
