@@ -1,9 +1,12 @@
 """Real servers on loopback, each stopped with all that it started."""
 
 import os
+import select
 import signal
 import socket
+import socketserver
 import subprocess
+import threading
 import time
 from contextlib import ExitStack, contextmanager, suppress
 
@@ -37,3 +40,23 @@ def server(command, log, is_ready, env=None):
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
+
+
+@contextmanager
+def forwarding(port, target_port):
+    """For the while, a port of this machine leads to another."""
+
+    class Handler(socketserver.BaseRequestHandler):
+        def handle(self):
+            with socket.create_connection(("127.0.0.1", target_port)) as target, suppress(OSError):
+                other = {self.request: target, target: self.request}
+                while data := (source := select.select(other, [], [])[0][0]).recv(1 << 16):
+                    other[source].sendall(data)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", port), Handler) as forwarder:
+        forwarder.daemon_threads = True
+        threading.Thread(target=forwarder.serve_forever, daemon=True).start()
+        try:
+            yield
+        finally:
+            forwarder.shutdown()

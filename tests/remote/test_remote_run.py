@@ -1,17 +1,24 @@
 """One run in which nothing is shared through a disk: the source and the store are on S3, and Spark is a cluster."""
 
 import os
+import queue
 import sys
 from pathlib import Path
+from urllib.parse import urlsplit
 
+import mlflow
 import pyspark
 import pytest
 from mlflow import MlflowClient
 
-from remote.servers import free_ports, listens, server
+from remote.servers import forwarding, free_ports, listens, server
 from support import project, run_json, table, trimtab
 from trimtab import open_dataset
+from trimtab.serving.recipe import Recipe
+from trimtab.spec.loading import load_pipeline
 from trimtab.store.location import Location
+from trimtab.store.run_folder import RunFolder
+from trimtab.tracking.relay import Relay
 
 STORE = "s3://bucket/a store"
 
@@ -78,3 +85,28 @@ def test_a_whole_run_passes_on_s3_with_executors_of_their_own(s3, tracking_uri, 
     (folder / "notes.txt").write_bytes(b"mine")
     assert trimtab("clean", "--store", STORE, "--keep", "0", "--yes").returncode == 0
     assert list(folder.files()) == ["notes.txt"]
+
+
+def test_metrics_wait_while_mlflow_is_away_and_arrive_when_it_is_back(tracking_uri, tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    [port], said = free_ports(1), queue.SimpleQueue()
+    pipeline = load_pipeline(project(tmp_path, tracking={"uri": f"http://127.0.0.1:{port}", "experiment": "away"}))
+    run = RunFolder.open(pipeline, Location.of(tmp_path / "store"), "one")
+    relay = Relay(run, "0001-000000", [Recipe("m", "mlp", {}, "", 0, 1)], said.put)
+    history = [{"epoch": epoch, "rows": 9, "loss": 1 / epoch, "validation": {}} for epoch in (1, 2, 4)]
+    try:
+        relay.epochs("m", history[:2])
+        assert "MLflow does not take the metrics" in said.get(timeout=300)
+        with forwarding(port, urlsplit(tracking_uri).port):
+            assert said.get(timeout=300) == "MLflow is back"
+            relay.epochs("m", history[1:])  # As after a restart from an earlier checkpoint.
+            relay.stop()
+    finally:
+        mlflow.set_tracking_uri(None)
+    client = MlflowClient(tracking_uri)
+    [child] = client.search_runs([client.get_experiment_by_name("away").experiment_id], "run_name = 'm'")
+    assert sorted((p.step, p.value) for p in client.get_metric_history(child.info.run_id, "loss")) == [
+        (1, 1),
+        (2, 0.5),
+        (4, 0.25),
+    ]

@@ -3,8 +3,10 @@
 import json
 import signal
 import subprocess
+import textwrap
 import time
 from contextlib import contextmanager
+from pathlib import Path
 
 import psutil
 import pytest
@@ -12,6 +14,7 @@ from mlflow import MlflowClient
 
 from jobs import builder
 from support import TRIMTAB, project, run_json, table, trimtab
+from trimtab import run
 
 FAULTY = """
     import os
@@ -126,3 +129,27 @@ def test_a_run_whose_models_all_diverge_is_rejected(file):
     assert "Every model diverged" in said
     assert [model["status"] for model in summary["models"]] == ["diverged"]
     assert not client_of(file).search_registered_models()
+
+
+def test_workers_whose_memory_grows_are_replaced_between_waves_and_a_warm_start_goes_on_from_the_best(file):
+    leak = "import builtins\nvars(builtins).setdefault('kept', []).append(b'x' * 150_000_000)"
+    (file.parent / "leaky.py").write_text(builder(leak + textwrap.dedent(FAULTY)))
+    search = {"name": "m", "build": "leaky.py:build", "params": {"fail_at": 10**9}, "grid": {"rate": [0.1, 0.2, 0.3]}}
+    overrides = {"models": [search], "train": {"workers": 1, "epochs": 3, "restarts": 0, "wave": {"models": 1}}}
+    first = run(file, run_id="one", overrides={**overrides, "parity.enabled": False})
+    assert [model["status"] for model in first["models"][:3]] == ["trained"] * 3
+    assert sorted(path.name for path in last_attempt(file).glob("events*")) == ["events", "events-1"]
+    tags = client_of(file).get_run(first["mlflow"]["run_id"]).data.tags
+    assert tags["trimtab.device.worker-0"] == first["workers"][0]["device"] == "CPU:0, CPU"
+
+    # Other rows would be scaled in another way, and at a rate of 0 the weights stay: only a warm start predicts alike.
+    table(2000, seed=1).assign(x=lambda rows: rows["x"] + 5).to_csv(file.parent / "later.csv", index=False)
+    changes = {"source.path": "later.csv", "warm_start": "models:/test/1", "models.0.params.rate": 0.0}
+    second = run(file, run_id="two", overrides={**changes, "train": {"workers": 1, "epochs": 1}})
+    best = next(model for model in first["models"] if model["name"] == first["best"])
+    assert second["models"][0]["weights_sha256"] == best["weights_sha256"]
+    earlier, later = (
+        json.loads(Path(s["dataset"]["uri"]).with_name("encoding.json").read_text()) for s in (first, second)
+    )
+    assert later["features"][1]["mean"] == earlier["features"][1]["mean"] < 52
+    assert second["checks"][-1]["details"]["share"] == pytest.approx(1)

@@ -1,5 +1,6 @@
 """Starts the workers and watches them. Loads no TensorFlow itself."""
 
+import itertools
 import math
 import os
 from collections.abc import Mapping
@@ -58,7 +59,7 @@ def run(context: StepContext) -> Outcome:
 
 def _train(context: StepContext, job: Job, relay: Relay) -> tuple[Results, int]:
     """A group that loses a worker starts again, from the last checkpoints. Also returns how often it did."""
-    folder, scrub, start = context.output, Scrubber(context.pipeline.model_dump()), 0
+    folder, scrub, lost, results = context.output, Scrubber(context.pipeline.model_dump()), 0, None
     settings, pods, restarts = context.pipeline.kubernetes.for_workers(), None, job.settings.restarts
     if os.environ.get(IMAGE_VARIABLE):
         from trimtab.workers.kubernetes import PodLauncher
@@ -68,22 +69,27 @@ def _train(context: StepContext, job: Job, relay: Relay) -> tuple[Results, int]:
     else:
         preflight.check_reader(context.pipeline)
     launch = pods.run_group if pods else partial(run_group, scrub=scrub, python=worker_python(job.settings.reader))
+    starts = itertools.count()
     while True:
+        start = next(starts)
         if pods:
             pods.clear_earlier_groups()
         _tell_resume(context, job, plan_resume(job, folder, start, context.say), relay)
-        results, events = Results(job, folder), events_folder(folder, start)
+        results, events = Results(job, folder, results), events_folder(folder, start)
         watchdog = Watchdog(events, job.workers, job.settings.frozen_seconds, job.settings.stalled_seconds)
         follow = partial(_follow, context, EventReader(events, job.workers), results, relay)
         try:
             launch(_WORKER, folder, job.workers, start, watchdog, follow)
             follow()
+            if results.has_grown:
+                context.say("Starting new workers, to give back the memory that finished models left behind")
+                continue
             if not results.checkpoints:
                 raise StepFailed(
                     "A worker exited with status 0 before the models were trained. Look for an exit in the "
                     f"builder's code; the workers' logs are in {folder}"
                 )
-            return results, start
+            return results, lost
         except WorkerDied as death:
             follow()
             # A worker's own error is the cause, whichever of the others it brought down first.
@@ -93,12 +99,12 @@ def _train(context: StepContext, job: Job, relay: Relay) -> tuple[Results, int]:
                 raise error_for(error["exit_status"], message) from None
             account = f"worker {death.index} {death}"
             account += f"\nIt was {doing}" if (doing := watchdog.doing(death.index)) else ""
-            if start == restarts:
+            if lost == restarts:
                 raise StepFailed(
                     f"{account}. Run again with the same --run-id to go on from the checkpoints."
                 ) from None
-            start += 1
-            context.say(f"{account}; starting the workers again ({start} of {restarts})")
+            lost += 1
+            context.say(f"{account}; starting the workers again ({lost} of {restarts})")
 
 
 def _follow(context: StepContext, events: EventReader, results: Results, relay: Relay) -> None:
@@ -115,7 +121,8 @@ def _follow(context: StepContext, events: EventReader, results: Results, relay: 
 def _tell_resume(context: StepContext, job: Job, records: Mapping[str, Progress], relay: Relay) -> None:
     for name, record in records.items():
         relay.epochs(name, record.history)
-        if record.is_due(job.settings.epochs):
+        waits_at_a_rung = job.settings.halving and record.weights_sha256
+        if record.is_due(job.settings.epochs) and not waits_at_a_rung:
             within = f", after {record.turn} shards" * bool(record.turn) + f", step {record.step}" * bool(record.step)
             context.say(f"{name} resumes from its checkpoint in epoch {record.epoch + 1}{within}")
 

@@ -48,8 +48,7 @@ class BatchNormEstimator:
         # A pass in training mode also moves random-number state, and whatever else a layer keeps.
         for variable, value in zip(variables, before, strict=True):
             variable.assign(value)
-        means: Array = np.mean(found, axis=0, dtype=np.float64)
-        return means
+        return np.asarray(np.mean(found, axis=0, dtype=np.float64))
 
     def _batch(self, *block: tf.Tensor) -> tf.Tensor:
         self._network.model(self._feeder.batch(self._network, block, 0, training=True)[0], training=True)

@@ -19,8 +19,9 @@ from trimtab.training.workplace import Workplace
 
 
 class TrainingLoop:
-    def __init__(self, place: Workplace, code: Path, memory_bytes: int) -> None:
-        """`memory_bytes` is what this worker has in all."""
+    def __init__(self, place: Workplace, code: Path, memory_bytes: int, may_renew: bool = False) -> None:
+        """`memory_bytes` is what this worker has in all. `may_renew` if a train step can start new workers."""
+        self._growth, self._has_grown = memory.Growth() if may_renew else None, False
         self._place, self._job, self._code = place, place.job, code
         self._saved = resume_points(place.folder, place.start)
         place.records.update({name: checkpoint.progress() for name, checkpoint in self._saved.items()})
@@ -30,14 +31,19 @@ class TrainingLoop:
         self._has_told_device = False
 
     def run(self) -> None:
-        """Raises `Stopped` after SIGTERM. The results are in the checkpoints."""
+        """Raises `Stopped` after SIGTERM. The results are in the checkpoints.
+
+        Ends with the event `finished`; or `grown`, to have new processes go on from the checkpoints.
+        """
         settings, records = self._job.settings, self._place.records
         rungs = settings.halving.rungs(settings.epochs) if settings.halving else []
         running = list(self._job.recipes)
         with tf.device(self._place.device):
             for last_epoch in (*rungs, settings.epochs):
                 due = [r for r in running if r.name not in records or records[r.name].is_due(last_epoch)]
-                self._train_in_waves(due, last_epoch)
+                if not self._train_in_waves(due, last_epoch):
+                    self._place.events.emit("grown")
+                    return
                 if last_epoch in rungs:
                     running = self._halved(running, last_epoch)
         if self._place.group.index == 0:
@@ -57,20 +63,28 @@ class TrainingLoop:
             self._place.events.emit("halved", epoch=epoch, kept=sorted(chosen), stopped=sorted(reached.keys() - chosen))
         return [recipe for recipe in running if recipe.name in chosen]
 
-    def _train_in_waves(self, recipes: Sequence[Recipe], last_epoch: int) -> None:
+    def _train_in_waves(self, recipes: Sequence[Recipe], last_epoch: int) -> bool:
+        """False if it left off between two waves, because memory has grown."""
         replicas = 1 if self._job.hops else math.ceil(self._job.shards / self._job.workers)
         wave: list[Trainee] = []
         for recipe in recipes:
+            if self._has_grown:
+                return False
             # Its size is known only once it is built, so a model that does not fit opens the next wave.
             wave.append(self._trainee(recipe))
             if len(wave) > 1 and sum(trainee.memory_bytes(replicas) for trainee in wave) > self._wave_bytes:
                 self._train_wave(wave[:-1], last_epoch)
                 del wave[:-1]
-                memory.release()
+                self._release()
             if len(wave) == self._wave_models or recipe is recipes[-1]:
                 self._train_wave(wave, last_epoch)
                 wave.clear()
-                memory.release()
+                self._release()
+        return True
+
+    def _release(self) -> None:
+        memory.release()
+        self._has_grown = bool(self._growth and self._place.group.any(self._growth.is_too_much()))
 
     def _trainee(self, recipe: Recipe) -> Trainee:
         job, place = self._job, self._place

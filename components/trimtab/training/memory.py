@@ -9,6 +9,7 @@ from pathlib import Path
 import keras
 import psutil
 
+_MOST_GROWTH = 0.1
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -22,6 +23,19 @@ def host_bytes() -> int:
 
 def peak_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+class Growth:
+    """TensorFlow keeps what it compiled for a model until its process ends, about 10 MB for a small one."""
+
+    def __init__(self) -> None:
+        self._most_bytes: float | None = None
+
+    def is_too_much(self) -> bool:
+        """Call it after each wave is released. The first sets the measure."""
+        held = psutil.Process().memory_info().rss
+        self._most_bytes = self._most_bytes or held + _MOST_GROWTH * peak_bytes()
+        return held > self._most_bytes
 
 
 def release() -> None:

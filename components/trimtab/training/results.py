@@ -12,14 +12,17 @@ from trimtab.training.progress import SCORES, Progress
 
 
 class Results:
-    def __init__(self, job: Job, folder: Location) -> None:
+    def __init__(self, job: Job, folder: Location, earlier: "Results | None" = None) -> None:
+        """`earlier` is of the attempt's last group of workers."""
         self._job, self._folder = job, folder
         self.errors: dict[int, Event] = {}
         self.devices: dict[str, str] = {}
-        self.placements: dict[str, str] = {}
-        self.peak_memory_bytes: dict[str, int] = {}
+        self.placements: dict[str, str] = earlier.placements if earlier else {}
+        self.peak_memory_bytes: dict[str, int] = earlier.peak_memory_bytes if earlier else {}
         self.checkpoints: dict[str, Checkpoint] = {}
         """Empty until the workers have finished."""
+        self.has_grown = False
+        """The workers left with work to do, so that new ones give the memory back."""
         self._halved: dict[str, int] = {}
 
     def add(self, event: Event) -> None:
@@ -30,9 +33,11 @@ class Results:
             case "placed":
                 self.placements[worker] = event["device"].rpartition("device:")[2]
             case "memory":
-                self.peak_memory_bytes[worker] = event["peak_bytes"]
+                self.peak_memory_bytes[worker] = max(event["peak_bytes"], self.peak_memory_bytes.get(worker, 0))
             case "error":
                 self.errors[event["worker"]] = event
+            case "grown":
+                self.has_grown = True
             case "halved":
                 self._halved |= dict.fromkeys(event["stopped"], event["epoch"])
             case "finished":

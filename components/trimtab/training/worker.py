@@ -45,7 +45,7 @@ def work(folder: Location, place: Place, events: EventWriter) -> int:
         workplace = Workplace(job, folder, place.start, group, events, pulse, device.name)
         share = memory.host_bytes() // (1 if place.in_pod else group.size)
         with (folder / CODE_FOLDER).on_disk() as code:
-            TrainingLoop(workplace, code, min(share, device_bytes(device) or share)).run()
+            TrainingLoop(workplace, code, min(share, device_bytes(device) or share), may_renew=True).run()
         events.emit("memory", peak_bytes=memory.peak_bytes())
         # A worker that left early would look dead to one that is still saving.
         group.any()
