@@ -7,7 +7,7 @@ PIN := $(UV) pip compile --quiet --no-header --no-annotate --python-version 3.11
 include $(wildcard make/*.mk)
 .DEFAULT_GOAL := setup
 
-.PHONY: setup java demo test test-slow lint format docs bench bench-reading bench-scale bench-convergence bench-waves soak petastorm requirements clean
+.PHONY: setup java demo test test-slow lint format docs bench bench-reading bench-sparse bench-scale bench-convergence bench-waves soak petastorm requirements clean
 
 setup: .venv/.installed java  ## The environment; the command is then .venv/bin/trimtab
 
@@ -42,14 +42,18 @@ bench: setup  ## Streamed training beside in-memory fit
 bench-reading: setup  ## What checksums cost the stream
 	$(BIN)/python benchmarks/reading.py
 
+bench-sparse: setup  ## Memory for sparse rows a million wide
+	$(BIN)/python benchmarks/sparse_memory.py
+
 bench-scale: setup  ## 16.5 million rows from Spark to a trained model, beside a tenth of them
 	$(BIN)/python benchmarks/scale.py
 
-bench-convergence: setup  ## Streamed and sharded training's loss beside in-memory fit's
+bench-convergence: setup  ## Averaging and hopping beside in-memory fit
 	scripts/ensure-fashion-mnist.sh
 	$(BIN)/python benchmarks/convergence.py
 
-bench-waves: setup  ## Many models in one run
+bench-waves: setup  ## A worker's memory for 32 models beside 8
+	scripts/ensure-fashion-mnist.sh
 	$(BIN)/python benchmarks/waves.py
 
 soak: setup  ## A long run

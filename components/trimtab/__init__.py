@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from trimtab.ingest.frames import write_dataset
     from trimtab.runners.local import run
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["InputError", "StepFailed", "TrimtabError", "open_dataset", "run", "shard_dataset", "write_dataset"]
 
 # Imported on first use, so that reading a dataset needs no Spark and parsing a DAG stays quick.

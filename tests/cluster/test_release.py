@@ -50,11 +50,11 @@ def test_a_cronjobs_run_with_two_worker_pods_registers_a_model(namespace, releas
     release.wait_until_workers_are_gone()
 
 
-def test_a_worker_pod_deleted_in_mid_training_starts_the_group_again(scheduled):
+def test_a_worker_pod_deleted_in_mid_training_starts_the_group_again_from_its_checkpoint(scheduled):
     assert "worker 1 lost its pod" in scheduled.train_log
     assert "Traceback" not in scheduled.train_log
     story = re.findall(r"epoch (\d) of 4: |(starting the workers again)", scheduled.train_log)
-    assert list(map("".join, story)) == ["1", "starting the workers again", "1", "2", "3", "4"]
+    assert list(map("".join, story)) == ["1", "starting the workers again", "2", "3", "4"]
 
 
 def test_the_password_reaches_no_log(namespace, release, scheduled):

@@ -16,7 +16,7 @@ from typing import Any
 
 import psutil
 
-from trimtab.errors import InputError
+from trimtab.errors import InputError, StepFailed
 from trimtab.store.location import Location
 from trimtab.store.run_folder import RunFolder
 
@@ -43,7 +43,13 @@ class Lease:
         done = threading.Event()
         thread = threading.Thread(target=self._keep_beating, args=(done,), daemon=True)
         try:
-            self._beat()
+            try:
+                self._beat()
+            except OSError as error:
+                raise StepFailed(
+                    f"Cannot write to the store, {self._run.store}: {error}. "
+                    "If it is full, free some room, as `trimtab clean` does, and run again."
+                ) from None
             thread.start()
             for name in self._file.parent.children():
                 scopes = {self._scope, name.partition(".")[0]}
