@@ -591,7 +591,7 @@ deploymentSpec:
         env:
         - name: TRIMTAB_ENVIRONMENT_FOLDERS
           value: /etc/trimtab/config:/etc/trimtab/secrets/trimtab-credentials
-        image: localhost/trimtab-tensorflow:0.1.0
+        image: localhost/trimtab-tensorflow:0.2.0
     exec-trimtab-materialize:
       container:
         args:
@@ -611,7 +611,7 @@ deploymentSpec:
         env:
         - name: TRIMTAB_ENVIRONMENT_FOLDERS
           value: /etc/trimtab/config:/etc/trimtab/secrets/trimtab-credentials
-        image: localhost/trimtab-spark:0.1.0
+        image: localhost/trimtab-spark:0.2.0
     exec-trimtab-parity:
       container:
         args:
@@ -634,7 +634,7 @@ deploymentSpec:
         env:
         - name: TRIMTAB_ENVIRONMENT_FOLDERS
           value: /etc/trimtab/config:/etc/trimtab/secrets/trimtab-credentials
-        image: localhost/trimtab-tensorflow:0.1.0
+        image: localhost/trimtab-tensorflow:0.2.0
     exec-trimtab-publish:
       container:
         args:
@@ -657,7 +657,7 @@ deploymentSpec:
         env:
         - name: TRIMTAB_ENVIRONMENT_FOLDERS
           value: /etc/trimtab/config:/etc/trimtab/secrets/trimtab-credentials
-        image: localhost/trimtab-light:0.1.0
+        image: localhost/trimtab-light:0.2.0
     exec-trimtab-scan-data:
       container:
         args:
@@ -683,7 +683,7 @@ deploymentSpec:
         env:
         - name: TRIMTAB_ENVIRONMENT_FOLDERS
           value: /etc/trimtab/config:/etc/trimtab/secrets/trimtab-credentials
-        image: localhost/trimtab-light:0.1.0
+        image: localhost/trimtab-light:0.2.0
     exec-trimtab-scan-model:
       container:
         args:
@@ -706,7 +706,7 @@ deploymentSpec:
         env:
         - name: TRIMTAB_ENVIRONMENT_FOLDERS
           value: /etc/trimtab/config:/etc/trimtab/secrets/trimtab-credentials
-        image: localhost/trimtab-tensorflow:0.1.0
+        image: localhost/trimtab-tensorflow:0.2.0
     exec-trimtab-shard:
       container:
         args:
@@ -729,7 +729,7 @@ deploymentSpec:
         env:
         - name: TRIMTAB_ENVIRONMENT_FOLDERS
           value: /etc/trimtab/config:/etc/trimtab/secrets/trimtab-credentials
-        image: localhost/trimtab-light:0.1.0
+        image: localhost/trimtab-light:0.2.0
     exec-trimtab-train:
       container:
         args:
@@ -755,7 +755,7 @@ deploymentSpec:
         env:
         - name: TRIMTAB_ENVIRONMENT_FOLDERS
           value: /etc/trimtab/config:/etc/trimtab/secrets/trimtab-credentials
-        image: localhost/trimtab-light:0.1.0
+        image: localhost/trimtab-light:0.2.0
 pipelineInfo:
   description: From a Spark table to a validated Keras model in MLflow.
   name: churn
