@@ -1,7 +1,7 @@
-"""Kills workers, the launcher or both while models with dropout train, and compares each run with an undisturbed one.
+"""Kills workers, the launcher or both while models with dropout and BatchNorm train.
 
-Runs take turns between averaging and hopping, on 2 workers. Exits with 1 unless every run ends with the same weights,
-and counts each row once an epoch.
+Runs take turns between averaging and hopping, on 2 workers. Exits with 1 unless every run ends with the weights of an
+undisturbed one, and counts each row once an epoch.
 """
 
 import argparse
@@ -22,7 +22,7 @@ import psutil
 
 import runs
 
-EPOCHS = 8
+EPOCHS = 10
 VICTIMS = ("worker 0", "worker 1", "command", "launcher", "launcher and worker 1", "all")
 PIPELINE = f"""
 name: soak
@@ -30,8 +30,18 @@ source: rows.csv
 label: y
 task: classification
 shards: 3
-models: [{{name: m, params: {{units: [64, 32], dropout: 0.3}}, grid: {{learning_rate: [0.001, 0.01]}}}}]
-train: {{workers: 2, epochs: {EPOCHS}, batch_size: 16, xla: false, checkpoint_seconds: 0.05, averaging: {{steps: 100}}}}
+models: [{{name: m, build: "models.py:build", grid: {{rate: [0.001, 0.01]}}}}]
+train: {{workers: 2, epochs: {EPOCHS}, batch_size: 16, xla: false, checkpoint_seconds: 0.05}}
+"""
+BUILDER = """
+import keras
+from keras import layers
+
+def build(inputs, outputs, rate):
+    hidden = layers.Dense(32, activation="relu")(layers.Concatenate()(list(inputs.values())))
+    model = keras.Model(inputs, layers.Dense(outputs)(layers.BatchNormalization()(layers.Dropout(0.3)(hidden))))
+    model.compile(keras.optimizers.Adam(rate), keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    return model
 """
 
 
@@ -45,11 +55,12 @@ class Blow:
 
 
 def write_project(folder: Path) -> None:
-    values = np.random.default_rng(0).normal(size=(15_001, 6))
+    values = np.random.default_rng(0).normal(size=(9_001, 6))
     frame = pd.DataFrame(values, columns=list("abcdef")).assign(y=values[:, 0] * values[:, 1] > values[:, 2])
     folder.mkdir()
     frame.to_csv(folder / "rows.csv", index=False)
     (folder / "pipeline.yaml").write_text(PIPELINE)
+    (folder / "models.py").write_text(BUILDER)
     runs.prepare(folder)
 
 
@@ -173,7 +184,7 @@ def main() -> None:
             sys.exit(f"An undisturbed run did not feed each of {rows} rows once an epoch: {calm}")
         for number, first in enumerate(range(0, options.kills, options.kills_a_run)):
             strategy, struck = list(calm)[number % 2], victims[first : first + options.kills_a_run]
-            epochs = sorted(chance.randrange(EPOCHS - 3) for _ in struck)
+            epochs = sorted(chance.randrange(EPOCHS - 5) for _ in struck)
             blows = [
                 Blow(victim, epoch, round(chance.uniform(0, 0.4), 2), chance.random() < 0.5)
                 for victim, epoch in zip(struck, epochs, strict=True)

@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 
 from trimtab import InputError
-from trimtab.training.devices import use_device, why_no_gpu
+from trimtab.training.devices import Device, device_bytes, use_device, why_no_gpu
 
 ON_SECOND_DEVICE = """
 import json, pathlib, sys
@@ -80,3 +80,7 @@ def test_each_worker_of_a_host_takes_its_own_gpu_with_growth_or_a_limit(monkeypa
     assert calls == ["first", "first grows", "second", 512]
     with pytest.raises(InputError, match="sees 2 GPUs and each worker needs one"):
         use_device("gpu", 2)
+
+
+def test_a_devices_size_is_read_with_the_settings_of_this_process():
+    assert device_bytes(Device("/device:CPU:0", "CPU")) > 0

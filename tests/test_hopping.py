@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from jobs import TrainingJob, assert_same_weights, blobs, dense
 from trimtab import open_dataset
 from trimtab.training.checkpoints import Checkpoint
-from trimtab.training.turns import assign_visits
+from trimtab.training.turns import assign_visits, wave_size
 
 
 def test_a_hopped_model_equals_sequential_training_over_the_same_shard_order(tmp_path):
@@ -41,3 +41,13 @@ def test_shards_stay_with_their_workers_where_models_are_spread_evenly():
         for turn in range(8):
             shards = [(model + turn) % 8 for model in range(models)]
             assert assign_visits(shards, 4) == [shard % 4 for shard in shards]
+
+
+@settings(derandomize=True)
+@given(st.integers(1, 99), st.integers(1, 12), st.integers(1, 12))
+def test_every_wave_has_a_model_for_each_worker(models, most, workers):
+    sizes = []
+    while sum(sizes) < models:
+        sizes.append(wave_size(models - sum(sizes), most, workers))
+    assert sum(sizes) == models and min(sizes) >= min(models, workers)
+    assert max(sizes) <= max(most, 2 * workers - 1)

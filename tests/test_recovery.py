@@ -160,3 +160,34 @@ def test_the_watchdog_tells_frozen_and_stalled_from_busy(tmp_path):
     assert seconds_until_blame([0], [0]) == (11, 1, "gave no sign of life for 10 s (train.frozen_seconds)")
     assert seconds_until_blame([0, 1], [])[::2] == (31, "made no progress for 30 s (train.stalled_seconds)")
     assert watchdog.doing(1) == "training 'm'"
+
+
+def test_a_second_optimizer_and_a_constraint_survive_a_stop_in_validation(tmp_path):
+    two = """
+        import tensorflow as tf
+
+        class Model(keras.Model):
+            def train_step(self, data):
+                with tf.GradientTape() as tape:
+                    loss = self.compute_loss(data[0], data[1], self(data[0]))
+                kernel, bias = tape.gradient(loss, self.trainable_weights)
+                self.optimizer.apply([kernel], self.trainable_weights[:1])
+                self.others[0].apply([bias], self.trainable_weights[1:])
+                return {"loss": loss}
+
+        bounded = keras.constraints.MaxNorm(0.3)
+        model = Model(inputs, layers.Dense(outputs, activation="softmax", kernel_constraint=bounded)(inputs["x"]))
+        model.compile(keras.optimizers.Adam(0.05), "sparse_categorical_crossentropy")
+        model.others = [keras.optimizers.Adam(0.05)]
+        model.optimizer.build(model.trainable_weights[:1])
+        model.others[0].build(model.trainable_weights[1:])
+        return model
+    """
+
+    def job(root, epochs):
+        return TrainingJob(tmp_path / root, blobs(90), {"m": (builder(two), {})}, shards=2, epochs=epochs)
+
+    job("stopped", 1).train_here()
+    with pytest.raises(Stopped):
+        job("stopped", 2).train_here(terminate_at("validating", 1))
+    assert_same_weights(job("stopped", 2).train_here().weights("m"), job("calm", 2).train_here().weights("m"))

@@ -44,19 +44,27 @@ def server(command, log, is_ready, env=None):
 
 @contextmanager
 def forwarding(port, target_port):
-    """For the while, a port of this machine leads to another."""
+    """For the while, a port of this machine leads to another. Then its open connections are cut too."""
+    is_over = threading.Event()
 
     class Handler(socketserver.BaseRequestHandler):
         def handle(self):
             with socket.create_connection(("127.0.0.1", target_port)) as target, suppress(OSError):
                 other = {self.request: target, target: self.request}
-                while data := (source := select.select(other, [], [])[0][0]).recv(1 << 16):
-                    other[source].sendall(data)
+                while not is_over.is_set():
+                    for source in select.select(other, [], [], 0.1)[0]:
+                        if not (data := source.recv(1 << 16)):
+                            return
+                        other[source].sendall(data)
 
-    with socketserver.ThreadingTCPServer(("127.0.0.1", port), Handler) as forwarder:
-        forwarder.daemon_threads = True
-        threading.Thread(target=forwarder.serve_forever, daemon=True).start()
+    class Forwarder(socketserver.ThreadingTCPServer):
+        allow_reuse_address = True
+
+    with Forwarder(("127.0.0.1", port), Handler) as forwarder:
+        threading.Thread(target=forwarder.serve_forever).start()
         try:
             yield
         finally:
+            time.sleep(1)  # For the answer to the last request.
+            is_over.set()
             forwarder.shutdown()

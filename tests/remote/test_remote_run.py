@@ -3,6 +3,7 @@
 import os
 import queue
 import sys
+import time
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -95,18 +96,23 @@ def test_metrics_wait_while_mlflow_is_away_and_arrive_when_it_is_back(tracking_u
     relay = Relay(run, "0001-000000", [Recipe("m", "mlp", {}, "", 0, 1)], said.put)
     history = [{"epoch": epoch, "rows": 9, "loss": 1 / epoch, "validation": {}} for epoch in (1, 2, 4)]
     try:
-        relay.epochs("m", history[:2])
-        assert "MLflow does not take the metrics" in said.get(timeout=300)
-        with forwarding(port, urlsplit(tracking_uri).port):
-            assert said.get(timeout=300) == "MLflow is back"
-            relay.epochs("m", history[1:])  # As after a restart from an earlier checkpoint.
-            relay.stop()
+        # Away at the start, and then again in mid-run. An epoch comes twice after a restart.
+        for part in (history[:2], history[1:]):
+            relay.epochs("m", part)
+            assert "MLflow does not take the metrics" in said.get(timeout=300)
+            with forwarding(port, urlsplit(tracking_uri).port):
+                assert said.get(timeout=300) == "MLflow is back"
+                for _ in range(600):
+                    if part[-1]["epoch"] in dict(logged_losses(tracking_uri)):
+                        break
+                    time.sleep(0.5)
     finally:
+        relay.stop()
         mlflow.set_tracking_uri(None)
+    assert logged_losses(tracking_uri) == [(1, 1), (2, 0.5), (4, 0.25)]
+
+
+def logged_losses(tracking_uri):
     client = MlflowClient(tracking_uri)
-    [child] = client.search_runs([client.get_experiment_by_name("away").experiment_id], "run_name = 'm'")
-    assert sorted((p.step, p.value) for p in client.get_metric_history(child.info.run_id, "loss")) == [
-        (1, 1),
-        (2, 0.5),
-        (4, 0.25),
-    ]
+    runs = client.search_runs([client.get_experiment_by_name("away").experiment_id], "run_name = 'm'")
+    return sorted((p.step, p.value) for run in runs for p in client.get_metric_history(run.info.run_id, "loss"))

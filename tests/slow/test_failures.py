@@ -1,6 +1,7 @@
 """Things that go wrong in mid-training. All share one run id, so Spark runs once."""
 
 import json
+import re
 import signal
 import subprocess
 import textwrap
@@ -66,12 +67,19 @@ def workers_of(file, events):
     return [psutil.Process(json.loads(event.read_text())["pid"]) for event in ready]
 
 
+def heed_sigint():
+    """A shell makes what it starts in the background ignore it."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 @contextmanager
 def training(file, *options):
     """A run whose metrics MLflow already shows. Afterwards none of its processes may be left."""
     log, started = file.parent / "log", time.time() * 1000
     with log.open("w") as output:
-        command = subprocess.Popen([TRIMTAB, "run", file, "--run-id", "one", *options], stdout=output, stderr=output)
+        command = subprocess.Popen(
+            [TRIMTAB, "run", file, "--run-id", "one", *options], stdout=output, stderr=output, preexec_fn=heed_sigint
+        )
     family = []
     try:
         wait_for(lambda: log.read_text().count(" of 100000: loss") >= 2 or command.poll() is not None)
@@ -91,7 +99,7 @@ def training(file, *options):
 
 
 def test_a_dead_or_frozen_worker_restarts_the_group_a_bounded_number_of_times(file):
-    with training(file, "--set=train.restarts=1", "--set=train.frozen_seconds=20") as (command, log):
+    with training(file, "--set=train.restarts=1") as (command, log):
         workers_of(file, "events")[0].kill()
         wait_for(lambda: "epoch" in log.read_text().partition("resumes from")[2].partition("\n")[2])
         frozen = workers_of(file, "events-1")[1]
@@ -100,7 +108,7 @@ def test_a_dead_or_frozen_worker_restarts_the_group_a_bounded_number_of_times(fi
         assert not frozen.is_running() and not open_runs(file)
     said = log.read_text()
     assert "train: worker 0 was killed by SIGKILL" in said and "starting the workers again (1 of 1)" in said
-    assert "worker 1 gave no sign of life for 20 s" in said and "'m' at batch size 64" in said
+    assert re.search("worker 1 (did not answer|gave no sign of life)", said) and "'m' at batch size 64" in said
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
@@ -131,12 +139,13 @@ def test_a_run_whose_models_all_diverge_is_rejected(file):
     assert not client_of(file).search_registered_models()
 
 
-def test_workers_whose_memory_grows_are_replaced_between_waves_and_a_warm_start_goes_on_from_the_best(file):
+def test_workers_whose_memory_grows_are_replaced_between_waves_and_a_warm_start_goes_on_from_the_best(file, capsys):
     leak = "import builtins\nvars(builtins).setdefault('kept', []).append(b'x' * 150_000_000)"
     (file.parent / "leaky.py").write_text(builder(leak + textwrap.dedent(FAULTY)))
     search = {"name": "m", "build": "leaky.py:build", "params": {"fail_at": 10**9}, "grid": {"rate": [0.1, 0.2, 0.3]}}
     overrides = {"models": [search], "train": {"workers": 1, "epochs": 3, "restarts": 0, "wave": {"models": 1}}}
     first = run(file, run_id="one", overrides={**overrides, "parity.enabled": False})
+    assert re.search(r"gets \d\d steps in all.*train.strategy: hop", capsys.readouterr().err)
     assert [model["status"] for model in first["models"][:3]] == ["trained"] * 3
     assert sorted(path.name for path in last_attempt(file).glob("events*")) == ["events", "events-1"]
     tags = client_of(file).get_run(first["mlflow"]["run_id"]).data.tags

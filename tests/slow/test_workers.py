@@ -5,6 +5,7 @@ import signal
 from collections import defaultdict
 
 import numpy as np
+import psutil
 import pytest
 
 from jobs import TrainingJob, assert_same_weights, blobs, builder, dense
@@ -130,3 +131,16 @@ def test_hopping_workers_are_never_idle_survive_sigterm_and_match_one_process(tm
     for name in "ac":
         assert_same_weights(job.weights(name), alone.weights(name), 1e-5)
         assert job.models()[name]["rows_per_epoch"] == [641] * 12
+
+
+def test_a_frozen_worker_with_no_peer_to_miss_it_is_noticed_and_killed(tmp_path):
+    job, frozen = TrainingJob(tmp_path, blobs(30), {"m": ("linear", {})}, frozen_seconds=5), []
+
+    def freeze():
+        if not frozen and (job.folder / "events/pulse-0.json").exists():
+            frozen.extend(child for child in psutil.Process().children() if job.folder.uri in child.cmdline())
+            frozen[0].suspend()
+
+    with pytest.raises(WorkerDied, match="gave no sign of life for 5 s"):
+        job.train_in_workers(freeze)
+    assert not frozen[0].is_running()

@@ -22,6 +22,8 @@ class ModelPlan:
     name: str
     build: str
     params: dict[str, Any]
+    batch_size: int | None = None
+    """Where the search decides it."""
 
 
 class Draw(Section):
@@ -66,11 +68,11 @@ class Model(Section):
     build: str = "mlp"
     """`linear`, `mlp`, `cnn`, `models.py:function` or `package.module:function`."""
     params: dict[str, JsonValue] = {}
-    """Keyword arguments for the builder. Here, in `grid` or in `random`, `batch_size` overrides `train.batch_size`."""
+    """Keyword arguments for the builder."""
     grid: dict[str, Choices] = {}
-    """Lists of values for the builder's arguments. Every combination is trained."""
+    """Lists of values for the builder's arguments. Every combination is trained. `batch_size` is the model's own."""
     random: dict[str, Draw] = {}
-    """Arguments that Optuna draws, from the pipeline's `seed`."""
+    """Arguments that Optuna draws, from the pipeline's `seed`. `batch_size` is the model's own."""
     trials: PositiveInt = 8
     """How many times `random` is drawn. Each draw is trained at every point of `grid`."""
     warm_start: bool = True
@@ -86,7 +88,7 @@ class Model(Section):
             raise ValueError("trials has no effect without random. Add random, or remove trials")
         if (count := self._count()) > _MOST_MODELS:
             raise ValueError(f"this search has {count:,} models, and the limit is {_MOST_MODELS:,}. Use fewer values")
-        sizes = [self.params.get(BATCH_SIZE, 1), *self.grid.get(BATCH_SIZE, [])]
+        sizes = [*self.grid.get(BATCH_SIZE, [])]
         if draw := self.random.get(BATCH_SIZE):
             sizes += draw.choices or [draw.low, draw.high]
         if odd := [size for size in sizes if type(size) is not int or size < 1]:
@@ -99,13 +101,16 @@ class Model(Section):
 
     def argument_names(self) -> list[str]:
         """Those that the builder must take."""
-        return [name for name in (*self.params, *self.grid, *self.random) if name != BATCH_SIZE]
+        return [*self.params, *(name for name in (*self.grid, *self.random) if name != BATCH_SIZE)]
 
     def plans(self, seed: int = 0) -> list[ModelPlan]:
         """More trials add models, and change none of the earlier ones."""
         grid = [dict(zip(self.grid, values, strict=True)) for values in itertools.product(*self.grid.values())]
-        points = [{**self.params, **point, **draw} for draw in self._draws(seed) for point in grid]
-        return [ModelPlan(name, self.build, point) for name, point in zip(self.names(), points, strict=True)]
+        points: list[dict[str, Any]] = [{**point, **draw} for draw in self._draws(seed) for point in grid]
+        return [
+            ModelPlan(name, self.build, {**self.params, **point}, point.get(BATCH_SIZE))
+            for name, point in zip(self.names(), points, strict=True)
+        ]
 
     def _count(self) -> int:
         return math.prod(map(len, self.grid.values())) * (self.trials if self.random else 1)

@@ -9,7 +9,7 @@ from functools import partial
 from trimtab.dataset.readers import worker_python
 from trimtab.errors import StepFailed, error_for
 from trimtab.serving.recipe import Recipe
-from trimtab.spec.models import BATCH_SIZE, ModelPlan
+from trimtab.spec.models import ModelPlan
 from trimtab.spec.secrets import Scrubber
 from trimtab.steps import preflight, warm_start
 from trimtab.steps.context import Outcome, StepContext
@@ -165,7 +165,7 @@ def _prepare(context: StepContext) -> tuple[Job, dict[str, list[str]]]:
 
 def _recipe(context: StepContext, plan: ModelPlan, builder: BuilderCode) -> Recipe:
     pipeline, shard_rows = context.pipeline, context.result("shard")["shard_rows"]
-    batch_size = plan.params.get(BATCH_SIZE, pipeline.train.batch_size)
+    batch_size = plan.batch_size or pipeline.train.batch_size
     # What the model's optimizer counts: a hopping model's steps on all shards, and a replica's on its own.
     steps = sum(math.ceil(rows / batch_size) for rows in shard_rows[: None if pipeline.train.strategy == "hop" else 1])
     return Recipe(plan.name, builder.reference, plan.params, builder.folder_name, pipeline.seed, steps, batch_size)

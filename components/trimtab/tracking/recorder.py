@@ -40,8 +40,9 @@ class Recorder:
     def child(self, name: str, build: str, params: Mapping[str, Any]) -> str:
         if name not in self._children:
             tags = {_UID: self._run.record.uid, _PARENT: self.run_id, "mlflow.source.name": self._run.pipeline.name}
-            self._children[name] = self._find_or_create(name, digest([self._key, name]), tags)
-            self.log_params(self._children[name], {**redact(dict(params)), "build": build})
+            run_id = self._find_or_create(name, digest([self._key, name]), tags)
+            self.log_params(run_id, {**redact(dict(params)), "build": build})
+            self._children[name] = run_id
         return self._children[name]
 
     def log_params(self, run_id: str, params: Mapping[str, Any]) -> None:
@@ -71,19 +72,21 @@ class Recorder:
             self.client.set_terminated(found.info.run_id, status if is_ours else "KILLED")
 
     def _log_points(self, run_id: str, points: Sequence[tuple[str, float | None, int]]) -> None:
-        metrics = []
+        """A point counts as logged only once MLflow has taken it, and after a failure MLflow is asked again."""
+        known, self._logged, metrics = self._logged, {}, []
         for name, value, step in points:
             key = _key(name)
-            if (run_id, key) not in self._logged:
-                self._logged[run_id, key] = {point.step for point in self.client.get_metric_history(run_id, key)}
+            if (run_id, key) not in known:
+                known[run_id, key] = {point.step for point in self.client.get_metric_history(run_id, key)}
             if value is None:
                 # A NaN metric breaks MLflow's run page.
                 self.set_tags(run_id, {f"trimtab.not_finite.{name}": f"at step {step}"})
-            elif step not in self._logged[run_id, key]:
-                self._logged[run_id, key].add(step)
+            elif step not in known[run_id, key]:
+                known[run_id, key].add(step)
                 metrics.append(Metric(key, value, int(time.time() * 1000), step))
         for start in range(0, len(metrics), _MOST_METRICS):
             self.client.log_batch(run_id, metrics=metrics[start : start + _MOST_METRICS])
+        self._logged = known
 
     def _experiment(self, name: str) -> str:
         if not self.client.get_experiment_by_name(name):

@@ -23,12 +23,14 @@ class BatchNormEstimator:
         self._batches = max(1, min(rows, train.num_rows) // self._batch_size)
         layers = network.model._flatten_layers()
         self._layers = [one for one in layers if isinstance(one, keras.layers.BatchNormalization) and one.trainable]
+        # One that is shared, as between two towers, would be left with the statistics of its last use alone.
+        self._layers = [layer for layer in self._layers if len(layer._inbound_nodes) <= 1]
         self._statistics = [weight for layer in self._layers for weight in (layer.moving_mean, layer.moving_variance)]
         is_eager = network.model.run_eagerly
         self._step = self._batch if is_eager else tf.function(self._batch, self._feeder.specs, autograph=False)
 
     def __call__(self, group: Group | None = None) -> None:
-        """Sets each statistic to its mean over some training batches, the same ones each time. Frozen layers stay.
+        """Sets each statistic to its mean over some training batches, the same ones each time. Frozen ones stay.
 
         In a group, worker 0 measures for all, since dropout would give each worker other figures.
         """

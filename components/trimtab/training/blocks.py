@@ -2,9 +2,10 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -44,9 +45,8 @@ class BlockTrainer:
             raise ValueError("the model has no trainable weights")
         self._sizes = [math.prod(weight.shape) for weight in self._shared]
         not_own = set(map(id, [*self._shared, *model.metrics_variables]))
-        self._own = [
-            variable for variable in (*model.variables, *model.optimizer.variables) if id(variable) not in not_own
-        ]
+        held = [*model.variables, *(variable for optimizer in _optimizers(model) for variable in optimizer.variables)]
+        self._own = list({id(variable): variable for variable in held if id(variable) not in not_own}.values())
         self.trainable = np.repeat([weight.trainable for weight in self._shared], self._sizes)
 
         signature = [
@@ -152,3 +152,12 @@ class BlockTrainer:
         # many times slower than TensorFlow's own kernel does.
         operations = {node.op for function in graph.library.function for node in function.node_def}
         return steps_per_epoch >= _LEAST_XLA_STEPS and not any(re.search("Conv[23][Dd]", op) for op in operations)
+
+
+def _optimizers(model: keras.Model) -> Iterator[keras.Optimizer]:
+    """The compiled one first. A `train_step` of the user's may have more, as attributes or in a list or mapping."""
+    yield model.optimizer
+    for layer in model._flatten_layers():
+        for value in vars(layer).values():
+            parts = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else [value]
+            yield from (part for part in parts if isinstance(part, keras.Optimizer))

@@ -85,6 +85,8 @@ def _check(callback: Any) -> None:
     for kind in type(callback).__mro__:
         if kind.__module__.startswith("keras.") and kind.__name__ in _REPLACED:
             raise ValueError(f"the callback {name} cannot run on many workers; {_REPLACED[kind.__name__]}")
+    if not str(monitor := getattr(callback, "monitor", "loss")).startswith("val_") and monitor != "loss":
+        raise ValueError(f"the callback {name} monitors '{monitor}', and only 'loss' and 'val_{monitor}' are known")
     for hook in _NEVER_CALLED:
         owner = keras.callbacks.EarlyStopping if isinstance(callback, keras.callbacks.EarlyStopping) else None
         if getattr(getattr(callback, hook), "__func__", None) is not getattr(owner or keras.callbacks.Callback, hook):

@@ -59,13 +59,14 @@ def use_device(kind: str, local_index: int = 0, memory_mb: int | None = None) ->
     return Device("/device:GPU:0", f"{model} (GPU {local_index} of its host)")
 
 
-def device_bytes(device: Device) -> int | None:
-    """The memory that TensorFlow may use on a GPU. None for the CPU, which has the host's."""
-    if "GPU" not in device.name:
-        return None
-    from tensorflow.python.client import device_lib  # No public function gives a device's size.
+def device_bytes(device: Device) -> int:
+    """The memory that TensorFlow may use on a GPU. For a CPU it gives a figure that means nothing."""
+    # No public function gives a device's size. Without the process's own settings, this one would take every GPU.
+    from tensorflow.python.client import device_lib
+    from tensorflow.python.eager import context
 
-    return int(next(found.memory_limit for found in device_lib.list_local_devices() if found.device_type == "GPU"))
+    found = device_lib.list_local_devices(context.context().config)
+    return int(next(one.memory_limit for one in found if device.name.endswith(one.name)))
 
 
 def use_available_device(kind: str) -> None:

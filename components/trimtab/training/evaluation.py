@@ -82,12 +82,15 @@ class Evaluator:
         model = self._network.model
         with closing(dataset.batches(self._batch_size, self._feeder.names, shuffle=False)) as batches:
             block = self._feeder.block(next(batches), 1)
+        before = [variable.numpy() for variable in model.variables]
         logs, _ = self._step(*block)  # Builds any metric that is not built yet.
         model.reset_metrics()
         states = [self._metric_values()]
         for _ in range(2):
             self._step(*block)
             states.append(self._metric_values())
+        for variable, value in zip(model.variables, before, strict=True):
+            variable.assign(value)  # Or a model that draws random numbers would score otherwise after a restart.
         are_metrics = not logs or logs.keys() == model.get_metrics_result().keys()
         return bool(are_metrics and not states[0].any() and np.allclose(states[2], 2 * states[1], 1e-4, 0))
 

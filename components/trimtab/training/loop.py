@@ -15,6 +15,7 @@ from trimtab.training.job import in_run
 from trimtab.training.progress import Metrics
 from trimtab.training.signals import Stopped
 from trimtab.training.trainee import Trainee
+from trimtab.training.turns import wave_size
 from trimtab.training.workplace import Workplace
 
 
@@ -25,9 +26,7 @@ class TrainingLoop:
         self._place, self._job, self._code = place, place.job, code
         self._saved = resume_points(place.folder, place.start)
         place.records.update({name: checkpoint.progress() for name, checkpoint in self._saved.items()})
-        wave = self._job.settings.wave
-        self._wave_bytes = wave.bytes or int(place.group.gather([memory_bytes]).min()) // 2
-        self._wave_models = max(wave.models, place.group.size if self._job.hops else 1)
+        self._wave_bytes = self._job.settings.wave.bytes or int(place.group.gather([memory_bytes]).min()) // 2
         self._has_told_device = False
 
     def run(self) -> None:
@@ -66,17 +65,19 @@ class TrainingLoop:
     def _train_in_waves(self, recipes: Sequence[Recipe], last_epoch: int) -> bool:
         """False if it left off between two waves, because memory has grown."""
         replicas = 1 if self._job.hops else math.ceil(self._job.shards / self._job.workers)
+        least = self._job.workers if self._job.hops else 1
         wave: list[Trainee] = []
-        for recipe in recipes:
+        for index, recipe in enumerate(recipes):
             if self._has_grown:
                 return False
             # Its size is known only once it is built, so a model that does not fit opens the next wave.
             wave.append(self._trainee(recipe))
-            if len(wave) > 1 and sum(trainee.memory_bytes(replicas) for trainee in wave) > self._wave_bytes:
+            is_too_large = sum(trainee.memory_bytes(replicas) for trainee in wave) > self._wave_bytes
+            if is_too_large and min(len(wave) - 1, len(recipes) - index) >= least:
                 self._train_wave(wave[:-1], last_epoch)
                 del wave[:-1]
                 self._release()
-            if len(wave) == self._wave_models or recipe is recipes[-1]:
+            if len(wave) >= wave_size(len(wave) + len(recipes) - index - 1, self._job.settings.wave.models, least):
                 self._train_wave(wave, last_epoch)
                 wave.clear()
                 self._release()
@@ -114,7 +115,7 @@ class TrainingLoop:
                 "Use the earlier model's builder and sizes, or give this model warm_start: false."
             )
         model.set_weights(weights)
-        trainee.weights = trainee.trainer.weights()
+        trainee.begin()
 
     def _train_wave(self, wave: Sequence[Trainee], last_epoch: int) -> None:
         place, begun = self._place, set()
@@ -159,11 +160,15 @@ class TrainingLoop:
             validated = trainee.result
             with trainee.open_to_callbacks():
                 trainee.callbacks.end_epoch(epoch - 1, loss, validation)
-            if validation and trainee.callbacks.is_best(epoch - 1):
-                trainee.best, progress.best_epoch = validated, epoch
+            is_best = trainee.callbacks.is_best(epoch - 1)
             if place.group.any(trainee.callbacks.want_to_stop):
                 progress.status = "stopped early"
-                validation = validation or self._validate(trainee, may_stop=False)  # It needs a score to be ranked.
+            if not validation and (is_best or progress.status == "stopped early"):
+                # The model may end with these weights, so they need a score.
+                validation = self._validate(trainee, may_stop=False)
+                validated = trainee.result
+            if is_best:
+                trainee.best, progress.best_epoch = validated, epoch
         entry = {"epoch": epoch, "rows": progress.rows, "loss": loss, "validation": validation}
         progress.history.append({**entry, "seconds": progress.seconds})
         progress.epoch, progress.turn, progress.step = epoch, 0, 0
@@ -178,5 +183,9 @@ class TrainingLoop:
             return may_stop and place.signals.must_stop
 
         with running_errors(trainee.recipe, trainee.batch_size, "in validation"):
+            smoothed = trainee.smoothed
             trainee.load_result(place.rows, self._job.seed, place.group)
-            return trainee.evaluate.together(place.validation, place.group, must_stop)
+            metrics = trainee.evaluate.together(place.validation, place.group, must_stop)
+        if metrics is None:
+            trainee.smoothed = smoothed  # A constraint that is applied twice may round in another way.
+        return metrics

@@ -64,14 +64,19 @@ class Trainee:
                 self.callbacks = self._callbacks(job)
         self.evaluate = Evaluator(self.network, self.batch_size)
         self._estimate_batch_norm: BatchNormEstimator | None = None
-        self.weights = self.trainer.weights()
+        self._shards = list(shards)
+        self.begin()
         self.smoothed: Array | None = None
         """The mean of the epoch's last rounds, where the rule has that for its result."""
         self.best: Array | None = None
         self.late: Array | None = None
-        self.replicas = {shard: Replica(self.trainer.first_state(shard)) for shard in shards}
         self.outer = OuterOptimizer(self.trainer.trainable, self._rule.rate, self._rule.momentum)
         self._late_from = job.settings.late_weights.from_epoch if job.settings.late_weights else math.inf
+
+    def begin(self) -> None:
+        """Takes what the Keras model holds now for the start of training."""
+        self.weights: Array = self.trainer.weights()
+        self.replicas = {shard: Replica(self.trainer.first_state(shard)) for shard in self._shards}
 
     def memory_bytes(self, replicas: int) -> int:
         state = sum(math.prod(part.shape) * part.dtype.size for part in self._first.state)
@@ -124,7 +129,7 @@ class Trainee:
 
     def load_result(self, train: Dataset, seed: int, group: Group) -> None:
         if self.smoothed is not None:
-            self.load(self.trainer.constrained(self.smoothed))
+            self.load(self.trainer.constrained(self.smoothed.copy()))
             if self._estimate_batch_norm is None:
                 self._estimate_batch_norm = BatchNormEstimator(
                     self.network, train, self.batch_size, _BATCH_NORM_ROWS, seed

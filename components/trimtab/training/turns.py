@@ -1,6 +1,14 @@
-"""Which worker takes which model in a turn of hopping."""
+"""Which models train together, and which worker takes which of them in a turn of hopping."""
 
+import math
 from collections.abc import Sequence
+
+
+def wave_size(waiting: int, most: int, least: int) -> int:
+    """The next wave's models. It goes above `most` sooner than leave any wave with under `least`."""
+    if least == 1:
+        return min(waiting, most)
+    return math.ceil(waiting / max(1, min(math.ceil(waiting / most), waiting // least)))
 
 
 def assign_visits(shards: Sequence[int], workers: int) -> list[int]:

@@ -44,8 +44,9 @@ def work(folder: Location, place: Place, events: EventWriter) -> int:
         events.emit("ready", device=device.description, pid=os.getpid())
         workplace = Workplace(job, folder, place.start, group, events, pulse, device.name)
         share = memory.host_bytes() // (1 if place.in_pod else group.size)
+        share = min(share, device_bytes(device)) if job.settings.device == "gpu" else share
         with (folder / CODE_FOLDER).on_disk() as code:
-            TrainingLoop(workplace, code, min(share, device_bytes(device) or share), may_renew=True).run()
+            TrainingLoop(workplace, code, share, may_renew=True).run()
         events.emit("memory", peak_bytes=memory.peak_bytes())
         # A worker that left early would look dead to one that is still saving.
         group.any()
