@@ -2,6 +2,7 @@
 
 from datetime import datetime
 
+import pandas as pd
 import pyarrow as pa
 import pytest
 from hypothesis import given, settings
@@ -13,6 +14,8 @@ from trimtab.ingest.column_roles import role_of
 from trimtab.ingest.column_types import Chooser
 from trimtab.ingest.csv_layout import find_layout, find_separator
 from trimtab.serving.columns import NULL_WORDS, ColumnError
+from trimtab.serving.encoder import Column
+from trimtab.serving.raw_rows import to_arrow
 from trimtab.serving.spellings import respelled, standard
 from trimtab.spec.pipeline import Pipeline
 
@@ -54,6 +57,8 @@ def test_the_header_is_found_below_titles(text, names, above):
 def test_a_row_of_units_is_told_from_a_first_row_with_gaps():
     assert layout_of("id,name,x\n,,kg\n" + ROWS).units == ["", "", "kg"]
     assert layout_of("id,name,x\nNA,Di,unknown\n" + ROWS).units is None
+    for options in ({"header": True}, {"skiprows": 0}):
+        assert layout_of("id,name,x\n,,kg\n" + ROWS, **options).units is None
 
 
 def test_columns_name_a_file_with_no_header():
@@ -72,7 +77,7 @@ def test_columns_name_a_file_with_no_header():
             layout_of(text, columns)
 
 
-def chosen(cells, role="inferred", other=(), separator=",", **options):
+def chosen(cells, role="inferred", other=(), separator=",", known=(), **options):
     """The type and standard text of a column that arrives a cell at a time, beside an `other`; and the notes."""
     profiles = {"x": Profile(), "other": Profile()}
     for name, values in (("x", cells), ("other", other)):
@@ -80,7 +85,7 @@ def chosen(cells, role="inferred", other=(), separator=",", **options):
             part = Profile()
             part.add(pa.array([cell]), NULL_WORDS)
             profiles[name].merge(part)
-    chooser = Chooser(profiles, {"x": role, "other": "inferred"}, options, lambda _: False, separator)
+    chooser = Chooser(profiles, {"x": role, "other": "inferred"}, options, lambda _: False, separator, dict(known))
     found = chooser.choose("x")
     text = standard(pa.array(cells), found.spelling).to_pylist() if found.sql != "string" else cells
     return found.sql, text, " ".join(chooser.notes)
@@ -106,6 +111,13 @@ def chosen(cells, role="inferred", other=(), separator=",", **options):
         (["01", "02"], {"role": "class"}, "string", None),
         (["1", "2"], {"role": "category"}, "bigint", None),
         (["1,5"], {"role": "text"}, "string", None),
+        (["1.234"], {"known": {"x": "comma", "z": "number"}, "separator": ";"}, "bigint", ["1234"]),
+        (["01/02/2024"], {"known": {"x": "day-first", "z": "month-first"}}, "date", ["2024-02-01"]),
+        (["on", "off", "no"], {"role": "class"}, "string", None),
+        (["yes", "no", "off"], {"role": "category"}, "string", None),
+        (["true", "false", "none"], {"role": "class"}, "string", None),
+        (["true", "false"], {"role": "class"}, "boolean", None),
+        (["10-20-10", "5-10-15"], {"role": "category"}, "string", None),
         (["4G", "5G"], {}, "string", None),
         (["yes", "no"], {}, "string", None),
         (["Y", "N", "F"], {}, "string", None),
@@ -145,6 +157,8 @@ def test_what_can_be_read_in_two_ways_names_the_value_and_the_option(cells, cont
         (["1 kg", "500 g"], "it mixes g and kg"),
         (["12%"], "without the %"),
         (["1", "#DIV/0!"], "'#DIV/0!' count as missing"),
+        (["10-20-10", "5-10-15"], "If '10-20-10' is a code"),
+        (["2024-01-01", "0000-00-00"], "'0000-00-00' count as missing"),
         (["01234"], "If '01234' is a code"),
     ],
 )
@@ -173,6 +187,39 @@ def test_roles_follow_the_pipeline_file_whatever_the_case():
     pipeline = Pipeline(name="a", source={"path": "d", "sql": sql}, label="y", task="regression", exclude=["id"])
     roles = [role_of(pipeline, name) for name in (" Y", "The Day", "mark", "age", "ID", "ag")]
     assert roles == ["number", "text", "text", "query", "unused", "inferred"]
+
+
+@pytest.mark.parametrize(
+    ("role", "conditions"),
+    [
+        ("text", ["try_to_timestamp(concat(t, ' ', s.d), 'dd/MM/yyyy HH:mm') > now()", "lpad(d, 9) = t"]),
+        ("text", ["locate(')', `d`) > 0", "t || d = u", "coalesce(d, t) || t = u", "cast(d AS string) = t"]),
+        ("text", ["d = '16GB'", "'16/12/2006' <= d", "d NOT IN ('1', '8GB')", 'd = "8GB"', "d = :size", "(d) = 'a'"]),
+        ("text", ["CASE d WHEN '8GB' THEN true END", "nvl(d, 'none') = t", "d IS NOT DISTINCT FROM '8GB'"]),
+        ("text", ["t IN (SELECT upper(e) FROM (SELECT d AS e FROM source))", "d BETWEEN '1GB' AND '2GB'"]),
+        ("query", ["d > 1 AND t = 'a'", "d >= '2024-01-31'", "d IN ('1', '2.5')", "date_format(d, 'E') = 'Mon'"]),
+        ("query", ["d > 1 -- upper(d)", "d > 1 AND t = 'upper(d)'", "if(d > 1, 'a', 'b') = t", "d IS NULL"]),
+    ],
+)
+def test_a_column_stays_text_where_the_query_may_treat_it_so(role, conditions):
+    for condition in conditions:
+        source = {"path": "a", "sql": f"SELECT y FROM source s WHERE {condition}", "params": {"size": "8GB"}}
+        assert role_of(Pipeline(name="a", source=source, label="y", task="regression"), "d") == role, condition
+
+
+@pytest.mark.parametrize(
+    ("spelling", "cell", "key"), [("day-first", "31/01/2024", "2024-01-31"), ("switch", "No", "no")]
+)
+def test_a_served_category_takes_its_values_as_the_source_had_them(spelling, cell, key):
+    feature = Column("c", "category", "text", fill=0, values=[key], stored_as="int32", spelling=spelling)
+    assert to_arrow(pd.Series([cell, key, None]), feature).to_pylist() == [key, key, None]
+
+
+def test_a_test_set_in_another_format_does_not_get_the_sources_columns():
+    source = {"path": "a.csv", "columns": ["x", "y"], "test": {"path": "b", "format": "parquet"}}
+    assert (
+        Pipeline(name="a", source=source, label="y", task="regression").source.tables()["source.test"].columns is None
+    )
 
 
 def test_windows_1252_is_assumed_only_for_western_text():

@@ -18,6 +18,7 @@ from trimtab.ingest.sources import read_rows
 from trimtab.spec.loading import load_pipeline
 from trimtab.spec.pipeline import Pipeline
 from trimtab.spec.secrets import Scrubber
+from trimtab.steps.check import describe
 from trimtab.steps.preflight import check_sources
 from trimtab.store.location import Location
 from trimtab.store.pruning import in_window
@@ -92,6 +93,8 @@ def test_jdbc_mistakes_are_worded_and_the_password_is_hidden(spark, tmp_path, da
         read(spark, tmp_path, source)
     assert Scrubber({"source": source})("login wr0ng failed") == "login *** failed"
     monkeypatch.setenv("ORDERS_LOGIN", "open-sesame")
+    checked = describe(spark, load_pipeline(project(tmp_path, source=source, label="id", task="regression")))
+    assert (checked["sampled"], [use for *_, use in checked["columns"]]) == (100, ["label (number)", "number", "time"])
     with pytest.raises(InputError, match=r"source\.test: the database says: .*'ABSENT' does not exist"):
         read(spark, tmp_path, {**source, "test": "absent"})
     with pytest.raises(InputError, match="Spark has no JDBC driver"):
@@ -170,10 +173,10 @@ def test_pruning_keeps_every_folder_from_which_spark_would_take_a_row(spark, que
 def test_an_image_folder_gives_bytes_labels_and_ids_that_travel_and_counts_stray_files(spark, tmp_path):
     images = {}
     for shade, name in enumerate(
-        ["cats/1.png", "cats/old/2.PNG", "dogs/_DSC1.jpg", "dogs/4.png", "dogs/5.png", "6.png"]
+        ["cats/1.png", "cats/old/2.PNG", "dogs/_DSC1.jpg", "dogs/4.png", "dogs/5.tif", "6.png"]
     ):
         buffer = io.BytesIO()
-        Image.new("RGB", (4, 4), (shade, 0, 0)).save(buffer, "JPEG" if "jpg" in name else "PNG")
+        Image.new("RGB", (4, 4), (shade, 0, 0)).save(buffer, {"jpg": "JPEG", "tif": "TIFF"}.get(name[-3:], "PNG"))
         images[name] = buffer.getvalue()
     for name, content in {**images, "cats/notes.txt": b"x", "dogs/._4.png": b"x", "dogs/empty.png": b""}.items():
         (Location.of(tmp_path / "here/pets") / name).write_bytes(content)
@@ -186,6 +189,18 @@ def test_an_image_folder_gives_bytes_labels_and_ids_that_travel_and_counts_stray
     assert row_ids(here.rows) == row_ids(there.rows)
     pipeline = Pipeline(name="a", source="pets", label="label", task="classification")
     assert [column.kind for column in select_columns(pipeline, here.rows.schema)] == ["image", "class"]
+    file = project(tmp_path / "here", source={"path": "pets", "options": {"pathGlobFilter": "*.png"}}, label="label")
+    checked = describe(spark, load_pipeline(file))
+    assert [use for *_, use in checked["columns"]] == ["image", "label (class)", "not used"]
+    assert checked["notes"][-1].endswith("options have no effect: pathGlobFilter.")
+
+
+def test_words_for_missing_drop_a_row_in_typed_files_too(spark, tmp_path):
+    columns = {"x": ["", " NA", *map(str, range(98))], "at": [*["2024-01-31"] * 99, "null"], "y": ["a", "b"] * 50}
+    pq.write_table(pa.table(columns), tmp_path / "a.parquet")
+    file = project(tmp_path, source="a.parquet", features={"x": "number", "at": "time"}, missing="drop")
+    made, *_ = materialized(spark, file)
+    assert (made.dropped["x"], made.dropped["at"], sum(made.rows.values())) == (2, 1, 97)
 
 
 def test_pyarrow_gives_parquet_the_types_and_row_ids_that_spark_gives(spark, tmp_path):

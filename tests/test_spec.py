@@ -128,8 +128,37 @@ def test_secrets_are_hidden_however_they_are_spelt(settings):
 
 
 def test_the_name_of_a_kubernetes_secret_is_not_one():
-    settings = {"kubernetes": {"secrets": ["warehouse"]}}
+    settings = {
+        "name": "a",
+        "source": "a",
+        "label": "y",
+        "task": "regression",
+        "kubernetes": {"secrets": ["warehouse"]},
+    }
     assert (redact(settings), Scrubber(settings)("the warehouse")) == (settings, "the warehouse")
+
+
+@pytest.mark.parametrize("name", ["features", "kubernetes"])
+def test_a_view_or_argument_with_a_sections_name_keeps_no_secret_in_sight(name):
+    inner = {name: {"options": {"password": "hunter22"}}}
+    for settings in (inner, {"name": "a", "source": {"views": inner}, "label": "y", "task": "regression"}):
+        assert "hunter22" not in str(redact(settings)) + Scrubber(settings)("a hunter22")
+
+
+@pytest.mark.parametrize(
+    ("url", "secret"),
+    [
+        ("jdbc:oracle:thin:scott/{}@db:1521/x", "tiger123"),
+        ("jdbc:db2://h:50000/db:password={};", "tiger123"),
+        ("jdbc:teradata://h/USER=a,PASSWORD={}", "tiger123"),
+        ("jdbc:postgresql://h/d?sslpassword={}&ssl=true", "tiger123"),
+        ("jdbc:sqlserver://h:1433;accessToken={};a=b", "tig@er"),
+        ("jdbc:sqlserver://h;password={};a=b", "{tig;er}"),
+        ("jdbc:databricks://h;OAuth2Secret={}", "tiger123"),
+    ],
+)
+def test_secrets_in_jdbc_urls_are_hidden(url, secret):
+    assert redact(url.format(secret)) == Scrubber()(url.format(secret)) == url.format("***")
 
 
 def test_a_window_binds_the_period_before_as_of(tmp_path):

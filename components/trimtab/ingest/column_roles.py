@@ -3,24 +3,20 @@
 import re
 from typing import Literal
 
+from trimtab.ingest.text_in_sql import names_used_as_text
 from trimtab.serving.columns import folded
 from trimtab.spec.pipeline import Pipeline
 
 Role = Literal["number", "category", "class", "time", "inferred", "query", "text", "unused"]
-"""`query`: the SQL names it. `text`: the SQL takes it apart as text, so it must get the text as written."""
-
-_TEXT_FUNCTIONS = (
-    r"replace|regexp_\w+|translate|substr\w*|split\w*|left|right|[lrb]?trim|lower|upper|length|startswith|endswith"
-    r"|contains|instr|(?:try_)?to_(?:date|timestamp\w*|unix_timestamp|number)|unix_timestamp|nullif"
-)
-_TEXT_TEST = r"\s*(?:not\s+)?(?:[ir]?like\b|(?:[!=]?=|<>|in\s*\()\s*'[^\d])"
+"""`query`: the SQL names it. `text`: the SQL may treat it as text, so it must get the text as written."""
 
 
 def role_of(pipeline: Pipeline, name: str) -> Role:
     key, sql = folded(name), folded(pipeline.source.sql or "")
     spelt = re.escape(key.replace("`", "``"))
     reference = rf"(?:\w+\.)?(?:`{spelt}`|(?<![\w`']){spelt}(?![\w`']))"
-    if re.search(rf"\b(?:{_TEXT_FUNCTIONS})\s*\(\s*{reference}|{reference}{_TEXT_TEST}", sql):
+    params = tuple((marker, value) for marker, value in pipeline.source.params.items() if isinstance(value, str))
+    if key in names_used_as_text(sql, params):
         return "text"
     if key == folded(pipeline.label):
         return "class" if pipeline.task == "classification" else "number"

@@ -1,13 +1,13 @@
 """Chooses each text column's type and spelling, from its profile and from what the pipeline does with it."""
 
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from trimtab.ingest.cell_profiles import Profile
 from trimtab.ingest.column_roles import Role
-from trimtab.serving.columns import ColumnError
+from trimtab.serving.columns import ColumnError, folded
 from trimtab.serving.spellings import SPELLINGS, SWITCHES
 
 _DATE_ORDERS = {"day-first": "dd/MM/yyyy", "month-first": "MM/dd/yyyy", "short-year-first": "yy/MM/dd"}
@@ -30,8 +30,8 @@ class Chooser:
     merges_codes: Callable[[str], bool]
     """Whether two values of a column, such as 1.1 and 1.10, are one number. It may read the table."""
     separator: str = ""
-    known_spellings: Collection[str] = ()
-    """Those of another file from the same writer."""
+    known_spellings: Mapping[str, str] = field(default_factory=dict)
+    """Those of another file from the same writer, by folded name."""
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -41,7 +41,7 @@ class Chooser:
     def choose(self, name: str) -> ColumnType:
         profile, role = self.profiles[name], self.roles[name]
         if not profile.values:
-            return ColumnType() if "rare null word" in profile.examples else ColumnType("double", "number")
+            return ColumnType() if "rare null word" in profile.examples else ColumnType("double")
         if not profile.possible:
             self._warn_of_text(name)
             return ColumnType()
@@ -91,7 +91,7 @@ class Chooser:
             return fitting[0]
         if "decimal" in self.given:
             return "comma" if self.given["decimal"] == "," else "point"
-        shown = self._shown_elsewhere(("point", "comma"))
+        shown = self._shown_elsewhere(name, ("point", "comma"))
         if is_standard and (role in ("category", "class", "text") or "point" in shown):
             return "point"
         if is_standard and not shown and self.separator != ";":
@@ -106,9 +106,9 @@ class Chooser:
         )
 
     def _boolean(self, name: str, is_plain: bool) -> ColumnType:
-        profile = self.profiles[name]
+        profile, is_categorical = self.profiles[name], self.roles[name] in ("category", "class")
         if "boolean" in profile.possible:
-            return ColumnType("boolean", "boolean")
+            return ColumnType() if is_categorical and not is_plain else ColumnType("boolean", "boolean")
         words = {word.lower() for word in profile.words}
         if self.roles[name] == "number":
             return ColumnType("boolean", "switch")
@@ -117,12 +117,16 @@ class Chooser:
             return ColumnType("string", "switch" if len(words) < len(profile.words) else "")
         # Lone letters are other codes as well: Y, N and F may be three things.
         is_paired = all((true in words) == (false in words) for true, false in SWITCHES.items() if len(true) == 1)
-        return ColumnType("boolean", "switch") if is_paired else ColumnType()
+        return ColumnType("boolean", "switch") if is_paired and not is_categorical else ColumnType()
 
     def _date(self, name: str, is_plain: bool) -> ColumnType:
         profile, role = self.profiles[name], self.roles[name]
-        if role == "class" and not is_plain:
+        may_be_codes = "short year" in profile.examples and "clock" not in profile.examples
+        if (role == "class" and not is_plain) or (role == "category" and may_be_codes):
             return ColumnType()
+        if may_be_codes and role in ("inferred", "query"):
+            example = profile.examples["short year"]
+            self.notes.append(f"Column '{name}' is read as dates. If '{example}' is a code, declare it a category.")
         sql = "timestamp" if "clock" in profile.examples else "date"
         orders = [spelling for spelling in profile.possible if spelling in _DATE_ORDERS]
         if len(orders) < 2:
@@ -130,7 +134,7 @@ class Chooser:
         pattern = self.given.get("dateformat") or self.given.get("timestampformat")
         lead = re.search("[dMy]", str(pattern or ""))
         named = [order for order in orders if lead and _DATE_ORDERS[order][0] == lead[0]]
-        shown = [order for order in self._shown_elsewhere(tuple(_DATE_ORDERS)) if order in orders]
+        shown = self._shown_elsewhere(name, tuple(_DATE_ORDERS))
         if len(settled := named or shown) == 1:
             return ColumnType(sql, settled[0])
         if role in ("unused", "category"):
@@ -142,14 +146,18 @@ class Chooser:
             f"Set options: {ways}."
         )
 
-    def _shown_elsewhere(self, rivals: tuple[str, ...]) -> list[str]:
-        """Those of the rival spellings that some column fits alone."""
-        shown = set(self.known_spellings)
-        for name, profile in self.profiles.items():
+    def _shown_elsewhere(self, name: str, rivals: tuple[str, ...]) -> list[str]:
+        """Of the rivals that fit a column: its own in the other file, or else those that some column fits alone."""
+        known = {other: "point" if one == "number" else one for other, one in self.known_spellings.items()}
+        possible = [spelling for spelling in rivals if spelling in self.profiles[name].possible]
+        if (own := known.get(folded(name), "")) in possible:
+            return [own]
+        shown = set(known.values())
+        for other, profile in self.profiles.items():
             fitting = [spelling for spelling in rivals if spelling in profile.possible]
-            if len(fitting) == 1 and self.roles[name] not in ("category", "class"):
+            if len(fitting) == 1 and self.roles[other] not in ("category", "class"):
                 shown.add(fitting[0])
-        return [spelling for spelling in rivals if spelling in shown]
+        return [spelling for spelling in possible if spelling in shown]
 
     def _warn_of_text(self, name: str) -> None:
         profile = self.profiles[name]

@@ -83,7 +83,8 @@ def find_layout(text: str, separator: str, given: Mapping[str, Any], columns: Se
 
     at = 0 if "skiprows" in given else _header_index(rows, body, typed)
     header, below = rows[at], rows[at + 1 :]
-    units = below[0] if below and _is_units(below[0], below[1:], width) else None
+    is_described = "header" in given or "skiprows" in given
+    units = below[0] if below and not is_described and _is_units(below[0], below[1:], width) else None
     cells = list(header)
     if below and not any(cells[width:]) and not any(any(row[len(cells) :]) for row in below if len(row) == width):
         cells = (cells + [""] * width)[:width]  # Only the header, or only the rows, end in a separator.

@@ -108,7 +108,7 @@ def _with_spellings(encoding: Encoding, selected: Sequence[Selected], read: Sour
     features, names = [], read.rows.columns
     for feature, column in zip(encoding.features, selected, strict=False):
         name = names[column.index]
-        spelling = read.source.reading.spellings.get(name, "")
+        spelling = read.spelling_of(name)
         features.append(replace(feature, source_name="" if name == feature.name else name, spelling=spelling))
     return replace(encoding, features=features)
 

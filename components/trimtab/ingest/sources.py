@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from pyspark.sql import DataFrame, SparkSession
@@ -18,6 +18,7 @@ from trimtab.ingest.petastorm_files import read_petastorm
 from trimtab.ingest.source_table import Reading, SourceTable
 from trimtab.ingest.spark_errors import worded_errors
 from trimtab.ingest.text_files import TEXT_FORMATS, read_text_files
+from trimtab.serving.columns import folded
 from trimtab.spec.pipeline import Pipeline
 from trimtab.spec.secrets import from_environment
 from trimtab.spec.source import FILE_FORMATS, TEST, Table, key_of
@@ -39,6 +40,16 @@ class SourceRows:
     @property
     def source(self) -> SourceTable:
         return self.tables["source"]
+
+    def spelling_of(self, name: str) -> str:
+        """How the first table with a column of this name spells its values: the source, or else a view."""
+        for table in self.tables.values():
+            alike = (
+                [name] if name in table.rows.columns else [c for c in table.rows.columns if folded(c) == folded(name)]
+            )
+            if alike:
+                return table.reading.spellings.get(alike[0], "")
+        return ""
 
     @property
     def skipped(self) -> dict[str, dict[str, int]]:
@@ -108,13 +119,13 @@ class _Reader:
             return self._with_spark(name, table, kind, for_spark or path, [], like)
         root, files = source_files.root_folder(path), [file for file, info in listing.items() if info.size]
         if kind == "images":
-            return read_images(spark, root, listing, key_of(name))
+            return _without_options(read_images(spark, root, listing, key_of(name)), table)
         if kind == "petastorm":
             tensors = [column for column, feature in (pipeline.features or {}).items() if feature.kind == "tensor"]
             rows = read_petastorm(spark, path, listing, [*tensors, pipeline.label], key_of(name))
-            return SourceTable(rows, has_files=False)
+            return _without_options(SourceTable(rows, has_files=False), table)
         if kind == "parquet" and (not for_spark or parquet_files.needs_arrow(files[0])):
-            return SourceTable(parquet_files.read_parquet(spark, root, files), has_files=False)
+            return _without_options(SourceTable(parquet_files.read_parquet(spark, root, files), has_files=False), table)
         if not for_spark and kind in FILE_FORMATS:
             copy = s3.local_copy(spark, root, files, kind)
             files = [copy / file.uri.removeprefix(root.uri).lstrip("/") for file in files]
@@ -152,6 +163,13 @@ class _Reader:
             if (source_files.root_folder(source_files.source_path(self.pipeline, name)) / "_delta_log").exists():
                 notes.append("This is a Delta table, and as Parquet it includes deleted rows. Set format: delta.")
         return SourceTable(rows, kind in FILE_FORMATS, Reading(notes=notes))
+
+
+def _without_options(read: SourceTable, table: Table) -> SourceTable:
+    if not table.options:
+        return read
+    note = f"These files are not read by Spark's reader, so its options have no effect: {', '.join(table.options)}."
+    return replace(read, reading=replace(read.reading, notes=[*read.reading.notes, note]))
 
 
 def _literal(path: str) -> str:

@@ -5,9 +5,13 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from trimtab.ingest.selection import Selected, is_vector
+from trimtab.serving.columns import NULL_WORDS
 
 
 def is_missing(values: Column, column: Selected) -> Column:
+    if column.value_type == "text" and column.kind in ("number", "time", "weight"):
+        # As the encoder reads such text.
+        return values.isNull() | F.regexp_replace(values, r"(?U)^\s+|\s+$", "").isin(*NULL_WORDS)
     can_be_nan = column.kind in ("number", "category", "class", "weight") and column.value_type.startswith("float")
     return values.isNull() | F.isnan(values) if can_be_nan else values.isNull()
 

@@ -31,8 +31,7 @@ class Typing:
         known = {folded(name): spelling for name, spelling in self.like.reading.spellings.items()} if self.like else {}
         text = {folded(name) for name, kind in self.like.rows.dtypes if kind == "string"} if self.like else set()
         roles = {name: role_of(self.pipeline, name) for name in profiles}
-        shown = ["point" if spelling == "number" else spelling for spelling in known.values()]
-        chooser = Chooser(profiles, roles, self.given, partial(text_survey.merges_codes, rows), self.separator, shown)
+        chooser = Chooser(profiles, roles, self.given, partial(text_survey.merges_codes, rows), self.separator, known)
 
         def choose(name: str) -> ColumnType:
             spelling = known.get(folded(name), "")

@@ -54,7 +54,7 @@ def _as_in_the_source(values: pa.Array, feature: Column) -> pa.Array:
     """A caller who reads the source's text file with pandas gets other types than Trimtab's reader gave."""
     if feature.kind == "category" and feature.value_type == "text":
         is_number = pa.types.is_integer(values.type) or pa.types.is_floating(values.type)
-        return _codes(values, feature) if is_number else values
+        return _codes(values, feature) if is_number else _as_keys(values, feature)
     if not columns.is_text(values.type):
         return values
     is_date = feature.kind == "time" or feature.value_type == "date"
@@ -65,6 +65,15 @@ def _as_in_the_source(values: pa.Array, feature: Column) -> pa.Array:
             return values
     values = spellings.respelled(columns.tidied(values), kind, feature.spelling)
     return values.cast(pa.bool_()) if kind == "boolean" else values
+
+
+def _as_keys(values: pa.Array, feature: Column) -> pa.Array:
+    """The reader gave some text a standard form: dates in JSON, and a pair of words in mixed case."""
+    if not feature.spelling or not columns.is_text(values.type):
+        return values
+    values = values.cast(pa.string())
+    keys = pc.utf8_lower(values) if feature.spelling == "switch" else spellings.standard(values, feature.spelling)
+    return pc.if_else(pc.is_in(values, pa.array(feature.values, pa.string())), values, keys)
 
 
 def _codes(values: pa.Array, feature: Column) -> pa.Array:

@@ -24,7 +24,12 @@ _MISSING = (
     ".",
 )
 _SHEET_ERRORS = ("#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!", "#NV", "#WERT!", "\u2013", "\u2014")
-RARE_NULL_WORDS = (*(form(word) for word in _MISSING for form in (str, str.upper, str.title)), "NaT", *_SHEET_ERRORS)
+_NO_TIMES = ("NaT", "0000-00-00", "0000-00-00 00:00:00")  # As pandas and MySQL write them.
+RARE_NULL_WORDS = (
+    *(form(word) for word in _MISSING for form in (str, str.upper, str.title)),
+    *_NO_TIMES,
+    *_SHEET_ERRORS,
+)
 """These mean missing among numbers, dates or booleans. Among words they may be data."""
 
 SWITCHES = {"true": "false", "t": "f", "yes": "no", "y": "n", "on": "off", "1": "0", "ja": "nein", "oui": "non"}

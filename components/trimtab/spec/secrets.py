@@ -14,9 +14,17 @@ _SECRET_NAME = re.compile(
     r"secret|passw(or)?d|[._-]pwd|(?-i:^pwd)|token(?![a-z])|credential|(access|account|api|private)[._-]?key", re.I
 )
 _PASSWORD_IN_URI = re.compile(r"(://[^/:@\s]*:)(?!\d+/)\S+(@)")
-_SECRET_IN_QUERY = re.compile(r"([?&;](?:password|pwd|token|secret|sig|signature)=)[^&;\s'\"]+", re.I)
+_PASSWORD_FOR_ORACLE = re.compile(r"""(jdbc:oracle:\w+:[^/:@\s]+/)(?:"[^"]*"|\S+)(@)""", re.I)
+# DB2 starts its properties with a colon, Teradata with a slash and commas, and MySQL may put them in brackets.
+_SECRET_IN_QUERY = re.compile(
+    r"((?:[?&;:][\w.-]{0,40}(?:token|secret|signature|(?:secret|access|account|api|private)[._-]?key)|[?&;]sig"
+    r"|[?&;:,/(][\w.-]{0,40}(?:passw(?:or)?d|pwd)\d?)=)"
+    r"""(?:\{(?:[^}\n]|\}\})*\}(?=[;\s'"]|$)|'[^'\n]*'|"[^"\n]*"|[^&;\s'"]+)""",
+    re.I,
+)
 # A feature may be a column named `token`, and `kubernetes.secrets` holds the names of Secrets.
 _NAMES_ONLY = ("features", "kubernetes")
+_PIPELINE_KEYS = frozenset(("name", "source", "label", "task"))
 # Replacing a shorter value wherever it occurs would mangle ordinary words and numbers.
 _MIN_LENGTH = 6
 _REFERENCE = re.compile(r"\$\{(env:)?([A-Za-z_]\w*)\}")
@@ -47,10 +55,9 @@ def from_environment(settings: dict[str, Any], place: str, only_prefixed: bool =
 
 def redact(value: Any, key: str = "") -> Any:
     """A copy of nested settings in which secret text is hidden."""
-    if isinstance(value, dict) and key in _NAMES_ONLY:
-        return value
     if isinstance(value, dict):
-        return {name: redact(item, str(name)) for name, item in value.items()}
+        kept = _names_only(value, key)
+        return {name: item if name in kept else redact(item, str(name)) for name, item in value.items()}
     if isinstance(value, list):
         return [redact(item, key) for item in value]
     if is_secret(key) and not isinstance(value, bool):
@@ -78,7 +85,15 @@ class Scrubber:
 
 
 def _without_uri_secrets(text: str) -> str:
-    return _SECRET_IN_QUERY.sub(rf"\1{HIDDEN}", _PASSWORD_IN_URI.sub(rf"\1{HIDDEN}\2", text))
+    text = _SECRET_IN_QUERY.sub(rf"\1{HIDDEN}", text)
+    for pattern in (_PASSWORD_IN_URI, _PASSWORD_FOR_ORACLE):
+        text = pattern.sub(rf"\1{HIDDEN}\2", text)
+    return text
+
+
+def _names_only(settings: dict[str, Any], key: str) -> tuple[str, ...]:
+    """Only a whole pipeline has such sections. A view, or a builder's argument, may merely have the name of one."""
+    return _NAMES_ONLY if not key and settings.keys() >= _PIPELINE_KEYS else ()
 
 
 def _referenced_values(settings: Any) -> Iterator[tuple[str, bool]]:
@@ -92,7 +107,7 @@ def _referenced_values(settings: Any) -> Iterator[tuple[str, bool]]:
 def _entries(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
     if isinstance(value, dict):
         for name, item in value.items():
-            if name not in _NAMES_ONLY:
+            if name not in _names_only(value, key):
                 yield from _entries(item, str(name))
     elif isinstance(value, list):
         for item in value:

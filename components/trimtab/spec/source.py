@@ -118,7 +118,8 @@ class Source(Table):
         return {"source": self, **self.views, **({TEST: self._like_source(self.test)} if self.test else {})}
 
     def _like_source(self, test: Table) -> Table:
-        has_own_format = test.format and self.format and test.format.lower() != self.format.lower()
+        usual = self.format or ("csv" if self.columns else None)
+        has_own_format = test.format and usual and test.format.lower() != usual.lower()
         if has_own_format or bool(test.path) != bool(self.path):
             return test
         replaced = set(test.reader_options())

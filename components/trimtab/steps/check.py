@@ -38,8 +38,7 @@ def describe(spark: SparkSession, pipeline: Pipeline) -> dict[str, Any]:
         raise InputError("source: it has no rows. Check source.path, and any filter in source.sql.")
     uses = {column.index: f"label ({column.kind})" if column.is_label else column.kind for column in selected}
     uses |= {column.index: "tensor or sequence" for column in selected if column.may_be_sequence}
-    spellings = {name: one for table in reversed(read.tables.values()) for name, one in table.reading.spellings.items()}
-    written = {name: SPELLINGS[spelling].description for name, spelling in spellings.items()}
+    written = {name: SPELLINGS[one].description for name in read.rows.columns if (one := read.spelling_of(name))}
     return {
         "files": [f"{place}: {table.reading.form}" for place, table in read.tables.items() if table.reading.form],
         "notes": notes,

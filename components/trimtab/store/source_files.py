@@ -17,7 +17,7 @@ from trimtab.store.location import Location
 from trimtab.store.manifest import digest
 from trimtab.store.pruning import in_window
 
-IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp")
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm")
 
 _GLOB = re.compile(r"[*?\[{]")
 _FORMATS = {"csv": "csv", "tsv": "csv", "tab": "csv", "psv": "csv", "json": "json", "jsonl": "json", "ndjson": "json"}
