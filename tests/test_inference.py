@@ -207,6 +207,12 @@ def test_a_column_stays_text_where_the_query_may_treat_it_so(role, conditions):
         assert role_of(Pipeline(name="a", source=source, label="y", task="regression"), "d") == role, condition
 
 
+def test_plain_numbers_are_text_only_where_the_query_takes_them_apart():
+    source = {"path": "a", "sql": "SELECT concat(year, '-', month) AS at, left(zip, 2) AS area, y FROM source"}
+    pipeline = Pipeline(name="a", source=source, label="y", task="regression")
+    assert [role_of(pipeline, name, is_plain=True) for name in ("month", "zip")] == ["query", "text"]
+
+
 @pytest.mark.parametrize(
     ("spelling", "cell", "key"), [("day-first", "31/01/2024", "2024-01-31"), ("switch", "No", "no")]
 )

@@ -200,7 +200,11 @@ def test_words_for_missing_drop_a_row_in_typed_files_too(spark, tmp_path):
     pq.write_table(pa.table(columns), tmp_path / "a.parquet")
     file = project(tmp_path, source="a.parquet", features={"x": "number", "at": "time"}, missing="drop")
     made, *_ = materialized(spark, file)
-    assert (made.dropped["x"], made.dropped["at"], sum(made.rows.values())) == (2, 1, 97)
+    assert (
+        made.dropped["x"],
+        made.dropped["at"],
+        made.rows["train"] + made.rows["validation"] + made.rows["test"],
+    ) == (2, 1, 97)
 
 
 def test_pyarrow_gives_parquet_the_types_and_row_ids_that_spark_gives(spark, tmp_path):

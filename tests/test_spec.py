@@ -32,7 +32,7 @@ def test_defaults_are_those_of_the_contract(tmp_path):
         ("missing: skip\n", "line 5: missing is 'skip'. It should be 'fill', 'drop' or 'fail'."),
         ("label: z\n", "line 5: 'label' is given twice"),
         ("train:\n\tepochs: 1\n", "line 6: found character '\\t' that cannot start any token. Indent with spaces"),
-        ("train: {averaging: {steps: often}}\n", "as an integer. It can also be 'epoch'."),
+        ("train: {averaging: {steps: often}}\n", "as an integer. It can also be 'auto' or 'epoch'."),
         ("train: {epochs: 1:30}\n", "train.epochs is '1:30'"),
         ('spark: {master: "C:\\data"}\n', "single quotes"),
         ("spark: {conf: {day: 2024-13-45}}\n", "has a date or number that cannot be read"),

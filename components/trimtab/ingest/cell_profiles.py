@@ -39,6 +39,11 @@ class Profile:
     """The different values, while they may be booleans."""
     units: list[str] = field(default_factory=list)
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether Spark can cast the cells as they are."""
+        return bool(self.possible) and SPELLINGS[self.possible[0]].is_standard and "rare null word" not in self.examples
+
     def add(self, cells: pa.Array, null_words: Sequence[str], rare_words: bool = True) -> None:
         values, counts = pc.value_counts(cells.cast(pa.string()).drop_null()).flatten()
         for name, words in (("null word", null_words), ("rare null word", RARE_NULL_WORDS * rare_words)):

@@ -10,13 +10,20 @@ from trimtab.spec.pipeline import Pipeline
 Role = Literal["number", "category", "class", "time", "inferred", "query", "text", "unused"]
 """`query`: the SQL names it. `text`: the SQL may treat it as text, so it must get the text as written."""
 
+_TAKING_APART = (
+    r"replace|regexp_\w+|translate|substr\w*|split\w*|left|right|[lrb]?trim|length|startswith|endswith|contains|instr"
+    r"|(?:try_)?to_(?:date|timestamp\w*|unix_timestamp|number)|unix_timestamp"
+)
 
-def role_of(pipeline: Pipeline, name: str) -> Role:
+
+def role_of(pipeline: Pipeline, name: str, is_plain: bool = False) -> Role:
+    """A column of plain values is `text` only where SQL takes it apart: the month 01 stays a number beside `concat`."""
     key, sql = folded(name), folded(pipeline.source.sql or "")
     spelt = re.escape(key.replace("`", "``"))
     reference = rf"(?:\w+\.)?(?:`{spelt}`|(?<![\w`']){spelt}(?![\w`']))"
     params = tuple((marker, value) for marker, value in pipeline.source.params.items() if isinstance(value, str))
-    if key in names_used_as_text(sql, params):
+    taken_apart = rf"\b(?:{_TAKING_APART})\s*\(\s*{reference}|{reference}\s*(?:not\s+)?[ir]?like\b"
+    if key in names_used_as_text(sql, params) and (not is_plain or re.search(taken_apart, sql)):
         return "text"
     if key == folded(pipeline.label):
         return "class" if pipeline.task == "classification" else "number"

@@ -45,8 +45,7 @@ class Chooser:
         if not profile.possible:
             self._warn_of_text(name)
             return ColumnType()
-        spelling = profile.possible[0]
-        is_plain = SPELLINGS[spelling].is_standard and "rare null word" not in profile.examples
+        spelling, is_plain = profile.possible[0], profile.is_plain
         if role == "text" and not is_plain:
             return ColumnType()
         choosers = {"number": self._number, "boolean": self._boolean, "date": self._date}

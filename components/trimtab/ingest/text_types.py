@@ -30,7 +30,7 @@ class Typing:
         """Each profiled column's type, and what the user should know of them."""
         known = {folded(name): spelling for name, spelling in self.like.reading.spellings.items()} if self.like else {}
         text = {folded(name) for name, kind in self.like.rows.dtypes if kind == "string"} if self.like else set()
-        roles = {name: role_of(self.pipeline, name) for name in profiles}
+        roles = {name: role_of(self.pipeline, name, profile.is_plain) for name, profile in profiles.items()}
         chooser = Chooser(profiles, roles, self.given, partial(text_survey.merges_codes, rows), self.separator, known)
 
         def choose(name: str) -> ColumnType:
