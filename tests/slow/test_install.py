@@ -2,8 +2,7 @@ import json
 import os
 import shutil
 import subprocess
-
-import pytest
+import sys
 
 from support import ROOT, trimtab
 
@@ -14,20 +13,24 @@ def call(*command, cwd):
     subprocess.run([str(word) for word in command], cwd=cwd, check=True)
 
 
-@pytest.mark.parametrize("way", ["wheel", "git"])
-def test_init_and_run_work_when_installed_outside_the_checkout(tmp_path, way):
+def files_of_a_bare_install(origin, target):
+    call(UV, "pip", "install", "--quiet", "--python", sys.executable, "--no-deps", "--target", target, origin, cwd=ROOT)
+    return {file.relative_to(target): file.read_bytes() for file in target.glob("trimtab/**/*") if file.is_file()}
+
+
+def test_init_and_run_work_when_installed_from_a_wheel_and_git_installs_the_same(tmp_path):
     source = tmp_path / "source"
     shutil.copytree(ROOT / "components", source / "components", ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(ROOT / name, source)
-    if way == "wheel":
-        call(UV, "build", "--quiet", "--out-dir", tmp_path, cwd=source)
-        origin = next(tmp_path.glob("*.whl")).as_uri()
-    else:
-        call("git", "init", "--quiet", cwd=source)
-        call("git", "add", ".", cwd=source)
-        call("git", "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-qm", "Copy", cwd=source)
-        origin = f"git+{source.as_uri()}"
+    call(UV, "build", "--quiet", "--out-dir", tmp_path, cwd=source)
+    origin = next(tmp_path.glob("*.whl")).as_uri()
+    call("git", "init", "--quiet", cwd=source)
+    call("git", "add", ".", cwd=source)
+    call("git", "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-qm", "Copy", cwd=source)
+    from_git = files_of_a_bare_install(f"git+{source.as_uri()}", tmp_path / "from-git")
+    assert from_git == files_of_a_bare_install(origin, tmp_path / "from-wheel") != {}
+
     call(UV, "venv", "--quiet", "--python", ROOT / ".venv/bin/python", "env", cwd=tmp_path)
     pins = ROOT / "requirements" / "dev.txt"
     options = "--quiet", "--compile-bytecode", "--python", "env", "--constraint", pins

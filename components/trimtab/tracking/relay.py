@@ -3,6 +3,7 @@
 import queue
 import threading
 import traceback
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any
@@ -47,8 +48,15 @@ class Relay:
             recorder().log_epochs(recorder().child(model, recipe.build, recipe.params), history)
 
         is_in_step = self._insist(recorder)
-        while isinstance(item := self._waiting.get(), tuple):
-            is_in_step = is_in_step and self._insist(log, *item)
+        item: Epochs | str | None = ("", [])
+        while isinstance(item, tuple):
+            # All that has piled up goes in one call a model, or short epochs would leave MLflow ever further behind.
+            histories = defaultdict[str, list[Mapping[str, Any]]](list)
+            while isinstance(item := self._waiting.get(), tuple):
+                histories[item[0]] += item[1]
+                if self._waiting.empty():
+                    break
+            is_in_step = is_in_step and all(self._insist(log, *pair) for pair in histories.items())
         if item and is_in_step:
             self._insist(lambda: recorder().close_open_runs(item))
 
