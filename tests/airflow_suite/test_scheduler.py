@@ -86,6 +86,7 @@ def folder(tmp_path_factory):
         schedule=f"0 {TICK.hour} * * *",
         source={"path": "data.csv", "sql": sql, "params": {"mark": "red"}, "window": "2d"},
         models=[{"name": "own", "build": "models.py:build", "params": {"marker": str(folder / "died")}}],
+        train={"restarts": 0},  # So that a lost worker is left to Airflow.
         tracking={"register_as": "daily model"},
     )
     (folder / "models.py").write_text(BUILDER)

@@ -119,14 +119,14 @@ def test_hopping_workers_are_never_idle_survive_sigterm_and_match_one_process(tm
     with pytest.raises(WorkerDied, match="got SIGTERM, saved and left") as death:
         job.train_in_workers(terminate_in_mid_run)
     assert death.value.index == 1
-    job.train_in_workers()
-    assert job.resumed["a"].epoch >= 1 and job.resumed["bad"].status == "diverged"
     busy, seen = defaultdict(set), defaultdict(list)
-    for visit in (visit for visit in job.events("visit") if visit["epoch"] == 12):
+    for visit in (visit for visit in job.events("visit") if visit["epoch"] == 1):
         busy[visit["turn"]].add(visit["worker"])
         seen[visit["model"]].append(visit["shard"])
     assert busy == {turn: {0, 1} for turn in range(3)}
-    assert {name: sorted(shards) for name, shards in seen.items()} == {"a": [0, 1, 2], "c": [0, 1, 2]}
+    assert {name: sorted(shards) for name, shards in seen.items()} == {"a": [0, 1, 2], "bad": [1], "c": [0, 1, 2]}
+    job.train_in_workers()
+    assert job.resumed["a"].epoch >= 1 and job.resumed["bad"].status == "diverged"
     alone = TrainingJob(tmp_path / "one", rows(), models, **settings).train_here()
     for name in "ac":
         assert_same_weights(job.weights(name), alone.weights(name), 1e-5)
