@@ -33,11 +33,12 @@ def test_init_and_run_work_when_installed_from_a_wheel_and_git_installs_the_same
 
     call(UV, "venv", "--quiet", "--python", ROOT / ".venv/bin/python", "env", cwd=tmp_path)
     pins = ROOT / "requirements" / "dev.txt"
-    options = "--quiet", "--compile-bytecode", "--python", "env", "--constraint", pins
+    options = "--quiet", "--python", "env", "--constraint", pins
     call(UV, "pip", "install", *options, f"trimtab[all] @ {origin}", cwd=tmp_path)
     shutil.rmtree(source)
 
-    environment = {name: value for name, value in os.environ.items() if name not in ("PYSPARK_PYTHON", "PYTHONPATH")}
+    unset = "PYSPARK_PYTHON", "PYTHONPATH", "PYTHONDONTWRITEBYTECODE"
+    environment = {name: value for name, value in os.environ.items() if name not in unset}
     installed = {"program": tmp_path / "env/bin/trimtab", "cwd": tmp_path, "env": environment}
     assert trimtab("init", "project", **installed).returncode == 0
     done = trimtab("run", "project/pipeline.yaml", "--json", **installed)

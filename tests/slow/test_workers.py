@@ -53,7 +53,7 @@ SETTINGS = {"encoding": YES_OR_NO, "shards": 4, "epochs": 2, "batch_size": 4}
 
 
 def rows():
-    """The first shard has one batch more than the others. One row of shard 1 is too large for `POISONED`."""
+    """Of four shards, the first has one batch more than the others, and the second a row too large for `POISONED`."""
     columns = blobs(641)
     columns["y"] = np.minimum(columns["y"], 1)
     columns["x"][200] = 77
@@ -124,7 +124,7 @@ def test_hopping_workers_are_never_idle_survive_sigterm_and_match_one_process(tm
         busy[visit["turn"]].add(visit["worker"])
         seen[visit["model"]].append(visit["shard"])
     assert busy == {turn: {0, 1} for turn in range(3)}
-    assert {name: sorted(shards) for name, shards in seen.items()} == {"a": [0, 1, 2], "bad": [1], "c": [0, 1, 2]}
+    assert {name: sorted(shards) for name, shards in seen.items()} == {name: [0, 1, 2] for name in models}
     job.train_in_workers()
     assert job.resumed["a"].epoch >= 1 and job.resumed["bad"].status == "diverged"
     alone = TrainingJob(tmp_path / "one", rows(), models, **settings).train_here()
