@@ -14,7 +14,7 @@ from trimtab.serving.columns import Array
 from trimtab.store.location import Location
 from trimtab.store.manifest import digest
 from trimtab.store.run_folder import ATTEMPT
-from trimtab.training.job import Job, in_run
+from trimtab.training.job import Job, in_run, path_in_run
 from trimtab.training.progress import Progress
 from trimtab.workers.protocol import events_folder
 
@@ -118,7 +118,7 @@ def plan_resume(job: Job, folder: Location, start: int, say: Callable[[str], Non
             except Damaged as damage:
                 say(f"Passing over a damaged checkpoint, {damage}")
                 continue
-            chosen[recipe.name] = checkpoint.folder.uri.removeprefix(in_run(folder, "").uri)
+            chosen[recipe.name] = path_in_run(folder, checkpoint.folder)
             records[recipe.name] = progress
             break
     (events_folder(folder, start) / _RESUME).write_json(chosen)

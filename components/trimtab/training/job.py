@@ -74,6 +74,11 @@ def in_run(folder: Location, path: str) -> Location:
     return folder.parent.parent / path
 
 
+def path_in_run(folder: Location, place: Location) -> str:
+    """What `in_run` takes to give `place`."""
+    return place.uri.removeprefix(in_run(folder, "").uri)
+
+
 def weights_file(folder: Location, model_name: str) -> Location:
     return folder / "weights" / f"{model_name}.npz"
 

@@ -11,7 +11,7 @@ from trimtab.serving.recipe import Recipe, load_weights
 from trimtab.training import by_averaging, by_hopping, memory, saving
 from trimtab.training.building import running_errors
 from trimtab.training.checkpoints import resume_points
-from trimtab.training.job import in_run
+from trimtab.training.job import in_run, path_in_run
 from trimtab.training.progress import Metrics
 from trimtab.training.signals import Stopped
 from trimtab.training.trainee import Trainee
@@ -46,8 +46,7 @@ class TrainingLoop:
                 if last_epoch in rungs:
                     running = self._halved(running, last_epoch)
         if self._place.group.index == 0:
-            run = in_run(self._place.folder, "").uri
-            ends = {name: checkpoint.folder.uri.removeprefix(run) for name, checkpoint in self._saved.items()}
+            ends = {name: path_in_run(self._place.folder, saved.folder) for name, saved in self._saved.items()}
             self._place.events.emit("finished", checkpoints=ends)
 
     def _halved(self, running: Sequence[Recipe], epoch: int) -> list[Recipe]:
