@@ -10,19 +10,13 @@ from typing import Annotated
 import typer
 
 from trimtab import __version__
-from trimtab.cli import kubeflow
+from trimtab.cli import commands, kubeflow
+from trimtab.cli.arguments import AsJson, AsOf, File, Sets, Store, leave
 from trimtab.errors import EXIT_FAILED, InputError, TrimtabError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.add_typer(kubeflow.app, name="kubeflow")
 
-File = Annotated[Path, typer.Argument(help="The pipeline file.", metavar="FILE")]
-Sets = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Overrides a dotted key with a YAML value.")
-]
-AsOf = Annotated[str | None, typer.Option(metavar="TIME", help="The run's time, in ISO 8601. Default: now.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Prints JSON and nothing else on standard output.")]
-Store = Annotated[str, typer.Option(metavar="URI", envvar="TRIMTAB_STORE", help="Where runs are kept.")]
 _STORE_HELP = "Where runs are kept. Default: TRIMTAB_STORE, else .trimtab beside the pipeline file."
 
 
@@ -84,7 +78,7 @@ def run(
     else:
         show_summary(summary)
     is_shown = summary["status"] == "rejected" and not as_json and sys.stderr.isatty()
-    _leave(summary["exit_status"], "" if is_shown else summary["message"])
+    leave(summary["exit_status"], "" if is_shown else summary["message"])
 
 
 @app.command()
@@ -123,7 +117,7 @@ def step(
         status, message = error.exit_status, Scrubber()(str(error))
     if report:
         write_report(report, status, message, folder, chosen)
-    _leave(0 if keep_going else status, message)
+    leave(0 if keep_going else status, message)
 
 
 @app.command()
@@ -201,20 +195,14 @@ def clean(
     clean_store(store, older_than, keep, yes)
 
 
+commands.add_all(app)
+
+
 def _time(text: str | None) -> datetime | None:
     try:
         return datetime.fromisoformat(text) if text else None
     except ValueError:
         raise InputError(f"--as-of {text} is not a time. Write it as 2026-03-01 or 2026-03-01T03:00:00Z.") from None
-
-
-def _leave(status: int, message: str) -> None:
-    if message:
-        from trimtab.runners.progress import printable
-        from trimtab.spec.secrets import Scrubber
-
-        print(printable(Scrubber()(message)), file=sys.stderr)
-    sys.exit(status)
 
 
 def main() -> None:
@@ -223,6 +211,6 @@ def main() -> None:
     try:
         app(prog_name="trimtab")
     except TrimtabError as error:
-        _leave(error.exit_status, str(error))
+        leave(error.exit_status, str(error))
     except OSError as error:
-        _leave(EXIT_FAILED, f"{type(error).__name__}: {error}")
+        leave(EXIT_FAILED, f"{type(error).__name__}: {error}")

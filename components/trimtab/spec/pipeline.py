@@ -10,10 +10,11 @@ from pydantic import Field, NonNegativeFloat, PositiveInt, PrivateAttr, field_va
 from trimtab.spec.data import Feature, Missing
 from trimtab.spec.kubernetes import Kubernetes
 from trimtab.spec.models import Model, ModelPlan, WarmStart
+from trimtab.spec.parity import Parity
 from trimtab.spec.section import Name, Section
 from trimtab.spec.sharding import Shard
 from trimtab.spec.source import Materialize, Source, Spark, Split
-from trimtab.spec.training import Blend, Parity, Train
+from trimtab.spec.training import Blend, Train
 
 
 class Tracking(Section):

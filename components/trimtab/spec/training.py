@@ -1,4 +1,4 @@
-"""Settings that decide how models are trained, blended and checked."""
+"""Settings that decide how models are trained and blended."""
 
 from typing import Annotated, Literal
 
@@ -102,16 +102,3 @@ class Blend(Section):
     """The soups to try on each family of models that started from the same weights."""
     batch_norm_rows: PositiveInt = 20_000
     """Training rows on which a blend's BatchNorm statistics are estimated again."""
-
-
-class Parity(Section):
-    """The check of the best model against plain in-memory `fit`."""
-
-    enabled: bool = True
-    """`false` skips the check."""
-    min_share: float = Field(default=0.97, gt=0, le=1)
-    """Rejects the run below this share of the in-memory gain, less the measured noise."""
-    max_rows: PositiveInt = 500_000
-    """The most rows of a split that the reference holds in memory. Above it, a uniform sample is used."""
-    max_bytes: PositiveInt = 1_000_000_000
-    """The same limit, in bytes of decoded rows."""
