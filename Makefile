@@ -7,7 +7,7 @@ PIN := $(UV) pip compile --quiet --no-header --no-annotate --python-version 3.11
 include $(wildcard make/*.mk)
 .DEFAULT_GOAL := setup
 
-.PHONY: setup java demo test test-slow lint format docs bench bench-reading bench-sparse bench-scale bench-convergence bench-waves soak petastorm requirements clean
+.PHONY: setup java demo test test-slow lint format docs bench-sparse bench-scale bench-convergence bench-waves soak petastorm requirements clean
 
 setup: .venv/.installed java  ## The environment; the command is then .venv/bin/trimtab
 
@@ -35,13 +35,6 @@ format: .venv/.installed
 docs: .venv/.installed  ## Regenerate the pipeline-file reference
 	$(BIN)/python -m trimtab.spec.reference > docs/pipeline-file.md
 
-bench: setup  ## Streamed training beside in-memory fit
-	scripts/ensure-fashion-mnist.sh
-	$(BIN)/python benchmarks/training_speed.py
-
-bench-reading: setup  ## What checksums cost the stream
-	$(BIN)/python benchmarks/reading.py
-
 bench-sparse: setup  ## Memory for sparse rows a million wide
 	$(BIN)/python benchmarks/sparse_memory.py
 
@@ -65,7 +58,7 @@ requirements: $(UV)  ## Pin again after a change to pyproject.toml
 	$(PIN) --universal --extra all --extra airflow --group dev -o requirements/dev.txt
 	$(PIN) --extra petastorm -o requirements/petastorm.txt
 	$(PIN) --extra kubeflow --group dev -o requirements/kubeflow.txt
-	$(MAKE) image-requirements
+	$(MAKE) image-requirements mosaic-requirements
 
 clean:
 	rm -rf .tools .venv .venvs

@@ -1,0 +1,1 @@
+"""`make bench`: Trimtab beside its peers. docs/performance.md has the methods."""

@@ -1,0 +1,71 @@
+"""From turns to what the JSON file holds: medians, spread, ratios and what went wrong."""
+
+import statistics
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict
+
+from suite.race import Race, Target, Turn
+
+
+def of_race(race: Race, turns: Mapping[str, Sequence[Turn]]) -> dict:
+    """`turns` are each contender's, with the warm-up first."""
+    contenders = {name: _of_contender(taken) for name, taken in turns.items()}
+    digests = {found for contender in contenders.values() for found in contender["digests"] or [""]}
+    return {
+        "contenders": contenders,
+        "same_rows": "" not in digests and len(digests | {race.digest} - {""}) == 1,
+        "digest": race.digest,
+        "targets": [_of_target(target, contenders) for target in race.targets],
+    }
+
+
+def failures(races: Mapping[str, dict]) -> list[str]:
+    """What makes the benchmark exit with 1."""
+    found = []
+    for name, race in races.items():
+        if "error" in race:
+            found.append(f"{name}: {race['error']}")
+        elif not race["same_rows"]:
+            digests = {"expected": race["digest"]} | {key: c["digests"] for key, c in race["contenders"].items()}
+            found.append(f"{name}: the contenders did not deliver the same rows: {digests}")
+        for row in race["targets"]:
+            if row["must_hold"] and not row["holds"]:
+                found.append(f"{row['work']} beside {row['beside']}: {row['median']:.2f}, below {row['target']:g}")
+    return found
+
+
+def _of_contender(turns: Sequence[Turn]) -> dict:
+    warm_up, *timed = turns
+    names = dict.fromkeys(name for turn in turns for name in turn.figures)
+    figures = {name: [t.figures[name] for t in timed if name in t.figures] or [warm_up.figures[name]] for name in names}
+    return {
+        "rows_per_second": _spread(turn.rows / turn.seconds for turn in timed),
+        "figures": {name: statistics.median(values) for name, values in figures.items()},
+        "digests": sorted({turn.digest for turn in turns} - {""}),
+        "warm_up": asdict(warm_up),
+        "turns": list(map(asdict, timed)),
+    }
+
+
+def _of_target(target: Target, contenders: Mapping[str, dict]) -> dict:
+    peer = max(target.peers, key=lambda name: contenders[name]["rows_per_second"]["median"])
+    ours, theirs = contenders[target.ours], contenders[peer]
+    ratio = ours["rows_per_second"]["median"] / theirs["rows_per_second"]["median"]
+    pairs = zip(ours["turns"], theirs["turns"], strict=False)
+    by_turn = _spread(a["rows"] / a["seconds"] * b["seconds"] / b["rows"] for a, b in pairs)
+    return {
+        "work": target.work,
+        "beside": target.beside,
+        "ours": target.ours,
+        "peer": peer,
+        "target": target.ratio,
+        **by_turn,
+        "median": ratio,
+        "must_hold": target.must_hold,
+        "holds": None if target.ratio is None else ratio >= target.ratio,
+    }
+
+
+def _spread(values: Iterable[float]) -> dict[str, float]:
+    values = list(values)
+    return {"median": statistics.median(values), "least": min(values), "most": max(values)}
