@@ -76,7 +76,8 @@ class Training:
         self._until(lambda: any(int(path.name[:4]) >= blow.epoch for path in self._checkpoints()))
         time.sleep(blow.delay_seconds)
         command = psutil.Process(self._command.pid)
-        workers, [launcher] = self._workers(), command.children()
+        workers = self._workers()
+        [launcher] = [process for process in command.children(recursive=True) if process.name() == "trimtab-child"]
         self._started += [launcher, *workers]
         if blow.in_save:
             self._until(lambda: self._is_caught_saving(workers))

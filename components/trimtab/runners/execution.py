@@ -19,14 +19,18 @@ from trimtab.store.run_folder import RunFolder
 from trimtab.store.source_files import source_fingerprint
 from trimtab.store.summary import SUMMARY_FILE, Manifests, Summary, current_manifests, outcome, summarise
 from trimtab.tracking.server import tracking_uri
+from trimtab.workers import forking
+from trimtab.workers.forking import Forks
 
 LOG_FILE = "step.log"
 
 
-def execute(run: RunFolder, step: Step, reporter: PlainReporter, stopping: threading.Event) -> Manifest:
+def execute(
+    run: RunFolder, step: Step, reporter: PlainReporter, stopping: threading.Event, forks: Forks | None = None
+) -> Manifest:
     """A failure is recorded and returned. It is raised only where the store has no room for the record."""
     try:
-        return _execute(run, step, reporter, stopping)
+        return _execute(run, step, reporter, stopping, forks)
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
@@ -36,7 +40,9 @@ def execute(run: RunFolder, step: Step, reporter: PlainReporter, stopping: threa
         ) from None
 
 
-def _execute(run: RunFolder, step: Step, reporter: PlainReporter, stopping: threading.Event) -> Manifest:
+def _execute(
+    run: RunFolder, step: Step, reporter: PlainReporter, stopping: threading.Event, forks: Forks | None = None
+) -> Manifest:
     before = current_manifests(run, with_publish=False)
     fingerprint, problem = run.fingerprint(step), None
     try:
@@ -59,7 +65,12 @@ def _execute(run: RunFolder, step: Step, reporter: PlainReporter, stopping: thre
             raise problem
         preflight.check_installed(step.needs)
         context = StepContext(run, folder, before, isolation.say, isolation.advance)
-        done = isolation.call(step.module, context, folder / LOG_FILE, scrub, listener)
+        if forks and step.needs == "spark":
+            # Spark starts at once, and the server imports meanwhile what the later steps need.
+            forks.line()
+            forks = None
+        libraries = forking.BASE + forking.TENSORFLOW * (step.needs == "tensorflow")
+        done = isolation.call(step.module, context, folder / LOG_FILE, scrub, listener, forks, libraries)
         is_rejected = done.verdict is not None and done.verdict.passed is False
         status, message = (EXIT_REJECTED, done.verdict.message) if is_rejected and done.verdict else (EXIT_PASSED, "")
     except TrimtabError as error:
@@ -80,10 +91,12 @@ def _execute(run: RunFolder, step: Step, reporter: PlainReporter, stopping: thre
     return manifest
 
 
-def execute_alone(run: RunFolder, step: Step, reporter: PlainReporter, stopping: threading.Event) -> tuple[int, str]:
+def execute_alone(
+    run: RunFolder, step: Step, reporter: PlainReporter, stopping: threading.Event, forks: Forks | None = None
+) -> tuple[int, str]:
     """For an orchestrator. Returns the exit status and its reason; those of publish are the whole run's."""
     if step.always:
-        execute(run, step, reporter, stopping)
+        execute(run, step, reporter, stopping, forks)
         summary = write_summary(run)
         return summary["exit_status"], summary["message"]
     before = current_manifests(run, with_publish=False)
@@ -93,7 +106,7 @@ def execute_alone(run: RunFolder, step: Step, reporter: PlainReporter, stopping:
             if status == EXIT_REJECTED:
                 return status, f"{step.name} does not run, because the run is rejected. {message}"
             raise InputError(f"{step.name} cannot run yet in run '{run.record.run_id}'. {message}")
-    manifest = execute(run, step, reporter, stopping)
+    manifest = execute(run, step, reporter, stopping, forks)
     return manifest.exit_status, manifest.message and f"{step.name}: {manifest.message}"
 
 

@@ -8,7 +8,7 @@ import signal
 import sys
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
@@ -18,10 +18,12 @@ from trimtab.errors import EXIT_FAILED, StepFailed, TrimtabError, describe, erro
 from trimtab.steps.context import Outcome
 from trimtab.store.location import Location
 from trimtab.store.manifest import Verdict
+from trimtab.workers.forking import Forks
 from trimtab.workers.process import Child, collect_garbage_less_often, exit_with_parent, python_command
 
 _GRACE_SECONDS = 25  # Workers save a checkpoint first, and a pod has 30 s.
 _POLL_SECONDS = 0.2
+_PARENT_VARIABLE = "TRIMTAB_PARENT_FD"
 _parent: Connection | None = None
 _sending = threading.Lock()
 
@@ -43,17 +45,20 @@ def advance(done: int, total: int, text: str) -> None:
     _send("advance", done, total, text)
 
 
-def call(module: str, argument: Any, log: Location, scrub: Callable[[str], str], listener: Listener) -> Outcome:
+def call(
+    module: str,
+    argument: Any,
+    log: Location,
+    scrub: Callable[[str], str],
+    listener: Listener,
+    forks: Forks | None = None,
+    libraries: Sequence[str] = (),
+) -> Outcome:
     """Calls `module.run(argument)`. Raises a `TrimtabError` however that fails."""
     ours, theirs = Pipe()
     environment = {"MLFLOW_LOG_UV_FILES": "false", "MLFLOW_UV_AUTO_DETECT": "false"}
-    child = Child(
-        python_command("trimtab.runners.child", module, str(theirs.fileno())),
-        log,
-        scrub,
-        environment,
-        [theirs.fileno()],
-    )
+    command = python_command("trimtab.runners.child", module)
+    child = Child(command, log, scrub, environment, {_PARENT_VARIABLE: theirs.fileno()}, forks, libraries)
     theirs.close()
     last: list[Any] = []
     try:
@@ -97,7 +102,7 @@ def _send(*message: Any) -> None:
 def serve() -> None:
     """The other end of `call`."""
     global _parent
-    _parent = Connection(int(sys.argv[2]))
+    _parent = Connection(int(os.environ.pop(_PARENT_VARIABLE)))
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     exit_with_parent(_GRACE_SECONDS)
     collect_garbage_less_often()

@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import datetime
 from functools import partial
 from typing import Any, TypeVar
@@ -17,13 +17,15 @@ from trimtab.spec.loading import load_pipeline
 from trimtab.spec.pipeline import Pipeline
 from trimtab.spec.secrets import Scrubber
 from trimtab.steps import preflight
-from trimtab.store.cleaning import DATABASE_LOG
+from trimtab.store.cleaning import DATABASE_LOG, IMPORTS_LOG
 from trimtab.store.leases import WHOLE_RUN, Lease
 from trimtab.store.location import Location
 from trimtab.store.run_folder import RunFolder, default_store, new_run_id
 from trimtab.store.summary import Summary
 from trimtab.tracking.server import is_new_database, tracking_uri
-from trimtab.workers.process import Child, python_command
+from trimtab.workers.forking import BASE, MLFLOW, TENSORFLOW, Forks
+from trimtab.workers.kubernetes_objects import IMAGE_VARIABLE
+from trimtab.workers.process import Child, fork_server, python_command
 
 Result = TypeVar("Result")
 
@@ -53,20 +55,31 @@ def run_pipeline(
     uri = tracking_uri(pipeline, location)
     folder = RunFolder.open(pipeline, location, new_run_id() if run_id is None else run_id, as_of)
     lease = Lease(folder, WHOLE_RUN)
-    with reporter() as progress, lease.held(partial(progress.say, "run")), _database_in_the_making(uri, folder):
+    with (
+        reporter() as progress,
+        lease.held(partial(progress.say, "run")),
+        _forks(folder, BASE + MLFLOW + TENSORFLOW) as forks,
+        _database_in_the_making(uri, folder, forks),
+    ):
         progress.say("run", f"{folder.record.run_id} in {folder.location}")
         is_sound = True
         for stage in stages():
             steps = [step for step in stage if is_sound or step.always]
-            manifests = _together([partial(execute, folder, step, progress) for step in steps], lease)
+            manifests = _together([partial(execute, folder, step, progress, forks=forks) for step in steps], lease)
             is_sound &= all(manifest.exit_status == EXIT_PASSED for manifest in manifests)
         return write_summary(folder)
 
 
 def run_step(folder: RunFolder, step: Step) -> tuple[int, str]:
     lease = Lease(folder, step.name)
-    with reporter() as progress, lease.held(partial(progress.say, step.name)):
-        return _together([partial(execute_alone, folder, step, progress)], lease)[0]
+    # Alone, a step has one process and nothing to share. Workers on this machine do.
+    shares = step.name == "train" and not os.environ.get(IMAGE_VARIABLE) and folder.pipeline.train.reader == "arrow"
+    with (
+        reporter() as progress,
+        lease.held(partial(progress.say, step.name)),
+        _forks(folder, BASE + TENSORFLOW) if shares else nullcontext() as forks,
+    ):
+        return _together([partial(execute_alone, folder, step, progress, forks=forks)], lease)[0]
 
 
 def check_before_start(pipeline: Pipeline) -> None:
@@ -78,14 +91,28 @@ def check_before_start(pipeline: Pipeline) -> None:
     preflight.check_gpus(pipeline)
 
 
+def _forks(folder: RunFolder, libraries: Sequence[str]) -> AbstractContextManager[Forks | None]:
+    """CUDA does not survive a fork, and an import might have touched it. So on GPUs every process starts anew."""
+    is_safe = folder.pipeline.train.device == "cpu"
+    return fork_server(libraries, folder.location / IMPORTS_LOG) if is_safe else nullcontext()
+
+
 @contextmanager
-def _database_in_the_making(uri: str, folder: RunFolder) -> Iterator[None]:
+def _database_in_the_making(uri: str, folder: RunFolder, forks: Forks | None) -> Iterator[None]:
     """A new MLflow database takes seconds to make, which are better spent while Spark starts."""
-    with ExitStack() as stack:
-        if is_new_database(uri):
-            maker = Child(python_command("trimtab.tracking.server", uri), folder.location / DATABASE_LOG, Scrubber())
-            stack.callback(maker.stop, grace_seconds=20)
+
+    def make() -> None:
+        command, log = python_command("trimtab.tracking.server", uri), folder.location / DATABASE_LOG
+        Child(command, log, Scrubber(), forks=forks, libraries=MLFLOW).stop(grace_seconds=60)
+
+    maker = threading.Thread(target=make, daemon=True)
+    if is_new_database(uri):
+        maker.start()
+    try:
         yield
+    finally:
+        if maker.is_alive():
+            maker.join(20)
 
 
 def _together(tasks: Sequence[Callable[[threading.Event], Result]], lease: Lease) -> list[Result]:

@@ -17,7 +17,7 @@ from trimtab.store.summary import SUMMARY_FILE
 
 MAY_BE_ALIVE = timedelta(days=1)
 """A run that has not ended is left alone until it has been silent this long."""
-DATABASE_LOG = "mlflow.log"
+DATABASE_LOG, IMPORTS_LOG = _LOGS = "mlflow.log", "imports.log"
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def _stored_run(record: RunRecord, location: Location) -> StoredRun:
         step, attempt, rest = [*name.split("/", 2), "", ""][:3]
         if step in steps and ATTEMPT.fullmatch(attempt) and _lies_inside(location, name):
             attempts.setdefault(f"{step}/{attempt}", []).append(rest)
-    ours = [name for name in (RUN_FILE, SUMMARY_FILE, DATABASE_LOG) if name in present]
+    ours = [name for name in (RUN_FILE, SUMMARY_FILE, *_LOGS) if name in present]
     ours += [name for name in present if re.fullmatch(rf"{LEASES_FOLDER}/[\w-]+\.[0-9a-f]{{16}}\.json", name)]
     for attempt, names in attempts.items():
         # An attempt that was killed left no list, and nothing in its folder is of use.
@@ -82,7 +82,7 @@ def _stored_run(record: RunRecord, location: Location) -> StoredRun:
         ours += [f"{attempt}/{name}" for name in names if name in listed]
     last_write = max(present[name].mtime for name in ours)
     has_ended = SUMMARY_FILE in present and present[SUMMARY_FILE].mtime >= max(
-        present[name].mtime for name in ours if name != DATABASE_LOG
+        present[name].mtime for name in ours if name not in _LOGS
     )
     return StoredRun(record, location, ours, sum(present[name].size for name in ours), last_write, has_ended)
 

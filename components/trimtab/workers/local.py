@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 
 from trimtab.store.location import Location
+from trimtab.workers.forking import TENSORFLOW, inherited_forks
 from trimtab.workers.liveness import Watchdog
 from trimtab.workers.process import Child, python_command
 from trimtab.workers.protocol import EXIT_PEER_LOST, EXIT_STOPPED, SAVING_SECONDS, Place, WorkerDied, log_file
@@ -31,13 +32,14 @@ def run_group(
     addresses = _free_addresses(workers)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     children: list[Child] = []
+    command, forks = [python, *python_command(module, folder.uri)[1:]], inherited_forks()
     try:
         for index in range(workers):
             place = Place(index, addresses, local_index=index, threads=max(1, cores // workers), start=start)
             # gRPC would send even traffic for this machine through a configured proxy.
             environment = {**place.environment(), "no_grpc_proxy": "127.0.0.1"}
             log = log_file(folder, index, start)
-            children.append(Child([python, *python_command(module, folder.uri)[1:]], log, scrub, environment))
+            children.append(Child(command, log, scrub, environment, forks=forks, libraries=TENSORFLOW))
         loss = _watch(children, watchdog, on_poll)
         if loss:
             children[loss[0]].signal(signal.SIGKILL)  # Until a frozen worker is gone, the others wait for it.

@@ -3,22 +3,26 @@
 import gc
 import os
 import signal
+import socket
 import subprocess
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 
+from trimtab.spec.secrets import Scrubber
 from trimtab.store.location import Location
+from trimtab.workers.forking import REQUESTS_VARIABLE, Fork, Forks, Request
 
-_LIFELINE = "TRIMTAB_LIFELINE_FD"
+LIFELINE_VARIABLE = "TRIMTAB_LIFELINE_FD"
+_PYTHON = sys.executable, "-P", "-u", "-m"
 _QUIET_LIBRARIES = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_DISABLE_AGENT_HINT": "1"}
 
 
 def python_command(module: str, *arguments: str) -> list[str]:
     # -P: a file such as `random.py` in the working folder must not stand in for a library.
-    return [sys.executable, "-P", "-u", "-m", module, *arguments]
+    return [*_PYTHON, module, *arguments]
 
 
 class Child:
@@ -30,22 +34,37 @@ class Child:
         log: Location,
         scrub: Callable[[str], str],
         environment: Mapping[str, str] | None = None,
-        pass_fds: Sequence[int] = (),
+        files: Mapping[str, int] | None = None,
+        forks: Forks | None = None,
+        libraries: Sequence[str] = (),
     ) -> None:
+        """The child finds each of `files` by the number in that environment variable.
+
+        With `forks`, a `python_command` runs as a fork that has `libraries` imported, and may ask for forks itself.
+        """
         self.log = log
         self._tail: deque[str] = deque(maxlen=5)
         theirs, self._lifeline = os.pipe()
-        own = {"KERAS_BACKEND": "tensorflow", _LIFELINE: str(theirs), **(environment or {})}
-        self._process = subprocess.Popen(
+        self._output, output = os.pipe()
+        passed = {LIFELINE_VARIABLE: theirs, **(files or {})}
+        variables = {**_QUIET_LIBRARIES, **os.environ, "KERAS_BACKEND": "tensorflow", **(environment or {})}
+        variables.pop(REQUESTS_VARIABLE, None)
+        fork = None
+        if forks and tuple(command[: len(_PYTHON)]) == _PYTHON:
+            with_line = {**passed, REQUESTS_VARIABLE: forks.line().fileno()}
+            request = Request(command[len(_PYTHON) :], libraries, variables, list(with_line))
+            fork = forks.fork(request, [output, *with_line.values()])
+        self._process: Fork | subprocess.Popen[bytes] = fork or subprocess.Popen(
             command,
             stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
+            stdout=output,
             stderr=subprocess.STDOUT,
-            env={**_QUIET_LIBRARIES, **os.environ, **own},
-            pass_fds=[theirs, *pass_fds],
+            env=variables | {name: str(number) for name, number in passed.items()},
+            pass_fds=list(passed.values()),
             start_new_session=True,
         )
         os.close(theirs)
+        os.close(output)
         self._copier = threading.Thread(target=self._copy_output, args=(scrub,), daemon=True)
         self._copier.start()
 
@@ -70,21 +89,35 @@ class Child:
 
     def account(self) -> str:
         """How the child ended, for one that left no word of its own."""
-        status = self._process.returncode
+        status = self._process.wait()
         if status == -signal.SIGKILL:
             return f"was killed by SIGKILL, which often means that memory ran out. Its log is {self.log}"
         how = f"was killed by signal {-status} ({signal.strsignal(-status)})" if status < 0 else f"exited with {status}"
         return "\n  ".join([f"{how}. The end of its log, {self.log}:", *self._tail])
 
     def _copy_output(self, scrub: Callable[[str], str]) -> None:
-        assert self._process.stdout
-        with self._process.stdout as output, self.log.open_write() as log:
+        with open(self._output, "rb") as output, self.log.open_write() as log:
             for raw in output:
                 line = scrub(raw.decode(errors="replace"))
                 if line.strip():
                     self._tail.append(line.rstrip()[:300])
                 with suppress(OSError):  # A full disk must not leave the child blocked on its output.
                     log.write(line.encode())
+
+
+@contextmanager
+def fork_server(libraries: Sequence[str], log: Location) -> Iterator[Forks | None]:
+    """It imports `libraries` ahead of need, in their order. None on a system where forking is not safe."""
+    with ExitStack() as stack:
+
+        def start() -> socket.socket:
+            ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+            with theirs:
+                command = python_command("trimtab.workers.fork_server", *libraries)
+                stack.callback(Child(command, log, Scrubber(), files={REQUESTS_VARIABLE: theirs.fileno()}).stop)
+            return stack.enter_context(ours)
+
+        yield Forks(start) if sys.platform == "linux" else None
 
 
 def collect_garbage_less_often() -> None:
@@ -94,7 +127,7 @@ def collect_garbage_less_often() -> None:
 
 def exit_with_parent(grace_seconds: float = 0) -> None:
     """In a `Child`: once the parent is gone, however it went, sends this process SIGTERM and then kills its group."""
-    lifeline = os.environ.pop(_LIFELINE, None)
+    lifeline = os.environ.pop(LIFELINE_VARIABLE, None)
     if lifeline is None:
         return
 

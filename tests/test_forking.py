@@ -1,0 +1,81 @@
+"""Processes that start as forks of the server."""
+
+import json
+import os
+import signal
+import time
+
+import psutil
+import pytest
+
+from trimtab.store.location import Location
+from trimtab.workers.process import Child, fork_server, python_command
+
+PROBE = """
+import json, os, sys, time
+import numpy as np
+from trimtab.workers.process import exit_with_parent
+
+exit_with_parent()
+print(json.dumps({
+    "was_imported": "colorsys" in sys.modules, "colour": os.environ.get("COLOUR"), "draw": np.random.random(),
+    "pid": os.getpid(), "parent": os.getppid(), "leads": os.getpgrp() == os.getpid(),
+}))
+open(sys.argv[2], "w").write(str(os.getppid()))
+time.sleep(60) if sys.argv[1] == "wait" else sys.exit(int(sys.argv[1]))
+"""
+
+
+@pytest.fixture
+def start(tmp_path, monkeypatch):
+    (tmp_path / "probe.py").write_text(PROBE)
+    (tmp_path / "broken.py").write_text("raise OSError('no such library')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    with fork_server(["numpy.random"], Location.of(tmp_path / "imports.log")) as forks:
+
+        def start(name, ending, libraries=("colorsys",)):
+            command, log = python_command("probe", ending, str(tmp_path / name)), Location.of(tmp_path / f"{name}.log")
+            return Child(command, log, str, {"COLOUR": name}, forks=forks, libraries=libraries)
+
+        yield start
+
+
+def ended(child):
+    child.stop(60)
+    return child.poll(), json.loads(child.log.read_bytes())
+
+
+def server_of(file):
+    while not (file.exists() and file.read_text()):
+        time.sleep(0.02)
+    return psutil.Process(int(file.read_text()))
+
+
+def test_forks_have_the_libraries_and_their_own_environment_status_and_random_numbers(start):
+    first = start("red", "0", ["numpy.random", "colorsys"])
+    (one, red), (other, blue) = ended(first), ended(start("blue", "3"))
+    assert (one, other) == (0, 3)
+    assert (red["colour"], blue["colour"]) == ("red", "blue")
+    assert red["was_imported"] and red["leads"] and red["parent"] == blue["parent"] != os.getpid()
+    assert red["draw"] != blue["draw"]
+
+
+def test_a_killed_fork_is_reported_as_killed(start, tmp_path):
+    child = start("red", "wait")
+    server_of(tmp_path / "red")
+    assert child.poll() is None
+    child.signal(signal.SIGTERM)
+    assert ended(child)[0] == -signal.SIGTERM
+
+
+def test_without_the_server_its_forks_end_and_later_processes_start_plainly(start, tmp_path):
+    child = start("red", "wait")
+    server_of(tmp_path / "red").kill()
+    assert ended(child)[0] == -signal.SIGKILL
+    status, said = ended(start("blue", "0"))
+    assert status == 0 and said["parent"] == os.getpid()
+
+
+def test_a_library_that_fails_to_import_is_left_to_a_plain_process(start):
+    status, said = ended(start("red", "0", ["broken"]))
+    assert status == 0 and said["parent"] == os.getpid()
