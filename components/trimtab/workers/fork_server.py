@@ -93,7 +93,8 @@ class ForkServer:
             signal.set_wakeup_fd(-1)
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             replies.send(os.getpid())
-            for held in (replies, self._requests, *self._running.values()):
+            self._requests.close()
+            for held in (replies, *self._running.values()):
                 held.close()
             output, *passed = files
             os.dup2(output, 1)
