@@ -136,6 +136,8 @@ def test_a_run_whose_models_all_diverge_is_rejected(file):
     summary, said = run_json(file, "--run-id", "one", "--set", "models.0.params.rate=1e39", status=3)
     assert "Every model diverged" in said
     assert [model["status"] for model in summary["models"]] == ["diverged"]
+    assert summary["models"][0]["fault"]["cause"] == "learning_rate"
+    assert summary["models"][0]["fault"]["command"] in said
     assert not client_of(file).search_registered_models()
 
 

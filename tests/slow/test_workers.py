@@ -74,7 +74,10 @@ def three(tmp_path_factory):
 
 def test_a_model_that_diverges_on_one_shard_changes_no_bit_of_the_others(three, tmp_path):
     assert three.models()["bad"]["status"] == "diverged"
-    assert three.models()["bad"]["message"].startswith("worker 1, shard 1, epoch 1, steps")
+    assert three.models()["bad"]["message"].startswith("worker 1, shard 1, epoch 1, step ")
+    fault = three.models()["bad"]["fault"]
+    assert (fault["cause"], fault["operation"], fault["row_ids"]) == ("layer", "Sqrt", [200])
+    assert np.load(f"{fault['folder']}/batch.npz")["column:x"].max() == 77
     without = TrainingJob(tmp_path, rows(), sound(tmp_path), workers=3, **SETTINGS).train_in_workers()
     for name, model in without.models().items():
         assert three.models()[name]["weights_sha256"] == model["weights_sha256"] is not None

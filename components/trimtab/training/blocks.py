@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from trimtab.serving.columns import Array
 from trimtab.serving.network import Network
+from trimtab.training.clock import Clock
 from trimtab.training.feeding import Feeder
 
 ShardState = list[tf.Tensor]
@@ -18,6 +19,8 @@ ShardState = list[tf.Tensor]
 
 _SEED_STRIDE = 7919
 _LEAST_XLA_STEPS = 200
+_LEAST_LOSS_SCALE = 2.0**-16
+"""Mixed precision halves its scale at each step that it skips. Still lower, gradients would round to 0 and pass."""
 
 
 class BlockResult(NamedTuple):
@@ -32,50 +35,60 @@ class BlockResult(NamedTuple):
 class BlockTrainer:
     """One Keras model serves every shard of a worker: each call loads a replica's weights and state into it."""
 
-    def __init__(self, network: Network, xla: bool | Literal["auto"], steps_per_epoch: int) -> None:
-        self._network, model = network, network.model
+    def __init__(
+        self, network: Network, xla: bool | Literal["auto"], steps_per_epoch: int, clock: Clock | None = None
+    ) -> None:
+        self._network, model, self._clock = network, network.model, clock or Clock()
         self._feeder = feeder = Feeder(network.encoding)
         # Metrics and optimizer slots are made on first use, which must not be inside the loop.
         if network.has_loss:
             model.test_step(feeder.batch(network, feeder.sample(), 0, training=False))
         if not model.optimizer.built:
             model.optimizer.build(model.trainable_variables)
-        self._shared = [weight for weight in model.weights if "float" in weight.dtype]
+        self.shared = [weight for weight in model.weights if "float" in weight.dtype]
+        """The variables behind the flat weights."""
         if not model.trainable_weights:
             raise ValueError("the model has no trainable weights")
-        self._sizes = [math.prod(weight.shape) for weight in self._shared]
-        not_own = set(map(id, [*self._shared, *model.metrics_variables]))
+        self._sizes = [math.prod(weight.shape) for weight in self.shared]
+        not_own = set(map(id, [*self.shared, *model.metrics_variables]))
         held = [*model.variables, *(variable for optimizer in _optimizers(model) for variable in optimizer.variables)]
-        self._own = list({id(variable): variable for variable in held if id(variable) not in not_own}.values())
-        self.trainable = np.repeat([weight.trainable for weight in self._shared], self._sizes)
+        self.own = list({id(variable): variable for variable in held if id(variable) not in not_own}.values())
+        """The variables behind a `ShardState`."""
+        self.trainable = np.repeat([weight.trainable for weight in self.shared], self._sizes)
+        scales = {
+            id(optimizer.dynamic_scale) for optimizer in _optimizers(model) if hasattr(optimizer, "dynamic_scale")
+        }
+        self._scales = [index for index, variable in enumerate(self.own) if id(variable) in scales]
+        self._is_ready = set[bool]()
 
-        signature = [
-            tf.TensorSpec([sum(self._sizes)]),
-            [tf.TensorSpec(variable.shape, variable.dtype) for variable in self._own],
-            feeder.specs,
-            tf.TensorSpec([], tf.int32),
-        ]
+        state_specs = [tf.TensorSpec(variable.shape, variable.dtype) for variable in self.own]
+        self.point_specs = tf.TensorSpec([sum(self._sizes)]), state_specs
+        signature = [*self.point_specs, feeder.specs, tf.TensorSpec([], tf.int32)]
         self._plain: Any = self._block if model.run_eagerly else tf.function(self._block, signature, autograph=False)
         self.uses_xla = not model.run_eagerly and self._suits_xla(xla, steps_per_epoch)
         self._may_fall_back = xla == "auto"
         self._compiled = tf.function(lambda *args: self._plain(*args), signature, autograph=False, jit_compile=True)
 
     def weights(self) -> Array:
-        return np.concatenate([np.ravel(weight.numpy()) for weight in self._shared], dtype=np.float32)
+        return np.concatenate([np.ravel(weight.numpy()) for weight in self.shared], dtype=np.float32)
+
+    def flat_weights(self) -> tf.Tensor:
+        """The graph's twin of `weights`."""
+        return tf.concat([tf.reshape(tf.cast(weight.value, tf.float32), [-1]) for weight in self.shared], 0)
 
     def state(self) -> ShardState:
-        return [tf.identity(variable.value) for variable in self._own]
+        return [tf.identity(variable.value) for variable in self.own]
 
     def load(self, weights: Any, state: ShardState) -> None:
-        for variable, part in zip(self._shared, tf.split(weights, self._sizes), strict=True):
+        for variable, part in zip(self.shared, tf.split(weights, self._sizes), strict=True):
             variable.assign(tf.cast(tf.reshape(part, variable.shape), variable.dtype))
-        for variable, value in zip(self._own, state, strict=True):
+        for variable, value in zip(self.own, state, strict=True):
             variable.assign(value)
 
     def constrained(self, weights: Array) -> Array:
         """Momentum carries weights past the replicas' average, and so perhaps past a layer's constraint."""
         start = 0
-        for variable, size in zip(self._shared, self._sizes, strict=True):
+        for variable, size in zip(self.shared, self._sizes, strict=True):
             if variable.constraint and variable.trainable:
                 part = weights[start : start + size]
                 part[:] = np.ravel(variable.constraint(tf.constant(part.reshape(variable.shape))))
@@ -84,8 +97,8 @@ class BlockTrainer:
 
     def first_state(self, shard: int) -> ShardState:
         """Call it before training. Shards draw different random numbers, and shard 0 draws those of plain `fit`."""
-        state = [np.array(variable.numpy()) for variable in self._own]
-        for variable, value in zip(self._own, state, strict=True):
+        state = [np.array(variable.numpy()) for variable in self.own]
+        for variable, value in zip(self.own, state, strict=True):
             if variable.name == "seed_generator_state":
                 value[:1] += shard * _SEED_STRIDE
         return [tf.constant(value) for value in state]
@@ -94,29 +107,49 @@ class BlockTrainer:
         self, weights: Any, state: ShardState, block: Sequence[tf.Tensor], steps: int, is_full: bool
     ) -> BlockResult:
         """`is_full` is false for the short batch that ends an epoch."""
-        arguments = tf.convert_to_tensor(weights), state, list(block), tf.constant(steps)
+        arguments = tf.convert_to_tensor(weights), state, list(block)
         # XLA would compile anew for the one short batch of an epoch.
         if self.uses_xla and is_full:
             try:
-                result = self._compiled(*arguments)
+                result = self._call(True, arguments, steps)
                 self._may_fall_back = False
-                return BlockResult(*result)
+                return result
             except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError) as error:
                 if not self._may_fall_back:
                     raise
                 print(f"Training without XLA, which cannot compile this model: {error.message.splitlines()[0]}")
                 self.uses_xla = False
-        return BlockResult(*self._plain(*arguments))
+        return self._call(False, arguments, steps)
 
-    def first_fault(self, result: BlockResult) -> str:
-        """Words what is not finite after a block."""
-        if not math.isfinite(result.loss):
-            return f"the loss is {'NaN' if math.isnan(result.loss) else 'infinite'}"
-        values = [*tf.split(result.weights, self._sizes), *result.state]
-        for variable, value in zip([*self._shared, *self._own], values, strict=True):
-            if value.dtype.is_floating and (count := int(tf.math.count_nonzero(~tf.math.is_finite(value)))):
-                return f"{variable.path} has {count} values that are not finite"
-        return "a batch's loss is not finite"
+    def is_sound(self, weights: Any, state: ShardState) -> Any:
+        """The check after every block, beside that of the loss."""
+        floats = [values for values in (tf.convert_to_tensor(weights), *state) if values.dtype.is_floating]
+        return tf.reduce_all([*(tf.reduce_all(tf.math.is_finite(v)) for v in floats), self.has_scale_left(state)])
+
+    @property
+    def scales_loss(self) -> bool:
+        return bool(self._scales)
+
+    def loss_scale(self, state: ShardState) -> float:
+        return float(state[self._scales[0]]) if self._scales else 1.0
+
+    def has_scale_left(self, state: ShardState) -> Any:
+        return tf.reduce_all([True, *(state[index] > _LEAST_LOSS_SCALE for index in self._scales)])
+
+    def operations(self) -> set[str]:
+        """The kinds of operation in a training step. None is known of a model that runs eagerly."""
+        if self._network.model.run_eagerly:
+            return set()
+        graph = self._plain.get_concrete_function().graph.as_graph_def()
+        return {node.op for function in graph.library.function for node in function.node_def}
+
+    def _call(self, compiled: bool, arguments: tuple[Any, ...], steps: int) -> BlockResult:
+        function = self._compiled if compiled else self._plain
+        if compiled not in self._is_ready:
+            with self._clock.timing("building"):
+                function(*arguments, tf.constant(0))  # No step runs, so this times the compiling alone.
+            self._is_ready.add(compiled)
+        return BlockResult(*function(*arguments, tf.constant(steps)))
 
     def _block(self, weights: tf.Tensor, state: ShardState, block: list[tf.Tensor], steps: tf.Tensor) -> Any:
         model = self._network.model
@@ -130,16 +163,12 @@ class BlockTrainer:
 
         start = tf.constant(0), tf.constant(0), tf.constant(0.0), tf.constant(True)
         _, rows, loss, finite = tf.while_loop(lambda step, *_: step < steps, one_step, start, parallel_iterations=1)
-        weights = tf.concat([tf.reshape(tf.cast(weight.value, tf.float32), [-1]) for weight in self._shared], 0)
-        state = self.state()
-        for values in (weights, *state):
-            if values.dtype.is_floating:
-                finite &= tf.reduce_all(tf.math.is_finite(values))
-        return weights, state, rows, loss, finite
+        weights, state = self.flat_weights(), self.state()
+        return weights, state, rows, loss, finite & self.is_sound(weights, state)
 
     def _suits_xla(self, setting: bool | Literal["auto"], steps_per_epoch: int) -> bool:
         """A rule and not a timing, so that runs repeat. Also traces the model, so its faults show before training."""
-        graph = self._plain.get_concrete_function().graph.as_graph_def()
+        operations = self.operations()
         if not self._feeder.suits_xla:
             return False
         if setting != "auto":
@@ -150,7 +179,6 @@ class BlockTrainer:
             return True
         # On a CPU, compiling costs more than it saves on a small shard, and XLA runs a convolution inside a loop
         # many times slower than TensorFlow's own kernel does.
-        operations = {node.op for function in graph.library.function for node in function.node_def}
         return steps_per_epoch >= _LEAST_XLA_STEPS and not any(re.search("Conv[23][Dd]", op) for op in operations)
 
 

@@ -8,6 +8,7 @@ from contextlib import closing
 import numpy as np
 
 from trimtab.training.averaging import RoundSum
+from trimtab.training.faults import Fault
 from trimtab.training.rounds import Cutting, Stretch
 from trimtab.training.signals import Stopped
 from trimtab.training.trainee import Trainee
@@ -51,15 +52,33 @@ def train_epoch(place: Workplace, due: Sequence[Trainee]) -> list[Trainee]:
 def _agree(place: Workplace, trainee: Trainee, own: RoundSum, cutting: Cutting, stretch: Stretch) -> tuple[bool, bool]:
     """Every worker decides from the same sum, so all drop the same models. Returns whether to save, and to stop."""
     group, progress = place.group, trainee.progress
-    own.vote(bool(trainee.fault), place.signals.must_save, place.signals.must_stop)
-    total = RoundSum(group.sum(own.values))
-    progress.step = stretch.stop
-    if total.diverged:
-        worker, fault = next(pair for pair in enumerate(group.gather_text(trainee.fault)) if pair[1])
-        place.mark_diverged(trainee, worker, fault, tell=group.index == 0)
-    elif stretch.ends_round:
-        trainee.apply(total, cutting.rounds_after(stretch))
-        if not (np.isfinite(trainee.weights).all() and math.isfinite(total.loss_sum)):
-            overflow = f"epoch {progress.epoch + 1}: the averaged weights or loss overflowed"
-            place.mark_diverged(trainee, 0, overflow, tell=group.index == 0)
+    own.vote(bool(trainee.diagnosis), place.signals.must_save, place.signals.must_stop)
+    with trainee.clock.timing("averaging"):
+        total = RoundSum(group.sum(own.values))
+        progress.step = stretch.stop
+        if total.diverged:
+            place.mark_diverged(trainee, _shared_fault(place, trainee), tell=group.index == 0)
+        elif stretch.ends_round:
+            trainee.apply(total, cutting.rounds_after(stretch))
+            if not (np.isfinite(trainee.weights).all() and math.isfinite(total.loss_sum)):
+                place.mark_diverged(trainee, _overflow(trainee), tell=group.index == 0)
     return total.must_save, total.must_stop
+
+
+def _shared_fault(place: Workplace, trainee: Trainee) -> Fault:
+    """That of the lowest shard, so that the number of workers does not change which is reported."""
+    shard = trainee.diagnosis.fault.shard if trainee.diagnosis else None
+    teller = int(place.group.gather([place.job.shards if shard is None else shard]).argmin())
+    text = place.saved_fault(trainee).model_dump_json() if teller == place.group.index else ""
+    return Fault.model_validate_json(place.group.gather_text(text)[teller])
+
+
+def _overflow(trainee: Trainee) -> Fault:
+    return Fault(
+        cause="averaging",
+        model=trainee.name,
+        finding="the averaged weights or loss overflowed",
+        evidence="Every replica was still finite.",
+        epoch=trainee.progress.epoch + 1,
+        step=trainee.progress.step,
+    )

@@ -36,7 +36,10 @@ def take_turn(place: Workplace, due: Sequence[Trainee]) -> list[Trainee]:
         # Leaving before the others have saved would cut them off, but those with no signal may be far from done.
         place.signals.leave_soon()
     ends = [[t.progress.status == "diverged", t.progress.turn, t.progress.step] for t in moving]
+    started = time.perf_counter()
     told = group.gather([place.signals.must_stop, *np.ravel(ends)])
+    for trainee in moving:
+        trainee.clock.add("averaging", (time.perf_counter() - started) / len(moving))
     if told[:, 0].any():
         raise Stopped
     for index, (trainee, holder) in enumerate(zip(moving, holders, strict=True)):
@@ -55,7 +58,8 @@ def take_turn(place: Workplace, due: Sequence[Trainee]) -> list[Trainee]:
 
 def catch_up(trainee: Trainee) -> None:
     if trainee.newer:
-        saving.restore(trainee, trainee.newer)
+        with trainee.clock.timing("averaging"):
+            saving.restore(trainee, trainee.newer)
         trainee.newer = None
 
 
@@ -74,16 +78,18 @@ def _visit(place: Workplace, trainees: list[Trainee], shard: int) -> None:
             for trainee in trainees:
                 progress = trainee.progress
                 progress.step, progress.seconds = stretch.stop, progress.seconds + time.perf_counter() - started
-                if trainee.fault:
-                    place.mark_diverged(trainee, place.group.index, trainee.fault, tell=True)
+                if trainee.diagnosis:
+                    place.mark_diverged(trainee, place.saved_fault(trainee), tell=True)
                 elif stretch.ends_round:
                     trainee.settle()
                     progress.turn, progress.step = progress.turn + 1, 0
-                if trainee.fault or stretch.ends_round or must_save or must_stop:
+                if trainee.diagnosis or stretch.ends_round or must_save or must_stop:
+                    started_saving = time.perf_counter()
                     place.save_alone(trainee)
+                    trainee.clock.add("averaging", time.perf_counter() - started_saving)
             if must_save:
                 signals.saved()
-            trainees = [trainee for trainee in trainees if not trainee.fault]
+            trainees = [trainee for trainee in trainees if not trainee.diagnosis]
             if must_stop or not trainees:
                 return
             place.report(trainees, (first.progress.turn + first.progress.step / cutting.steps) / place.job.shards)

@@ -24,12 +24,17 @@ class Evaluator:
         self._network, self._batch_size = network, batch_size * _BATCHES_AT_ONCE
         self._feeder = Feeder(network.encoding)
         is_eager = network.model.run_eagerly
-        self._step = self._batch if is_eager else tf.function(self._batch, self._feeder.specs, autograph=False)
+        self._step: Any = self._batch if is_eager else tf.function(self._batch, self._feeder.specs, autograph=False)
         self._adds_up: bool | None = None
 
     def __call__(self, dataset: Dataset) -> Metrics:
         """The model's own loss and metrics, as `evaluate` gives them, and the scores that every model has."""
         return self.together(dataset, Group([], 0)) or {}
+
+    def trace(self) -> None:
+        """Ahead of the first batch, for a caller that times the two apart."""
+        if not self._network.model.run_eagerly:
+            self._step.get_concrete_function()
 
     def together(self, dataset: Dataset, group: Group, must_stop: Callable[[], bool] = bool) -> Metrics | None:
         """Each worker takes a part of the rows, and their metrics' variables are added. All get the same result.

@@ -10,8 +10,6 @@ from trimtab.serving.columns import Array
 PEER_LOST = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError)
 """What any operation may raise once another worker has died. That worker's end is the one to report."""
 
-_TEXT_BYTES = 2048
-
 
 class Group:
     def __init__(self, addresses: Sequence[str], index: int) -> None:
@@ -56,5 +54,6 @@ class Group:
         return self.sum(table)
 
     def gather_text(self, text: str) -> list[str]:
-        codes = np.frombuffer(text.encode()[:_TEXT_BYTES].ljust(_TEXT_BYTES), np.uint8)
-        return [row.astype(np.uint8).tobytes().decode(errors="ignore").rstrip() for row in self.gather(codes)]
+        longest = int(self.gather([len(text.encode())]).max())
+        codes = np.frombuffer(text.encode().ljust(longest + 1), np.uint8)
+        return [row.astype(np.uint8).tobytes().decode().rstrip() for row in self.gather(codes)]

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from trimtab.errors import InputError
 from trimtab.serving.recipe import Recipe, load_weights
-from trimtab.training import by_averaging, by_hopping, memory, saving
+from trimtab.training import by_averaging, by_hopping, health, memory, saving
 from trimtab.training.building import running_errors
 from trimtab.training.checkpoints import resume_points
 from trimtab.training.job import in_run, path_in_run
@@ -169,10 +169,22 @@ class TrainingLoop:
             if is_best:
                 trainee.best, progress.best_epoch = validated, epoch
         entry = {"epoch": epoch, "rows": progress.rows, "loss": loss, "validation": validation}
-        progress.history.append({**entry, "seconds": progress.seconds})
+        trainee.clock.book(progress)
+        progress.history.append({**entry, "seconds": progress.seconds, "seconds_in": progress.seconds_in})
+        self._warn(trainee, epoch == last_epoch, is_loaded=bool(validation) and not trainee.callbacks)
         progress.epoch, progress.turn, progress.step = epoch, 0, 0
-        progress.rows, progress.loss_sum, progress.seconds = 0, 0.0, 0.0
+        progress.rows, progress.loss_sum, progress.seconds, progress.seconds_in = 0, 0.0, 0.0, {}
         return True
+
+    def _warn(self, trainee: Trainee, is_last: bool, is_loaded: bool) -> None:
+        """Every worker looks, since any of them may write a hopping model's next checkpoint."""
+        place, progress = self._place, trainee.progress
+        with running_errors(trainee.recipe, trainee.batch_size, "in the check after an epoch"):
+            warnings = health.new_warnings(trainee, place.rows, is_last or progress.status != "training", is_loaded)
+        progress.warnings += warnings
+        trainee.last_block = ()
+        for warning in warnings if place.group.index == 0 else ():
+            place.events.emit("warning", model=trainee.name, epoch=warning.epoch, message=warning.message)
 
     def _validate(self, trainee: Trainee, may_stop: bool) -> Metrics | None:
         place = self._place
@@ -181,9 +193,11 @@ class TrainingLoop:
             place.pulse.working(f"validating '{trainee.name}' at batch size {trainee.batch_size}")
             return may_stop and place.signals.must_stop
 
-        with running_errors(trainee.recipe, trainee.batch_size, "in validation"):
+        with running_errors(trainee.recipe, trainee.batch_size, "in validation"), trainee.clock.timing("validation"):
             smoothed = trainee.smoothed
             trainee.load_result(place.rows, self._job.seed, place.group)
+            with trainee.clock.timing("building"):
+                trainee.evaluate.trace()
             metrics = trainee.evaluate.together(place.validation, place.group, must_stop)
         if metrics is None:
             trainee.smoothed = smoothed  # A constraint that is applied twice may round in another way.

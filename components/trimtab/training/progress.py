@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from trimtab.training.faults import Fault, HealthWarning
+
 Metrics = dict[str, float | None]
 """None stands for a value that is not finite, which JSON and MLflow cannot hold."""
 
@@ -17,6 +19,8 @@ class Progress(BaseModel):
     """Equal for models that start from the same weights, and so can be blended."""
     status: Literal["training", "stopped early", "diverged"] = "training"
     message: str = ""
+    fault: Fault | None = None
+    warnings: list[HealthWarning] = []
     epoch: int = 0
     """Epochs that are done."""
     turn: int = 0
@@ -27,6 +31,8 @@ class Progress(BaseModel):
     """Fed in this epoch, without those that replicas have seen since the last averaging."""
     loss_sum: float = 0.0
     seconds: float = 0.0
+    seconds_in: dict[str, float] = {}
+    """Of this epoch, by the parts of `Clock`."""
     history: list[dict[str, Any]] = []
     best_epoch: int = 0
     """The epoch, from 1, whose weights are kept for early stopping; 0 for none."""

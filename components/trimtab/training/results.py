@@ -7,6 +7,7 @@ from trimtab.spec.secrets import redact
 from trimtab.store.events import Event
 from trimtab.store.location import Location
 from trimtab.training.checkpoints import LATE, RESULT, Checkpoint
+from trimtab.training.faults import Fault
 from trimtab.training.job import Job, in_run, late_weights_file, weights_file
 from trimtab.training.progress import SCORES, Progress
 
@@ -65,6 +66,8 @@ class Results:
             "name": recipe.name,
             "status": "diverged",
             "message": progress.message,
+            "fault": progress.fault.model_dump(mode="json") if progress.fault else None,
+            "warnings": [warning.model_dump(mode="json") for warning in progress.warnings],
             "build": recipe.build,
             "params": redact(recipe.params),
             "rows_per_epoch": [entry["rows"] for entry in progress.history],
@@ -77,8 +80,8 @@ class Results:
             return record
         validation = progress.validation(progress.kept_epoch) if progress.weights_sha256 else {}
         if None in (validation.get(name, 0) for name in SCORES):
-            message = "its validation loss is not finite. Look for a division, logarithm or square root in the model."
-            return record | {"message": message}
+            fault = Fault(cause="validation", model=recipe.name, finding="its validation loss is not finite")
+            return record | {"message": fault.message, "fault": fault.model_dump(mode="json")}
         if recipe.name in self._halved and progress.is_due(self._job.settings.epochs):
             epoch = self._halved[recipe.name]
             message = f"successive halving stopped it after epoch {epoch}."
@@ -93,6 +96,8 @@ def event_line(event: Event, epochs: int) -> str | None:
     """What a person is told of an event."""
     if event["kind"] == "diverged":
         return f"{event['model']} diverged on {event['message']}"
+    if event["kind"] == "warning":
+        return f"Warning for {event['model']}, after epoch {event['epoch']}: {event['message']}"
     if event["kind"] == "halved" and event["stopped"]:
         count = len(event["kept"]) + len(event["stopped"])
         return f"After epoch {event['epoch']}, {len(event['kept'])} of {count} go on: {', '.join(event['kept'])}"

@@ -1,13 +1,15 @@
 """Between a trainee and a checkpoint's files."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from trimtab.serving.columns import Array
 from trimtab.serving.recipe import weights_sha256
-from trimtab.training.checkpoints import LATE, RESULT, SHARED, Checkpoint, replica_file
+from trimtab.training.blocks import ShardState
+from trimtab.training.checkpoints import LATE, RESULT, SHARED, Arrays, Checkpoint, replica_file
 from trimtab.training.trainee import Replica, Trainee
 
 _OPTIONAL = ("smoothed", "best", "late")
@@ -15,7 +17,7 @@ _OPTIONAL = ("smoothed", "best", "late")
 
 def write_replicas(trainee: Trainee, checkpoint: Checkpoint) -> None:
     for key, replica in trainee.replicas.items():
-        arrays = {f"state_{index}": value.numpy() for index, value in enumerate(replica.state)}
+        arrays = state_arrays(replica.state)
         if replica.weights is not None:
             arrays |= {"weights": replica.weights, "rows": replica.rows, "loss_sum": replica.loss_sum}
         checkpoint.write(replica_file(key), arrays)
@@ -29,6 +31,7 @@ def finish(trainee: Trainee, checkpoint: Checkpoint, replicas: Iterable[int], ma
     progress, files = trainee.progress, []
     progress.callbacks, progress.xla = trainee.callbacks.state(), trainee.trainer.uses_xla
     progress.weights_sha256 = None
+    trainee.clock.book(progress)
     if progress.status != "diverged":
         held = {"weights": trainee.weights, "velocity": trainee.outer.velocity}
         held |= {name: flat for name in _OPTIONAL if (flat := getattr(trainee, name)) is not None}
@@ -36,10 +39,10 @@ def finish(trainee: Trainee, checkpoint: Checkpoint, replicas: Iterable[int], ma
         files += [SHARED, *map(replica_file, replicas)]
     if may_end:
         if trainee.late is not None:
-            checkpoint.write(LATE, _numbered(trainee.keras_weights(trainee.late)))
+            checkpoint.write(LATE, numbered(trainee.keras_weights(trainee.late)))
             files.append(LATE)
         weights = trainee.keras_weights(trainee.result if trainee.best is None else trainee.best)
-        checkpoint.write(RESULT, _numbered(weights))
+        checkpoint.write(RESULT, numbered(weights))
         files.append(RESULT)
         progress.weights_sha256 = weights_sha256(weights)
     checkpoint.commit(progress, files, trainee.saved)
@@ -56,12 +59,20 @@ def restore(trainee: Trainee, checkpoint: Checkpoint) -> None:
     trainee.callbacks.restore(trainee.progress.callbacks)
     for key, replica in trainee.replicas.items():
         arrays = checkpoint.read(replica_file(key))
-        state = [tf.constant(_typed(arrays[f"state_{index}"], like)) for index, like in enumerate(replica.state)]
+        state = state_tensors(arrays, replica.state)
         fed = int(arrays.get("rows", 0)), float(arrays.get("loss_sum", 0))
         trainee.replicas[key] = Replica(state, arrays.get("weights"), *fed)
 
 
-def _numbered(weights: Sequence[Array]) -> dict[str, Array]:
+def state_arrays(state: ShardState) -> dict[str, Any]:
+    return {f"state_{index}": value.numpy() for index, value in enumerate(state)}
+
+
+def state_tensors(arrays: Arrays, likes: ShardState) -> ShardState:
+    return [tf.constant(_typed(arrays[f"state_{index}"], like)) for index, like in enumerate(likes)]
+
+
+def numbered(weights: Sequence[Array]) -> dict[str, Array]:
     """As `dump_weights` names them."""
     return {f"arr_{index}": array for index, array in enumerate(weights)}
 

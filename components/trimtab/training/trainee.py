@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import keras
 import numpy as np
@@ -22,12 +22,17 @@ from trimtab.training.blocks import BlockTrainer, ShardState
 from trimtab.training.building import build_network, builder_errors, running_errors
 from trimtab.training.callbacks import Callbacks
 from trimtab.training.checkpoints import Checkpoint
+from trimtab.training.clock import Clock
 from trimtab.training.evaluation import Evaluator
 from trimtab.training.group import Group
+from trimtab.training.health import weight_sizes
 from trimtab.training.job import Job
 from trimtab.training.progress import Progress
 from trimtab.training.rounds import Block
 from trimtab.training.rule import Rule
+
+if TYPE_CHECKING:
+    from trimtab.training.diagnosis import Diagnosis
 
 _COPIES_OF_WEIGHTS = 8  # Keras's own; the agreed, smoothed, best and late ones; the velocity; a round's two buffers.
 _ADAPTIVE = (keras.optimizers.Adam, keras.optimizers.Adamax, keras.optimizers.Nadam, keras.optimizers.RMSprop)
@@ -41,7 +46,6 @@ class Replica:
     """None until it has trained in this round."""
     rows: int = 0
     loss_sum: float = 0.0
-    fault: str = ""
 
 
 class Trainee:
@@ -53,19 +57,24 @@ class Trainee:
         """The newest checkpoint that is known to be sound."""
         self.newer: Checkpoint | None = None
         """Where a hopping model's state is, once another worker has trained it further."""
-        with running_errors(recipe, self.batch_size, "while it was built"):
+        self.diagnosis: Diagnosis | None = None
+        """Of the block that went bad on this worker. The model trains no further."""
+        self.last_block: Sequence[tf.Tensor] = ()
+        self.clock = Clock()
+        with running_errors(recipe, self.batch_size, "while it was built"), self.clock.timing("building"):
             self.network = build_network(recipe, job.encoding, code)
             with builder_errors(recipe):
                 optimizer = getattr(self.network.model.optimizer, "inner_optimizer", self.network.model.optimizer)
                 replicas, is_adaptive = 1 if job.hops else job.shards, isinstance(optimizer, _ADAPTIVE)
                 self._rule = Rule.of(job.settings.averaging, replicas, recipe.steps_per_epoch, is_adaptive)
                 _scale_steps(optimizer, self._rule.step_scale)
-                self.trainer = BlockTrainer(self.network, job.settings.xla, recipe.steps_per_epoch)
+                self.trainer = BlockTrainer(self.network, job.settings.xla, recipe.steps_per_epoch, self.clock)
                 self.callbacks = self._callbacks(job)
         self.evaluate = Evaluator(self.network, self.batch_size)
         self._estimate_batch_norm: BatchNormEstimator | None = None
         self._shards = list(shards)
         self.begin()
+        self.first_sizes = weight_sizes(self.trainer.shared, self.weights)
         self.smoothed: Array | None = None
         """The mean of the epoch's last rounds, where the rule has that for its result."""
         self.best: Array | None = None
@@ -88,33 +97,29 @@ class Trainee:
         identity = repr([self.recipe.build, self.recipe.code, shapes]).encode()
         self.progress.family = hashlib.sha256(identity + weights.tobytes()).hexdigest()[:16]
 
-    def train(self, key: int, shard: int, tensors: Sequence[tf.Tensor], block: Block, first_step: int) -> None:
-        """Trains the replica under `key` on a block of `shard`."""
-        replica = self.replicas[key]
-        if replica.fault:
-            return
-        weights = self.weights if replica.weights is None else replica.weights
-        with running_errors(self.recipe, self.batch_size, f"on shard {shard}"):
-            result = self.trainer.train(
-                weights, replica.state, tensors, block.steps, block.batch_size == self.batch_size
-            )
+    def train(self, key: int, shard: int, tensors: Sequence[tf.Tensor], block: Block) -> bool:
+        """Trains the replica under `key` on a block of `shard`. False, and it is left as it was, if that went bad."""
+        replica, is_full, self.last_block = self.replicas[key], block.batch_size == self.batch_size, tensors
+        with running_errors(self.recipe, self.batch_size, f"on shard {shard}"), self.clock.timing("graph"):
+            result = self.trainer.train(self.weights_of(key), replica.state, tensors, block.steps, is_full)
+            if not result.finite:
+                return False
         replica.weights, replica.state = result.weights, result.state
         replica.rows += int(result.rows)
         replica.loss_sum += float(result.loss) * int(result.rows)
-        if not result.finite:
-            place = f"shard {shard}, epoch {self.progress.epoch + 1}, steps {first_step + 1}-{first_step + block.steps}"
-            replica.fault = f"{place}: {self.trainer.first_fault(result)}"
+        return True
 
-    @property
-    def fault(self) -> str:
-        return next((replica.fault for replica in self.replicas.values() if replica.fault), "")
+    def weights_of(self, key: int) -> Any:
+        weights = self.replicas[key].weights
+        return self.weights if weights is None else weights
 
     def contribute(self, shard: int, total: RoundSum) -> None:
         """Ends the shard's round."""
         replica = self.replicas[shard]
-        if replica.rows and not replica.fault:
-            total.add(self.weights, np.asarray(replica.weights), replica.rows, replica.loss_sum)
-        self.replicas[shard] = Replica(replica.state, fault=replica.fault)
+        if replica.rows:
+            with self.clock.timing("averaging"):
+                total.add(self.weights, np.asarray(replica.weights), replica.rows, replica.loss_sum)
+        self.replicas[shard] = Replica(replica.state)
 
     def apply(self, total: RoundSum, rounds_after: int) -> None:
         change = total.mean_change

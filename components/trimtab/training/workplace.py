@@ -2,22 +2,27 @@
 
 import math
 import time
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
 import tensorflow as tf
 
+from trimtab.dataset.layout import ROW_ID, Batch
 from trimtab.dataset.readers import open_for_training, open_split
 from trimtab.dataset.shards import shard_sizes
 from trimtab.store.events import EventWriter
 from trimtab.store.location import Location
 from trimtab.training import saving
 from trimtab.training.checkpoints import Checkpoint
+from trimtab.training.diagnosis import diagnose
+from trimtab.training.faults import Fault
 from trimtab.training.feeding import Feeder
 from trimtab.training.group import Group
 from trimtab.training.job import Job
+from trimtab.training.probe import Point
 from trimtab.training.progress import Progress
+from trimtab.training.replay import Case
 from trimtab.training.rounds import Block, Cutting, Stretch
 from trimtab.training.rule import Rule
 from trimtab.training.signals import Signals
@@ -63,19 +68,23 @@ class Workplace:
 
     def train(
         self,
-        trainees: Iterable[Trainee],
+        trainees: Sequence[Trainee],
         shard: int,
         cutting: Cutting,
         stretch: Stretch,
         blocks: Iterator[list[tf.Tensor]],
     ) -> None:
         """One read serves every model."""
-        step = stretch.start
+        step, key = stretch.start, 0 if self.job.hops else shard
         for block in cutting.blocks(stretch, self.shard_rows[shard]):
+            started = time.perf_counter()
             tensors = next(blocks)
+            waited = time.perf_counter() - started
             for trainee in trainees:
+                trainee.clock.add("input", waited / len(trainees))
                 self.pulse.working(f"training '{trainee.name}' at batch size {trainee.batch_size}")
-                trainee.train(0 if self.job.hops else shard, shard, tensors, block, step)
+                if not trainee.diagnosis and not trainee.train(key, shard, tensors, block):
+                    self._diagnose(trainee, key, shard, tensors, block, step)
             step += block.steps
 
     def checkpoint(self, trainee: Trainee) -> Checkpoint:
@@ -105,9 +114,14 @@ class Workplace:
         saving.finish(trainee, checkpoint, [0], may_end=False)
         trainee.saved = checkpoint
 
-    def mark_diverged(self, trainee: Trainee, worker: int, place: str, tell: bool) -> None:
-        advice = "Try a lower learning rate, or clipnorm in the optimizer."
-        trainee.progress.status, trainee.progress.message = "diverged", f"worker {worker}, {place}. {advice}"
+    def saved_fault(self, trainee: Trainee) -> Fault:
+        """For the one worker whose diagnosis is reported."""
+        assert trainee.diagnosis
+        trainee.diagnosis.save(trainee, self.folder, self.job.settings.device)
+        return trainee.diagnosis.fault
+
+    def mark_diverged(self, trainee: Trainee, fault: Fault, tell: bool) -> None:
+        trainee.progress.status, trainee.progress.message, trainee.progress.fault = "diverged", fault.message, fault
         if tell:
             self.events.emit("diverged", model=trainee.name, message=trainee.progress.message)
 
@@ -118,6 +132,23 @@ class Workplace:
             done_parts = int((done + share_of_epoch * len(trainees)) * _PARTS_OF_AN_EPOCH)
             text = f"epoch {trainees[0].progress.epoch + 1} of {epochs}"
             self.events.progress(done_parts, len(self.job.recipes) * epochs * _PARTS_OF_AN_EPOCH, text)
+
+    def _diagnose(
+        self, trainee: Trainee, key: int, shard: int, tensors: list[tf.Tensor], block: Block, step: int
+    ) -> None:
+        job, epoch = self.job, trainee.progress.epoch
+
+        def read_again() -> Batch:
+            order = job.settings.shuffle, job.seed, epoch, shard, job.shards, step * trainee.batch_size
+            with closing(self.rows.chunks([block.rows], [ROW_ID, *self._feeder.names], *order)) as chunks:
+                return next(chunks)
+
+        self.pulse.working(f"replaying a bad block of '{trainee.name}' at batch size {trainee.batch_size}")
+        start = Point(trainee.weights_of(key), trainee.replicas[key].state)
+        case = Case(start, tensors, block.steps, block.batch_size == trainee.batch_size)
+        trainee.diagnosis = diagnose(trainee, case, step, read_again)
+        fault = trainee.diagnosis.fault
+        fault.worker, fault.shard, fault.epoch = self.group.index, shard, epoch + 1
 
     def _blocks(self, cutting: Cutting, shards: Sequence[int], epoch: int, step: int) -> Blocks:
         job, feeder = self.job, self._feeder
