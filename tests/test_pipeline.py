@@ -79,6 +79,7 @@ def test_the_summary_keeps_the_contract(first):
         "parity": True,
     }
     assert (summary["mlflow"]["registered_version"], summary["mlflow"]["promoted"]) == (1, True)
+    assert (summary["comparison"]["outcome"], summary["comparison"]["warnings"]) == ("first", [])
     assert list(summary["seconds"]) == [step.name for step in STEPS]
 
 
@@ -149,7 +150,7 @@ def test_the_same_run_id_reuses_everything(file, first, capsys):
 
 def test_above_the_budget_parity_says_what_it_compared_and_the_alias_stays(file, first):
     summary, said = run_json(file, "--run-id", "manual:1", "--set", "parity.max_rows=2000")
-    assert reused(said) == ["materialize", "shard", "scan-data", "train", "blend", "scan-model"]
+    assert reused(said) == ["materialize", "shard", "scan-data", "train", "blend", "scan-model", "compare"]
     assert (
         f"uniform sample of 2,000 of the {summary['dataset']['rows']['train']:,} training"
         in summary["checks"][2]["message"]

@@ -28,12 +28,12 @@ def finish(run, step, attempt=None):
 @pytest.mark.parametrize(
     ("overrides", "still_current"),
     [
-        ({}, 8),
-        ({"train.epochs": 5}, 8),
+        ({}, 9),
+        ({"train.epochs": 5}, 9),
         ({"seed": 1}, 0),
         ({"shards": 3}, 1),
         ({"train.epochs": 6}, 3),
-        ({"parity.min_share": 0.5}, 6),
+        ({"promote.min_gain": 0.5}, 7),
     ],
 )
 def test_a_changed_setting_makes_its_step_and_all_after_it_stale(tmp_path, overrides, still_current):

@@ -13,7 +13,7 @@ from trimtab import open_dataset
 from trimtab.runners.execution import execute, write_summary
 from trimtab.runners.progress import PlainReporter
 from trimtab.spec.graph import STEPS, step_named
-from trimtab.store.summary import current_manifests
+from trimtab.store.summary import current_manifests, was_published_without
 
 
 @pytest.fixture
@@ -51,6 +51,7 @@ def test_its_steps_are_reused_and_give_the_same_summary(run):
         if not step.always and step.name in manifests:  # publish runs again for a store that has moved.
             assert execute(run, step, PlainReporter(), threading.Event()) == manifests[step.name]
     assert holds(write_summary(run), stored)
+    assert [step.name for step in STEPS if was_published_without(run, step)] == ["compare"]
 
 
 def test_its_model_predicts_the_same(run):

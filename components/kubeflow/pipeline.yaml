@@ -32,6 +32,28 @@ components:
                 componentInputParameter: pipelinechannel--settings
           taskInfo:
             name: trimtab-blend
+        trimtab-compare:
+          cachingOptions: {}
+          componentRef:
+            name: comp-trimtab-compare
+          dependentTasks:
+          - trimtab-blend
+          inputs:
+            artifacts:
+              model:
+                taskOutputArtifact:
+                  outputArtifactKey: model
+                  producerTask: trimtab-blend
+            parameters:
+              file:
+                runtimeValue:
+                  constant: pipeline.yaml
+              project:
+                componentInputParameter: pipelinechannel--project
+              settings:
+                componentInputParameter: pipelinechannel--settings
+          taskInfo:
+            name: trimtab-compare
         trimtab-materialize:
           cachingOptions: {}
           componentRef:
@@ -231,6 +253,44 @@ components:
         model:
           artifactType:
             schemaTitle: system.Model
+            schemaVersion: 0.0.1
+  comp-trimtab-compare:
+    executorLabel: exec-trimtab-compare
+    inputDefinitions:
+      artifacts:
+        model:
+          artifactType:
+            schemaTitle: system.Model
+            schemaVersion: 0.0.1
+      parameters:
+        file:
+          defaultValue: pipeline.yaml
+          description: The pipeline file's name inside `project`.
+          isOptional: true
+          parameterType: STRING
+        project:
+          description: The pipeline file and its builders' code, from `trimtab pack
+            FILE`.
+          parameterType: STRING
+        retries:
+          defaultValue: 2.0
+          description: Further tries after an unexpected failure.
+          isOptional: true
+          parameterType: NUMBER_INTEGER
+        settings:
+          defaultValue: []
+          description: KEY=VALUE overrides, as for --set. The same for every step.
+          isOptional: true
+          parameterType: LIST
+    outputDefinitions:
+      artifacts:
+        metrics:
+          artifactType:
+            schemaTitle: system.Metrics
+            schemaVersion: 0.0.1
+        report:
+          artifactType:
+            schemaTitle: system.HTML
             schemaVersion: 0.0.1
   comp-trimtab-materialize:
     executorLabel: exec-trimtab-materialize
@@ -592,6 +652,29 @@ deploymentSpec:
         - name: TRIMTAB_ENVIRONMENT_FOLDERS
           value: /etc/trimtab/config:/etc/trimtab/secrets/trimtab-credentials
         image: localhost/trimtab-tensorflow:0.2.0
+    exec-trimtab-compare:
+      container:
+        args:
+        - compare
+        - --executor-input
+        - '{{$}}'
+        - --input
+        - model
+        - '{{$.inputs.artifacts[''model''].path}}'
+        - --output
+        - metrics
+        - '{{$.outputs.artifacts[''metrics''].path}}'
+        - --output
+        - report
+        - '{{$.outputs.artifacts[''report''].path}}'
+        command:
+        - python
+        - -m
+        - trimtab.runners.kubeflow.task
+        env:
+        - name: TRIMTAB_ENVIRONMENT_FOLDERS
+          value: /etc/trimtab/config:/etc/trimtab/secrets/trimtab-credentials
+        image: localhost/trimtab-tensorflow:0.2.0
     exec-trimtab-materialize:
       container:
         args:
@@ -837,6 +920,40 @@ platforms:
     deploymentSpec:
       executors:
         exec-trimtab-blend:
+          configMapAsVolume:
+          - configMapName: trimtab-env
+            configMapNameParameter:
+              runtimeValue:
+                constant: trimtab-env
+            mountPath: /etc/trimtab/config
+            optional: false
+          emptyDirMounts:
+          - mountPath: /tmp
+            volumeName: trimtab-scratch
+          fieldPathAsEnv:
+          - fieldPath: metadata.name
+            name: TRIMTAB_POD_NAME
+          podMetadata:
+            labels:
+              app.kubernetes.io/part-of: trimtab
+          pvcMount:
+          - constant: trimtab-store
+            mountPath: /store
+            pvcNameParameter:
+              runtimeValue:
+                constant: trimtab-store
+          secretAsVolume:
+          - mountPath: /etc/trimtab/secrets/trimtab-credentials
+            optional: false
+            secretName: trimtab-credentials
+            secretNameParameter:
+              runtimeValue:
+                constant: trimtab-credentials
+          securityContext:
+            runAsGroup: '10001'
+            runAsNonRoot: true
+            runAsUser: '10001'
+        exec-trimtab-compare:
           configMapAsVolume:
           - configMapName: trimtab-env
             configMapNameParameter:

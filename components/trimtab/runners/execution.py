@@ -17,7 +17,15 @@ from trimtab.store.builder_code import code_fingerprint
 from trimtab.store.manifest import Manifest, digest
 from trimtab.store.run_folder import RunFolder
 from trimtab.store.source_files import source_fingerprint
-from trimtab.store.summary import SUMMARY_FILE, Manifests, Summary, current_manifests, outcome, summarise
+from trimtab.store.summary import (
+    SUMMARY_FILE,
+    Manifests,
+    Summary,
+    current_manifests,
+    outcome,
+    outdated_comparisons,
+    summarise,
+)
 from trimtab.tracking.server import tracking_uri
 from trimtab.workers import forking
 from trimtab.workers.forking import Forks
@@ -122,6 +130,8 @@ def _outside_inputs(run: RunFolder, step: Step, before: Manifests) -> str:
             return source_fingerprint(run.pipeline, run.record.as_of)
         case "train":
             return code_fingerprint(run.pipeline)
+        case "compare":
+            return digest([tracking_uri(run.pipeline, run.store), outdated_comparisons(run)])
         case "publish":
             attempts = [manifest.attempt for manifest in before.values()]
             return digest([tracking_uri(run.pipeline, run.store), attempts])

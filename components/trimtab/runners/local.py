@@ -21,7 +21,7 @@ from trimtab.store.cleaning import DATABASE_LOG, IMPORTS_LOG
 from trimtab.store.leases import WHOLE_RUN, Lease
 from trimtab.store.location import Location
 from trimtab.store.run_folder import RunFolder, default_store, new_run_id
-from trimtab.store.summary import Summary
+from trimtab.store.summary import Summary, was_published_without
 from trimtab.tracking.server import is_new_database, tracking_uri
 from trimtab.workers.forking import BASE, MLFLOW, TENSORFLOW, Forks
 from trimtab.workers.kubernetes_objects import IMAGE_VARIABLE
@@ -64,7 +64,7 @@ def run_pipeline(
         progress.say("run", f"{folder.record.run_id} in {folder.location}")
         is_sound = True
         for stage in stages():
-            steps = [step for step in stage if is_sound or step.always]
+            steps = [step for step in stage if (is_sound or step.always) and not was_published_without(folder, step)]
             manifests = _together([partial(execute, folder, step, progress, forks=forks) for step in steps], lease)
             is_sound &= all(manifest.exit_status == EXIT_PASSED for manifest in manifests)
         return write_summary(folder)

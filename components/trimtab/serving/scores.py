@@ -33,6 +33,14 @@ def row_losses(encoding: Encoding, predicted: Array, labels: Array, mask: Array 
     return _by_row(np.square(predicted - encoding.label.own_units(labels)), mask)
 
 
+def hits_or_errors(encoding: Encoding, predicted: Array, labels: Array, mask: Array | None = None) -> Array:
+    """As `row_losses`, but whether the class is right, or the absolute error."""
+    if encoding.is_classification:
+        hits: Array = predicted.argmax(axis=1) == labels
+        return hits
+    return _by_row(np.abs(predicted - encoding.label.own_units(labels)), mask)
+
+
 def _by_row(errors: Array, mask: Array | None) -> Array:
     if mask is None:
         return np.mean(errors.reshape(len(errors), -1), axis=1)  # type: ignore[no-any-return]
@@ -51,10 +59,7 @@ class Scores:
         """`stored` is the batch as the dataset holds it."""
         encoding, label = self.encoding, self.encoding.label
         labels, mask = label.fed(stored[label.name]), stored[label.mask_name] if label.kind == "sequence" else None
-        if encoding.is_classification:
-            second = predicted.argmax(axis=1) == labels
-        else:
-            second = _by_row(np.abs(predicted - label.own_units(labels)), mask)
+        second = hits_or_errors(encoding, predicted, labels, mask)
         counts = np.ones(len(labels)) if mask is None else mask.sum(axis=1)
         losses = row_losses(encoding, predicted, labels, mask)
         weights = row_weights(encoding, labels, stored.get(encoding.weight.name) if encoding.weight else None)

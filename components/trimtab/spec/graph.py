@@ -15,6 +15,8 @@ class Step:
     """Keys of the pipeline file whose change makes this step's result stale."""
     always: bool = False
     """Runs however the steps before it ended."""
+    optional: bool = False
+    """A run is whole without it, as those of earlier releases are."""
 
     @property
     def module(self) -> str:
@@ -32,7 +34,8 @@ STEPS = (
     Step("blend", ("train",), "tensorflow", ("blend",)),
     Step("scan-model", ("blend",), "tensorflow"),
     Step("parity", ("blend",), "tensorflow", ("parity",)),
-    Step("publish", ("scan-model", "parity"), "light", ("tracking",), always=True),
+    Step("compare", ("blend",), "tensorflow", ("compare", "promote", "tracking"), optional=True),
+    Step("publish", ("scan-model", "parity", "compare"), "light", ("promote", "tracking"), always=True),
 )
 
 

@@ -11,6 +11,7 @@ from trimtab.spec.data import Feature, Missing
 from trimtab.spec.kubernetes import Kubernetes
 from trimtab.spec.models import Model, ModelPlan, WarmStart
 from trimtab.spec.parity import Parity
+from trimtab.spec.promotion import TASK_METRICS, Compare, Promote
 from trimtab.spec.section import Name, Section
 from trimtab.spec.sharding import Shard
 from trimtab.spec.source import Materialize, Source, Spark, Split
@@ -72,6 +73,8 @@ class Pipeline(Section):
     train: Train = Train()
     blend: Blend = Blend()
     parity: Parity = Parity()
+    compare: Compare = Compare()
+    promote: Promote = Promote()
     tracking: Tracking = Tracking()
     kubernetes: Kubernetes = Kubernetes()
 
@@ -107,6 +110,10 @@ class Pipeline(Section):
             raise ValueError("class_weight is for task: classification. Use sample_weight for a regression")
         if (self.label_kind != "auto" or self.label_length) and self.task != "regression":
             raise ValueError("label_kind and label_length are for task: regression. Remove them")
+        if self.promote.metric not in (metrics := TASK_METRICS[self.task]):
+            raise ValueError(
+                f"promote.metric is {self.promote.metric}, which a {self.task} lacks. Use one of: {', '.join(metrics)}"
+            )
         if both := [name for name in self.exclude if name in features]:
             raise ValueError(f"'{both[0]}' is in both features and exclude. Keep one")
         if self.shards and self.shards < self.train.workers:

@@ -154,7 +154,7 @@ class Split(Section):
     validation: float = Field(default=0.1, gt=0, lt=1)
     """Rows that choose the best model and judge parity."""
     test: float = Field(default=0.1, ge=0, lt=1)
-    """Rows that are only reported on. Not used where `source.test` is given."""
+    """Rows that are reported on, and that the current model is compared on. Not used where `source.test` is given."""
     time: str | None = None
     """A column of times or numbers. The newest rows are the test split, and those before them validation."""
     group: str | None = None

@@ -122,7 +122,7 @@ class RunFolder:
         if "shards" in step.settings:
             values["shards"] = self.shards
         before = {name: self.current(name, known) for name in step.after}
-        upstream = {name: manifest.attempt if manifest else "" for name, manifest in before.items()}
+        upstream = {name: m.attempt if m else "" for name, m in before.items() if m or not step_named(name).optional}
         return Fingerprint(settings=digest(values), upstream=upstream)
 
     def current(self, step_name: str, known: dict[str, Manifest | None] | None = None) -> Manifest | None:

@@ -3,14 +3,17 @@
 from typing import Any
 
 from trimtab.errors import EXIT_FAILED, EXIT_PASSED, EXIT_REJECTED
-from trimtab.spec.graph import STEPS
+from trimtab.spec.graph import STEPS, Step
 from trimtab.store.manifest import FORMAT, Manifest
-from trimtab.store.run_folder import RunFolder
+from trimtab.store.run_folder import ATTEMPT, RunFolder
 
 SUMMARY_FILE = "summary.json"
 DATASETS_FOLDER = "dataset"
 RAW_FOLDER = "raw"
 MODEL_FOLDER = "model"
+PREDICTIONS_FILE = "predictions.npz"
+REPORT_FILE = "report.html"
+ALIAS_MOVED = "alias_moved"
 
 Summary = dict[str, Any]
 Manifests = dict[str, Manifest]
@@ -29,7 +32,7 @@ def outcome(manifests: Manifests) -> tuple[int, str]:
             return manifest.exit_status, f"{manifest.step}: {manifest.message}"
     if rejections := [f"{m.step}: {m.message}" for m in manifests.values() if m.exit_status == EXIT_REJECTED]:
         return EXIT_REJECTED, "\n".join(rejections)
-    if absent := [step.name for step in STEPS if step.name not in manifests and not step.always]:
+    if absent := [step.name for step in STEPS if step.name not in manifests and not (step.always or step.optional)]:
         return EXIT_FAILED, f"{absent[0]}: the step has not run, was stopped, or ran with other settings. Run it again."
     return EXIT_PASSED, ""
 
@@ -39,6 +42,7 @@ def summarise(run: RunFolder, manifests: Manifests) -> Summary:
     data, blend = results["materialize"], results["blend"]
     exit_status, message = outcome(manifests)
     unpublished = {"tracking_uri": None, "run_id": None, "model_uri": None, "registered_version": None}
+    report = run.folder("publish", manifests["publish"].attempt) / REPORT_FILE if "publish" in manifests else None
     return {
         "format": FORMAT,
         "name": run.pipeline.name,
@@ -67,9 +71,23 @@ def summarise(run: RunFolder, manifests: Manifests) -> Summary:
         "best": blend.get("best"),
         "workers": _workers(results["train"]),
         "checks": [manifest.verdict.model_dump() for manifest in manifests.values() if manifest.verdict],
-        "mlflow": {**unpublished, "promoted": False, **results["publish"]},
+        "comparison": results["compare"] or None,
+        "mlflow": {**unpublished, "promoted": False, "promotion": None, **results["publish"]},
+        "report": report.uri if report and report.exists() else None,
         "seconds": {name: manifest.seconds for name, manifest in manifests.items()},
     }
+
+
+def outdated_comparisons(run: RunFolder) -> int:
+    """How often publish has found the alias moved since the comparison. Each time, compare is due again."""
+    attempts = (run.manifest("publish", name) for name in (run.location / "publish").children() if ATTEMPT.match(name))
+    return sum((m.result.get("promotion") or {}).get("outcome") == ALIAS_MOVED for m in attempts if m)
+
+
+def was_published_without(run: RunFolder, step: Step) -> bool:
+    """By a release that lacked the step. To run it now would register the same model again."""
+    published = run.current("publish") if step.optional else None
+    return bool(published and published.result.get("registered_version") and "promotion" not in published.result)
 
 
 def _workers(train: dict[str, Any]) -> list[dict[str, Any]]:

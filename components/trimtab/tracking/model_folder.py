@@ -4,6 +4,7 @@ import importlib.metadata
 import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
+from functools import cache
 from pathlib import Path
 
 import mlflow.pyfunc
@@ -24,6 +25,7 @@ NETWORK_FOLDER = "data/network"
 
 _SERVING_IMPORTS = ("keras", "mlflow", "numpy", "pandas", "pyarrow", "tensorflow")
 _LABEL_TYPES = {"integer": "long", "float": "double", "float32": "float", "boolean": "boolean", "date": "datetime"}
+_distributions = cache(importlib.metadata.packages_distributions)
 
 
 def write_model_folder(
@@ -85,7 +87,7 @@ def _signature(encoding: Encoding, fits_label: bool) -> ModelSignature:
 
 
 def _pinned(modules: Iterable[str]) -> list[str]:
-    by_module = importlib.metadata.packages_distributions()
+    by_module = _distributions()
     # Where several distributions share a module, such as mlflow and mlflow-skinny, the one of its name has the rest.
     names = {name for m in modules for name in ([m] if m in by_module.get(m, []) else by_module.get(m, []))}
     return [f"{name}=={importlib.metadata.version(name)}" for name in sorted(names)]

@@ -1,11 +1,10 @@
 """Closes a run in MLflow, and registers its model if it passed."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from mlflow.entities import Dataset, DatasetInput, InputTag, LoggedModelOutput
-from mlflow.exceptions import MlflowException
+from mlflow.entities import Dataset, DatasetInput, InputTag
 
 from trimtab.spec.secrets import redact
 from trimtab.store.location import Location
@@ -13,12 +12,13 @@ from trimtab.store.manifest import digest
 from trimtab.store.summary import SUMMARY_FILE, Summary
 from trimtab.tracking.recorder import Recorder, prefixed
 
-ALIAS = "champion"
 _VERDICTS = {True: "passed", False: "failed", None: "inconclusive"}
 
 
-def publish(recorder: Recorder, summary: Summary, model: Location | None, register_as: str) -> dict[str, Any]:
-    """`model` is given only for a run that passed. Returns the summary's `mlflow` entry."""
+def publish(
+    recorder: Recorder, summary: Summary, register: Callable[[Recorder, Summary], dict[str, Any]]
+) -> dict[str, Any]:
+    """`register` is called only for a run that passed. Returns the summary's `mlflow` entry."""
     _log_dataset(recorder, summary)
     for entry in summary["models"]:
         _log_model_run(recorder, entry, is_best=entry["name"] == summary["best"])
@@ -36,15 +36,13 @@ def publish(recorder: Recorder, summary: Summary, model: Location | None, regist
         "model_uri": None,
         "registered_version": None,
         "promoted": False,
+        "promotion": None,
     }
-    if model:
-        version = _register(recorder, model, register_as, summary)
-        is_conclusive = all(check["passed"] for check in summary["checks"])
-        result["promoted"] = is_conclusive and _promote(recorder, register_as, version)
-        result |= {"model_uri": f"models:/{register_as}/{version}", "registered_version": version}
+    if is_passed := summary["status"] == "passed":
+        result |= register(recorder, summary)
     recorder.client.log_dict(recorder.run_id, recorder.settings, "pipeline.yaml")
     recorder.client.log_dict(recorder.run_id, {**summary, "mlflow": result}, SUMMARY_FILE)
-    recorder.client.set_terminated(recorder.run_id, "FINISHED" if model else "FAILED")
+    recorder.client.set_terminated(recorder.run_id, "FINISHED" if is_passed else "FAILED")
     recorder.close_open_runs("FAILED")
     return result
 
@@ -82,31 +80,3 @@ def _description(summary: Summary) -> str:
 def _as_text(text: str) -> str:
     """Descriptions are Markdown, and messages quote users' column names and labels."""
     return "".join(f"\\{c}" if c in "\\`*_[]<>#!|~&" else c for c in " ".join(text.split()))
-
-
-def _register(recorder: Recorder, model: Location, name: str, summary: Summary) -> int:
-    client = recorder.client
-    for version in client.search_model_versions(f"run_id = '{recorder.run_id}'"):
-        if version.name == name:
-            return int(version.version)
-    logged = client.create_logged_model(recorder.experiment_id, "model", recorder.run_id)
-    with model.on_disk() as folder:
-        client.log_model_artifacts(logged.model_id, str(folder))
-    client.finalize_logged_model(logged.model_id, "READY")
-    client.log_outputs(recorder.run_id, [LoggedModelOutput(logged.model_id, 0)])
-    try:
-        client.create_registered_model(name)
-    except MlflowException as error:
-        if error.error_code != "RESOURCE_ALREADY_EXISTS":
-            raise
-    tags = {"trimtab.run_id": summary["run_id"], "trimtab.model": summary["best"], "trimtab.as_of": summary["as_of"]}
-    source = f"models:/{logged.model_id}"
-    return int(client.create_model_version(name, source, recorder.run_id, tags, model_id=logged.model_id).version)
-
-
-def _promote(recorder: Recorder, name: str, version: int) -> bool:
-    """Only where nothing is at the alias: a model that is there is not replaced without a comparison."""
-    holder = recorder.client.get_registered_model(name).aliases.get(ALIAS)
-    if holder is None:
-        recorder.client.set_registered_model_alias(name, ALIAS, str(version))
-    return holder is None or int(holder) == version

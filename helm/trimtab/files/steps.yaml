@@ -6,4 +6,5 @@
 - {name: blend, image: tensorflow}
 - {name: scan-model, image: tensorflow}
 - {name: parity, image: tensorflow}
+- {name: compare, image: tensorflow}
 - {name: publish, image: light}

@@ -83,6 +83,9 @@ INTERFACES = {
         "Loads the model, and checks its weights, outputs and gradients.", ("model",), has_report=True
     ),
     "parity": Interface("Compares the model with one that is trained in memory.", ("model",), has_report=True),
+    "compare": Interface(
+        "Scores the model and the registry's current one on the same raw rows.", ("model",), has_report=True
+    ),
     "publish": Interface(
         "Closes the MLflow run, registers the model if the run passed, and exits with the run's status.",
         product=Product("registered", "Model", None),

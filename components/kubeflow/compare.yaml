@@ -1,0 +1,146 @@
+# PIPELINE DEFINITION
+# Name: trimtab-compare
+# Description: Scores the model and the registry's current one on the same raw rows.
+# Inputs:
+#    file: str [Default: 'pipeline.yaml']
+#    model: system.Model
+#    project: str
+#    retries: int [Default: 2.0]
+#    settings: list [Default: []]
+# Outputs:
+#    metrics: system.Metrics
+#    report: system.HTML
+components:
+  comp-trimtab-compare:
+    executorLabel: exec-trimtab-compare
+    inputDefinitions:
+      artifacts:
+        model:
+          artifactType:
+            schemaTitle: system.Model
+            schemaVersion: 0.0.1
+      parameters:
+        file:
+          defaultValue: pipeline.yaml
+          description: The pipeline file's name inside `project`.
+          isOptional: true
+          parameterType: STRING
+        project:
+          description: The pipeline file and its builders' code, from `trimtab pack
+            FILE`.
+          parameterType: STRING
+        retries:
+          defaultValue: 2.0
+          description: Further tries after an unexpected failure.
+          isOptional: true
+          parameterType: NUMBER_INTEGER
+        settings:
+          defaultValue: []
+          description: KEY=VALUE overrides, as for --set. The same for every step.
+          isOptional: true
+          parameterType: LIST
+    outputDefinitions:
+      artifacts:
+        metrics:
+          artifactType:
+            schemaTitle: system.Metrics
+            schemaVersion: 0.0.1
+        report:
+          artifactType:
+            schemaTitle: system.HTML
+            schemaVersion: 0.0.1
+deploymentSpec:
+  executors:
+    exec-trimtab-compare:
+      container:
+        args:
+        - compare
+        - --executor-input
+        - '{{$}}'
+        - --input
+        - model
+        - '{{$.inputs.artifacts[''model''].path}}'
+        - --output
+        - metrics
+        - '{{$.outputs.artifacts[''metrics''].path}}'
+        - --output
+        - report
+        - '{{$.outputs.artifacts[''report''].path}}'
+        command:
+        - python
+        - -m
+        - trimtab.runners.kubeflow.task
+        image: localhost/trimtab-tensorflow:0.2.0
+pipelineInfo:
+  name: trimtab-compare
+root:
+  dag:
+    outputs:
+      artifacts:
+        metrics:
+          artifactSelectors:
+          - outputArtifactKey: metrics
+            producerSubtask: trimtab-compare
+        report:
+          artifactSelectors:
+          - outputArtifactKey: report
+            producerSubtask: trimtab-compare
+    tasks:
+      trimtab-compare:
+        cachingOptions:
+          enableCache: true
+        componentRef:
+          name: comp-trimtab-compare
+        inputs:
+          artifacts:
+            model:
+              componentInputArtifact: model
+          parameters:
+            file:
+              componentInputParameter: file
+            project:
+              componentInputParameter: project
+            retries:
+              componentInputParameter: retries
+            settings:
+              componentInputParameter: settings
+        taskInfo:
+          name: trimtab-compare
+  inputDefinitions:
+    artifacts:
+      model:
+        artifactType:
+          schemaTitle: system.Model
+          schemaVersion: 0.0.1
+    parameters:
+      file:
+        defaultValue: pipeline.yaml
+        description: The pipeline file's name inside `project`.
+        isOptional: true
+        parameterType: STRING
+      project:
+        description: The pipeline file and its builders' code, from `trimtab pack
+          FILE`.
+        parameterType: STRING
+      retries:
+        defaultValue: 2.0
+        description: Further tries after an unexpected failure.
+        isOptional: true
+        parameterType: NUMBER_INTEGER
+      settings:
+        defaultValue: []
+        description: KEY=VALUE overrides, as for --set. The same for every step.
+        isOptional: true
+        parameterType: LIST
+  outputDefinitions:
+    artifacts:
+      metrics:
+        artifactType:
+          schemaTitle: system.Metrics
+          schemaVersion: 0.0.1
+      report:
+        artifactType:
+          schemaTitle: system.HTML
+          schemaVersion: 0.0.1
+schemaVersion: 2.1.0
+sdkVersion: kfp-2.18.2

@@ -1,0 +1,219 @@
+"""Scores the new model and the one at the alias on the same raw rows. It informs publish, and never rejects a run."""
+
+import io
+import signal
+import tempfile
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from mlflow.exceptions import MlflowException
+
+from trimtab.checks import comparison_words as words
+from trimtab.checks import drift
+from trimtab.checks.gains import Scored, compared
+from trimtab.checks.held_out import HeldOut
+from trimtab.checks.leaks import find_leaks
+from trimtab.checks.predictions import score_model, score_values
+from trimtab.checks.seen_rows import seen_rows
+from trimtab.checks.slices import by_slice, usual_columns
+from trimtab.dataset.layout import SPLITS
+from trimtab.dataset.readers import open_split
+from trimtab.errors import InputError, describe
+from trimtab.serving.columns import ColumnError, folded
+from trimtab.serving.encoder import Encoding
+from trimtab.serving.scores import deciding_score
+from trimtab.spec.promotion import TASK_METRICS
+from trimtab.steps.context import Outcome, StepContext
+from trimtab.store.location import Location
+from trimtab.store.saved_model import SavedModel
+from trimtab.store.summary import DATASETS_FOLDER, MODEL_FOLDER, PREDICTIONS_FILE, RAW_FOLDER
+from trimtab.tracking.champion import Champion, find_champion, worded
+
+_LEAST_UNSEEN_ROWS, _MOST_SURVEYED_ROWS = 30, 50_000
+
+
+class _Incomparable(Exception):
+    """Its text completes "... cannot be compared: "."""
+
+
+def run(context: StepContext) -> Outcome:
+    try:
+        champion = find_champion(context.pipeline, context.run.store)
+        with tempfile.TemporaryDirectory(prefix="trimtab-") as scratch:
+            result = _Comparison(context, context.encoding(), champion, Path(scratch)).result()
+    except MlflowException as error:
+        raise worded(error, "MLflow did not give the current model") from error
+    for text in (result["message"], *result["warnings"]):
+        context.say(text)
+    return Outcome(result)
+
+
+@dataclass
+class _Comparison:
+    context: StepContext
+    encoding: Encoding
+    champion: Champion | None
+    scratch: Path
+    notes: list[str] = field(default_factory=list)
+    drifts: list[dict[str, Any]] = field(default_factory=list)
+    seen: int | None = None
+
+    def __post_init__(self) -> None:
+        self.split = "test" if self.context.split("test").num_rows else "validation"
+        self.held = _held_out(self.context.folder("materialize"), self.split, self.encoding)
+        metric = self.context.pipeline.promote.metric
+        self.metric = deciding_score(self.encoding) if metric == "loss" else metric
+        surveyed = _held_out(self.context.folder("materialize"), "validation", self.encoding)
+        self.surveyed = surveyed.at_most(_MOST_SURVEYED_ROWS).scalars([c.name for c in self.encoding.columns])
+
+    def result(self) -> dict[str, Any]:
+        pipeline, new, old, problem = self.context.pipeline, None, None, ""
+        settings = pipeline.promote
+        if self.champion:
+            try:
+                old = self._score_champion(self.champion)
+                new = self._score_new()
+            except _Incomparable as error:
+                self.champion.check_server()
+                old, problem = None, str(error)
+        new = new or self._scored_by_blend()
+        metrics = {}
+        for name in dict.fromkeys([self.metric, *TASK_METRICS[pipeline.task][1:]]):
+            if new and (found := compared(name, new, old, settings.confidence)):
+                metrics[name] = found
+        slices = by_slice(self._slices(), self.metric, new, old, settings.confidence) if new else []
+        if self.split == "validation" and old:
+            self.notes.append("There is no test split. The validation rows chose the new model, which favours it.")
+        result = {
+            "alias": settings.alias,
+            "champion_version": self.champion.number if self.champion else None,
+            "split": self.split,
+            "rows": self.held.rows if new else 0,
+            "seen_rows": self.seen,
+            "metric": self.metric,
+            "min_gain": settings.min_gain,
+            "confidence": settings.confidence,
+            "metrics": metrics,
+            "slices": slices,
+            "drift": self.drifts,
+            "leaks": self._leaks(),
+            "notes": self.notes,
+        }
+        outcome, message = words.conclusion(result, problem)
+        return {"outcome": outcome, "message": message, **result, "warnings": words.warnings(result)}
+
+    def _score_champion(self, champion: Champion) -> Scored:
+        with _blaming("its files cannot be read:"):
+            (self.scratch / "model").mkdir()
+            model = SavedModel(champion.download(self.scratch / "model"))
+            theirs = model.encoding
+        data = None
+        if theirs:
+            self.drifts = drift.from_encoding(theirs, self.surveyed)
+            with suppress(_Incomparable), _blaming("its data cannot be read:"):
+                if data := champion.materialized(self.context.run.store, self.scratch):
+                    before = _held_out(data, "validation", theirs).at_most(_MOST_SURVEYED_ROWS)
+                    self.drifts = drift.between_rows(before.scalars(list(self.surveyed)), self.surveyed)
+        try:
+            names = model.columns_among(self.held.raw.columns)
+        except ColumnError as error:
+            raise _Incomparable(f"{error}, which it needs") from None
+        if data and theirs and names:
+            with suppress(_Incomparable), _blaming("its data cannot be read:"):
+                self._leave_out_seen_rows(data, theirs, names)
+        if self.seen is None:
+            self.notes.append(
+                f"It is not known whether version {champion.number} was trained on some of these rows. "
+                "If it was, it looks better here than it is."
+            )
+        self.held = self.held.at_most(self.context.pipeline.compare.max_rows)
+        _use_device(self.context)
+        with _blaming("it fails on this run's rows:"):
+            return score_model(model, self.held, self.metric == "auc")
+
+    def _leave_out_seen_rows(self, data: Location, theirs: Encoding, names: dict[str, str]) -> None:
+        splits = {name: open_split(data / DATASETS_FOLDER / name) for name in SPLITS}
+        if (seen := seen_rows(self.held, splits, theirs, names)) is None:
+            return
+        self.seen = count = int(seen.sum())
+        what = f"The current model was trained on {count:,} of the {len(seen):,} {self.split} rows"
+        if count and len(seen) - count < _LEAST_UNSEEN_ROWS:
+            self.notes.append(f"{what}. Too few others are left, so all are scored, which favours it.")
+        elif count:
+            self.held = self.held.only(~seen)
+            self.notes.append(f"{what}, which are left out.")
+
+    def _score_new(self) -> Scored:
+        with (
+            (self.context.folder("blend") / MODEL_FOLDER).on_disk() as folder,
+            _blaming("the new model cannot be scored:"),
+        ):
+            return score_model(SavedModel(folder), self.held, self.metric == "auc")
+
+    def _scored_by_blend(self) -> Scored | None:
+        """With no other model to score, blend's predictions for the first test rows spare loading TensorFlow."""
+        file = self.context.folder("blend") / PREDICTIONS_FILE
+        if self.split != "test" or not file.exists():
+            return None
+        with np.load(io.BytesIO(file.read_bytes()), allow_pickle=False) as stored:
+            predicted = stored["predicted"].astype(np.float64)
+        held = _held_out(self.context.folder("materialize"), self.split, self.encoding)
+        self.held = held.only(np.arange(held.rows) < min(len(predicted), self.context.pipeline.compare.max_rows))
+        parts = []
+        with suppress(ColumnError):  # Predictions that are not finite are scan-model's to report.
+            for labels in self.held.labels():
+                own, predicted = np.split(predicted, [len(labels[self.encoding.label.name])])
+                parts.append(score_values(own, labels, self.encoding, self.metric == "auc"))
+            return Scored.joined(parts) if parts else None
+        return None
+
+    def _slices(self) -> dict[str, Any]:
+        asked = self.context.pipeline.compare.slices
+        if asked is None:
+            return self.held.scalars(usual_columns(self.encoding))
+        spelt = {folded(name): name for name in self.held.raw.columns} | {n: n for n in self.held.raw.columns}
+        names = {name: spelt.get(name) or spelt.get(folded(name), name) for name in asked}
+        found = self.held.scalars(list(names.values()))
+        for name in (name for name in asked if names[name] not in found):
+            self.notes.append(
+                f"compare.slices: the held-out rows have no column '{name}' with one value a row. Check its name; "
+                "a column that is no feature is kept only if it is named when the run starts."
+            )
+            self.context.say(self.notes[-1])
+        return found
+
+    def _leaks(self) -> list[dict[str, Any]]:
+        features = {f.name: self.surveyed[f.name] for f in self.encoding.features if f.name in self.surveyed}
+        label = self.surveyed.get(self.encoding.label.name)
+        return [] if label is None else find_leaks(features, label)
+
+
+def _held_out(materialized: Location, split: str, encoding: Encoding) -> HeldOut:
+    raw, stored = (open_split(materialized / folder / split) for folder in (RAW_FOLDER, DATASETS_FOLDER))
+    return HeldOut.of(raw, stored, encoding)
+
+
+def _use_device(context: StepContext) -> None:
+    from trimtab.training.devices import use_available_device
+
+    use_available_device(context.pipeline.train.device)
+
+
+@contextmanager
+def _blaming(what: str) -> Iterator[None]:
+    """Another model's code may raise anything, or exit. None of that is this run's failure."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        if isinstance(error, SystemExit) and error.code == 128 + signal.SIGTERM:  # This step is being stopped.
+            raise
+        traceback.print_exc()
+        text = str(error) if isinstance(error, ColumnError | InputError) else describe(error)
+        # MLflow quotes the rows before it says what is wrong with them.
+        text = " ".join(text.rpartition("'. Error: ")[2].split())
+        raise _Incomparable(f"{what} {text[:300].rstrip('.')}") from None

@@ -1,0 +1,91 @@
+"""Finds the model at the alias, and the data that it was trained on."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from trimtab.errors import InputError, StepFailed, TrimtabError
+from trimtab.spec.pipeline import Pipeline
+from trimtab.store.location import Location
+from trimtab.store.run_folder import run_location
+from trimtab.store.summary import DATASETS_FOLDER, SUMMARY_FILE
+from trimtab.tracking.server import connect, is_new_database, tracking_uri
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+    from mlflow.entities.model_registry import ModelVersion
+
+
+@dataclass(frozen=True)
+class Champion:
+    client: "MlflowClient"
+    version: "ModelVersion"
+
+    @property
+    def number(self) -> int:
+        return int(self.version.version)
+
+    @property
+    def uri(self) -> str:
+        return f"models:/{self.version.name}/{self.number}"
+
+    def download(self, scratch: Path) -> Path:
+        from mlflow.artifacts import download_artifacts
+
+        return Path(download_artifacts(self.uri, dst_path=str(scratch)))
+
+    def check_server(self) -> None:
+        """Raises if MLflow does not answer now, which tells an outage from a model that is broken."""
+        self.client.get_registered_model(self.version.name)
+
+    def inputs(self) -> list[str]:
+        from mlflow.models import Model
+
+        schema = Model.load(self.uri).get_input_schema()
+        return [str(name) for name in schema.input_names()] if schema and schema.has_input_names() else []
+
+    def materialized(self, store: Location, scratch: Path) -> Location | None:
+        """Its run's materialize folder, if Trimtab made it and the folder is still there."""
+        if "trimtab.run_id" not in self.version.tags:
+            return None
+        file = self.client.download_artifacts(str(self.version.run_id), SUMMARY_FILE, str(scratch))
+        summary = json.loads(Path(file).read_bytes())
+        stated = Location(summary["dataset"]["uri"]).parent
+        # The store may have moved, or be mounted elsewhere.
+        here = run_location(store, summary["name"], summary["run_id"]) / "materialize" / stated.name
+        return next((folder for folder in (here, stated) if (folder / DATASETS_FOLDER).exists()), None)
+
+
+def registered_name(pipeline: Pipeline) -> str:
+    return pipeline.tracking.register_as or pipeline.name
+
+
+def find_champion(pipeline: Pipeline, store: Location) -> Champion | None:
+    uri = tracking_uri(pipeline, store)
+    if is_new_database(uri):
+        return None
+    client = connect(uri)
+    version = version_at(client, registered_name(pipeline), pipeline.promote.alias)
+    return Champion(client, version) if version else None
+
+
+def version_at(client: "MlflowClient", name: str, alias: str) -> "ModelVersion | None":
+    from mlflow.exceptions import MlflowException
+
+    try:
+        number = client.get_registered_model(name).aliases.get(alias)
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+            raise
+        return None
+    return None if number is None else client.get_model_version(name, str(number))
+
+
+def worded(error: Exception, what: str) -> TrimtabError:
+    """For an error of MLflow's that ends a step."""
+    refused = getattr(error, "error_code", "") in ("UNAUTHENTICATED", "PERMISSION_DENIED")
+    advice = "Check MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD" if refused else "Check the tracking URI"
+    return (InputError if refused else StepFailed)(
+        f"{what}: {str(error)[:400]} {advice}, then run again with the same --run-id: finished steps are kept."
+    )

@@ -1,0 +1,247 @@
+"""compare and publish on a real registry, with models whose scores are known."""
+
+import shutil
+from datetime import timedelta
+
+import mlflow
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+
+from made_runs import TRUE_SLOPE, compared, finished, log_losses, made_run, published, rows, splits_of
+from stored_run import STORED
+from support import AS_OF, project
+from trimtab import InputError
+from trimtab.spec.loading import load_pipeline
+from trimtab.spec.promotion import Promote
+from trimtab.steps.context import StepContext
+from trimtab.steps.kept_columns import columns_to_keep
+from trimtab.store.summary import outdated_comparisons
+from trimtab.tracking import registry
+from trimtab.tracking.server import connect
+
+WEAK, TEST = 0.3, splits_of(rows())["test"]
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    yield tmp_path_factory.mktemp("store")
+    mlflow.set_tracking_uri(None)
+
+
+@pytest.fixture(scope="module")
+def client(store):
+    return connect(f"sqlite:///{store}/mlflow.db")
+
+
+@pytest.fixture(scope="module")
+def weak(store):
+    return finished(store, "weak", "first", WEAK)
+
+
+def at_alias(client, name, alias="champion"):
+    return int(client.get_model_version_by_alias(name, alias).version)
+
+
+def install(client, name, source, **version):
+    client.create_registered_model(name)
+    client.set_registered_model_alias(
+        name, "champion", client.create_model_version(name, str(source), **version).version
+    )
+
+
+def install_weak(client, weak, name):
+    version = client.get_model_version("weak", "1")
+    install(
+        client,
+        name,
+        version.source,
+        run_id=version.run_id,
+        tags={"trimtab.run_id": "first", "trimtab.as_of": weak["as_of"]},
+    )
+
+
+def decision(summary):
+    assert (summary["status"], summary["exit_status"]) == ("passed", 0) and summary["mlflow"]["registered_version"]
+    return summary["mlflow"]["promoted"], summary["mlflow"]["promotion"]["outcome"]
+
+
+def test_a_first_model_is_promoted_and_has_its_slices(weak, client):
+    assert decision(weak) == (True, "first") and at_alias(client, "weak") == 1
+    red = next(part for part in weak["comparison"]["slices"] if part["value"] == "red")
+    assert red["new"] == pytest.approx(log_losses(TEST[TEST["colour"] == "red"], WEAK).mean())
+    assert [part["rows"] for part in weak["comparison"]["slices"] if part["column"] == "x"] == [126, 125, 125, 124]
+    assert [check["name"] for check in weak["checks"]] == ["parity"] and not weak["comparison"]["warnings"]
+
+
+def test_a_better_model_takes_the_alias_once_and_an_equal_one_does_not(store, client, weak):
+    install_weak(client, weak, "better")
+    run = made_run(store, "better", "second", TRUE_SLOPE, day=1)
+    found, summary = compared(run)["metrics"], published(run)
+    oracle = stats.ttest_rel(log_losses(TEST, WEAK), log_losses(TEST, TRUE_SLOPE)).confidence_interval()
+    assert found["log_loss"]["interval"] == pytest.approx(list(oracle), rel=1e-5)
+    assert found["auc"]["new"] == pytest.approx(roc_auc_score(TEST["y"], TEST["x"]))
+    assert decision(summary) == (True, "better") and at_alias(client, "better") == 2
+    assert summary["comparison"]["seen_rows"] == 0 and not summary["comparison"]["warnings"]
+
+    same = finished(store, "better", "third", TRUE_SLOPE, day=2)
+    assert decision(same) == (False, "not_better") and same["comparison"]["metrics"]["log_loss"]["interval"] == [0, 0]
+
+    client.set_registered_model_alias("better", "champion", "1")  # A rollback, which a retry must leave alone.
+    assert published(run)["mlflow"] == summary["mlflow"] and at_alias(client, "better") == 1
+    assert len(client.search_model_versions("name = 'better'")) == 3
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"promote": {"min_gain": 0.5}}, (False, "not_better")),
+        ({"promote": {"metric": "accuracy"}}, (False, "not_better")),  # Any positive slope gives the same classes.
+        ({"promote": {"metric": "accuracy", "min_gain": -0.01}}, (True, "better")),
+        ({"promote": {"alias": "staging"}}, (True, "first")),
+        ({"day": -1}, (False, "older")),
+        ({"parity": None}, (False, "inconclusive")),
+    ],
+)
+def test_what_decides_beside_the_loss(store, client, weak, settings, expected, tmp_path):
+    install_weak(client, weak, name := tmp_path.name)
+    assert decision(finished(store, name, "second", TRUE_SLOPE, **settings)) == expected
+    assert at_alias(client, name) == (2 if expected[1] == "better" else 1)
+
+
+def test_an_alias_that_moved_since_the_comparison_stays_until_the_run_compares_again(store, client, weak):
+    install_weak(client, weak, "moved")
+    slow = made_run(store, "moved", "slow", TRUE_SLOPE, day=2)
+    assert decision(published(slow)) == (False, "not_compared")
+    assert compared(slow)["outcome"] == "better"
+    assert decision(finished(store, "moved", "quick", 0.6, day=1)) == (True, "better")
+    assert decision(published(slow)) == (False, "alias_moved") and at_alias(client, "moved") == 3
+    assert outdated_comparisons(slow) == 1 and compared(slow)["champion_version"] == 3
+    assert decision(published(slow)) == (True, "better") and at_alias(client, "moved") == 2
+
+
+@pytest.mark.parametrize("moment", ["set_model_version_tag", "set_registered_model_alias"])
+def test_of_two_runs_that_publish_at_once_the_newer_keeps_the_alias(client, weak, moment, monkeypatch):
+    install_weak(client, weak, moment)
+    times = [{"trimtab.as_of": (AS_OF + timedelta(day)).isoformat()} for day in (1, 2)]
+    older, newer = (client.create_model_version(moment, "/none", tags=tags) for tags in times)
+    summary, others = {"checks": [], "comparison": {"champion_version": 1, "outcome": "better", "message": ""}}, []
+    real = getattr(client, moment)
+
+    def overtaken(*arguments):
+        monkeypatch.undo()
+        others.append(registry.promote(client, newer, summary, Promote())[0])
+        real(*arguments)
+
+    monkeypatch.setattr(client, moment, overtaken)
+    promoted, why = registry.promote(client, older, summary, Promote())
+    assert others == [True] and (promoted, why["outcome"]) == (False, "older") and at_alias(client, moment) == 3
+
+
+def test_of_two_runs_with_one_as_of_the_one_that_started_first_is_older(client):
+    times = [{"trimtab.as_of": AS_OF.isoformat(), "trimtab.started": f"2026-03-01T0{n}:00Z"} for n in (2, 1)]
+    install(client, "overlap", "/none", tags=times[0])
+    summary = {"checks": [], "comparison": {"champion_version": 1, "outcome": "better", "message": ""}}
+    version = client.create_model_version("overlap", "/none", tags=times[1])
+    assert registry.promote(client, version, summary, Promote())[1]["outcome"] == "older"
+
+
+@pytest.mark.parametrize("new_ids", [False, True])
+def test_rows_that_the_champion_trained_on_are_left_out(store, client, weak, new_ids):
+    install_weak(client, weak, name := f"seen-{new_ids}")
+    frame = rows().sample(frac=1, random_state=1)
+    unseen = splits_of(frame)["test"].query("index >= 1000")
+    found = compared(made_run(store, name, "second", TRUE_SLOPE, frame.assign(_row_id=frame["_row_id"] ^ new_ids)))
+    assert (found["rows"], found["seen_rows"]) == (len(unseen), 500 - len(unseen)) and 200 < len(unseen) < 300
+    assert found["metrics"]["log_loss"]["champion"] == pytest.approx(log_losses(unseen, WEAK).mean())
+
+
+def test_a_champion_gets_its_own_features_and_without_them_it_stays(store, client, weak):
+    install_weak(client, weak, "features")
+    run = made_run(
+        store, "features", "kept", 1.0, features=["noise"], exclude=["x"], compare={"slices": ["Colour", "z"]}
+    )
+    assert columns_to_keep(StepContext(run, None, {}, print, print)) == ["Colour", "z", "x", "colour"]
+    found = compared(run)
+    assert found["metrics"]["log_loss"]["champion"] == pytest.approx(log_losses(TEST, WEAK).mean())
+    assert found["message"].startswith("Worse than version 1") and "no column 'z'" in found["notes"][-1]
+    assert "worse than version 1's where 'colour' is" in found["warnings"][0]
+
+    lacking = finished(store, "features", "lacking", TRUE_SLOPE, rows().drop(columns="colour"), ["x"])
+    assert decision(lacking) == (False, "incomparable") and "'colour'" in lacking["mlflow"]["promotion"]["reason"]
+
+
+def test_drift_and_a_leak_are_warned_of(store, client, weak):
+    install_weak(client, weak, "drift")
+    frame = rows(seed=1, shift=1.0)
+    frame["refund"] = np.where(frame["y"] == "yes", frame["noise"], np.nan)
+    found = compared(made_run(store, "drift", "second", TRUE_SLOPE, frame, ["x", "colour", "noise", "refund"]))
+    assert {entry["column"]: entry["drifted"] for entry in found["drift"]} == {
+        "x": True,
+        "y": True,
+        "colour": False,
+        "noise": False,
+    }
+    assert [leak["column"] for leak in found["leaks"]] == ["refund"]
+    assert "'refund'" in found["warnings"][0] and "drifted" in found["warnings"][1]
+
+
+def test_a_regression_is_compared_in_the_labels_units_and_not_with_a_classifier(store, client, weak):
+    frame = rows().assign(y=lambda rows: 3 * rows["x"] + 2 * rows["noise"])
+    install_weak(client, weak, "regression")
+    first = finished(store, "regression", "first", 1.0, frame, promote={"if_incomparable": "promote"})
+    assert decision(first) == (True, "incomparable") and "it is a classifier" in first["comparison"]["message"]
+    found, test = compared(made_run(store, "regression", "second", 3.0, frame)), splits_of(frame)["test"]
+    expected = [np.sqrt(np.mean(np.square(test["y"] - slope * test["x"]))) for slope in (3, 1)]
+    assert [found["metrics"]["rmse"][side] for side in ("new", "champion")] == pytest.approx(expected)
+    assert (found["metric"], found["outcome"]) == ("rmse", "better")
+
+
+def test_a_model_of_the_first_release_is_scored_by_its_own_code(store, client, tmp_path):
+    folder = shutil.copytree(next(STORED.glob("store/runs/*/*/blend/*/model")), tmp_path / "model")
+    install(client, "stored", folder)
+    frame = pd.read_parquet(STORED / "project" / "data.parquet").dropna()
+    frame = frame.assign(_row_id=range(len(frame)), y=frame["y"].astype(str))
+    found = compared(
+        made_run(store, "stored", "second", 0.0, frame[frame["y"].isin(sorted(set(frame["y"]))[:2])], ["x"])
+    )
+    test = splits_of(frame[frame["y"].isin(sorted(set(frame["y"]))[:2])])["test"]
+    theirs = mlflow.pyfunc.load_model(str(folder)).predict(test)
+    assert found["metrics"]["accuracy"]["champion"] == np.mean(theirs["prediction"].astype(str) == test["y"])
+    assert found["seen_rows"] is None and found["drift"][0]["measure"] in ("mean_shift", "psi", "unknown_share")
+
+
+def test_a_model_from_elsewhere_is_compared_and_a_broken_one_stays(store, client, tmp_path):
+    inputs = rows()[["x"]].astype("float32")
+    model = LogisticRegression().fit(inputs, rows()["y"])
+    signature = mlflow.models.infer_signature(inputs)
+    mlflow.sklearn.save_model(
+        model, tmp_path / "m", signature=signature, pip_requirements=[], serialization_format="pickle"
+    )
+    install(client, "foreign", tmp_path / "m")
+    run = made_run(store, "foreign", "second", WEAK)
+    expected = -np.log(model.predict_proba(TEST[["x"]])[np.arange(500), (TEST["y"] == "yes").astype(int)]).mean()
+    assert compared(run)["metrics"]["log_loss"]["champion"] == pytest.approx(expected, rel=1e-5)
+
+    (tmp_path / "m" / "model.pkl").write_bytes(b"cut short")
+    assert "it fails on this run's rows" in compared(run)["message"]
+    shutil.rmtree(tmp_path / "m")
+    assert "its files cannot be read" in compared(run)["message"]
+    assert decision(published(run)) == (False, "incomparable") and at_alias(client, "foreign") == 1
+
+
+@pytest.mark.parametrize(
+    ("promote", "said"),
+    [
+        ({"alias": "Latest"}, "reserves"),
+        ({"alias": "v12"}, "reserves"),
+        ({"alias": "a b"}, "cannot be an alias"),
+        ({"metric": "rmse"}, "Use one of: loss, log_loss"),
+    ],
+)
+def test_what_mlflow_or_the_task_rules_out_is_refused_at_loading(tmp_path, promote, said):
+    with pytest.raises(InputError, match=said):
+        load_pipeline(project(tmp_path, promote=promote))
