@@ -54,6 +54,11 @@ def place_in_test(test: DataFrame, column: Selected, in_source: T.StructField) -
     return index
 
 
+def has_same(test: DataFrame, in_source: T.StructField) -> bool:
+    """Whether the test set has a column of this name and type, and no other of the name."""
+    return [kind for name, kind in test.dtypes if name == in_source.name] == [in_source.dataType.simpleString()]
+
+
 def _with_names_of(rows: DataFrame, test: DataFrame) -> DataFrame:
     absent = {folded(name): name for name in rows.columns if name not in test.columns}
     return test.toDF(*(name if name in rows.columns else absent.pop(folded(name), name) for name in test.columns))

@@ -16,9 +16,10 @@ from trimtab.dataset.writer import Columns
 from trimtab.ingest import ordering
 from trimtab.ingest.earlier_encoding import aligned, carried_over
 from trimtab.ingest.fitting import fit_encoding
+from trimtab.ingest.holdout import has_same
 from trimtab.ingest.names import at, quoted
-from trimtab.ingest.raw_values import storable
-from trimtab.ingest.selection import KIND, Selected, select_columns, unnamed_index
+from trimtab.ingest.raw_values import storable, without_inner_nulls
+from trimtab.ingest.selection import KIND, Selected, select_columns, unnamed_index, unselected_columns
 from trimtab.ingest.source_table import first_place
 from trimtab.ingest.sources import SourceRows, read_rows
 from trimtab.ingest.spark_errors import worded_errors
@@ -56,18 +57,22 @@ def materialize(
     raw: Location,
     say: Callable[[str], None],
     earlier: Encoding | None = None,
+    also_raw: Sequence[str] = (),
 ) -> Materialized:
     """Writes each split below `datasets`, and the validation and test rows as they were below `raw`.
 
-    `earlier` is the encoding of a model to start from, which the run then keeps.
+    `earlier` is the encoding of a model to start from, which the run then keeps. `also_raw` names more columns for
+    `raw`. One is left out if the source or the test set lacks it, or if it holds vectors, structs or nested lists.
     """
     read = read_rows(spark, pipeline, as_of, say)
     selected = select_columns(pipeline, read.rows.schema)
     selected = aligned(selected, earlier) if earlier else selected
     for name in unnamed_index(read.rows.columns) if not pipeline.features else []:
         say(f"Column '{name}' is an unnamed index, so it is not a feature.")
+    others = unselected_columns(also_raw, read.rows.schema, selected)
+    others = {name: i for name, i in others.items() if not read.test or has_same(read.test, read.rows.schema[i])}
     with worded_errors("source"):
-        rows = with_splits(read.rows, selected, pipeline, read.test, say).persist()
+        rows = with_splits(read.rows, selected, pipeline, read.test, say, others.values()).persist()
         statistics, splits = gather(rows, selected)
         counts = row_counts(splits, selected, pipeline)
         # Under a warm start, class_weight may name a class that only the earlier model has.
@@ -82,7 +87,9 @@ def materialize(
             return {ROW_ID: batch.column(ROW_ID), **values}
 
         def as_read(batch: pa.RecordBatch) -> Columns:
-            return {ROW_ID: batch.column(ROW_ID), **{c.name: storable(batch.column(place), c) for place, c in places}}
+            values = {column.name: storable(batch.column(place), column) for place, column in places}
+            values |= {name: without_inner_nulls(batch.column(at(index))) for name, index in others.items()}
+            return {ROW_ID: batch.column(ROW_ID), **values}
 
         parts = [
             Part(counts[name], [Target(datasets / name, encoded), *[Target(raw / name, as_read)] * (name != "train")])

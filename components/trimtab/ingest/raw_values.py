@@ -16,6 +16,10 @@ def storable(values: pa.Array, column: Column) -> Any:
         return sparse.as_json(values, column.name, column.shape[0])
     if pa.types.is_struct(values.type):
         return sparse.densified(values, column.name, column.fed_bytes // 4)
+    return without_inner_nulls(values)
+
+
+def without_inner_nulls(values: pa.Array) -> pa.Array:
     # Only floats can hold a null inside an array. The data scan rejects such a row, so it must get that far.
     kind, elements = pa.float64(), values
     while columns.is_list(elements.type):

@@ -1,6 +1,7 @@
 """Decides which columns are used, and as what, from the pipeline file and the table's schema."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from pyspark.sql import types as T
@@ -79,6 +80,20 @@ def find_column(key: str, name: str, names: Sequence[str], table: str = "the sou
         options = " or ".join(f"'{names[index]}'" for index in found)
         raise InputError(f"{key}: '{name}' could be {options} of {table}. Spell it as one of them.")
     return found[0]
+
+
+def unselected_columns(names: Sequence[str], schema: T.StructType, selected: Sequence[Selected]) -> dict[str, int]:
+    """The places of those of `names` that the table has once, in a type that a dataset can hold whatever the values."""
+    taken, places = {column.name for column in selected} | {"_row_id"}, {}
+    for name in (name for name in names if name not in taken):
+        with suppress(InputError):
+            field = schema[index := find_column("", name, schema.names)]
+            kinds, _ = _possible_kinds(field.dataType)
+            element = getattr(field.dataType, "elementType", field.dataType)
+            is_flat = isinstance(element, T.AtomicType | T.NullType)
+            if kinds and is_flat and schema.names.count(field.name) == 1 and all(c.index != index for c in selected):
+                places[name] = index
+    return places
 
 
 def unnamed_index(names: list[str]) -> list[str]:

@@ -13,6 +13,7 @@ from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
 from trimtab.errors import InputError, StepFailed
+from trimtab.ingest.java_options import java_options
 from trimtab.ingest.spark_errors import account_of_exit, first_line
 from trimtab.spec.pipeline import Pipeline
 from trimtab.spec.secrets import from_environment
@@ -28,13 +29,23 @@ _DEFAULTS = {
     "spark.sql.csv.parser.columnPruning.enabled": "false",
     "spark.sql.legacy.parquet.nanosAsLong": "true",
     "spark.sql.legacy.javaCharsets": "true",
+    # Or each expression costs several more calls to Java, to note which of our lines built it.
+    "spark.python.sql.dataFrameDebugging.enabled": "false",
     # Rows may hold large tensors.
     "spark.sql.inMemoryColumnarStorage.batchSize": "1024",
     "spark.sql.inMemoryColumnarStorage.compressed": "false",
     "spark.sql.parquet.columnarReaderBatchSize": "1024",
     "spark.sql.optimizer.canChangeCachedPlanOutputPartitioning": "true",
 }
-_SMALL_SOURCE_BYTES = 8 << 20
+_LOCAL = {
+    "spark.driver.host": "127.0.0.1",
+    "spark.driver.bindAddress": "127.0.0.1",
+    # With one session there is nothing to keep apart, and generated code would look for each class over the network.
+    "spark.sql.artifact.isolation.enabled": "false",
+}
+_SMALL_SOURCE_BYTES, _SHORT_JOB_BYTES = 8 << 20, 64 << 20
+# A byte of any other file, such as Parquet or gzip, counts as so many of plain text.
+_PACKING, _PLAIN_SUFFIXES = 8, (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson")
 _EXIT_SECONDS = 1
 
 
@@ -84,14 +95,14 @@ def _catalog_defaults(pipeline: Pipeline) -> dict[str, str]:
 
 
 def _local_defaults(pipeline: Pipeline) -> dict[str, str]:
-    settings = {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
-    # Made for throughput, where the default collector spends a core on keeping pauses short.
-    settings["spark.driver.defaultJavaOptions"] = "-XX:+UseParallelGC"
-    listings = [find_files(pipeline, name) for name in pipeline.source.tables()]
-    if all(listings) and sum(i.size for files in listings for i in (files or {}).values()) < _SMALL_SOURCE_BYTES:
-        # The job ends before the JVM's optimising compiler would have paid for itself.
-        settings["spark.driver.defaultJavaOptions"] += " -XX:TieredStopAtLevel=1"
+    listings = [find_files(pipeline, name) or {} for name in pipeline.source.tables()]
+    sizes = [(file.name.lower(), info.size) for files in listings for file, info in files.items()]
+    as_text = sum(size if name.endswith(_PLAIN_SUFFIXES) else size * _PACKING for name, size in sizes)
+    settings = {**_LOCAL, "spark.driver.defaultJavaOptions": java_options(all(listings) and as_text < _SHORT_JOB_BYTES)}
+    if all(listings) and sum(size for _, size in sizes) < _SMALL_SOURCE_BYTES:
         settings["spark.sql.shuffle.partitions"] = "16"
+    if "spark.pyspark.python" not in pipeline.spark.conf:
+        settings["spark.python.daemon.module"] = "trimtab.ingest.daemon"
     return settings
 
 

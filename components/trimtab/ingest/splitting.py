@@ -1,7 +1,7 @@
 """Gives each row its id, its place in the order, and its split."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -34,15 +34,16 @@ def with_splits(
     pipeline: Pipeline,
     test: DataFrame | None,
     say: Callable[[str], None],
+    also: Collection[int] = (),
 ) -> DataFrame:
-    """The selected columns under their positional names. A row that is dropped has a negative split."""
+    """The selected columns and those at `also`, under their positional names. A dropped row has a negative split."""
     seed, shuffle = pipeline.seed, pipeline.materialize.shuffle
     lacks = [
         F.when(is_missing(F.col(at(column.index)), column), -1 - index)
         for index, column in sorted(enumerate(selected), key=lambda pair: not pair[1].is_label)
         if column.missing == "drop"
     ]
-    kinds = {column.index: source.schema[column.index].dataType for column in selected}
+    kinds = {index: source.schema[index].dataType for index in (*(column.index for column in selected), *also)}
     values = [for_arrow(F.col(at(index)), kind).alias(at(index)) for index, kind in kinds.items()]
 
     def finished(rows: DataFrame, split: Column) -> DataFrame:
@@ -63,6 +64,7 @@ def with_splits(
     if not test:
         return rows
     places = {column.index: place_in_test(test, column, source.schema[column.index]) for column in selected}
+    places |= {index: test.columns.index(source.columns[index]) for index in also}
     held_out = ordering.with_ids(positional(test), seed, shuffle, apart=TEST)
     held_out = held_out.select(ROW_ID, ordering.ORDER, *(F.col(at(old)).alias(at(new)) for new, old in places.items()))
     return rows.union(finished(held_out, F.lit(SPLITS.index("test"))))

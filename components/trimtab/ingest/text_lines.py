@@ -1,5 +1,6 @@
 """Text files as lines of bytes: samples for the driver, and one pass for what a sample cannot show."""
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from trimtab.store.location import Location
 LINE = "_trimtab_line"
 _OWN_OPTIONS = ("encoding", "charset", "linesep", "wholetext")
 _SAMPLE_LINES = 1000
+_DRIVER_BYTES, _PLAIN_SUFFIXES = 64 << 20, (".csv", ".tsv", ".txt")
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,9 @@ class TextFiles:
         return rows
 
     def census(self, separator: str = ",", quote: str = "", comment: str = "", patterns: Sequence[str] = ()) -> Census:
-        """Reads every line once, in the executors."""
+        """Reads every line once: in the executors, unless the files are small and have nothing to count."""
+        if not (comment or patterns) and self._are_small_and_plain(quote):
+            return Census(self.known_encoding or UTF_8, 0, 0, False, False, [])
         line, file = F.col(LINE), F.col("_metadata.file_path")
         text = F.translate(line, "\0", "") if self.is_wide else line
         is_comment = text.startswith(comment) if comment else F.lit(False)
@@ -124,6 +128,17 @@ class TextFiles:
                 )
             encoding = text_samples.legacy_encoding(name, sample)
         return Census(encoding, blank, comments, bool(open_quotes), bool((all_quotes or 0) % 2), matching)
+
+    def _are_small_and_plain(self, quote: str) -> bool:
+        if not self.listed or self.is_wide or "linesep" in self.given:
+            return False
+        if not all(file.is_local and file.name.lower().endswith(_PLAIN_SUFFIXES) for file in self.listed):
+            return False
+        try:
+            is_small = sum(os.path.getsize(file.path) for file in self.listed) <= _DRIVER_BYTES
+            return is_small and all(text_samples.is_plain(file.read_bytes(), quote) for file in self.listed)
+        except OSError:
+            return False  # Spark's pass words it.
 
     def _reader(self) -> Any:
         options = {key: value for key, value in self.given.items() if key not in _OWN_OPTIONS}

@@ -3,6 +3,8 @@
 import codecs
 import re
 
+import numpy as np
+
 from trimtab.serving.columns import ColumnError
 from trimtab.store.location import Location
 
@@ -27,6 +29,8 @@ _NOT_TEXT = {
 _JAVA_NAMES = {"utf-8": UTF_8, "utf-8-sig": UTF_8, "iso8859-1": "ISO-8859-1", "mac-roman": "x-MacRoman"}
 # Western words have an accent here and there. Other scripts, read as Windows-1252, give runs and rare signs.
 _NOT_WESTERN = re.compile(r"[^\x00-\x7f]{4}|[\u0192\u201a\u2020\u2021\u02c6\ufffd]")
+# White space, and the first bytes of the other signs that end a line for Java: U+0085, U+2028 and U+2029.
+_MAY_START_BLANK = list(b" \t\n\v\f\r\xc2\xe2")
 
 
 def read_start(file: Location, size: int) -> bytes:
@@ -41,6 +45,20 @@ def refuse_binary(file: str, start: bytes) -> None:
     for signature, advice in _NOT_TEXT.items():
         if start.startswith(signature):
             raise ColumnError(f"{file} {advice}.")
+
+
+def is_plain(whole: bytes, quote: str) -> bool:
+    """Whether a whole file is sure to be UTF-8 with no quote and no blank line."""
+    text = whole.removeprefix(codecs.BOM_UTF8)
+    if not text or (quote and quote.encode() in text):
+        return False
+    try:
+        text.decode()
+    except UnicodeDecodeError:
+        return False
+    data = np.frombuffer(text.replace(b"\r\n", b"\n"), np.uint8)
+    starts = data[1:][(data[:-1] == ord("\n")) | (data[:-1] == ord("\r"))]
+    return not np.isin(np.append(starts, data[0]), _MAY_START_BLANK).any()
 
 
 def wide_encoding(start: bytes) -> str | None:

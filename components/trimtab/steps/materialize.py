@@ -16,6 +16,7 @@ def run(context: StepContext) -> Outcome:
     try:
         with spark_session(context.pipeline) as spark:
             made = materialize(spark, context.pipeline, context.run.record.as_of, *folders, context.say, earlier)
+            versions = {"pyspark": spark.version}
     except Exception:
         # On a full disk, this makes room for the record of the failure, and for the next attempt.
         with suppress(OSError):
@@ -27,5 +28,5 @@ def run(context: StepContext) -> Outcome:
     for what, by_column in (("Rows dropped for a missing value", made.dropped), ("Missing values filled", made.filled)):
         if by_column:
             context.say(f"{what}: " + ", ".join(f"{name} {count:,}" for name, count in by_column.items()))
-    found = {"rows": made.rows, "dropped": made.dropped, "filled": made.filled, "cut": made.cut}
+    found = {"rows": made.rows, "dropped": made.dropped, "filled": made.filled, "cut": made.cut, "versions": versions}
     return Outcome({**found, "skipped": made.skipped, "first_bad_rows": made.first_bad_rows})

@@ -8,7 +8,6 @@ from datetime import datetime
 
 import pyarrow as pa
 import pyarrow.fs as pafs
-import pyarrow.parquet as pq
 
 from trimtab.errors import InputError, suggest
 from trimtab.spec.pipeline import Pipeline
@@ -132,9 +131,14 @@ def source_fingerprint(pipeline: Pipeline, as_of: datetime | None = None) -> str
         files = find_files(pipeline, table_name, as_of) or {}
         by_content = sum(info.size for info in files.values()) <= _HASHED_BYTES
         for file, info in files.items():
-            version = hashlib.sha256(file.read_bytes()).hexdigest() if by_content and file.is_local else info.mtime_ns
+            version = _sha256(file) if by_content and file.is_local else info.mtime_ns
             entries.append([table_name, file.uri.removeprefix(pipeline.resolve_source(".")), info.size, version])
     return digest(entries)
+
+
+def _sha256(file: Location) -> str:
+    with open(file.path, "rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def _location(path: str) -> Location:
@@ -151,6 +155,8 @@ def _mostly_images(files: Files) -> bool:
 
 
 def _is_petastorm(path: str) -> bool:
+    import pyarrow.parquet as pq  # A run with nothing to do gets by without it.
+
     try:
         with (_location(path) / "_common_metadata").open_read() as file:
             return b"dataset-toolkit.unischema.v1" in (pq.read_schema(file).metadata or {})
