@@ -6,11 +6,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from support import materialized, project, table, whole
+from support import AS_OF, materialized, project, table, whole
 from trimtab import InputError, open_dataset
 from trimtab.checks.data import scan_splits
 from trimtab.dataset.layout import SPLITS
 from trimtab.ingest import writing
+from trimtab.ingest.materialize import materialize
+from trimtab.spec.loading import load_pipeline
+from trimtab.store.location import Location
 
 
 def scan(made, folder):
@@ -216,3 +219,18 @@ def test_a_malformed_row_is_never_passed_over(spark, tmp_path):
         data.write("7,1.5,2,red,yes,surplus\n")
     with pytest.raises(InputError, match=r"data\.csv.*surplus"):
         materialized(spark, file)
+
+
+def test_more_raw_columns_reach_only_the_held_out_rows_and_change_nothing_else(spark, tmp_path):
+    sql = "SELECT *, array(id, NULL) AS pair, struct(id) AS nested FROM source"
+    file = project(tmp_path, table(200), source={"path": "data.csv", "sql": sql}, features=["x"])
+    plain, before, _ = materialized(spark, file)
+    after = Location.of(tmp_path / "more")
+    names = ["ID", "colour", "pair", "x", "nested", "absent"]
+    assert materialize(spark, load_pipeline(file), AS_OF, after, after / "raw", print, None, names) == plain
+    for part in before.glob("*/*.parquet"):
+        assert part.read_bytes() == (after / str(part.relative_to(before))).read_bytes()
+    raw = whole(open_dataset(after / "raw/test"))
+    assert list(raw) == ["_row_id", "x", "y", "ID", "colour", "pair"]
+    assert raw["colour"].tolist() == table(200)["colour"][raw["ID"]].tolist()
+    np.testing.assert_array_equal(raw["pair"][:, 0], raw["ID"])

@@ -8,7 +8,8 @@ CLASS_ARCHIVE = Path(sys.prefix, "share", "trimtab", "spark-classes.jsa")
 
 # Made for throughput, where the default collector spends a core on keeping pauses short.
 # Spark's classes alone would otherwise cause several full collections.
-_ALWAYS = ("-XX:+UseParallelGC", "-XX:MetaspaceSize=256m")
+# Spark makes room before it writes an Arrow value, and Arrow would check the bounds of each again.
+_ALWAYS = ("-XX:+UseParallelGC", "-XX:MetaspaceSize=256m", "-Darrow.enable_unsafe_memory_access=true")
 # A short job ends before the optimising compiler has paid for itself. Without that, the code cache is too small.
 _SHORT_LIVED = ("-XX:TieredStopAtLevel=1", "-XX:ReservedCodeCacheSize=192m")
 
