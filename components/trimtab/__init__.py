@@ -10,13 +10,24 @@ if TYPE_CHECKING:
     from trimtab.dataset.sharding import shard_dataset
     from trimtab.ingest.frames import write_dataset
     from trimtab.runners.local import run
+    from trimtab.runners.predicting import predict
 
 __version__ = "0.2.0"
-__all__ = ["InputError", "StepFailed", "TrimtabError", "open_dataset", "run", "shard_dataset", "write_dataset"]
+__all__ = [
+    "InputError",
+    "StepFailed",
+    "TrimtabError",
+    "open_dataset",
+    "predict",
+    "run",
+    "shard_dataset",
+    "write_dataset",
+]
 
 # Imported on first use, so that reading a dataset needs no Spark and parsing a DAG stays quick.
 _HOMES = {
     "open_dataset": "trimtab.dataset.reader",
+    "predict": "trimtab.runners.predicting",
     "run": "trimtab.runners.local",
     "shard_dataset": "trimtab.dataset.sharding",
     "write_dataset": "trimtab.ingest.frames",

@@ -4,6 +4,9 @@ import shutil
 import subprocess
 import sys
 
+import pandas as pd
+
+from served_models import check_answers, served, write_model_of_every_kind
 from support import ROOT, trimtab
 
 UV = ROOT / ".tools" / "bin" / "uv"
@@ -18,7 +21,7 @@ def files_of_a_bare_install(origin, target):
     return {file.relative_to(target): file.read_bytes() for file in target.glob("trimtab/**/*") if file.is_file()}
 
 
-def test_init_and_run_work_when_installed_from_a_wheel_and_git_installs_the_same(tmp_path):
+def test_a_wheel_runs_and_predicts_git_installs_the_same_and_a_model_is_served_without_either(tmp_path):
     source = tmp_path / "source"
     shutil.copytree(ROOT / "components", source / "components", ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
@@ -44,4 +47,16 @@ def test_init_and_run_work_when_installed_from_a_wheel_and_git_installs_the_same
     done = trimtab("run", "project/pipeline.yaml", "--json", **installed)
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["mlflow"]["model_uri"] == "models:/churn/1"
+
+    [data] = (tmp_path / "project").rglob("data/*.csv")
+    store = "--store", "project/.trimtab"
+    done = trimtab("predict", "models:/churn@champion", data, "scored", *store, "--json", **installed)
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["rows"] == len(pd.read_parquet(tmp_path / "scored")) == len(pd.read_csv(data))
+
+    model = write_model_of_every_kind(tmp_path / "model")
+    call(UV, "pip", "install", *options, "--exact", "--requirements", model / "requirements.txt", cwd=tmp_path)
+    assert not [*tmp_path.glob("env/lib/*/site-packages/trimtab*"), *tmp_path.glob("env/lib/*/site-packages/pyspark")]
+    with served(model, tmp_path / "env", environment) as ask:
+        check_answers(ask, model)
     shutil.rmtree(tmp_path / "env")

@@ -30,7 +30,7 @@ def series_for(frame: pd.DataFrame, feature: Column) -> pd.Series | None:
 def to_arrow(series: pd.Series, feature: Column) -> pa.Array:
     try:
         if feature.kind in ("number", "category") or (feature.kind == "time" and series.dtype != object):
-            return _as_in_the_source(columns.plain(pa.array(series, from_pandas=True)), feature)
+            return _as_in_the_source(_plain(series), feature)
         cells = [None if _is_missing(cell) else cell for cell in series]
         if feature.kind == "time":
             return _as_in_the_source(pa.array([c if c is None else str(c) for c in cells], pa.string()), feature)
@@ -48,6 +48,15 @@ def to_arrow(series: pd.Series, feature: Column) -> pa.Array:
         raise ColumnError(
             f"Column '{feature.name}' must hold {feature.kind} values, all of one type and shape. {error}."
         ) from None
+
+
+def _plain(series: pd.Series) -> pa.Array:
+    try:
+        return columns.plain(pa.array(series, from_pandas=True))
+    except (pa.ArrowInvalid, pa.ArrowTypeError):  # JSON rows may have 3 in one row, and "3" or "" in the next.
+        if not all(pd.api.types.is_scalar(cell) for cell in series):
+            raise
+        return pa.array([None if pd.isna(cell) else str(cell) for cell in series], pa.string())
 
 
 def _as_in_the_source(values: pa.Array, feature: Column) -> pa.Array:

@@ -1,16 +1,15 @@
 """Finds the model that a run starts from, and keeps its weights in the run, since an alias may move."""
 
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
-from trimtab.errors import InputError, StepFailed, suggest
+from trimtab.errors import InputError, TrimtabError, suggest
 from trimtab.serving.encoder import Encoding
 from trimtab.steps.context import StepContext
 from trimtab.store.location import Location
 from trimtab.store.run_folder import MANIFEST_FILE, run_location
 from trimtab.store.summary import MODEL_FOLDER
-from trimtab.tracking.server import connect, tracking_uri
+from trimtab.tracking.downloads import model_folder
 
 WEIGHTS_FILE = "warm_start.npz"
 """In materialize's folder."""
@@ -38,13 +37,13 @@ def fetch_warm_start(context: StepContext) -> Encoding | None:
 def _model_folder(context: StepContext, model: str | None, run_id: str | None) -> Iterator[Location]:
     if model is None:
         yield _best_of_run(context, run_id or "")
-    elif model.startswith(("models:", "runs:", "mlflow-artifacts:")):
-        with tempfile.TemporaryDirectory(prefix="trimtab-") as scratch:
-            yield _downloaded(context, model, scratch)
-    elif (folder := Location.of(context.pipeline.resolve_source(model))).exists():
+        return
+    with ExitStack() as stack:
+        try:
+            folder = stack.enter_context(model_folder(model, context.pipeline, context.run.store, _FOR_A_FIRST_RUN))
+        except TrimtabError as error:
+            raise type(error)(f"warm_start: {error}") from None
         yield folder
-    else:
-        raise InputError(f"warm_start: {folder} does not exist. Name a model folder, or a URI such as models:/NAME/1.")
 
 
 def _best_of_run(context: StepContext, run_id: str) -> Location:
@@ -57,17 +56,3 @@ def _best_of_run(context: StepContext, run_id: str) -> Location:
         if ((run / "blend" / attempt / MANIFEST_FILE).read_json() or {}).get("exit_status") == 0:
             return run / "blend" / attempt / MODEL_FOLDER
     raise InputError(f"warm_start.run: run '{run_id}' has not chosen a best model. Finish it, or name another run.")
-
-
-def _downloaded(context: StepContext, uri: str, scratch: str) -> Location:
-    from mlflow.artifacts import download_artifacts
-    from mlflow.exceptions import MlflowException
-
-    connect(tracking_uri(context.pipeline, context.run.store))
-    try:
-        return Location.of(download_artifacts(uri, dst_path=scratch))
-    except MlflowException as error:
-        problem = f"warm_start: MLflow does not give {uri}: {error.message[:400].rstrip('.')}."
-        if error.error_code in ("INTERNAL_ERROR", "TEMPORARILY_UNAVAILABLE") and "API request" in error.message:
-            raise StepFailed(f"{problem} Check the tracking URI.") from None
-        raise InputError(f"{problem} Check the name. {_FOR_A_FIRST_RUN}") from None

@@ -39,6 +39,11 @@ class SavedModel:
         stored = json.loads((self.folder / self._flavor["data"] / "model.json").read_bytes())
         return Encoding.from_json(stored["encoding"])
 
+    def check(self) -> None:
+        """Reads the folder's description, and runs none of its code."""
+        if not (self.encoding or self._flavor):
+            raise ValueError("it has no python_function flavor")
+
     def signature(self, side: str) -> list[dict[str, Any]]:
         """MLflow's description of each column of `inputs` or `outputs`."""
         return list(json.loads((self._description.get("signature") or {}).get(side) or "[]"))

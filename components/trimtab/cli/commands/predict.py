@@ -1,0 +1,31 @@
+"""Scores a table with a model."""
+
+import json
+from typing import Annotated
+
+import typer
+
+from trimtab.cli.arguments import AsJson, Sets, Store
+
+
+def predict(
+    model_uri: Annotated[str, typer.Argument(metavar="MODEL_URI", help="Such as models:/NAME@champion, or a folder.")],
+    source: Annotated[str, typer.Argument(metavar="SOURCE", help="A file, folder, glob or URI, as source.path.")],
+    output: Annotated[str, typer.Argument(metavar="OUTPUT", help="A folder of Parquet, or a .csv or .jsonl file.")],
+    store: Store = ".trimtab",
+    table: Annotated[bool, typer.Option("--table", help="SOURCE names a table, as source.table does.")] = False,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replaces earlier predictions at OUTPUT.")] = False,
+    prefix: Annotated[str, typer.Option(metavar="TEXT", help="Put before the names of the added columns.")] = "",
+    assignments: Sets = None,
+    as_json: AsJson = False,
+) -> None:
+    """Scores a table through Spark. --set takes a pipeline file's source, spark and tracking keys."""
+    from trimtab.runners import predicting
+    from trimtab.runners.progress import printable
+    from trimtab.spec.loading import parse_assignments
+
+    overrides = parse_assignments(assignments or [])
+    found = predicting.predict(
+        model_uri, source, output, store, overrides, table=table, overwrite=overwrite, prefix=prefix
+    )
+    print(json.dumps(found, indent=1) if as_json else printable(f"{found['rows']:,} rows are in {found['output']}"))

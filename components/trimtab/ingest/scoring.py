@@ -1,0 +1,168 @@
+"""Has the executors score a frame with a saved model, and write its rows with their predictions."""
+
+import json
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyspark import SparkFiles, TaskContext
+from pyspark.sql import DataFrame
+from pyspark.sql import types as T
+from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
+
+from trimtab.errors import InputError, describe
+from trimtab.ingest.names import positional
+from trimtab.serving.columns import ColumnError, folded
+from trimtab.store.saved_model import Predict, SavedModel
+from trimtab.store.scored_table import ScoredTable
+
+_SPARK_SCHEMA = "org.apache.spark.sql.parquet.row.metadata"
+_MLFLOW_TYPES = {
+    "string": "string",
+    "long": "int64",
+    "float": "float32",
+    "boolean": "bool",
+    "datetime": "timestamp[ms]",
+}
+_NAMING_COLUMNS = 3
+
+
+def score_rows(rows: DataFrame, model: SavedModel, output: ScoredTable, prefix: str) -> tuple[int, list[str]]:
+    """Returns the number of rows written, and the columns that were added."""
+    names = rows.columns
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"The source has two columns named '{twice[0]}'. Rename one with --set source.sql=...")
+    try:
+        inputs = model.columns_among(names) or {name: name for name in names}
+    except ColumnError as error:
+        has = ", ".join(names[:30]) + ", ..." * (len(names) > 30)
+        raise InputError(
+            f"The model cannot score this source: {error}. The source has: {has}. "
+            "If training derived columns in source.sql, pass that query with --set source.sql=..."
+        ) from None
+    scorer = _Scorer(f"trimtab-model-{output.token}.zip", rows.schema, inputs, prefix, output)
+    outputs = model.signature("outputs")
+    stated = {c["name"]: pa.nulls(0, _MLFLOW_TYPES.get(c["type"], "float64")) for c in outputs if "name" in c}
+    no_rows = scorer.joined(to_arrow_schema(rows.schema, timezone="UTC").empty_table(), stated)
+
+    with tempfile.TemporaryDirectory(prefix="trimtab-") as scratch:
+        archive = shutil.make_archive(f"{scratch}/{scorer.archive.removesuffix('.zip')}", "zip", model.folder)
+        rows.sparkSession.sparkContext.addArchive(archive)
+        written = sorted(positional(rows).mapInArrow(scorer.write_part, "part string, rows long").collect())
+    parts = [output.aside / part for part, _ in written]
+    if not parts:
+        parts = [output.aside / "empty.parquet"]
+        with parts[0].open_write() as file:
+            pq.write_table(no_rows, file)
+    with parts[0].open_read() as file:
+        added = pq.read_schema(file).names[len(names) :]
+    output.commit(parts)
+    return sum(count for _, count in written), added
+
+
+@dataclass(frozen=True)
+class _Scorer:
+    archive: str
+    schema: T.StructType
+    inputs: Mapping[str, str]
+    """The source's column for each of the model's."""
+    prefix: str
+    output: ScoredTable
+
+    def write_part(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        """Each attempt at a task has a file of its own, and only the one that Spark accepts is kept."""
+        task = TaskContext.get()
+        assert task
+        name, writer, rows = f"{task.partitionId():08d}-{task.taskAttemptId()}.parquet", None, 0
+        with ExitStack() as stack:
+            for batch in filter(len, batches):
+                table = pa.table(batch.columns, self.schema.names)
+                table = self.joined(table, self._predicted(table))
+                if writer is None:
+                    file = stack.enter_context((self.output.aside / name).open_write())
+                    writer = stack.enter_context(pq.ParquetWriter(file, self._with_spark_types(table.schema)))
+                writer.write_table(table.cast(writer.schema))
+                rows += len(table)
+        if rows:
+            yield pa.record_batch([pa.array([name]), pa.array([rows])], ["part", "rows"])
+
+    def joined(self, table: pa.Table, predicted: Mapping[str, pa.Array]) -> pa.Table:
+        taken = set(map(folded, table.column_names))
+        for name, values in predicted.items():
+            if folded(self.prefix + name) in taken:
+                raise InputError(f"The source has a column '{self.prefix}{name}' already. Pass --prefix new_.")
+            table = table.append_column(self.prefix + name, values)
+        self.output.check_columns(table.schema)
+        return table
+
+    def _predicted(self, table: pa.Table) -> dict[str, pa.Array]:
+        predict = _loaded(SparkFiles.get(self.archive))
+        given = pa.table({name: table[column] for name, column in self.inputs.items()})
+        try:
+            result = predict(given.to_pandas(integer_object_nulls=True))
+        except MemoryError:
+            raise
+        except Exception as error:
+            # The model has its own copy of ColumnError, and counts rows within the batch.
+            text = str(error) if type(error).__name__ == "ColumnError" else f"The model fails: {_one_line(error)}"
+            text = re.sub(r"in row (\d+)", lambda found: _row_in_words(table, int(found[1])), text)
+            raise InputError(" ".join(text.split())) from None
+        if len(result) != len(table):
+            raise InputError(f"The model gives {len(result):,} predictions for {len(table):,} rows.")
+        return {name: _to_arrow(result[name]) for name in result.columns}
+
+    def _with_spark_types(self, schema: pa.Schema) -> pa.Schema:
+        """Without this, Spark would read a vector back as a struct."""
+        if '"udt"' not in self.schema.json():
+            return schema
+        added = from_arrow_schema(pa.schema(list(schema)[len(self.schema) :]))
+        whole = T.StructType([*self.schema, *added])
+        return schema.with_metadata({_SPARK_SCHEMA: json.dumps(whole.jsonValue())})
+
+
+@cache
+def _loaded(folder: str) -> Predict:
+    """Spark keeps its Python workers from task to task, so each loads a model once."""
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # Or the first worker would take a whole GPU.
+    try:
+        return SavedModel(Path(folder)).load()
+    except Exception as error:
+        raise InputError(
+            f"The model does not load on Spark's executors: {_one_line(error)} They need its requirements.txt."
+        ) from None
+
+
+def _one_line(error: Exception) -> str:
+    """MLflow quotes the rows before it says what is wrong with them."""
+    return " ".join(describe(error).rpartition("'. Error: ")[2].split())[:400].rstrip(".") + "."
+
+
+def _row_in_words(table: pa.Table, row: int) -> str:
+    plain = [c.name for c in table.schema if not pa.types.is_nested(c.type) and "binary" not in str(c.type)]
+    cells = [f"{name} is {str(table[name][row].as_py())[:40]}" for name in plain[:_NAMING_COLUMNS]]
+    return f"in the row where {', '.join(cells)}" if cells else "in a row"
+
+
+def _to_arrow(cells: Any) -> pa.Array:
+    if cells.dtype != object or not isinstance(cells.iloc[0], np.ndarray):
+        values = pa.array(cells)
+        return values.cast(pa.string()) if values.type == pa.large_string() else values
+    steps: Any = np.concatenate(list(cells))
+    values = pa.array(steps.ravel())
+    for size in reversed(steps.shape[1:]):
+        values = _lists(np.arange(0, len(values) + 1, size), values)
+    return _lists(np.cumsum([0, *map(len, cells)]), values)
+
+
+def _lists(offsets: Any, values: pa.Array) -> pa.Array:
+    return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), values)

@@ -1,0 +1,83 @@
+"""`trimtab predict`: scores a table through Spark."""
+
+import os
+import tempfile
+import threading
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from trimtab.errors import InputError
+from trimtab.runners import isolation
+from trimtab.runners.progress import reporter
+from trimtab.spec.loading import load_pipeline
+from trimtab.spec.pipeline import Pipeline
+from trimtab.spec.secrets import Scrubber
+from trimtab.steps import preflight
+from trimtab.steps.predict_request import Request
+from trimtab.store.location import Location
+from trimtab.store.run_folder import default_store
+from trimtab.store.scored_table import ScoredTable
+
+Place = str | os.PathLike[str]
+
+
+def predict(
+    model_uri: Place,
+    source: Place,
+    output: Place,
+    store: Place | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    table: bool = False,
+    overwrite: bool = False,
+    prefix: str = "",
+) -> dict[str, Any]:
+    """Writes each row of `source` to `output` with its predictions. Returns `output`, `rows` and the added `columns`.
+
+    `source` is a path, or with `table` a table's name. `overrides` takes a pipeline file's `source`, `spark` and
+    `tracking` keys. Raises `InputError` where the command would exit with 2, and `StepFailed` where with 1.
+    """
+    pipeline = pipeline_for({"table" if table else "path": os.fspath(source)}, overrides or {})
+    target = ScoredTable(Location.of(output), overwrite)
+    if target.location == Location.of(source):
+        raise InputError(f"{target.location} is both the source and the output. Choose another output.")
+    target.replaced_files()
+    preflight.check_sources(pipeline)
+    preflight.check_installed("spark")
+    location = Location.of(store or default_store(pipeline))
+    request = Request(os.fspath(model_uri), pipeline, location, target, prefix, isolation.say)
+    with (
+        reporter() as progress,
+        tempfile.NamedTemporaryFile(prefix="trimtab-predict-", suffix=".log", delete=False) as file,
+    ):
+        log, scrub = Location(file.name), Scrubber(pipeline.model_dump())
+        listener = isolation.Listener(partial(progress.say, "predict"), lambda *_: None, threading.Event())
+        progress.started("predict")
+        try:
+            found = isolation.call("trimtab.steps.predict", request, log, scrub, listener).result
+        except InputError:
+            log.delete_file()  # Only an unexpected failure points to it.
+            raise
+        finally:
+            target.tidy()
+        log.delete_file()
+    return found
+
+
+def pipeline_for(source: Mapping[str, str], overrides: Mapping[str, Any]) -> Pipeline:
+    """The source is read as a pipeline's is. This one has a label only because every pipeline must."""
+    for key in overrides:
+        if key.partition(".")[0] not in ("source", "spark", "tracking") or key.startswith("source.test"):
+            raise InputError(f"--set {key} has no effect on predict. It takes keys of source, spark and tracking.")
+    with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
+        yaml.safe_dump({"name": "predict", "source": dict(source), "label": "_no_label", "task": "regression"}, file)
+        try:
+            return load_pipeline(file.name, overrides).located(Path.cwd())
+        except InputError as error:
+            raise InputError(
+                str(error).replace(f"{file.name} (overridden)", "--set").replace(file.name, "predict")
+            ) from None

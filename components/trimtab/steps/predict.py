@@ -1,0 +1,60 @@
+"""The part of `trimtab predict` that needs Spark."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from typing import Any
+
+import yaml
+from pyspark.sql import SparkSession
+
+from trimtab.errors import InputError
+from trimtab.ingest.scoring import score_rows
+from trimtab.ingest.session import spark_session
+from trimtab.ingest.sources import read_rows
+from trimtab.ingest.spark_errors import worded_errors
+from trimtab.spec.data import Feature
+from trimtab.spec.pipeline import Pipeline
+from trimtab.steps.context import Outcome
+from trimtab.steps.predict_request import Request
+from trimtab.store.saved_model import SavedModel
+from trimtab.tracking.downloads import model_folder
+
+_WHERE = "Name the store with --store, or the server with MLFLOW_TRACKING_URI."
+
+
+def run(request: Request) -> Outcome:
+    with _model(request) as model, spark_session(request.pipeline) as spark:
+        return Outcome(score(spark, request, model))
+
+
+def score(spark: SparkSession, request: Request, model: SavedModel) -> dict[str, Any]:
+    read = read_rows(spark, _as_in_training(request.pipeline, model), datetime.now(UTC), request.say)
+    with worded_errors("predict"):
+        rows, added = score_rows(read.rows, model, request.output, request.prefix)
+    place = {"output": request.output.location.uri, "format": request.output.format}
+    return {**place, "rows": rows, "columns": added, "skipped": read.skipped}
+
+
+def _as_in_training(pipeline: Pipeline, model: SavedModel) -> Pipeline:
+    """A text file's column is read as the kind that the model takes: a code such as 007 stays text."""
+    if not model.encoding:
+        return pipeline
+    features = {
+        feature.source_name or feature.name: Feature.model_validate(feature.kind) for feature in model.encoding.features
+    }
+    return pipeline.model_copy(update={"features": features})
+
+
+@contextmanager
+def _model(request: Request) -> Iterator[SavedModel]:
+    with model_folder(request.model_uri, request.pipeline, request.store, _WHERE) as folder, folder.on_disk() as path:
+        model = SavedModel(path)
+        try:
+            model.check()
+        except (OSError, ValueError, KeyError, TypeError, yaml.YAMLError) as error:
+            raise InputError(
+                f"{request.model_uri} is no MLflow model: {error}. Name a folder with an MLmodel file, "
+                "or a URI such as models:/NAME@champion."
+            ) from None
+        yield model

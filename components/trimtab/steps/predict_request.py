@@ -1,0 +1,19 @@
+"""What `trimtab predict` is asked for."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from trimtab.spec.pipeline import Pipeline
+from trimtab.store.location import Location
+from trimtab.store.scored_table import ScoredTable
+
+
+@dataclass(frozen=True)
+class Request:
+    model_uri: str
+    pipeline: Pipeline
+    """Holds the source, and the settings of Spark and MLflow."""
+    store: Location
+    output: ScoredTable
+    prefix: str
+    say: Callable[[str], None]

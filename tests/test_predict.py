@@ -1,0 +1,125 @@
+"""Scoring tables on Spark's executors. The oracle is the model as MLflow loads it."""
+
+import mlflow
+import numpy as np
+import pandas as pd
+import pytest
+from pyspark.ml.linalg import Vectors
+
+import trimtab
+from served_models import OTHERS, SCALARS, png, write_untrained
+from trimtab import InputError
+from trimtab.runners.predicting import pipeline_for
+from trimtab.serving.encoder import Column
+from trimtab.steps.predict import score
+from trimtab.steps.predict_request import Request
+from trimtab.store.location import Location
+from trimtab.store.saved_model import SavedModel
+from trimtab.store.scored_table import ScoredTable
+from trimtab.tracking.downloads import model_folder
+
+ADDED = ["prediction", "probability_no", "probability_yes"]
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return write_untrained(tmp_path_factory.mktemp("model"), SCALARS)
+
+
+def rows(count):
+    random = np.random.default_rng(0)
+    x = np.where(np.arange(count) % 7, random.normal(size=count).round(4), np.nan)
+    seen = pd.Timestamp("2026-03-01") + pd.to_timedelta(np.arange(count), "h")
+    return pd.DataFrame({"id": range(count), "x.1": x, "code": random.choice(["007", "12", "3"], count), "seen": seen})
+
+
+def scored(spark, model, source, output, overwrite=False, prefix="", **overrides):
+    target = ScoredTable(Location.of(output), overwrite)
+    pipeline = pipeline_for({"path": str(source)}, overrides)
+    try:
+        return score(
+            spark, Request(str(model), pipeline, Location.of(output), target, prefix, print), SavedModel(model)
+        )
+    finally:
+        target.tidy()
+
+
+def test_every_row_keeps_its_columns_and_gets_what_pyfunc_predicts(spark, model, tmp_path):
+    frame, source = rows(12_345), tmp_path / "source"
+    source.mkdir()
+    frame[:12_000].to_csv(source / "a.csv", index=False)
+    frame[12_000:].to_csv(source / "b.csv", index=False)
+    found = scored(spark, model, source, tmp_path / "out")
+    written = pd.read_parquet(tmp_path / "out").sort_values("id", ignore_index=True)
+    assert (found["rows"], found["columns"]) == (12_345, ADDED)
+    written["seen"] = written["seen"].dt.tz_localize(None)
+    expected = frame.join(mlflow.pyfunc.load_model(str(model)).predict(frame))
+    pd.testing.assert_frame_equal(written, expected, check_dtype=False, rtol=0, atol=1e-6)
+
+    # A failure leaves the earlier predictions, and a success leaves none of them.
+    before = {file.name: file.read_bytes() for file in (tmp_path / "out").iterdir()}
+    frame[:9].assign(**{"x.1": [0, 0, 0, np.inf, 0, 0, 0, 0, 0]}).to_parquet(tmp_path / "bad.parquet")
+    with pytest.raises(InputError, match=r"Column 'x.1' is missing or not finite in the row where id is 3, "):
+        scored(spark, model, tmp_path / "bad.parquet", tmp_path / "out", overwrite=True)
+    assert {file.name: file.read_bytes() for file in (tmp_path / "out").iterdir()} == before
+    frame[:0].to_parquet(tmp_path / "none.parquet")
+    assert scored(spark, model, tmp_path / "none.parquet", tmp_path / "out", overwrite=True)["rows"] == 0
+    assert list((empty := pd.read_parquet(tmp_path / "out")).columns) == list(expected.columns) and empty.empty
+
+
+def test_text_outputs_are_one_file_and_columns_must_fit(spark, model, tmp_path):
+    frame, source = rows(20).assign(prediction="old"), tmp_path / "rows.parquet"
+    frame.to_parquet(source)
+    with pytest.raises(InputError, match="has a column 'prediction' already"):
+        scored(spark, model, source, tmp_path / "out")
+    with pytest.raises(InputError, match="lack the columns 'code', 'seen'"):
+        scored(spark, model, source, tmp_path / "out", **{"source.sql": "SELECT `x.1` FROM source"})
+    scored(spark, model, source, tmp_path / "out.csv", prefix="new_")
+    scored(spark, model, source, tmp_path / "out.jsonl", prefix="new_")
+    expected = mlflow.pyfunc.load_model(str(model)).predict(frame)["probability_yes"]
+    for written in (pd.read_csv(tmp_path / "out.csv"), pd.read_json(tmp_path / "out.jsonl", lines=True)):
+        np.testing.assert_allclose(written["new_probability_yes"], expected, atol=1e-6)
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["out.csv", "out.jsonl", "rows.parquet"]
+
+
+def test_tensors_vectors_and_images_go_in_and_a_tensor_comes_out(spark, tmp_path):
+    model = write_untrained(tmp_path / "model", OTHERS, Column("y", "tensor", shape=[2, 3]))
+    cells = [
+        (1, True, [[1.0, 0.0], [0.0, 1.0]], [1.0, 2.0], Vectors.sparse(5, [1], [2.0]), png()),
+        (None, None, None, [0.5], Vectors.dense([1.0, 0, 0, 0, 1]), None),
+    ]
+    frame = spark.createDataFrame(cells, [column.name for column in OTHERS])
+    frame.coalesce(1).write.parquet(str(tmp_path / "source"))
+    scored(spark, model, tmp_path / "source", tmp_path / "out")
+    written = spark.read.parquet(str(tmp_path / "out")).collect()
+    assert [tuple(row)[:-1] for row in written] == cells
+    expected = mlflow.pyfunc.load_model(str(model)).predict(pd.DataFrame(cells, columns=frame.columns))
+    np.testing.assert_allclose([row["prediction"] for row in written], np.stack(expected["prediction"]), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("output", "options", "said"),
+    [
+        ("earlier", {}, "pass --overwrite"),
+        ("earlier.csv", {}, "pass --overwrite"),
+        (".", {"overwrite": True}, "something other than predictions"),
+        ("rows.csv", {"overwrite": True}, "both the source and the output"),
+        ("out", {"overrides": {"train.epochs": 1}}, "has no effect on predict"),
+        ("out", {"overrides": {"source.fromat": "csv"}}, "^--set: .*Did you mean 'format'"),
+    ],
+)
+def test_mistakes_are_refused_before_spark_starts(tmp_path, output, options, said):
+    (tmp_path / "earlier").mkdir()
+    for name in ("rows.csv", "earlier.csv", "earlier/predictions-00000.parquet"):
+        (tmp_path / name).write_text("x\n1\n")
+    with pytest.raises(InputError, match=said):
+        trimtab.predict("models:/none/1", tmp_path / "rows.csv", tmp_path / output, **options)
+
+
+def test_a_store_without_a_database_is_named_and_gets_none(tmp_path):
+    with (
+        pytest.raises(InputError, match=f"no database at sqlite:///{tmp_path}"),
+        model_folder("models:/none/1", pipeline_for({"path": "rows.csv"}, {}), Location.of(tmp_path)),
+    ):
+        pass
+    assert not list(tmp_path.iterdir())
