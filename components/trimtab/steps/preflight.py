@@ -30,8 +30,8 @@ if trimtab.__version__ != {__version__!r}:
 if not importlib.util.find_spec("tensorflow"):
     sys.exit("it has no TensorFlow")
 """
-_LEAST_JAVA = 17
-_GET_JAVA = (
+_LEAST_JAVA, _JAVA_SECONDS = 17, 120
+GET_JAVA = (
     "Install one (`apt-get install openjdk-17-jre-headless`, or `brew install openjdk@17`), "
     "and put it on the PATH or set JAVA_HOME."
 )
@@ -55,7 +55,7 @@ def check_installed(needs: str) -> None:
         module, extra = _EXTRAS[needs]
         raise InputError(f"{module} is not installed. Install Trimtab with its `{extra}` extra, or with `all`.")
     if needs == "spark":
-        _check_java()
+        check_java()
 
 
 def check_reader(pipeline: Pipeline) -> None:
@@ -85,18 +85,23 @@ def check_gpus(pipeline: Pipeline) -> None:
         raise InputError(problem)
 
 
-def _check_java() -> None:
+def check_java() -> str:
+    """Returns which Java Spark would use."""
     home = os.environ.get("JAVA_HOME")
     java = shutil.which(str(Path(home, "bin", "java")) if home else "java")
     if not java:
         raise InputError(
-            f"Spark needs Java {_LEAST_JAVA} or newer, and {'JAVA_HOME' if home else 'PATH'} has none. {_GET_JAVA}"
+            f"Spark needs Java {_LEAST_JAVA} or newer, and {'JAVA_HOME' if home else 'PATH'} has none. {GET_JAVA}"
         )
-    said = subprocess.run([java, "-version"], capture_output=True, text=True).stderr
+    try:
+        said = subprocess.run([java, "-version"], capture_output=True, text=True, timeout=_JAVA_SECONDS).stderr
+    except (OSError, subprocess.TimeoutExpired):
+        said = ""
     version = re.search(r'version "(?:1\.)?(\d+)', said)
     if not version or int(version[1]) < _LEAST_JAVA:
         found = f"is Java {version[1]}" if version else "does not run"
-        raise InputError(f"Spark needs Java {_LEAST_JAVA} or newer, and {java} {found}. {_GET_JAVA}")
+        raise InputError(f"Spark needs Java {_LEAST_JAVA} or newer, and {java} {found}. {GET_JAVA}")
+    return f"Java {version[1]}, at {java}"
 
 
 def _check_builder(pipeline: Pipeline, model: Model) -> None:

@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import tensorflow as tf
 
@@ -16,6 +18,10 @@ class Device:
     name: str
     """TensorFlow's, such as `/device:GPU:0`."""
     description: str
+
+    @property
+    def is_gpu(self) -> bool:
+        return "GPU" in self.name
 
 
 def why_no_gpu(has_cuda: bool, root: Path = Path("/")) -> str:
@@ -61,12 +67,23 @@ def use_device(kind: str, local_index: int = 0, memory_mb: int | None = None) ->
 
 def device_bytes(device: Device) -> int:
     """The memory that TensorFlow may use on a GPU. For a CPU it gives a figure that means nothing."""
+    return int(_attributes(device).memory_limit)
+
+
+def pci_bus_id(device: Device) -> str:
+    """Such as `0000:00:1e.0`; empty where TensorFlow does not tell."""
+    found = re.search(r"pci bus id: ([0-9a-fA-F:.]+)", _attributes(device).physical_device_desc)
+    return found[1] if found else ""
+
+
+def _attributes(device: Device) -> Any:
     # No public function gives a device's size. Without the process's own settings, this one would take every GPU.
     from tensorflow.python.client import device_lib
     from tensorflow.python.eager import context
 
-    found = device_lib.list_local_devices(context.context().config)
-    return int(next(one.memory_limit for one in found if device.name.endswith(one.name)))
+    return next(
+        one for one in device_lib.list_local_devices(context.context().config) if device.name.endswith(one.name)
+    )
 
 
 def use_available_device(kind: str) -> None:

@@ -26,6 +26,7 @@ def work(folder: Location, place: Place, events: EventWriter) -> int:
     import tensorflow as tf
 
     from trimtab.training import memory
+    from trimtab.training.device_verdict import require_sound
     from trimtab.training.devices import device_bytes, use_device
     from trimtab.training.group import PEER_LOST, Group
     from trimtab.training.loop import TrainingLoop
@@ -41,6 +42,7 @@ def work(folder: Location, place: Place, events: EventWriter) -> int:
         heartbeat.wait_for_names(place.addresses)
     try:
         group = Group(place.addresses, place.index)
+        require_sound(device)
         events.emit("ready", device=device.description, pid=os.getpid())
         workplace = Workplace(job, folder, place.start, group, events, pulse, device.name)
         share = memory.host_bytes() // (1 if place.in_pod else group.size)
