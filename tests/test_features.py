@@ -33,6 +33,8 @@ from trimtab.serving.network import Network
 from trimtab.serving.recipe import Recipe
 from trimtab.spec.loading import load_pipeline
 from trimtab.spec.pipeline import Pipeline
+from trimtab.steps.scan import ModelRequest
+from trimtab.steps.scan.model import scan as scan_alone
 from trimtab.store.location import Location
 from trimtab.tracking.model_folder import write_model_folder
 from trimtab.training.feeding import Feeder
@@ -155,6 +157,8 @@ def test_the_served_model_takes_every_kind_from_pandas_and_as_json(everything, t
     assert "pillow==" in (tmp_path / "m" / "requirements.txt").read_text().lower()
     raw, stored = (whole(open_dataset(path / "validation")) for path in (folder / "raw", folder))
     assert scan_model(model, encoding.raw_frame(raw), stored, 8).passed
+    for data in (None, str(folder / "raw/validation")):
+        assert scan_alone(ModelRequest(str(tmp_path / "m"), Location.of(tmp_path), data)).passed
 
     stored = whole(open_dataset(folder / "train"))
     ids = stored["id"].astype(int)

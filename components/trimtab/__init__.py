@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from trimtab.ingest.frames import write_dataset
     from trimtab.runners.local import run
     from trimtab.runners.predicting import predict
+    from trimtab.runners.scanning import scan
 
 __version__ = "0.2.0"
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "open_dataset",
     "predict",
     "run",
+    "scan",
     "shard_dataset",
     "write_dataset",
 ]
@@ -29,6 +31,7 @@ _HOMES = {
     "open_dataset": "trimtab.dataset.reader",
     "predict": "trimtab.runners.predicting",
     "run": "trimtab.runners.local",
+    "scan": "trimtab.runners.scanning",
     "shard_dataset": "trimtab.dataset.sharding",
     "write_dataset": "trimtab.ingest.frames",
 }

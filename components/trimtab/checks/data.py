@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +27,20 @@ _ADVICE = {
 }
 
 
+_CAUSES = {
+    "NaN": "nan",
+    "infinity": "infinity",
+    "a missing value": "missing_value",
+    "a null inside a list": "null_in_list",
+    "a missing weight": "missing_weight",
+    "a negative weight": "negative_weight",
+    "a broken image": "broken_image",
+    "an id out of range": "id_out_of_range",
+    "a broken array": "broken_array",
+    "a value beyond float32": "beyond_float32",
+}
+
+
 @dataclass
 class Finding:
     """The first row with one kind of fault in one column."""
@@ -35,9 +50,25 @@ class Finding:
     file: str
     position: int
     """In that file, from 0."""
-    row_id: int
+    row_id: int | None
+    """None in a dataset that has no row ids."""
     rows: int = 0
     """With this fault, in all splits."""
+    role: str | None = None
+    """`feature`, `label` or `weight`, where that is known."""
+
+    @property
+    def cause(self) -> str:
+        return _CAUSES[self.fault]
+
+    def to_json(self) -> dict[str, Any]:
+        return {**asdict(self), "cause": self.cause}
+
+    def sentence(self, fault: str) -> str:
+        return (
+            f"Column '{self.column}' has {fault} in {self.rows:,} row{'s' * (self.rows > 1)}, first in row "
+            f"{self.position} of {self.file} (rows count from 0)."
+        )
 
 
 def scan_splits(
@@ -45,6 +76,7 @@ def scan_splits(
 ) -> Verdict:
     """`source_rows` has, for some columns, the file and position of the first bad row in the source."""
     findings: dict[tuple[str, str], Finding] = {}
+    roles = {encoding.label.name: "label"} | ({encoding.weight.name: "weight"} if encoding.weight else {})
     for dataset in splits.values():
         fields = dataset.fields([ROW_ID, *encoding.stored_names])
         for piece in dataset.row_groups():
@@ -57,16 +89,17 @@ def scan_splits(
                         first = Finding(
                             column.name, fault, str(dataset.root / file.path), position, int(batch[ROW_ID][rows[0]])
                         )
+                        first.role = roles.get(column.name, "feature")
                         findings.setdefault((column.name, fault), first).rows += len(rows)
     if not findings:
         rows_read = sum(dataset.num_rows for dataset in splits.values())
         message = f"No NaN, infinity or missing value in {rows_read:,} rows of {len(encoding.columns)} columns."
-        return Verdict(name="scan-data", passed=True, message=message)
+        return Verdict(name="scan-data", passed=True, message=message, details={"cause": None, "findings": []})
     found = list(findings.values())
     lines = [_worded(finding, source_rows.get(finding.column)) for finding in found[:_MOST_LISTED]]
     if len(found) > _MOST_LISTED:
-        lines.append(f"{len(found) - _MOST_LISTED} more findings are in summary.json.")
-    details = {"findings": list(map(asdict, found))}
+        lines.append(f"{len(found) - _MOST_LISTED} more findings are in summary.json, or in the output of --json.")
+    details = {"cause": found[0].cause, "findings": [finding.to_json() for finding in found]}
     return Verdict(name="scan-data", passed=False, message="\n".join(lines), details=details)
 
 
@@ -116,7 +149,5 @@ def _worded(finding: Finding, source_row: tuple[str, int | None] | None) -> str:
     if source_row:
         file, row = source_row
         source = f" The column's first bad row in the source is {'' if row is None else f'row {row} of '}{file}."
-    return (
-        f"Column '{finding.column}' has {fault} in {finding.rows:,} row{'s' * (finding.rows > 1)}, first in row "
-        f"{finding.position} of {finding.file} (rows count from 0).{source} {_ADVICE[finding.fault]}."
-    )
+    label = " It is the label." * (finding.role == "label")
+    return f"{finding.sentence(fault)}{label}{source} {_ADVICE[finding.fault]}."

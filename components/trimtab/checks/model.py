@@ -1,19 +1,36 @@
-"""Checks a model as it will be served."""
+"""Checks a model of Trimtab's as it will be served."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import tensorflow as tf
 
+from trimtab.checks import model_faults as faults
+from trimtab.checks.model_faults import Fault
 from trimtab.serving.columns import Array
+from trimtab.serving.encoder import Encoding, Fed
 from trimtab.store.manifest import Verdict
 
-_OTHER_BATCH_SIZES = (1, 7)
-_ROWS_FOR_BATCH_SIZES = 64
-_TOLERANCES = {"float32": 1e-3, "float64": 1e-3}
-_REDUCED_PRECISION_TOLERANCE = 3e-2
+_MOST_ROWS, _MOST_BYTES = 1024, 64 << 20
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The same rows as the served model takes them, and as the network does."""
+
+    name: str
+    """Such as `validation rows`."""
+    raw: pd.DataFrame
+    features: Fed
+    labels: Array
+    label_mask: Array | None
+
+
+def rows_to_scan(encoding: Encoding) -> int:
+    return min(_MOST_ROWS, max(8, _MOST_BYTES // sum(max(c.fed_bytes, c.stored_bytes) for c in encoding.columns)))
 
 
 def scan_model(
@@ -23,38 +40,39 @@ def scan_model(
 
     `network` stands in for the model's own, whose serving code may be of another release.
     """
-    if fault := next(_faults(pyfunc, network or pyfunc.get_raw_model(), raw, stored, batch_size), None):
-        return Verdict(name="scan-model", passed=False, message=fault)
-    return Verdict(
-        name="scan-model",
-        passed=True,
-        message=f"Loaded in a new process. On {len(raw):,} raw rows its weights, outputs and gradients are finite, "
-        "and its predictions match training's at every batch size tried.",
+    network = network or pyfunc.get_raw_model()
+    label = network.encoding.label
+    mask = stored[label.mask_name] if label.kind == "sequence" else None
+    sample = Sample("validation rows", raw, network.encoding.inputs(stored), label.fed(stored[label.name]), mask)
+    if fault := next(served_faults(pyfunc, network, sample, batch_size), None):
+        return fault.verdict()
+    return faults.sound(
+        f"Loaded in a new process. On {len(raw):,} raw rows its weights, outputs and gradients are finite, "
+        "and its predictions match training's at every batch size tried."
     )
 
 
-def _faults(
-    pyfunc: Any, network: Any, raw: pd.DataFrame, stored: Mapping[str, Array], batch_size: int
-) -> Iterator[str]:
-    model, encoding = network.model, network.encoding
-    for weight in model.weights:
-        if count := _not_finite(weight.value):
-            yield f"The weight {weight.path} has {count} values that are not finite. Try a lower learning rate."
+def served_faults(pyfunc: Any, network: Any, sample: Sample, batch_size: int) -> Iterator[Fault]:
+    """Only the first means anything: each check takes the earlier ones to have passed."""
+    model, encoding, batch_size = network.model, network.encoding, min(batch_size, len(sample.raw))
 
-    features = encoding.inputs(stored)
-    expected = network.predict(features, len(raw) if len(raw) < batch_size else batch_size)
-    if (bad := np.flatnonzero(~np.isfinite(expected).reshape(len(raw), -1).all(axis=1))).size:
-        yield (
-            f"The output is not finite for {len(bad)} of {len(raw)} validation rows, first row {bad[0]}. "
-            "Look for a division, logarithm or square root in the model."
-        )
+    def some(start: int, stop: int) -> Fed:
+        return {name: values[start:stop] for name, values in sample.features.items()}
 
-    x = network.arrange({name: values[:batch_size] for name, values in features.items()})
-    x = tf.nest.map_structure(lambda values: tf.constant(values) if isinstance(values, np.ndarray) else values, x)
-    y = tf.constant(encoding.label.fed(stored[encoding.label.name][:batch_size]))
-    mask = stored[encoding.label.mask_name][:batch_size] if encoding.label.kind == "sequence" else None
+    def tensors(start: int, stop: int) -> Any:
+        x = network.arrange(some(start, stop))
+        return tf.nest.map_structure(lambda one: tf.constant(one) if isinstance(one, np.ndarray) else one, x)
+
+    yield from faults.weight_faults((weight.path, weight.value) for weight in model.weights)
+
+    expected = network.predict(sample.features, batch_size)
+    yield from faults.output_faults(
+        expected, sample.name, lambda row: faults.first_bad_layer(model, tensors(row, row + batch_size))
+    )
+
+    x, y = tensors(0, batch_size), tf.constant(sample.labels[:batch_size])
+    mask = None if sample.label_mask is None else sample.label_mask[:batch_size]
     weights = network.loss_weights(y, mask, None, training=False)
-    variables = [weight.value for weight in model.trainable_weights]
     with tf.GradientTape() as tape:
         outputs = model(x, training=False)
         loss = (
@@ -62,38 +80,24 @@ def _faults(
             if model.loss
             else sum(map(tf.reduce_sum, tf.nest.flatten(outputs)))
         )
-    for weight, gradient in zip(model.trainable_weights, tape.gradient(loss, variables), strict=True):
-        if gradient is not None and (count := _not_finite(getattr(gradient, "values", gradient))):
-            yield (
-                f"The gradient of {weight.path} has {count} values that are not finite. "
-                "Look for a square root at 0, or a `where` with a bad branch."
-            )
+    gradients = tape.gradient(loss, [weight.value for weight in model.trainable_weights])
+    yield from faults.gradient_faults(zip((weight.path for weight in model.trainable_weights), gradients, strict=True))
 
-    precisions = {layer.compute_dtype for layer in model._flatten_layers()}
-    tolerance = max(_TOLERANCES.get(precision, _REDUCED_PRECISION_TOLERANCE) for precision in precisions)
     gives_classes = encoding.is_classification and network.fits_label
     centre = encoding.label.mean if network.fits_label else 0.0
     scale = 1.0 if gives_classes else float(np.abs(expected - centre).max()) or 1.0
-    few = {name: values[:_ROWS_FOR_BATCH_SIZES] for name, values in features.items()}
-    for size in _OTHER_BATCH_SIZES:
-        gap = float(np.abs(network.predict(few, size) - expected[:_ROWS_FOR_BATCH_SIZES]).max())
-        if not gap <= tolerance * scale:
-            yield (
-                f"Predictions change by up to {gap:.3g} between batch sizes {size} and {min(batch_size, len(raw))}. "
-                "Look for a layer that mixes the rows of a batch, or one that is called with training=True."
-            )
+    allowed = scale * faults.tolerance_for(layer.compute_dtype for layer in model._flatten_layers())
+    few = some(0, faults.ROWS_FOR_BATCH_SIZES)
+    yield from faults.batch_size_faults(lambda size: network.predict(few, size), expected, batch_size, allowed)
 
-    served = pyfunc.predict(raw)
+    served = pyfunc.predict(sample.raw)
     rows = served.iloc[:, 1:].to_numpy() if gives_classes else served["prediction"]
     # A sequence's prediction ends with its row's real steps.
     gaps = [np.ravel(row) - full.ravel()[: np.size(row)] for row, full in zip(rows, expected, strict=True)]
     gap = float(np.abs(np.concatenate(gaps)).max(initial=0))
-    if not gap <= tolerance * scale:
-        yield (
+    if not gap <= allowed:
+        yield Fault(
+            "raw_rows_differ",
             f"Predictions from raw rows differ by up to {gap:.3g} from those on the dataset's rows. "
-            "Look for a layer that mixes the rows of a batch, or one that is random outside training."
+            "Look for a layer that mixes the rows of a batch, or one that is random outside training.",
         )
-
-
-def _not_finite(values: Any) -> int:
-    return int(tf.math.count_nonzero(~tf.math.is_finite(values))) if values.dtype.is_floating else 0

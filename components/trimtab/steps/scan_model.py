@@ -4,23 +4,21 @@ import sys
 
 import mlflow.pyfunc
 
-from trimtab.checks.model import scan_model
+from trimtab.checks.model import rows_to_scan, scan_model
+from trimtab.checks.model_faults import Fault
 from trimtab.dataset.reader import open_dataset
 from trimtab.errors import InputError, describe
 from trimtab.serving.model import ServedModel
 from trimtab.steps.context import Outcome, StepContext
-from trimtab.store.manifest import Verdict
 from trimtab.store.summary import MODEL_FOLDER, RAW_FOLDER
 from trimtab.tracking.model_folder import NETWORK_FOLDER
 from trimtab.training.devices import use_available_device
-
-_MOST_ROWS, _MOST_BYTES = 1024, 64 << 20
 
 
 def run(context: StepContext) -> Outcome:
     use_available_device(context.pipeline.train.device)
     validation, encoding = context.split("validation"), context.encoding()
-    rows = min(_MOST_ROWS, max(8, _MOST_BYTES // sum(max(c.fed_bytes, c.stored_bytes) for c in encoding.columns)))
+    rows = rows_to_scan(encoding)
     stored = next(validation.batches(rows, shuffle=False))
     raw = next(open_dataset(context.folder("materialize") / RAW_FOLDER / "validation").batches(rows, shuffle=False))
     frame = encoding.raw_frame(raw)
@@ -35,7 +33,7 @@ def run(context: StepContext) -> Outcome:
                 f"The model folder does not load: {describe(error)}. The builder runs again at loading, so it must "
                 "give the same model each time and need only its own code and installed packages."
             )
-            return Outcome(verdict=Verdict(name="scan-model", passed=False, message=message))
+            return Outcome(verdict=Fault("not_loaded", message).verdict())
         # A model that release 0.1.0 stored carries that release's serving code, which lacks what the scan calls.
         network = (
             None if hasattr(model.get_raw_model(), "loss_weights") else ServedModel(folder / NETWORK_FOLDER).network

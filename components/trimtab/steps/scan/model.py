@@ -1,0 +1,91 @@
+"""Scans a model that is named by a path or a URI."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import pandas as pd
+
+from trimtab.checks import made_up_rows
+from trimtab.checks import model_faults as faults
+from trimtab.checks.foreign_model import BATCH_SIZE, scan_foreign
+from trimtab.checks.model import Sample, rows_to_scan, served_faults
+from trimtab.checks.model_faults import Fault
+from trimtab.checks.stored_weights import stored_weights
+from trimtab.errors import InputError, describe
+from trimtab.serving.columns import ColumnError
+from trimtab.serving.model import DESCRIPTION_FILE, WEIGHTS_FILE, ServedModel
+from trimtab.serving.recipe import load_weights
+from trimtab.steps.context import Outcome
+from trimtab.steps.scan import ModelRequest
+from trimtab.steps.scan.dataset import first_rows
+from trimtab.steps.scan.loading import NotLoaded, load_foreign, on_disk, weights_path
+from trimtab.store.manifest import Verdict
+from trimtab.tracking.model_folder import NETWORK_FOLDER
+from trimtab.training.devices import use_available_device
+
+_GIVEN_ROWS = 256
+
+
+def run(request: ModelRequest) -> Outcome:
+    use_available_device("cpu")  # The GPUs may belong to a training.
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")  # By default the client keeps trying for minutes.
+    return Outcome(verdict=scan(request))
+
+
+def scan(request: ModelRequest) -> Verdict:
+    before, sys.dont_write_bytecode = sys.dont_write_bytecode, True  # The model's folder stays as it is.
+    try:
+        with on_disk(request) as path:
+            is_ours = (path / NETWORK_FOLDER / DESCRIPTION_FILE).exists()
+            return _scan_ours(path, request) if is_ours else _scan_other(path, request)
+    finally:
+        sys.dont_write_bytecode = before
+
+
+def _scan_ours(folder: Path, request: ModelRequest) -> Verdict:
+    """Today's serving code stands in for the model's own, which may be another release's, and must agree with it."""
+    import mlflow.pyfunc
+
+    try:
+        weights = load_weights((folder / NETWORK_FOLDER / WEIGHTS_FILE).read_bytes())
+        json.loads((folder / NETWORK_FOLDER / DESCRIPTION_FILE).read_bytes())
+    except Exception as error:  # NumPy passes on whatever its zip reader raises.
+        raise InputError(f"{request.target} is damaged: {describe(error)}. Fetch or copy it again.") from None
+    try:
+        pyfunc, served = mlflow.pyfunc.load_model(str(folder)), ServedModel(folder / NETWORK_FOLDER)
+    except ImportError as error:
+        numbered = [(f"number {index}", values) for index, values in enumerate(weights)]
+        return faults.weights_alone(numbered, f"it does not load: {error}. Install that package, and scan again.")
+    except Exception as error:  # The builder may raise anything.
+        return Fault("not_loaded", f"The model folder does not load: {describe(error)}").verdict()
+    encoding, count = served.encoding, rows_to_scan(served.encoding)
+    if request.data:
+        batch = first_rows(request.data, request.columns, count, are_raw=True)
+        name, raw = "rows of --data", pd.DataFrame({n: pd.Series(list(v), dtype=object) for n, v in batch.items()})
+    else:
+        name, raw = "made-up rows", made_up_rows.raw_rows(encoding, min(count, faults.ROWS_FOR_BATCH_SIZES))
+    try:
+        sample = Sample(name, raw, served.encode(raw), *made_up_rows.labels(encoding.label, len(raw)))
+    except ColumnError as error:
+        raise InputError(f"{'--data' if request.data else 'Rows cannot be made up; give --data'}: {error}") from None
+    if fault := next(served_faults(pyfunc, served.network, sample, BATCH_SIZE), None):
+        return fault.verdict()
+    return faults.sound(
+        f"On {len(raw):,} {name} its weights, outputs and gradients are finite, "
+        "and its predictions are the same at every batch size tried."
+    )
+
+
+def _scan_other(path: Path, request: ModelRequest) -> Verdict:
+    try:
+        model = load_foreign(path, request)
+    except NotLoaded as reason:
+        try:
+            return faults.weights_alone(stored_weights(weights_path(path)), str(reason))
+        except OSError as error:
+            raise InputError(
+                f"{request.target} is no Keras model, or is damaged: {error}. Give a file that model.save wrote."
+            ) from None
+    return scan_foreign(model, first_rows(request.data, request.columns, _GIVEN_ROWS) if request.data else None)
