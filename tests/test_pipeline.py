@@ -151,10 +151,8 @@ def test_the_same_run_id_reuses_everything(file, first, capsys):
 def test_above_the_budget_parity_says_what_it_compared_and_the_alias_stays(file, first):
     summary, said = run_json(file, "--run-id", "manual:1", "--set", "parity.max_rows=2000")
     assert reused(said) == ["materialize", "shard", "scan-data", "train", "blend", "scan-model", "compare"]
-    assert (
-        f"uniform sample of 2,000 of the {summary['dataset']['rows']['train']:,} training"
-        in summary["checks"][2]["message"]
-    )
+    rows = summary["dataset"]["rows"]["train"]
+    assert f"all {rows:,} training rows, held in memory in" in summary["checks"][2]["message"]
     assert (summary["mlflow"]["registered_version"], summary["mlflow"]["promoted"]) == (2, False)
 
 

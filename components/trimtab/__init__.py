@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from trimtab.dataset.sharding import shard_dataset
     from trimtab.ingest.frames import write_dataset
     from trimtab.runners.local import run
+    from trimtab.runners.parity import check_parity
     from trimtab.runners.predicting import predict
     from trimtab.runners.scanning import scan
 
@@ -18,6 +19,7 @@ __all__ = [
     "InputError",
     "StepFailed",
     "TrimtabError",
+    "check_parity",
     "open_dataset",
     "predict",
     "run",
@@ -28,6 +30,7 @@ __all__ = [
 
 # Imported on first use, so that reading a dataset needs no Spark and parsing a DAG stays quick.
 _HOMES = {
+    "check_parity": "trimtab.runners.parity",
     "open_dataset": "trimtab.dataset.reader",
     "predict": "trimtab.runners.predicting",
     "run": "trimtab.runners.local",

@@ -40,7 +40,7 @@ def test_without_shuffling_the_run_is_rejected_for_its_row_order(sorted_images, 
     off = "--set", "materialize.shuffle=false", "--set", "train.shuffle=false"
     summary, said = run_json(sorted_images, *off, "--store", tmp_path, status=3)
     assert {check["name"]: check["passed"] for check in summary["checks"]}["parity"] is False
-    assert "The row order is the likely cause" in said and "40% of shard" in said and "against 10%" in said
+    assert "The cause is the row order" in said and "40% of shard" in said and "against 10%" in said
     client = MlflowClient(summary["mlflow"]["tracking_uri"])
     assert client.get_run(summary["mlflow"]["run_id"]).info.status == "FAILED"
     assert not client.search_registered_models()

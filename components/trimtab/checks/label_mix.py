@@ -63,6 +63,19 @@ def measure(dataset: Dataset, label: Column, num_shards: int) -> LabelMix:
     return LabelMix(groups=groups, shard_counts=counts.tolist(), stretch_distance=distance / dataset.num_rows)
 
 
+def along(labels: Array, label: Column) -> LabelMix:
+    """Of one shard, from each row's class or mean label in the order of the rows."""
+    groups = label.values if label.kind == "class" else _BANDS
+    if label.kind != "class":
+        labels = np.searchsorted(labels.mean() + _EDGES * labels.std(), labels)
+    stretch_of = np.arange(len(labels)) // _stretch_rows(len(labels))
+    cells = stretch_of * len(groups) + np.clip(labels.astype(np.int64), 0, len(groups) - 1)
+    counts = np.bincount(cells, minlength=(stretch_of[-1] + 1) * len(groups)).reshape(-1, len(groups))
+    expected = np.outer(counts.sum(axis=1), counts.sum(axis=0) / len(labels))
+    distance = _distance(counts, expected) / len(labels)
+    return LabelMix(groups=groups, shard_counts=[counts.sum(axis=0).tolist()], stretch_distance=distance)
+
+
 def _stretch_rows(rows: int) -> int:
     return max(1, min(STRETCH_ROWS, rows // 4))
 

@@ -1,12 +1,13 @@
 """Plain in-memory training. It reads the files itself: sharing the stream's code would hide the stream's faults."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import keras
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from trimtab.serving.columns import Array
@@ -17,6 +18,7 @@ from trimtab.store.location import Location
 
 _STEPS_PER_CALL = 64
 _LEAST_GROUPS = 100
+_ID = "_row_id"
 
 
 @dataclass(frozen=True)
@@ -28,9 +30,32 @@ class Rows:
     mask: Array | None = None
     """Of a sequence label's real steps."""
     weights: Array | None = None
+    ids: Array | None = None
+
+    @classmethod
+    def of(cls, fed: Fed, encoding: Encoding, available: int = 0) -> "Rows":
+        """`fed` has the features and the label by name, and may have the weights and the row ids."""
+        fed, label = dict(fed), encoding.label
+        mask = fed.pop(label.mask_name) if label.kind == "sequence" else None
+        labels, weights = fed.pop(label.name), fed.pop(encoding.weight.name, None) if encoding.weight else None
+        ids = fed.pop(_ID, None)
+        return cls(fed, labels, available, mask, weights, ids)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Rows"]) -> "Rows":
+        first = parts[0]
+        features = {name: _joined([part.features[name] for part in parts]) for name in first.features}
+        others = (_joined([getattr(part, name) for part in parts]) for name in ("mask", "weights", "ids"))
+        return cls(features, _joined([part.labels for part in parts]), first.available, *others)
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def take(self, rows: Array) -> "Rows":
+        """A copy of the rows at these positions."""
+        features = {name: _taken(values, rows) for name, values in self.features.items()}
+        others = (_taken(part, rows) for part in (self.mask, self.weights, self.ids))
+        return Rows(features, self.labels[rows], self.available, *others)
 
     def with_shuffled_labels(self, seed: int) -> "Rows":
         order = np.random.default_rng(seed).permutation(len(self))
@@ -50,11 +75,17 @@ def row_limit(encoding: Encoding, max_rows: int, max_bytes: int) -> int:
     return max(1, min(max_rows, max_bytes // row_bytes))
 
 
-def load_rows(folder: Location, encoding: Encoding, limit: int, seed: int) -> Rows:
+def file_rows(folder: Location) -> dict[str, int]:
     sizes = {}
     for name in (name for name in folder.children() if name.endswith(".parquet")):
         with (folder / name).open_read() as file:
             sizes[name] = pq.read_metadata(file).num_rows
+    return sizes
+
+
+def load_rows(folder: Location, encoding: Encoding, limit: int, seed: int) -> Rows:
+    """All rows, or a uniform sample of `limit`, in their stored order. The split must have a row."""
+    sizes = file_rows(folder)
     available = sum(sizes.values())
     chosen = np.sort(np.random.default_rng(seed).choice(available, min(limit, available), replace=False))
     fed: Fed = {}
@@ -64,22 +95,25 @@ def load_rows(folder: Location, encoding: Encoding, limit: int, seed: int) -> Ro
         if last > first:
             with (folder / name).open_read() as file:
                 table = pq.read_table(file).take(chosen[first:last] - start)
-            # After the row id, a file has the encoding's columns in their order.
-            stored = dict(zip(encoding.stored_names, (part.to_numpy() for part in table.columns[1:]), strict=True))
-            for column in encoding.columns:
-                for key, values in column.feed(_decoded(stored, column)).items():
-                    if isinstance(values, SparseRows):
-                        fed.setdefault(key, []).append(values)
-                        continue
-                    if key not in fed:
-                        fed[key] = np.empty((len(chosen), *values.shape[1:]), values.dtype)
-                    fed[key][first:last] = values
+            for key, values in _fed(table, encoding):
+                if isinstance(values, SparseRows):
+                    fed.setdefault(key, []).append(values)
+                    continue
+                if key not in fed:
+                    fed[key] = np.empty((len(chosen), *values.shape[1:]), values.dtype)
+                fed[key][first:last] = values
         start += size
     fed = {key: SparseRows.joined(values) if isinstance(values, list) else values for key, values in fed.items()}
-    label, weight = encoding.label, encoding.weight
-    mask = fed.pop(label.mask_name) if label.kind == "sequence" else None
-    labels, weights = fed.pop(label.name), fed.pop(weight.name) if weight else None
-    return Rows(fed, labels, available, mask, weights)
+    return Rows.of(fed, encoding, available)
+
+
+def scan_rows(folder: Location, encoding: Encoding, at_once: int) -> Iterator[Rows]:
+    """Every row, in stored order."""
+    sizes = file_rows(folder)
+    for name in sizes:
+        with (folder / name).open_read() as file:
+            for batch in pq.ParquetFile(file).iter_batches(at_once):
+                yield Rows.of(dict(_fed(pa.Table.from_batches([batch]), encoding)), encoding, sum(sizes.values()))
 
 
 def fit(
@@ -91,16 +125,12 @@ def fit(
     on_epoch: Callable[[int], None],
     validation: Rows | None = None,
     validate_every: int = 1,
-) -> None:
-    """`epochs` are those that the streamed model kept, so the builder's `EarlyStopping` is left out."""
-    model = network.model
-    if not model.run_eagerly:
-        # These change how fast `fit` runs, and not what it computes.
-        model.steps_per_execution, model.jit_compile = _STEPS_PER_CALL, xla
+) -> list[float]:
+    """Returns each epoch's training loss."""
+    own = _prepare(network, xla)
     progress = keras.callbacks.LambdaCallback(on_epoch_end=lambda epoch, logs: on_epoch(epoch + 1))
-    own = [callback for callback in network.callbacks if not isinstance(callback, keras.callbacks.EarlyStopping)]
     x, y, weights = rows.for_keras(network, slice(None), training=True)
-    model.fit(
+    history = network.model.fit(
         x,
         y,
         batch_size,
@@ -112,6 +142,41 @@ def fit(
         validation_data=validation.for_keras(network, slice(None), training=False) if own and validation else None,
         validation_freq=validate_every,
     )
+    return [float(loss) for loss in history.history.get("loss", [math.nan] * len(history.epoch))]
+
+
+def fit_in_parts(
+    network: Network,
+    parts_of: Callable[[int], Iterable[Rows]],
+    epochs: int,
+    batch_size: int,
+    xla: bool,
+    on_epoch: Callable[[int], None],
+    validation: Rows,
+    validate_every: int,
+) -> list[float]:
+    """As `fit`, on the rows that `parts_of` gives for each epoch from 0, in the order that they have."""
+    model, own, losses = network.model, _prepare(network, xla), []
+    callbacks = keras.callbacks.CallbackList(own, model=model, epochs=epochs, verbose=0)
+    callbacks.on_train_begin()
+    for epoch in range(epochs):
+        callbacks.on_epoch_begin(epoch)
+        total, count = 0.0, 0
+        for rows in parts_of(epoch):
+            x, y, weights = rows.for_keras(network, slice(None), training=True)
+            history = model.fit(x, y, batch_size, verbose=0, sample_weight=weights, shuffle=False).history
+            total, count = total + len(rows) * float(history.get("loss", [math.nan])[0]), count + len(rows)
+        losses.append(total / max(1, count))
+        logs = {"loss": losses[-1]}
+        if own and (epoch + 1) % validate_every == 0:
+            x, y, weights = validation.for_keras(network, slice(None), training=False)
+            scores = model.evaluate(x, y, batch_size, verbose=0, sample_weight=weights, return_dict=True)
+            logs |= {f"val_{name}": value for name, value in scores.items()}
+        callbacks.on_epoch_end(epoch, logs)
+        on_epoch(epoch + 1)
+        if model.stop_training:
+            break
+    return losses
 
 
 def own_losses(network: Network, rows: Rows, batch_size: int) -> Array:
@@ -123,6 +188,37 @@ def own_losses(network: Network, rows: Rows, batch_size: int) -> Array:
         network.model.reset_metrics()
         losses.append(network.model.test_on_batch(*batch, return_dict=True)["loss"])
     return np.array(losses, np.float64)
+
+
+def _prepare(network: Network, xla: bool) -> list[Any]:
+    """Returns the builder's callbacks. A fit gets the epochs that the streamed model kept, and no `EarlyStopping`."""
+    model = network.model
+    if not model.run_eagerly:
+        # These change how fast `fit` runs, and not what it computes.
+        model.steps_per_execution, model.jit_compile = _STEPS_PER_CALL, xla
+    return [callback for callback in network.callbacks if not isinstance(callback, keras.callbacks.EarlyStopping)]
+
+
+def _fed(table: pa.Table, encoding: Encoding) -> Iterator[tuple[str, Any]]:
+    # After the row id, a file has the encoding's columns in their order.
+    stored = dict(zip(encoding.stored_names, (part.to_numpy() for part in table.columns[1:]), strict=True))
+    yield _ID, table.column(0).to_numpy()
+    for column in encoding.columns:
+        yield from column.feed(_decoded(stored, column)).items()
+
+
+def _joined(parts: list[Any]) -> Any:
+    if parts[0] is None:
+        return None
+    return SparseRows.joined(parts) if isinstance(parts[0], SparseRows) else np.concatenate(parts)
+
+
+def _taken(values: Any, rows: Array) -> Any:
+    if not isinstance(values, SparseRows):
+        return None if values is None else values[rows]
+    counts = np.diff(values.offsets)[rows]
+    entries = np.repeat(values.offsets[rows] - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
+    return SparseRows.of_counts(counts, values.indices[entries], values.values[entries], values.width)
 
 
 def _decoded(stored: dict[str, Array], column: Column) -> dict[str, Array]:

@@ -1,10 +1,13 @@
 """Arguments that several commands take, and the way that a command ends."""
 
 import sys
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from trimtab.errors import InputError
 
 File = Annotated[Path, typer.Argument(help="The pipeline file.", metavar="FILE")]
 Sets = Annotated[
@@ -13,6 +16,13 @@ Sets = Annotated[
 AsOf = Annotated[str | None, typer.Option(metavar="TIME", help="The run's time, in ISO 8601. Default: now.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Prints JSON and nothing else on standard output.")]
 Store = Annotated[str, typer.Option(metavar="URI", envvar="TRIMTAB_STORE", help="Where runs are kept.")]
+
+
+def parse_time(text: str | None) -> datetime | None:
+    try:
+        return datetime.fromisoformat(text) if text else None
+    except ValueError:
+        raise InputError(f"--as-of {text} is not a time. Write it as 2026-03-01 or 2026-03-01T03:00:00Z.") from None
 
 
 def leave(status: int, message: str) -> None:

@@ -3,7 +3,6 @@
 import json
 import signal
 import sys
-from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
@@ -11,8 +10,8 @@ import typer
 
 from trimtab import __version__
 from trimtab.cli import commands, kubeflow
-from trimtab.cli.arguments import AsJson, AsOf, File, Sets, Store, leave
-from trimtab.errors import EXIT_FAILED, InputError, TrimtabError
+from trimtab.cli.arguments import AsJson, AsOf, File, Sets, Store, leave, parse_time
+from trimtab.errors import EXIT_FAILED, TrimtabError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.add_typer(kubeflow.app, name="kubeflow")
@@ -72,7 +71,7 @@ def run(
     from trimtab.runners.local import run_pipeline
     from trimtab.spec.loading import load_pipeline, parse_assignments
 
-    summary = run_pipeline(load_pipeline(file, parse_assignments(assignments or [])), store, run_id, _time(as_of))
+    summary = run_pipeline(load_pipeline(file, parse_assignments(assignments or [])), store, run_id, parse_time(as_of))
     if as_json:
         print(json.dumps(summary, indent=1))
     else:
@@ -111,7 +110,7 @@ def step(
     try:
         chosen = step_named(name)
         with project_pipeline(file, project, data, parse_assignments(assignments or [])) as pipeline:
-            folder = RunFolder.open(pipeline, Location.of(store), run_id, _time(as_of))
+            folder = RunFolder.open(pipeline, Location.of(store), run_id, parse_time(as_of))
             status, message = run_with_retries(folder, chosen, retries)
     except TrimtabError as error:
         status, message = error.exit_status, Scrubber()(str(error))
@@ -196,13 +195,6 @@ def clean(
 
 
 commands.add_all(app)
-
-
-def _time(text: str | None) -> datetime | None:
-    try:
-        return datetime.fromisoformat(text) if text else None
-    except ValueError:
-        raise InputError(f"--as-of {text} is not a time. Write it as 2026-03-01 or 2026-03-01T03:00:00Z.") from None
 
 
 def main() -> None:

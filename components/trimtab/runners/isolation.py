@@ -53,11 +53,13 @@ def call(
     listener: Listener,
     forks: Forks | None = None,
     libraries: Sequence[str] = (),
+    python: str | None = None,
 ) -> Outcome:
-    """Calls `module.run(argument)`. Raises a `TrimtabError` however that fails."""
+    """Calls `module.run(argument)`, under `python` if given. Raises a `TrimtabError` however that fails."""
     ours, theirs = Pipe()
     environment = {"MLFLOW_LOG_UV_FILES": "false", "MLFLOW_UV_AUTO_DETECT": "false"}
     command = python_command("trimtab.runners.child", module)
+    command[0] = python or command[0]
     child = Child(command, log, scrub, environment, {_PARENT_VARIABLE: theirs.fileno()}, forks, libraries)
     theirs.close()
     last: list[Any] = []

@@ -1,0 +1,62 @@
+"""Runs the real steps in this process, so that many runs share one Spark session and one import of TensorFlow.
+
+One worker serves all shards, which differs from several workers by rounding alone. Nothing goes to MLflow.
+"""
+
+import importlib
+import time
+from contextlib import ExitStack, nullcontext
+from unittest import mock
+
+from trimtab.errors import EXIT_PASSED, EXIT_REJECTED
+from trimtab.serving.user_code import CODE_FOLDER
+from trimtab.spec.graph import step_named
+from trimtab.steps.context import StepContext
+from trimtab.store.events import EventWriter
+from trimtab.store.manifest import Manifest
+from trimtab.store.run_folder import RunFolder
+from trimtab.store.summary import current_manifests
+from trimtab.training.job import Job
+from trimtab.workers.liveness import Pulse
+from trimtab.workers.protocol import events_folder
+
+
+def context_for(run: RunFolder, output=None) -> StepContext:
+    return StepContext(run, output, current_manifests(run), lambda text: None, lambda *_: None)
+
+
+def run_step(run: RunFolder, name: str, spark=None, function=None) -> Manifest:
+    """`function` stands in for the step's own."""
+    step, started = step_named(name), time.monotonic()
+    attempt, module = run.new_attempt(step), importlib.import_module(step.module)
+    with ExitStack() as stack:
+        if spark:
+            stack.enter_context(mock.patch.object(module, "spark_session", lambda *_: nullcontext(spark)))
+        if name == "train":
+            stack.enter_context(mock.patch.multiple(module, run_group=_one_worker, Relay=mock.DEFAULT))
+        done = (function or module.run)(context_for(run, run.folder(name, attempt)))
+    is_rejected = done.verdict is not None and done.verdict.passed is False
+    manifest = Manifest(
+        step=name,
+        attempt=attempt,
+        fingerprint=run.fingerprint(step),
+        seconds=time.monotonic() - started,
+        exit_status=EXIT_REJECTED if is_rejected else EXIT_PASSED,
+        verdict=done.verdict,
+        result=done.result,
+    )
+    run.record_attempt(manifest)
+    return manifest
+
+
+def _one_worker(module, folder, workers, start, *_, **__) -> None:
+    from trimtab.training.group import Group
+    from trimtab.training.loop import TrainingLoop
+    from trimtab.training.workplace import Workplace
+
+    assert workers == 1
+    events = events_folder(folder, start)
+    writer, pulse = EventWriter(events, 0), Pulse(events, 0)
+    place = Workplace(Job.load(folder), folder, start, Group([], 0), writer, pulse, "/device:CPU:0")
+    with (folder / CODE_FOLDER).on_disk() as code:
+        TrainingLoop(place, code, 1 << 32).run()

@@ -1,0 +1,46 @@
+"""`trimtab parity`."""
+
+import json
+from typing import Annotated
+
+import typer
+
+from trimtab.cli.arguments import AsJson, AsOf, File, Sets, leave, parse_time
+
+
+def parity(
+    file: File,
+    model: Annotated[str | None, typer.Option(metavar="URI", help="A .keras file, or an MLflow model.")] = None,
+    loader: Annotated[
+        str | None, typer.Option(metavar="FILE.py:FUNCTION", help="Gets the training split's path; yields (x, y).")
+    ] = None,
+    against: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The pipeline's model to train. Default: its first.")
+    ] = None,
+    store: Annotated[str | None, typer.Option(metavar="URI", help="Where runs are kept, as for `run`.")] = None,
+    run_id: Annotated[str | None, typer.Option(metavar="ID", help="Reuses that run's datasets.")] = None,
+    as_of: AsOf = None,
+    assignments: Sets = None,
+    project: Annotated[
+        str | None, typer.Option(metavar="TEXT", envvar="TRIMTAB_PROJECT", help="From `pack`; FILE is then in it.")
+    ] = None,
+    data: Annotated[
+        str | None, typer.Option(metavar="URI", envvar="TRIMTAB_DATA", help="Where relative source paths start.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Judges a model from elsewhere, or your own input code, against training in memory."""
+    from trimtab.runners.container import project_pipeline
+    from trimtab.runners.parity import parity_of
+    from trimtab.runners.progress import printable
+    from trimtab.spec.loading import parse_assignments
+
+    with project_pipeline(file, project, data, parse_assignments(assignments or [])) as pipeline:
+        found = parity_of(pipeline, model, loader, against, store, run_id, parse_time(as_of))
+    if as_json:
+        print(json.dumps(found, indent=1))
+        leave(found["exit_status"], found["message"])
+    [check] = found["checks"]
+    word = {True: "passed", False: "failed", None: "inconclusive"}[check["passed"]]
+    print(printable(f"{check['name']} {word}. {check['message']}"))
+    leave(found["exit_status"], "" if run_id else f"To reuse these datasets, add --run-id {found['run_id']}")

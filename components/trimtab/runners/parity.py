@@ -1,0 +1,150 @@
+"""`trimtab parity`: materialises a pipeline's data, or reuses that, and judges a user's model or loader on it."""
+
+import ast
+import importlib.util
+import os
+import re
+import tempfile
+import threading
+import time
+from collections.abc import Mapping
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from trimtab.dataset.readers import worker_python
+from trimtab.errors import EXIT_PASSED, EXIT_REJECTED, InputError, error_for, suggest
+from trimtab.runners import isolation
+from trimtab.runners.local import run_step
+from trimtab.runners.progress import reporter
+from trimtab.spec.graph import step_named
+from trimtab.spec.loading import load_pipeline
+from trimtab.spec.pipeline import Pipeline
+from trimtab.spec.secrets import Scrubber
+from trimtab.steps import preflight
+from trimtab.steps.context import StepContext
+from trimtab.steps.parity.request import Request
+from trimtab.store.location import Location
+from trimtab.store.manifest import FORMAT, Verdict
+from trimtab.store.run_folder import RunFolder, default_store, new_run_id
+from trimtab.store.summary import current_manifests, summarise
+
+_STEPS = ("materialize", "shard", "scan-data")
+
+
+def check_parity(
+    file: str | os.PathLike[str],
+    model: str | os.PathLike[str] | None = None,
+    loader: str | None = None,
+    against: str | None = None,
+    store: str | os.PathLike[str] | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    run_id: str | None = None,
+    as_of: datetime | None = None,
+) -> dict[str, Any]:
+    """Returns what `trimtab parity --json` prints, whether the check passed or not.
+
+    Raises `InputError` where the command would exit with 2, and `StepFailed` where it would exit with 1.
+    """
+    return parity_of(load_pipeline(file, overrides), model, loader, against, store, run_id, as_of)
+
+
+def parity_of(
+    pipeline: Pipeline,
+    model: str | os.PathLike[str] | None = None,
+    loader: str | None = None,
+    against: str | None = None,
+    store: str | os.PathLike[str] | None = None,
+    run_id: str | None = None,
+    as_of: datetime | None = None,
+) -> dict[str, Any]:
+    if bool(model) == bool(loader):
+        raise InputError("Give either --model URI or --loader FILE.py:FUNCTION.")
+    plans = {plan.name: plan for plan in pipeline.model_plans()}
+    if against is not None and against not in plans:
+        raise InputError(f"--against: the pipeline has no model '{against}'. {suggest(against, plans)}")
+    subject = _found_model(pipeline, os.fspath(model)) if model else None, loader and _found_loader(pipeline, loader)
+    preflight.check_builders(pipeline)
+    preflight.check_installed("tensorflow")
+    location = Location.of(store or default_store(pipeline))
+    run = RunFolder.open(pipeline, location, new_run_id() if run_id is None else run_id, as_of)
+    # An image without Spark may lack the source's secrets too, so it takes the datasets as they are.
+    is_given = run.current("materialize") and not importlib.util.find_spec("pyspark")
+    for name in _STEPS[1:] if is_given else _STEPS:
+        status, message = run_step(run, step_named(name))
+        if status not in (EXIT_PASSED, EXIT_REJECTED):
+            raise error_for(status, message)
+    manifests = {name: manifest for name, manifest in current_manifests(run).items() if name in _STEPS}
+    summary, verdict, started = summarise(run, manifests), manifests["scan-data"].verdict, time.monotonic()
+    if not (verdict and verdict.passed is False):
+        context = StepContext(run, run.location, manifests, isolation.say, isolation.advance)
+        verdict = _judged(Request(context, plans[against or next(iter(plans))], subject[0], subject[1] or None))
+        summary["seconds"]["parity"] = round(time.monotonic() - started, 2)
+    is_rejected = verdict.passed is False
+    return {
+        "format": FORMAT,
+        **{key: summary[key] for key in ("name", "run_id", "as_of", "folder", "dataset", "seconds")},
+        "status": "rejected" if is_rejected else "passed",
+        "exit_status": EXIT_REJECTED if is_rejected else EXIT_PASSED,
+        "message": f"{verdict.name}: {verdict.message}" if is_rejected else "",
+        "checks": [verdict.model_dump()],
+    }
+
+
+def _judged(request: Request) -> Verdict:
+    with (
+        reporter() as progress,
+        tempfile.NamedTemporaryFile(prefix="trimtab-parity-", suffix=".log", delete=False) as file,
+    ):
+        log, scrub = Location(file.name), Scrubber(request.context.pipeline.model_dump())
+        say, advance = partial(progress.say, "parity"), partial(progress.advance, "parity")
+        listener = isolation.Listener(say, advance, threading.Event())
+        python = worker_python("petastorm") if request.loader and _needs_petastorm(*request.loader) else None
+        progress.started("parity")
+        try:
+            verdict = isolation.call("trimtab.steps.parity.alone", request, log, scrub, listener, python=python).verdict
+        except InputError:
+            log.delete_file()  # Only an unexpected failure points to it.
+            raise
+        log.delete_file()
+        assert verdict
+        progress.ended("parity", "rejected" if verdict.passed is False else "done", verdict.passed is not False)
+    return verdict.model_copy(update={"message": scrub(verdict.message)})
+
+
+def _found_model(pipeline: Pipeline, uri: str) -> str:
+    if uri.startswith(("models:", "runs:", "mlflow-artifacts:")):
+        return uri
+    places = [Location.of(uri), *([] if uri.startswith("file:") else [Location.of(pipeline.resolve(uri))])]
+    if not (place := next((place for place in places if place.exists()), None)):
+        raise InputError(
+            f"--model: {places[0]} does not exist. Give a .keras file, an MLflow model's folder, or a URI such as "
+            "models:/NAME/1."
+        )
+    return place.uri
+
+
+def _found_loader(pipeline: Pipeline, loader: str) -> tuple[str, Path]:
+    place, _, function = loader.rpartition(":")
+    if not place or not function.isidentifier():
+        raise InputError(f"--loader: '{loader}' names no function. Write it as loader.py:batches.")
+    if not place.endswith(".py"):
+        return loader, pipeline.folder
+    files = Path(place).expanduser().absolute(), Path(pipeline.resolve(place))
+    if not (file := next((file for file in files if file.is_file()), None)):
+        raise InputError(f"--loader: {place} is neither in the working folder nor beside the pipeline file.")
+    try:
+        tree = ast.parse(file.read_bytes(), str(file))
+    except (SyntaxError, ValueError) as error:
+        raise InputError(f"--loader: {file} is not valid Python: {error}.") from None
+    if not re.search(rf"\b{function}\b|import \*", ast.unparse(tree)):
+        functions = [node.name for node in tree.body if isinstance(node, ast.FunctionDef)]
+        hint = suggest(function, functions) if functions else "Define it there."
+        raise InputError(f"--loader: {file} has no function '{function}'. {hint}")
+    return f"{file.name}:{function}", file.parent
+
+
+def _needs_petastorm(reference: str, folder: Path) -> bool:
+    file = folder / reference.rpartition(":")[0]
+    return file.is_file() and bool(re.search(rb"^\s*(from|import) petastorm\b", file.read_bytes(), re.MULTILINE))

@@ -1,0 +1,137 @@
+"""Once the stream is known to feed the stored rows: changes one thing at a time, and sees what closes the gap."""
+
+import math
+from typing import Any
+
+from trimtab.checks.causes import Finding
+from trimtab.checks.label_mix import LabelMix
+from trimtab.checks.parity import Comparison
+from trimtab.spec.training import Averaging, EarlyStopping
+from trimtab.steps.parity.reruns import Reruns
+from trimtab.steps.parity.trial import Trial
+from trimtab.steps.parity.wording import percent
+from trimtab.training.job import Job
+from trimtab.training.rule import Rule
+
+_MANY_STEPS = 2000
+"""On a shard, over all epochs. Beyond it, a lack of steps is not worth a run that is several times as long."""
+
+
+class Experiments:
+    def __init__(self, trial: Trial, job: Job, reruns: Reruns, shortfall: Comparison) -> None:
+        assert shortfall.share is not None
+        self._trial, self._job, self._reruns = trial, job, reruns
+        self._share, self._bar = shortfall.share, trial.min_share - shortfall.noise
+        self._uneven = LabelMix.model_validate(trial.context.result("shard")["label_mix"]).unevenness()
+        self._steps = math.ceil(trial.train.rows / job.shards / trial.batch_size)
+        self.done: list[dict[str, Any]] = []
+        """Each one's name and share of gain."""
+
+    def explain(self) -> Finding:
+        job = self._job
+        alone = self._share if job.shards == 1 else self._run("one shard", False, 1)
+        # Where the run's shards made much of the gap, what one shard lacks is not the main cause.
+        if alone < self._bar and not self._closes(alone, self._share, part=0.9):
+            mixed = self._run("one shard, rows reshuffled", True, 1)
+            if not self._closes(mixed, alone):
+                evidence = f"The stream feeds the stored rows, and one reshuffled shard reaches {percent(mixed)} too."
+                remedy = "Look in the builder for state or callbacks that act otherwise outside `fit`."
+                return Finding("unexplained", evidence, remedy)
+            if job.shards == 1 or not self._is_shuffled:
+                return self._order(alone, mixed)
+        mixed = self._run("rows reshuffled", True, job.shards)
+        if self._closes(mixed, self._share) and (not self._is_shuffled or mixed >= self._bar):
+            return self._skew(alone, mixed)
+        if job.hops:
+            evidence = f"One shard reaches {percent(alone)}, and hopping over reshuffled ones {percent(mixed)}."
+            return Finding("unexplained", evidence, "Use fewer shards, since each has a short last batch.", "shards")
+        return self._rule(mixed) or self._averaging(alone, mixed)
+
+    @property
+    def _is_shuffled(self) -> bool:
+        return self._trial.context.pipeline.materialize.shuffle and not self._uneven
+
+    def _order(self, alone: float, mixed: float) -> Finding:
+        if self._is_shuffled and self._job.settings.shuffle:
+            return self._chance(mixed)
+        evidence = f"As one shard, the rows reach {percent(alone)} in their order, and {percent(mixed)} once shuffled."
+        return Finding("row-order", evidence + self._label_mix(), *self._shuffles())
+
+    def _skew(self, alone: float, mixed: float) -> Finding:
+        if self._is_shuffled:
+            return self._chance(mixed)
+        evidence = (
+            f"The same rows reach {percent(alone)} as one shard, and {percent(mixed)} when they are dealt to the "
+            f"{self._job.shards} shards at random."
+        )
+        return Finding("skewed-shards", evidence + self._label_mix(), *self._shuffles())
+
+    def _chance(self, mixed: float) -> Finding:
+        evidence = f"The same settings reach {percent(mixed)} on another random draw of the same rows."
+        return Finding("chance", evidence, "Use another seed, or steady the training with a lower rate.", "seed")
+
+    def _rule(self, before: float) -> Finding | None:
+        """Where train.averaging is set: whether the default does better, and for which of its parts."""
+        job, given = self._job, self._job.settings.averaging
+        if given == Averaging():
+            return None
+        usual = self._run("the default averaging", True, job.shards, averaging=Averaging())
+        if not self._closes(usual, before):
+            return None
+        rule, default = (Rule.of(settings, job.shards, self._steps) for settings in (given, Averaging()))
+        steps, short = min(rule.round_steps, self._steps), default.round_steps
+        is_long = steps > short
+        if is_long:
+            shorter = given.model_copy(update={"steps": short})
+            share = self._run(f"rounds of {short} steps", True, job.shards, averaging=shorter)
+            evidence = f"Rounds of {steps:,} steps reach {percent(before)}, and rounds of {short} {percent(share)}"
+            evidence += f"; with the default rule, {percent(usual)}."
+            if not self._closes(share, before):
+                # Short rounds and momentum may work only together. Momentum alone must reach parity to clear them.
+                long = Averaging(steps=steps, rate=default.rate, momentum=default.momentum)
+                name = "the default rate and momentum"
+                is_long = self._run(name, True, job.shards, averaging=long) < self._trial.min_share
+        if is_long:
+            remedy = f"Remove train.averaging, or lower train.averaging.steps to {short}."
+            remedy = remedy if self._closes(share, before) else "Remove train.averaging.steps and the keys beside it."
+            return Finding("rounds-too-long", evidence, remedy, "train.averaging.steps")
+        evidence = (
+            f"Rounds of {steps:,} steps at rate {rule.rate:g} and momentum {rule.momentum:g} reach {percent(before)}, "
+            f"and the default rule {percent(usual)}."
+        )
+        return Finding("averaging-rule", evidence, "Remove train.averaging.", "train.averaging")
+
+    def _averaging(self, alone: float, before: float) -> Finding:
+        job, trial = self._job, self._trial
+        evidence = f"One shard reaches {percent(alone)}, and {job.shards} shards reach {percent(before)}."
+        if (steps := self._steps * trial.epochs) < _MANY_STEPS:
+            epochs = trial.epochs * job.shards
+            longer = {"epochs": epochs, "averaging": Averaging(), "early_stopping": EarlyStopping(patience=epochs)}
+            longer["validate_every"] = job.settings.validate_every * job.shards
+            if self._closes(share := self._run(f"up to {epochs} epochs", True, job.shards, **longer), before):
+                evidence += (
+                    f" With {trial.train.rows // job.shards:,} rows, a shard gets only {steps:,} steps; given as many "
+                    f"as the in-memory fit, averaging reaches {percent(share)}."
+                )
+                return Finding("few-rows", evidence, "Use fewer shards, or set train.strategy: hop.", "shards")
+        return Finding("averaging", evidence, "Set train.strategy: hop, or use fewer shards.", "train.strategy")
+
+    def _run(self, name: str, reshuffled: bool, shards: int, **settings: Any) -> float:
+        self._trial.context.say(f"Looking for the cause, with {name}")
+        share = self._trial.compare(self._reruns.train(reshuffled, shards, **settings)).share
+        self.done.append({"name": name, "share": share})
+        return -math.inf if share is None else share
+
+    def _closes(self, after: float, before: float, part: float = 0.5) -> bool:
+        """Whether a change passes, or makes up that part of the gap. A worse loss than a constant's counts as 0."""
+        before = max(before, 0.0)
+        return after >= self._bar or (before < self._bar and after - before >= part * (self._trial.min_share - before))
+
+    def _label_mix(self) -> str:
+        return f" As stored, {self._uneven}." if self._uneven else ""
+
+    def _shuffles(self) -> tuple[str, str]:
+        pipeline = self._trial.context.pipeline
+        off = [f"{name}.shuffle" for name in ("materialize", "train") if not getattr(pipeline, name).shuffle]
+        off = off or ["materialize.shuffle"]
+        return f"Set {' and '.join(off)} to true.", off[0]

@@ -1,0 +1,122 @@
+"""Parity of a model that was trained elsewhere."""
+
+import traceback
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import pandas as pd
+
+from trimtab.checks import foreign_models
+from trimtab.checks.causes import Finding
+from trimtab.checks.foreign_models import Feeding
+from trimtab.checks.reference import Rows
+from trimtab.dataset.layout import ROW_ID
+from trimtab.dataset.reader import open_dataset
+from trimtab.errors import InputError, StepFailed, describe
+from trimtab.serving.columns import Array
+from trimtab.steps.parity.trial import Trial
+from trimtab.steps.parity.wording import verdict
+from trimtab.store.location import Location
+from trimtab.store.manifest import Verdict
+from trimtab.store.summary import RAW_FOLDER
+from trimtab.tracking.server import connect, tracking_uri
+
+_MLFLOW_SCHEMES = ("models:", "runs:", "mlflow-artifacts:")
+_KERAS_FILES = (".keras", ".h5")
+_TRIED_ROWS, _RAW_ROWS_AT_ONCE = 1024, 4096
+
+
+def judge_model(trial: Trial, uri: str) -> Verdict:
+    feedings = _load(trial, uri)
+    how, feeding, meaning = _best_way(trial, uri, feedings)
+
+    def contender(rows: Rows) -> Array:
+        readings, _ = foreign_models.readings(feeding(rows, _raw(trial, rows)), trial.encoding)
+        return trial.losses(readings[meaning], rows)
+
+    comparison = trial.settle(contender)
+    passed, note = comparison.passes(trial.min_share), f"It was given {', '.join(filter(None, (how, meaning)))}."
+    note += " It gives classes and no probabilities, so both sides are scored by their errors." * trial.counts_errors
+    if passed is False:
+        evidence = "A finished model does not show how it was fed."
+        remedy = "If it was streamed, check its input code with `trimtab parity --loader`."
+        return verdict(trial, uri, comparison, Finding("unexplained", evidence, remedy), note)
+    doubt = "Inconclusive: a fit on a sample is easy to match. Raise parity.max_fit_rows or parity.max_rows."
+    return verdict(trial, uri, comparison, note=note, doubt=doubt if passed and trial.train.is_sample else "")
+
+
+def _load(trial: Trial, uri: str) -> dict[str, Feeding]:
+    path = _fetched(trial, uri)
+    try:
+        if path.is_file():
+            return foreign_models.keras_feedings(keras.saving.load_model(path, compile=False), trial.encoding)
+        import mlflow.pyfunc
+
+        return foreign_models.pyfunc_feedings(mlflow.pyfunc.load_model(str(path)), trial.encoding)
+    except Exception as error:
+        traceback.print_exc()
+        raise InputError(
+            f"--model: {uri} does not load: {describe(error)[:600].rstrip('.')}. Give a .keras file without Lambda or "
+            "custom layers, or an MLflow model whose packages are installed."
+        ) from None
+
+
+def _fetched(trial: Trial, uri: str) -> Path:
+    target = trial.scratch / "model"
+    if uri.startswith(_MLFLOW_SCHEMES):
+        from mlflow.artifacts import download_artifacts
+        from mlflow.exceptions import MlflowException
+
+        connect(tracking_uri(trial.context.pipeline, trial.context.run.store))
+        try:
+            return Path(download_artifacts(uri, dst_path=str(target)))
+        except MlflowException as error:
+            is_away = "API request" in error.message and error.error_code != "RESOURCE_DOES_NOT_EXIST"
+            raise (StepFailed if is_away else InputError)(
+                f"--model: MLflow does not give {uri}: {error.message[:400].rstrip('.')}. Check the name, and "
+                "tracking.uri or MLFLOW_TRACKING_URI."
+            ) from None
+    place = Location.of(uri)
+    if place.is_local:
+        return Path(place.path)
+    if place.name.endswith(_KERAS_FILES):
+        Location.of(target / place.name).write_bytes(place.read_bytes())
+        return target / place.name
+    place.copy_to(Location.of(target))
+    return target
+
+
+def _best_way(trial: Trial, uri: str, feedings: dict[str, Feeding]) -> tuple[str, Feeding, str]:
+    """The wrong units make a model far worse than any choice among them could flatter it."""
+    rows = trial.validation.take(np.arange(min(_TRIED_ROWS, len(trial.validation))))
+    frame, errors, ways = _raw(trial, rows), [], []
+    for how, feeding in feedings.items():
+        try:
+            readings, trial.counts_errors = foreign_models.readings(feeding(rows, frame), trial.encoding)
+            for meaning, loss in zip(readings, map(partial(trial.losses, rows=rows), readings.values()), strict=True):
+                rank = trial.counts_errors, float(np.nan_to_num(loss.mean(), nan=np.inf))
+                ways.append((rank, how, meaning))
+        except Exception as error:  # The model's own code may raise anything for rows that are not its kind.
+            traceback.print_exc()
+            errors.append(f"With {how}: {' '.join(describe(error).split())[:300].rstrip('.')}.")
+    if not ways:
+        features = ", ".join(f"{feature.name} {feature.fed_shape}" for feature in trial.encoding.features[:30])
+        raise InputError(
+            f"--model: {uri} does not fit the pipeline. {' '.join(errors[:2])} It must take the features by name, or "
+            f"side by side in one array, and predict '{trial.encoding.label.name}'. The features are: {features}."
+        )
+    (trial.counts_errors, _), how, meaning = min(ways, key=lambda way: way[0])
+    return how, feedings[how], meaning
+
+
+def _raw(trial: Trial, rows: Rows) -> Any:
+    """These held-out rows as the source has them."""
+    folder, ids, frames = trial.context.folder("materialize") / RAW_FOLDER, np.asarray(rows.ids), []
+    for split in ("validation", "test") if trial.test else ("validation",):
+        for batch in open_dataset(folder / split).batches(_RAW_ROWS_AT_ONCE, shuffle=False):
+            chosen = {name: values[np.isin(batch[ROW_ID], ids)] for name, values in batch.items()}
+            frames.append(trial.encoding.raw_frame(chosen).set_axis(chosen[ROW_ID]))
+    return pd.concat(frames).loc[ids].reset_index(drop=True)
