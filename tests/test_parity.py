@@ -200,6 +200,20 @@ def test_a_pyfunc_that_gives_only_classes_is_scored_by_its_errors(run, one_refer
     assert verdict.details["streamed_loss"] == pytest.approx((predict(rows) != rows["y"]).mean())
 
 
+@pytest.mark.parametrize("flavour", ["keras", "sklearn"])
+def test_a_model_of_another_flavour_is_scored_by_its_probabilities(run, one_reference, tmp_path, flavour):
+    if flavour == "keras":
+        model = keras.saving.load_model(linear_file(run, tmp_path, raw=False))
+    else:
+        rows = raw_rows(4003)
+        model = LogisticRegression(max_iter=999).fit(np.column_stack([rows["x"], rows["age"]]), rows["y"])
+    options = {"serialization_format": "cloudpickle"} if flavour == "sklearn" else {}
+    getattr(mlflow, flavour).save_model(model, str(tmp_path / "model"), pip_requirements=[], **options)
+    verdict = judged_alone(run, model=str(tmp_path / "model"))
+    assert verdict.passed and verdict.details["share"] == pytest.approx(1, abs=0.05)
+    assert "errors" not in verdict.message
+
+
 def test_a_model_that_does_not_fit_or_load_is_an_input_error(run, tmp_path):
     keras.Sequential([keras.Input((7,)), keras.layers.Dense(3)]).save(file := tmp_path / "model.keras")
     with pytest.raises(InputError, match=r"has shape \(7,\).*The features are: x \(4,\), age \(1,\)"):

@@ -21,7 +21,7 @@ Feeding = Callable[[Rows, pd.DataFrame], Any]
 _BATCH_SIZE = 256
 
 
-def keras_feedings(model: keras.Model, encoding: Encoding) -> dict[str, Feeding]:
+def keras_feedings(model: keras.Model) -> dict[str, Feeding]:
     def predict(columns: Mapping[str, Any]) -> Any:
         parts = []
         for start in range(0, len(next(iter(columns.values()))), _BATCH_SIZE):
@@ -35,27 +35,15 @@ def keras_feedings(model: keras.Model, encoding: Encoding) -> dict[str, Feeding]
     }
 
 
-def pyfunc_feedings(model: Any, encoding: Encoding) -> dict[str, Feeding]:
-    try:
-        inner = model.get_raw_model()
-    except NotImplementedError:
-        inner = None
-    if isinstance(inner, keras.Model):
-        return keras_feedings(inner, encoding)
-
-    def predict(rows: Any) -> Any:
-        if encoding.is_classification and hasattr(inner, "predict_proba"):  # Its `predict` gives classes only.
-            return pd.DataFrame(inner.predict_proba(rows), columns=[f"probability_{key}" for key in inner.classes_])
-        return model.predict(rows)
-
+def pyfunc_feedings(predict: Callable[[pd.DataFrame], Any]) -> dict[str, Feeding]:
     def encoded(rows: Rows) -> pd.DataFrame:
         return pd.DataFrame({k: v[:, 0] if v.shape[1:] == (1,) else list(v) for k, v in rows.features.items()})
 
     return {
         "raw rows": lambda rows, frame: predict(frame.infer_objects()),
         "encoded rows": lambda rows, frame: predict(encoded(rows)),
-        "raw rows as one array": lambda rows, frame: predict(_side_by_side(_arrays(frame))),
-        "encoded rows as one array": lambda rows, frame: predict(_side_by_side(rows.features)),
+        "raw rows as one array": lambda rows, frame: predict(pd.DataFrame(_side_by_side(_arrays(frame)))),
+        "encoded rows as one array": lambda rows, frame: predict(pd.DataFrame(_side_by_side(rows.features))),
     }
 
 
@@ -77,7 +65,7 @@ def readings(outputs: Any, encoding: Encoding) -> tuple[dict[str, Array], bool]:
             values = np.stack([_padded(np.asarray(row, np.float64), label.fed_shape) for row in values.ravel()])
         values = values.astype(np.float64).reshape(len(values), *label.fed_shape)
         return {"": values, "its outputs taken as standardised": label.own_units(values)}, False
-    values = values.reshape(len(values), -1)
+    values = np.array(values.tolist()).reshape(len(values), -1)
     if values.shape[1] == 1 and (values.dtype.kind != "f" or (values == np.round(values)).all()):
         ids = _class_ids(values[:, 0], encoding)
         ids = ids if (ids >= 0).any() else values[:, 0].astype(np.int64)

@@ -8,6 +8,7 @@ from typing import Any
 import keras
 import numpy as np
 import pandas as pd
+import yaml
 
 from trimtab.checks import foreign_models
 from trimtab.checks.causes import Finding
@@ -21,6 +22,7 @@ from trimtab.steps.parity.trial import Trial
 from trimtab.steps.parity.wording import verdict
 from trimtab.store.location import Location
 from trimtab.store.manifest import Verdict
+from trimtab.store.saved_model import SavedModel
 from trimtab.store.summary import RAW_FOLDER
 from trimtab.tracking.server import connect, tracking_uri
 
@@ -52,10 +54,13 @@ def _load(trial: Trial, uri: str) -> dict[str, Feeding]:
     path = _fetched(trial, uri)
     try:
         if path.is_file():
-            return foreign_models.keras_feedings(keras.saving.load_model(path, compile=False), trial.encoding)
-        import mlflow.pyfunc
+            return foreign_models.keras_feedings(keras.saving.load_model(path, compile=False))
+        if {"keras", "tensorflow"} & yaml.safe_load((path / "MLmodel").read_bytes())["flavors"].keys():
+            import mlflow.pyfunc
 
-        return foreign_models.pyfunc_feedings(mlflow.pyfunc.load_model(str(path)), trial.encoding)
+            if isinstance(model := mlflow.pyfunc.load_model(str(path)).get_raw_model(), keras.Model):
+                return foreign_models.keras_feedings(model)
+        return foreign_models.pyfunc_feedings(SavedModel(path).load(trial.encoding.is_classification))
     except Exception as error:
         traceback.print_exc()
         raise InputError(
