@@ -1,0 +1,95 @@
+"""Training on Fashion-MNIST at batch 64 with Adam, beside Keras's `fit` and beside itself."""
+
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+from suite import s3
+from suite.race import Contender, Race, Target
+from suite.training import ours, peers
+
+_DENSE = "training the 784-128-10 network"
+_TUNED = {"steps_per_execution": 64}
+_GRID = {"units": [64, 128], "learning_rate": [0.0003, 0.001, 0.002, 0.003]}
+_LATENCY_SECONDS = 0.02
+
+
+def dense(stack: ExitStack) -> Race:
+    xla = [
+        _fit(f"fit, XLA, {steps} steps a call", "mlp", steps_per_execution=steps, jit_compile=True)
+        for steps in (64, 256)
+    ]
+    datasets = {"datasets": ours.datasets(ours.prepared())}
+    return Race(
+        [
+            _ours("trimtab", "mlp"),
+            _ours("trimtab, unchecked", "mlp", options={"unchecked": True}),
+            _fit("fit", "mlp"),
+            *xla,
+            Contender("petastorm into fit", peers.petastorm, datasets, "petastorm", most_turns=2),
+        ],
+        [
+            Target(_DENSE, "Petastorm into `fit`", "trimtab", ["petastorm into fit"], 25),
+            Target(_DENSE, "default in-memory `fit`", "trimtab", ["fit"], 3, must_hold=True),
+            Target(_DENSE, "`fit` with XLA and `steps_per_execution`", "trimtab", [one.name for one in xla], 1.1),
+            Target(_DENSE, "the same without the always-on checks", "trimtab", ["trimtab, unchecked"], 0.97),
+        ],
+        turns=9,
+    )
+
+
+def cnn(stack: ExitStack) -> Race:
+    fits = [
+        _fit("fit, 64 steps a call", "cnn", **_TUNED),
+        _fit("fit, XLA, 64 steps a call", "cnn", **_TUNED, jit_compile=True),
+    ]
+    target = Target("training a small CNN", "the best in-memory `fit`", "trimtab", [one.name for one in fits], 0.97)
+    return Race([_ours("trimtab", "cnn"), *fits], [target], turns=3)
+
+
+def workers(stack: ExitStack) -> Race:
+    two, one = _ours("2 workers", "mlp", workers=2, options={"pinned": True}), _ours("1 worker", "mlp", cores=1)
+    return Race([two, one], [Target("2 workers, a core each", "1 worker on one core", two.name, [one.name], 1.7)], 11)
+
+
+def search(stack: ExitStack) -> Race:
+    store = ours.prepared()
+    models = [{"units": units, "learning_rate": rate} for units in _GRID["units"] for rate in _GRID["learning_rate"]]
+    grid = [{"name": "mlp", "build": "mlp", "grid": _GRID}]
+    return Race(
+        [
+            Contender("trimtab", ours.steps, {"store": store, "models": grid, "workers": 2}),
+            Contender(
+                "fit", peers.search, {"datasets": ours.datasets(store), "models": models}, process="fit", most_turns=1
+            ),
+        ],
+        [Target("a search over 8 models, the whole step", "8 default `fit` runs in turn", "trimtab", ["fit"], 4)],
+        turns=2,
+    )
+
+
+def remote(stack: ExitStack) -> Race:
+    port = stack.enter_context(s3.seaweedfs(Path(stack.enter_context(tempfile.TemporaryDirectory()))))
+    proxy = stack.enter_context(s3.delaying(port, _LATENCY_SECONDS))
+    far = _ours("S3", "mlp", variables=s3.variables(proxy.port), bucket=f"s3://{s3.BUCKET}/store")
+    target = Target("training from S3, 20 ms a request", "training from local disk", "S3", ["local disk"], 0.9)
+    return Race([far, _ours("local disk", "mlp")], [target], turns=11)
+
+
+def _ours(name: str, build: str, cores: int = 2, variables: dict | None = None, **arguments) -> Contender:
+    arguments |= {"store": ours.prepared(), "models": [{"name": build, "build": build}]}
+    return Contender(name, ours.epochs, arguments, cores=cores, variables=variables or {})
+
+
+def _fit(name: str, build: str, **compiling) -> Contender:
+    arguments = {"datasets": ours.datasets(ours.prepared()), "build": build, "compiling": compiling}
+    return Contender(name, peers.in_memory, arguments, process="fit")
+
+
+RACES = {
+    "training-dense": dense,
+    "training-cnn": cnn,
+    "training-workers": workers,
+    "training-search": search,
+    "training-s3": remote,
+}

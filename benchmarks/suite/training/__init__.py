@@ -1,0 +1,1 @@
+"""The contenders of the races in races/training.py."""

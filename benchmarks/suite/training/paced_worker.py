@@ -1,0 +1,59 @@
+"""A real worker, which waits for a word before each epoch and says how long the last one took."""
+
+import json
+import os
+import time
+from multiprocessing.connection import Client
+
+from suite.digest import digest
+from trimtab.workers.protocol import INDEX_VARIABLE
+
+
+def main() -> None:
+    options = json.loads(os.environ["BENCH_PACE"])
+    line = Client(options["address"])
+    if options.get("pinned"):
+        os.sched_setaffinity(0, [sorted(os.sched_getaffinity(0))[int(os.environ[INDEX_VARIABLE])]])
+
+    from trimtab.training import blocks, by_averaging, worker
+    from trimtab.training.feeding import Feeder
+
+    train_epoch, make_block, fed, last = by_averaging.train_epoch, Feeder.block, [], {}
+    if options.get("unchecked"):
+        _leave_out_the_checks(blocks)
+
+    def noting(self, rows, *arguments):
+        fed.append({name: values.copy() for name, values in rows.items()})
+        return make_block(self, rows, *arguments)
+
+    def paced(place, due):
+        [trainee] = due
+        if last:
+            entry = trainee.progress.history[-1]
+            last["whole_seconds"] = time.perf_counter() - last.pop("started")
+            last.update(epoch=entry["epoch"], rows=entry["rows"], accuracy=entry["validation"]["accuracy"])
+            last["digest"] = digest(fed) if fed else ""
+            fed.clear()
+        else:
+            Feeder.block = noting
+        line.send(last)
+        try:
+            line.recv()
+        except EOFError:
+            os._exit(1)
+        last["started"] = time.perf_counter()
+        ended = train_epoch(place, due)
+        last["seconds"] = time.perf_counter() - last["started"]
+        Feeder.block = make_block
+        return ended
+
+    by_averaging.train_epoch = paced
+    worker.main()
+
+
+def _leave_out_the_checks(blocks) -> None:
+    raise NotImplementedError
+
+
+if __name__ == "__main__":
+    main()
