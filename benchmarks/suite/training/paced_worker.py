@@ -15,12 +15,13 @@ def main() -> None:
     if options.get("pinned"):
         os.sched_setaffinity(0, [sorted(os.sched_getaffinity(0))[int(os.environ[INDEX_VARIABLE])]])
 
-    from trimtab.training import blocks, by_averaging, worker
+    from trimtab.training import blocks, by_averaging, health, worker
     from trimtab.training.feeding import Feeder
 
     train_epoch, make_block, fed, last = by_averaging.train_epoch, Feeder.block, [], {}
     if options.get("unchecked"):
-        _leave_out_the_checks(blocks)
+        blocks.BlockTrainer.is_sound = lambda *_: True
+        health.new_warnings = lambda *_: []
 
     def noting(self, rows, *arguments):
         fed.append({name: values.copy() for name, values in rows.items()})
@@ -49,10 +50,6 @@ def main() -> None:
 
     by_averaging.train_epoch = paced
     worker.main()
-
-
-def _leave_out_the_checks(blocks) -> None:
-    raise NotImplementedError
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 import keras
@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from trimtab.serving.columns import Array
 from trimtab.serving.network import Network
+from trimtab.training import graphs
 from trimtab.training.clock import Clock
 from trimtab.training.feeding import Feeder
 
@@ -59,15 +60,21 @@ class BlockTrainer:
             id(optimizer.dynamic_scale) for optimizer in _optimizers(model) if hasattr(optimizer, "dynamic_scale")
         }
         self._scales = [index for index, variable in enumerate(self.own) if id(variable) in scales]
-        self._is_ready = set[bool]()
 
         state_specs = [tf.TensorSpec(variable.shape, variable.dtype) for variable in self.own]
         self.point_specs = tf.TensorSpec([sum(self._sizes)]), state_specs
-        signature = [*self.point_specs, feeder.specs, tf.TensorSpec([], tf.int32)]
-        self._plain: Any = self._block if model.run_eagerly else tf.function(self._block, signature, autograph=False)
+        # XLA gets the loop alone: loading and checking run once a block, and would take as long to compile as it.
+        self._begin: Callable[..., Any] = self._load_afresh
+        self._end: Callable[..., Any] = self._read_and_check
+        self._loops: dict[bool, Callable[..., Any]] = {False: self._loop}
+        self._is_ready, self._operations = set[bool](), set[str]()
+        if not model.run_eagerly:
+            loop = graphs.Graph(self._loop, [feeder.specs, tf.TensorSpec([], tf.int32)])
+            self._loops, self._operations = {False: loop.plain, True: loop.compiled}, loop.operations
+            self._begin = graphs.Graph(self._begin, list(self.point_specs)).plain
+            self._end = graphs.Graph(self._end, [tf.TensorSpec([], tf.bool)]).plain
         self.uses_xla = not model.run_eagerly and self._suits_xla(xla, steps_per_epoch)
         self._may_fall_back = xla == "auto"
-        self._compiled = tf.function(lambda *args: self._plain(*args), signature, autograph=False, jit_compile=True)
 
     def weights(self) -> Array:
         return np.concatenate([np.ravel(weight.numpy()) for weight in self.shared], dtype=np.float32)
@@ -107,11 +114,11 @@ class BlockTrainer:
         self, weights: Any, state: ShardState, block: Sequence[tf.Tensor], steps: int, is_full: bool
     ) -> BlockResult:
         """`is_full` is false for the short batch that ends an epoch."""
-        arguments = tf.convert_to_tensor(weights), state, list(block)
+        arguments = weights, state, list(block), steps
         # XLA would compile anew for the one short batch of an epoch.
         if self.uses_xla and is_full:
             try:
-                result = self._call(True, arguments, steps)
+                result = self._call(True, *arguments)
                 self._may_fall_back = False
                 return result
             except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError) as error:
@@ -119,7 +126,7 @@ class BlockTrainer:
                     raise
                 print(f"Training without XLA, which cannot compile this model: {error.message.splitlines()[0]}")
                 self.uses_xla = False
-        return self._call(False, arguments, steps)
+        return self._call(False, *arguments)
 
     def is_sound(self, weights: Any, state: ShardState) -> Any:
         """The check after every block, beside that of the loss."""
@@ -138,23 +145,28 @@ class BlockTrainer:
 
     def operations(self) -> set[str]:
         """The kinds of operation in a training step. None is known of a model that runs eagerly."""
-        if self._network.model.run_eagerly:
-            return set()
-        graph = self._plain.get_concrete_function().graph.as_graph_def()
-        return {node.op for function in graph.library.function for node in function.node_def}
+        return self._operations
 
-    def _call(self, compiled: bool, arguments: tuple[Any, ...], steps: int) -> BlockResult:
-        function = self._compiled if compiled else self._plain
+    def _call(self, compiled: bool, weights: Any, state: ShardState, block: list[tf.Tensor], steps: int) -> BlockResult:
         if compiled not in self._is_ready:
             with self._clock.timing("building"):
-                function(*arguments, tf.constant(0))  # No step runs, so this times the compiling alone.
+                self._loops[compiled](block, tf.constant(0))  # No step runs, so this times the compiling alone.
             self._is_ready.add(compiled)
-        return BlockResult(*function(*arguments, tf.constant(steps)))
+        self._begin(weights, state)
+        rows, loss, finite = self._loops[compiled](block, tf.constant(steps))
+        weights, state, finite = self._end(finite)
+        return BlockResult(weights, state, rows, loss, finite)
 
-    def _block(self, weights: tf.Tensor, state: ShardState, block: list[tf.Tensor], steps: tf.Tensor) -> Any:
-        model = self._network.model
+    def _load_afresh(self, weights: tf.Tensor, state: ShardState) -> None:
         self.load(weights, state)
-        model.reset_metrics()
+        self._network.model.reset_metrics()
+
+    def _read_and_check(self, finite: tf.Tensor) -> Any:
+        weights, state = self.flat_weights(), self.state()
+        return weights, state, finite & self.is_sound(weights, state)
+
+    def _loop(self, block: list[tf.Tensor], steps: tf.Tensor) -> Any:
+        model = self._network.model
 
         def one_step(step: tf.Tensor, rows: tf.Tensor, loss: tf.Tensor, finite: tf.Tensor) -> Any:
             data = self._feeder.batch(self._network, block, step, training=True)
@@ -162,24 +174,24 @@ class BlockTrainer:
             return step + 1, rows + tf.shape(data[1])[0], loss, finite & tf.math.is_finite(loss)
 
         start = tf.constant(0), tf.constant(0), tf.constant(0.0), tf.constant(True)
-        _, rows, loss, finite = tf.while_loop(lambda step, *_: step < steps, one_step, start, parallel_iterations=1)
-        weights, state = self.flat_weights(), self.state()
-        return weights, state, rows, loss, finite & self.is_sound(weights, state)
+        return tf.while_loop(lambda step, *_: step < steps, one_step, start, parallel_iterations=1)[1:]
 
     def _suits_xla(self, setting: bool | Literal["auto"], steps_per_epoch: int) -> bool:
-        """A rule and not a timing, so that runs repeat. Also traces the model, so its faults show before training."""
-        operations = self.operations()
+        """A rule and not a timing, so that runs repeat."""
         if not self._feeder.suits_xla:
             return False
         if setting != "auto":
             return setting
         if not all(layer.supports_jit for layer in self._network.model._flatten_layers()):
             return False
+        # The gradient of a recurrent layer's loop keeps lists that XLA cannot compile for batches of unknown size.
+        if "TensorListPopBack" in self._operations:
+            return False
         if tf.config.get_visible_devices("GPU"):
             return True
         # On a CPU, compiling costs more than it saves on a small shard, and XLA runs a convolution inside a loop
         # many times slower than TensorFlow's own kernel does.
-        return steps_per_epoch >= _LEAST_XLA_STEPS and not any(re.search("Conv[23][Dd]", op) for op in operations)
+        return steps_per_epoch >= _LEAST_XLA_STEPS and not any(re.search("Conv[23][Dd]", op) for op in self._operations)
 
 
 def _optimizers(model: keras.Model) -> Iterator[keras.Optimizer]:

@@ -9,6 +9,8 @@ from pathlib import Path
 import keras
 import psutil
 
+from trimtab.training import graphs
+
 _MOST_GROWTH = 0.1
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
@@ -40,6 +42,7 @@ class Growth:
 
 def release() -> None:
     """Call it once nothing refers to a wave's models."""
+    graphs.forget()
     keras.backend.clear_session(free_memory=True)
     with suppress(AttributeError, OSError):  # Only glibc has it, and needs it: it keeps freed pages for itself.
         ctypes.CDLL(None).malloc_trim(0)
