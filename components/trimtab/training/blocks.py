@@ -114,11 +114,11 @@ class BlockTrainer:
         self, weights: Any, state: ShardState, block: Sequence[tf.Tensor], steps: int, is_full: bool
     ) -> BlockResult:
         """`is_full` is false for the short batch that ends an epoch."""
-        arguments = weights, state, list(block), steps
+        arguments = weights, state, list(block)
         # XLA would compile anew for the one short batch of an epoch.
         if self.uses_xla and is_full:
             try:
-                result = self._call(True, *arguments)
+                result = self._call(True, arguments, steps)
                 self._may_fall_back = False
                 return result
             except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError) as error:
@@ -126,7 +126,7 @@ class BlockTrainer:
                     raise
                 print(f"Training without XLA, which cannot compile this model: {error.message.splitlines()[0]}")
                 self.uses_xla = False
-        return self._call(False, *arguments)
+        return self._call(False, arguments, steps)
 
     def is_sound(self, weights: Any, state: ShardState) -> Any:
         """The check after every block, beside that of the loss."""
@@ -147,7 +147,8 @@ class BlockTrainer:
         """The kinds of operation in a training step. None is known of a model that runs eagerly."""
         return self._operations
 
-    def _call(self, compiled: bool, weights: Any, state: ShardState, block: list[tf.Tensor], steps: int) -> BlockResult:
+    def _call(self, compiled: bool, arguments: tuple[Any, ...], steps: int) -> BlockResult:
+        weights, state, block = arguments
         if compiled not in self._is_ready:
             with self._clock.timing("building"):
                 self._loops[compiled](block, tf.constant(0))  # No step runs, so this times the compiling alone.

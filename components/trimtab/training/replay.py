@@ -11,6 +11,7 @@ import tensorflow as tf
 from trimtab.serving.columns import Array
 from trimtab.serving.encoder import Column
 from trimtab.training.blocks import BlockResult
+from trimtab.training.graphs import is_random
 from trimtab.training.probe import BadValue, Point, Probe, Step, as_array, bad_rows
 from trimtab.training.trainee import Trainee
 
@@ -44,7 +45,7 @@ class Located(NamedTuple):
 class Replay:
     def __init__(self, trainee: Trainee, case: Case) -> None:
         self.trainee, self.case, self._trainer = trainee, case, trainee.trainer
-        self.draws_at_random = any(_is_random(operation) for operation in self._trainer.operations())
+        self.draws_at_random = any(is_random(operation) for operation in self._trainer.operations())
         """From `tf.random`, whose state cannot be put back."""
         self.tries = _RANDOM_TRIES if self.draws_at_random else _TRIES
 
@@ -124,8 +125,3 @@ class Replay:
             if "float" in variable.dtype and not np.isfinite(values := as_array(variable.numpy())).all():
                 return BadValue("weight" if id(variable) in of_model else "optimizer_state", variable.path, values)
         return None
-
-
-def _is_random(operation: str) -> bool:
-    is_draw = operation.startswith(("Random", "Stateful", "Rng")) or operation.endswith(("Normal", "Multinomial"))
-    return is_draw and not operation.startswith(("Stateless", "StatefulPartitioned"))
