@@ -64,7 +64,7 @@ def test_an_infinite_value_rejects_the_run_before_training_and_registers_nothing
     client = MlflowClient(summary["mlflow"]["tracking_uri"])
     run = client.get_run(summary["mlflow"]["run_id"])
     assert (run.info.status, run.data.tags["trimtab.check.scan-data"]) == ("FAILED", "failed")
-    assert r"\<b\>\[x\]" in run.data.tags["mlflow.note.content"]
+    assert r"&#60;b&#62;\[x\]" in run.data.tags["mlflow.note.content"]
     assert not client.search_registered_models()
     assert not [
         path for path in (tmp_path / ".trimtab").rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()

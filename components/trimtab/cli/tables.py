@@ -17,9 +17,11 @@ from trimtab.spec.pipeline import Pipeline
 from trimtab.store.cleaning import StoredRun
 from trimtab.store.location import Location
 from trimtab.store.summary import Summary
+from trimtab.tracking.decision import decide, shipped_models
 from trimtab.tracking.server import LOCAL_UI, run_link, store_database_uri
 
 _CHECKS = {True: ("passed", "green"), False: ("FAILED", "red"), None: ("inconclusive", "yellow")}
+_TONES = {"ship": "green", "hold": "yellow", "stop": "red"}
 
 
 def show_summary(summary: Summary) -> None:
@@ -37,13 +39,21 @@ def show_summary(summary: Summary) -> None:
         for model in models:
             if model.get("message"):
                 _line(printable(f"{model['name']}: {model['message']}"))
+            # The best model's warnings come with the verdict.
+            for warning in [] if model["name"] in shipped_models(summary) else model.get("warnings", []):
+                _line(printable(f"{model['name']}: {warning['message']}"))
     for check in summary["checks"]:
         _line(Text.assemble(f"{check['name']} ", _CHECKS[check["passed"]], f": {printable(check['message'])}"))
-    mlflow = summary["mlflow"]
-    registered = f"Registered {mlflow['model_uri']}" if mlflow["model_uri"] else "Nothing was registered"
-    registered += " as champion." if mlflow["promoted"] else "."
-    _line(Text.assemble("\n", (f"Run {printable(summary['run_id'])} {summary['status']}. ", "bold"), registered))
-    if mlflow["run_id"]:
+    decision = decide(summary)
+    for warning in decision.warnings:
+        _line(Text.assemble(("warning", "yellow"), f": {printable(warning)}"))
+    _line(Text(f"\n{decision.headline}.", f"bold {_TONES[decision.tone]}"))
+    # Why a run failed goes to standard error.
+    reason = decision.reason if summary["status"] == "passed" else ""
+    _line(printable(f"Run {summary['run_id']} {summary['status']}. {decision.registry} {reason}".strip()))
+    if summary.get("report"):
+        _line(f"The report: {printable(summary['report'])}")
+    if summary["mlflow"]["run_id"]:
         _line(f"Open it in MLflow: {_way_to_mlflow(summary)}")
 
 

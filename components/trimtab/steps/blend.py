@@ -1,12 +1,18 @@
 """Adds blends to the trained models, picks the best candidate, and writes its model folder."""
 
+import io
 from collections import defaultdict
 from dataclasses import replace
 
+import numpy as np
+
 from trimtab.serving.user_code import CODE_FOLDER
 from trimtab.steps.context import Outcome, StepContext
-from trimtab.store.summary import MODEL_FOLDER
+from trimtab.store.location import Location
+from trimtab.store.summary import MODEL_FOLDER, PREDICTIONS_FILE
 from trimtab.tracking.model_folder import write_model_folder
+from trimtab.tracking.report import ASSESSMENT_FILE
+from trimtab.training.assessment import Assessment
 from trimtab.training.blending import Blender, Candidate
 from trimtab.training.devices import use_available_device
 from trimtab.training.job import Job
@@ -44,6 +50,16 @@ def run(context: StepContext) -> Outcome:
         write_model_folder(
             context.output / MODEL_FOLDER, recipe, job.encoding, best.weights, code, imports, best.fits_label
         )
+    if best.fits_label:
+        _store(best.assessment, context.output)
     # The late average covers every epoch that its model trained for, and not only those up to its best.
     epochs = trained.get("late" if best.entry.get("members") == [leader] else "epochs", {}).get(leader)
     return Outcome({"models": list(entries.values()), "best": name, "built_as": leader, "epochs": epochs})
+
+
+def _store(assessment: Assessment, folder: Location) -> None:
+    """With these, neither the report nor a first run's slices need the model again."""
+    (folder / ASSESSMENT_FILE).write_json(assessment.result())
+    if assessment.split == "test" and (predicted := assessment.first_predictions()) is not None:
+        np.savez(buffer := io.BytesIO(), predicted=predicted)
+        (folder / PREDICTIONS_FILE).write_bytes(buffer.getvalue())

@@ -5,7 +5,7 @@ from typing import Any
 from mlflow.exceptions import MlflowException
 
 from trimtab.steps.context import Outcome, StepContext
-from trimtab.store.summary import MODEL_FOLDER, Summary, summarise
+from trimtab.store.summary import MODEL_FOLDER, Summary
 from trimtab.tracking import registry
 from trimtab.tracking.champion import worded
 from trimtab.tracking.publishing import publish
@@ -17,7 +17,6 @@ def run(context: StepContext) -> Outcome:
         return registry.register(recorder, summary, context.run, context.folder("blend") / MODEL_FOLDER)
 
     try:
-        recorder = Recorder(context.run, context.before["train"].attempt if "train" in context.before else "")
-        return Outcome(publish(recorder, summarise(context.run, context.before), register))
+        return Outcome(publish(context.run, context.before, context.output, register))
     except MlflowException as error:
         raise worded(error, "MLflow did not take the run") from error

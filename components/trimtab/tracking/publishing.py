@@ -1,82 +1,99 @@
-"""Closes a run in MLflow, and registers its model if it passed."""
+"""Closes a run in MLflow: the verdict, the report, the lineage, and a child run for each model."""
 
 import json
+import tempfile
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 from mlflow.entities import Dataset, DatasetInput, InputTag
 
-from trimtab.spec.secrets import redact
+from trimtab.errors import describe
+from trimtab.spec.secrets import Scrubber, redact
 from trimtab.store.location import Location
-from trimtab.store.manifest import digest
-from trimtab.store.summary import SUMMARY_FILE, Summary
+from trimtab.store.run_folder import RunFolder
+from trimtab.store.summary import REPORT_FILE, SUMMARY_FILE, Manifests, Summary, summarise
+from trimtab.tracking import children
+from trimtab.tracking.decision import VERDICTS, check_details, decide, description
+from trimtab.tracking.lineage import Lineage, as_yaml, trace
 from trimtab.tracking.recorder import Recorder, prefixed
+from trimtab.tracking.report.page import write_report
 
-_VERDICTS = {True: "passed", False: "failed", None: "inconclusive"}
-
-
-def publish(
-    recorder: Recorder, summary: Summary, register: Callable[[Recorder, Summary], dict[str, Any]]
-) -> dict[str, Any]:
-    """`register` is called only for a run that passed. Returns the summary's `mlflow` entry."""
-    _log_dataset(recorder, summary)
-    for entry in summary["models"]:
-        _log_model_run(recorder, entry, is_best=entry["name"] == summary["best"])
-    tags = {"trimtab.status": summary["status"], "trimtab.best": summary["best"] or ""}
-    tags |= {f"trimtab.device.worker-{worker['index']}": worker["device"] for worker in summary["workers"]}
-    for check in summary["checks"]:
-        tags[f"trimtab.check.{check['name']}"] = _VERDICTS[check["passed"]]
-        if "share" in check["details"]:
-            recorder.log_metrics(recorder.run_id, {"parity_share": check["details"]["share"]})
-    recorder.set_tags(recorder.run_id, {**tags, "mlflow.note.content": _description(summary)})
-    result = {
-        "tracking_uri": redact(recorder.uri),
-        "experiment_id": recorder.experiment_id,
-        "run_id": recorder.run_id,
-        "model_uri": None,
-        "registered_version": None,
-        "promoted": False,
-        "promotion": None,
-    }
-    if is_passed := summary["status"] == "passed":
-        result |= register(recorder, summary)
-    recorder.client.log_dict(recorder.run_id, recorder.settings, "pipeline.yaml")
-    recorder.client.log_dict(recorder.run_id, {**summary, "mlflow": result}, SUMMARY_FILE)
-    recorder.client.set_terminated(recorder.run_id, "FINISHED" if is_passed else "FAILED")
-    recorder.close_open_runs("FAILED")
-    return result
+Register = Callable[[Recorder, Summary], Mapping[str, Any]]
 
 
-def _log_dataset(recorder: Recorder, summary: Summary) -> None:
+def publish(run: RunFolder, manifests: Manifests, output: Location, register: Register) -> dict[str, Any]:
+    """Returns the summary's `mlflow` entry. `register` is called for a run that passed, and adds to that entry.
+
+    The report is written in `output` even if MLflow takes nothing.
+    """
+    summary, lineage = summarise(run, manifests), trace(run, manifests)
+    try:
+        recorder = Recorder(run, manifests["train"].attempt if "train" in manifests else "")
+        where = {"tracking_uri": redact(recorder.uri), "experiment_id": recorder.experiment_id}
+        summary["mlflow"] |= {**where, "run_id": recorder.run_id}
+        _log_dataset(recorder, summary, lineage)
+        children.log_models(recorder, summary)
+        children.log_references(recorder, summary, run.pipeline.seed)
+        if summary["status"] == "passed":
+            summary["mlflow"] |= register(recorder, summary)
+        report = write_report(output / REPORT_FILE, run, manifests, summary, lineage)
+        summary["report"] = report and (output / REPORT_FILE).uri
+        scrub = Scrubber(run.pipeline.model_dump())
+        _log_files(recorder, summary, lineage, report, scrub)
+        _log_verdict(recorder, summary, manifests, lineage, scrub)
+        recorder.client.set_terminated(recorder.run_id, "FINISHED" if summary["status"] == "passed" else "FAILED")
+        recorder.close_open_runs("FAILED")
+    except Exception as error:
+        if summary["status"] != "failed":
+            summary |= {"status": "failed", "message": f"publish: {describe(error)[:500]}"}
+        write_report(output / REPORT_FILE, run, manifests, summary, lineage)
+        raise
+    return dict(summary["mlflow"])
+
+
+def _log_dataset(recorder: Recorder, summary: Summary, lineage: Lineage) -> None:
     data = summary["dataset"]
-    if data["uri"]:
+    if lineage.dataset_digest:
         source, profile = json.dumps({"uri": data["uri"]}), json.dumps({**data["rows"], "shards": data["shard_rows"]})
         kind = "local" if Location(data["uri"]).is_local else data["uri"].partition(":")[0]
-        dataset = Dataset(summary["name"], digest(data["uri"])[:8], kind, source, profile=profile)
-        recorder.client.log_inputs(recorder.run_id, [DatasetInput(dataset, [InputTag("mlflow.data.context", "train")])])
-        recorder.log_metrics(recorder.run_id, prefixed("rows", data["rows"]))
+        # MLflow keeps one dataset of a name and digest, with the source that it was first given.
+        tags = [InputTag("mlflow.data.context", "train"), InputTag("trimtab.uri", data["uri"][:500])]
+        dataset = Dataset(summary["name"], lineage.dataset_digest, kind, source, profile=profile)
+        recorder.client.log_inputs(recorder.run_id, [DatasetInput(dataset, tags)])
+    recorder.log_metrics(recorder.run_id, prefixed("rows", data["rows"]))
 
 
-def _log_model_run(recorder: Recorder, entry: Mapping[str, Any], is_best: bool) -> None:
-    members = {"members": entry["members"]} if "members" in entry else {}
-    child = recorder.child(entry["name"], entry["build"], {**entry["params"], **members})
-    recorder.log_epochs(child, entry["history"])
-    final = {**prefixed("validation", entry["validation"]), **prefixed("test", entry["test"])}
-    # A model that keeps an earlier epoch's weights gets one more point, since MLflow's tables show the last.
-    ends_as_last_epoch = not entry["history"] or entry["history"][-1]["validation"] == entry["validation"]
-    for run_id in (child, recorder.run_id) if is_best else (child,):
-        recorder.log_metrics(run_id, final, step=len(entry["rows_per_epoch"]) + (not ends_as_last_epoch))
-    note = {"mlflow.note.content": _as_text(entry["message"])} if entry["message"] else {}
-    recorder.set_tags(child, {"trimtab.status": entry["status"], "trimtab.best": str(is_best).lower(), **note})
-    recorder.client.set_terminated(child, "FAILED" if entry["status"] == "diverged" else "FINISHED")
+def _log_files(recorder: Recorder, summary: Summary, lineage: Lineage, report: str | None, scrub: Scrubber) -> None:
+    files = {f"code/{name}": text.decode(errors="surrogateescape") for name, text in lineage.code.items()}
+    files |= {"pipeline.yaml": as_yaml(recorder.settings), SUMMARY_FILE: json.dumps(summary, indent=1)}
+    with tempfile.TemporaryDirectory(prefix="trimtab-") as folder:
+        for name, text in files.items():
+            # Hiding text inside JSON or YAML could break its quoting, and both come from redacted settings.
+            text = scrub(text) if name.startswith("code/") else text
+            (Location(folder) / name).write_bytes(text.encode(errors="surrogateescape"))
+        if report:
+            Path(folder, REPORT_FILE).write_bytes(report.encode())
+        recorder.client.log_artifacts(recorder.run_id, folder)
 
 
-def _description(summary: Summary) -> str:
-    lines = [f"{check['name']} {_VERDICTS[check['passed']]}: {check['message']}" for check in summary["checks"]]
-    lines += [summary["message"]] if summary["status"] == "failed" else []
-    return f"**{summary['status'].capitalize()}**\n\n" + "\n".join(f"- {_as_text(line)}" for line in lines)
-
-
-def _as_text(text: str) -> str:
-    """Descriptions are Markdown, and messages quote users' column names and labels."""
-    return "".join(f"\\{c}" if c in "\\`*_[]<>#!|~&" else c for c in " ".join(text.split()))
+def _log_verdict(recorder: Recorder, summary: Summary, manifests: Manifests, lineage: Lineage, scrub: Scrubber) -> None:
+    parity, comparison = check_details(summary, "parity"), summary.get("comparison") or {}
+    metrics = {f"seconds_{name}": manifest.seconds for name, manifest in manifests.items() if manifest.finished}
+    metrics |= {"parity_share": parity["share"]} if parity.get("share") is not None else {}
+    recorder.log_metrics(recorder.run_id, metrics)
+    gains = {name: found["gain"] for name, found in comparison.get("metrics", {}).items() if found["gain"] is not None}
+    # A run is compared again if the alias moves meanwhile, so the step is the version that it was compared with.
+    recorder.log_metrics(recorder.run_id, prefixed("gain", gains), step=comparison.get("champion_version") or 0)
+    tags = {
+        "trimtab.status": summary["status"],
+        "trimtab.verdict": decide(summary).headline,
+        "trimtab.best": summary["best"] or "",
+        "trimtab.promoted": str(summary["mlflow"]["promoted"]).lower(),
+        **({"trimtab.cause": parity["cause"]} if parity.get("cause") else {}),
+        **{f"trimtab.check.{check['name']}": VERDICTS[check["passed"]] for check in summary["checks"]},
+        **{f"trimtab.device.worker-{worker['index']}": worker["device"] for worker in summary["workers"]},
+        **lineage.tags(),
+        "mlflow.note.content": description(summary, scrub),
+    }
+    recorder.set_tags(recorder.run_id, tags)

@@ -1,22 +1,24 @@
 """A run in MLflow: a parent run, and a child run for each model. Every call can be repeated and logs nothing twice."""
 
+import inspect
 import json
-import re
+import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from mlflow.entities import Metric, Param, Run
+from mlflow.entities import Metric, Param, Run, RunTag
 from mlflow.exceptions import MlflowException
 
 from trimtab import __version__
 from trimtab.errors import InputError
+from trimtab.serving.builtin import BUILT_IN
 from trimtab.spec.secrets import redact
 from trimtab.store.manifest import digest
 from trimtab.store.run_folder import RunFolder
+from trimtab.tracking import limits
 from trimtab.tracking.server import ARTIFACTS_FOLDER, connect, has_artifact_store, tracking_uri
 
-_MOST_PARAMS, _MOST_METRICS, _KEY_LENGTH, _VALUE_LENGTH = 100, 900, 240, 5000
 _UID, _KEY, _PARENT = "trimtab.uid", "trimtab.key", "mlflow.parentRunId"
 
 
@@ -38,23 +40,28 @@ class Recorder:
         self._key = key
 
     def child(self, name: str, build: str, params: Mapping[str, Any]) -> str:
+        """Defaults are logged too, or MLflow would show a blank beside the model that sets the param."""
         if name not in self._children:
-            tags = {_UID: self._run.record.uid, _PARENT: self.run_id, "mlflow.source.name": self._run.pipeline.name}
+            pipeline = self._run.pipeline
+            tags = {_UID: self._run.record.uid, _PARENT: self.run_id, "mlflow.source.name": pipeline.name}
             run_id = self._find_or_create(name, digest([self._key, name]), tags)
-            self.log_params(run_id, {**redact(dict(params)), "build": build})
+            common = {"batch_size": pipeline.train.batch_size, "seed": pipeline.seed, "fed": "streamed"}
+            self.log_params(run_id, {**common, **_defaults(build), **redact(dict(params)), "build": build})
             self._children[name] = run_id
         return self._children[name]
 
     def log_params(self, run_id: str, params: Mapping[str, Any]) -> None:
-        texts = {_key(name): value if isinstance(value, str) else json.dumps(value) for name, value in params.items()}
-        entries = [Param(name, text[:_VALUE_LENGTH]) for name, text in texts.items()]
-        for start in range(0, len(entries), _MOST_PARAMS):
-            self.client.log_batch(run_id, params=entries[start : start + _MOST_PARAMS])
+        texts = {name: value if isinstance(value, str) else json.dumps(value) for name, value in params.items()}
+        for batch in limits.batches([Param(limits.key(name), limits.value(text)) for name, text in texts.items()]):
+            self.client.log_batch(run_id, params=batch)
 
     def log_epochs(self, run_id: str, history: Sequence[Mapping[str, Any]]) -> None:
         points = []
         for entry in history:
-            values = {"loss": entry["loss"], "rows": entry["rows"], **prefixed("validation", entry["validation"])}
+            values = {name: entry[name] for name in ("loss", "rows") if name in entry}
+            values |= prefixed("validation", entry["validation"])
+            if seconds := sum(entry.get("seconds_in", {}).values()):
+                values["input_wait_share"] = entry["seconds_in"]["input"] / seconds
             points += [(name, value, entry["epoch"]) for name, value in values.items()]
         self._log_points(run_id, points)
 
@@ -62,8 +69,8 @@ class Recorder:
         self._log_points(run_id, [(name, value, step) for name, value in metrics.items()])
 
     def set_tags(self, run_id: str, tags: Mapping[str, str]) -> None:
-        for name, text in tags.items():
-            self.client.set_tag(run_id, _key(name), text[:_VALUE_LENGTH])
+        for batch in limits.batches([RunTag(limits.key(name), limits.value(text)) for name, text in tags.items()]):
+            self.client.log_batch(run_id, tags=batch)
 
     def close_open_runs(self, status: str) -> None:
         """Ends this parent and its children with `status`, and as killed any that an earlier attempt left open."""
@@ -74,18 +81,23 @@ class Recorder:
     def _log_points(self, run_id: str, points: Sequence[tuple[str, float | None, int]]) -> None:
         """A point counts as logged only once MLflow has taken it, and after a failure MLflow is asked again."""
         known, self._logged, metrics = self._logged, {}, []
+        not_finite: dict[str, str] = {}
+        if unknown := {limits.key(name) for name, _, _ in points if (run_id, limits.key(name)) not in known}:
+            present = self.client.get_run(run_id).data.metrics
+            for key in unknown:
+                history = self.client.get_metric_history(run_id, key) if key in present else []
+                known[run_id, key] = {point.step for point in history}
         for name, value, step in points:
-            key = _key(name)
-            if (run_id, key) not in known:
-                known[run_id, key] = {point.step for point in self.client.get_metric_history(run_id, key)}
-            if value is None:
-                # A NaN metric breaks MLflow's run page.
-                self.set_tags(run_id, {f"trimtab.not_finite.{name}": f"at step {step}"})
+            key = limits.key(name)
+            if value is None or not math.isfinite(value):
+                # A NaN metric breaks MLflow's run page, and infinity would be stored as a number.
+                not_finite.setdefault(f"trimtab.not_finite.{name}", f"at step {step}")
             elif step not in known[run_id, key]:
                 known[run_id, key].add(step)
                 metrics.append(Metric(key, value, int(time.time() * 1000), step))
-        for start in range(0, len(metrics), _MOST_METRICS):
-            self.client.log_batch(run_id, metrics=metrics[start : start + _MOST_METRICS])
+        for batch in limits.batches(metrics):
+            self.client.log_batch(run_id, metrics=batch)
+        self.set_tags(run_id, not_finite)
         self._logged = known
 
     def _experiment(self, name: str) -> str:
@@ -115,10 +127,10 @@ def prefixed(prefix: str, metrics: Mapping[str, Any]) -> dict[str, Any]:
     return {f"{prefix}_{name}": value for name, value in metrics.items()}
 
 
-def _key(name: str) -> str:
-    """MLflow takes few characters in a key. A changed key gets a suffix, so that two never become one."""
-    safe = re.sub(r"[^\w.\- ]|^\.", "_", name)[:_KEY_LENGTH]
-    return name if safe == name else f"{safe}-{digest(name)[:6]}"
+def _defaults(build: str) -> dict[str, Any]:
+    """Of a built-in builder. Learning those of the user's would mean running the user's code."""
+    taken = inspect.signature(BUILT_IN[build]).parameters.values() if build in BUILT_IN else ()
+    return {item.name: item.default for item in taken if item.default not in (item.empty, None)}
 
 
 def _flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -10,6 +10,7 @@ from trimtab.serving.recipe import load_weights, weights_sha256
 from trimtab.spec.training import Blend
 from trimtab.store.location import Location
 from trimtab.training import memory
+from trimtab.training.assessment import Assessment
 from trimtab.training.batch_norm import BatchNormEstimator
 from trimtab.training.building import build_network
 from trimtab.training.evaluation import Evaluator
@@ -28,6 +29,8 @@ class Candidate:
     built_as: str
     """The trained model whose builder and params it uses."""
     fits_label: bool
+    assessment: Assessment
+    """Of the test rows or, where there are none, the validation rows. Empty unless `fits_label`."""
 
 
 class Blender:
@@ -44,7 +47,7 @@ class Blender:
             name = entry["name"]
             self._build(name)
             self._network.model.set_weights(weights := self._weights(name))
-            yield Candidate(entry | self._tested(), weights, name, self._network.fits_label)
+            yield self._tested(entry, weights, name)
             if (late := late_weights_file(self._trained, name)).exists():
                 yield self._blend(f"{name}-late", [name], entry, load_weights(late.read_bytes()))
         names = [entry["name"] for entry in members]
@@ -74,12 +77,17 @@ class Blender:
         self._estimate_batch_norm()
         return {"validation": self._evaluate(self._splits["validation"])}
 
-    def _tested(self) -> Entry:
-        return {"test": self._evaluate(self._splits["test"])}
+    def _tested(self, entry: Entry, weights: Weights, built_as: str) -> Candidate:
+        """Each is assessed in the pass that tests it, which is cheaper than building the best one again."""
+        split = "test" if self._splits["test"].num_rows else "validation"
+        assessment = Assessment(self._job.encoding, split)
+        scores = self._evaluate(self._splits[split], assessment.add)
+        entry = entry | {"test": scores if split == "test" else {}}
+        return Candidate(entry, weights, built_as, self._network.fits_label, assessment)
 
     def _blend(self, name: str, members: list[str], leader: Entry, weights: Weights) -> Candidate:
-        entry = leader | {"name": name, "members": members, "message": "", "history": []}
-        entry |= self._validated(weights) | self._tested()
+        entry = leader | {"name": name, "members": members, "message": "", "history": [], "warnings": []}
+        entry |= self._validated(weights)
         weights = self._network.model.get_weights()
         entry["weights_sha256"] = weights_sha256(weights)
-        return Candidate(entry, weights, leader["name"], self._network.fits_label)
+        return self._tested(entry, weights, leader["name"])

@@ -18,6 +18,9 @@ from trimtab.training.progress import Metrics
 
 _BATCHES_AT_ONCE = 4  # With no gradients to keep, a larger batch fits where a training batch does.
 
+Watch = Callable[[Array, dict[str, Array]], None]
+"""Is given each batch as `Scores.add` is."""
+
 
 class Evaluator:
     def __init__(self, network: Network, batch_size: int) -> None:
@@ -27,16 +30,18 @@ class Evaluator:
         self._step: Any = self._batch if is_eager else tf.function(self._batch, self._feeder.specs, autograph=False)
         self._adds_up: bool | None = None
 
-    def __call__(self, dataset: Dataset) -> Metrics:
+    def __call__(self, dataset: Dataset, watch: Watch | None = None) -> Metrics:
         """The model's own loss and metrics, as `evaluate` gives them, and the scores that every model has."""
-        return self.together(dataset, Group([], 0)) or {}
+        return self.together(dataset, Group([], 0), watch=watch) or {}
 
     def trace(self) -> None:
         """Ahead of the first batch, for a caller that times the two apart."""
         if not self._network.model.run_eagerly:
             self._step.get_concrete_function()
 
-    def together(self, dataset: Dataset, group: Group, must_stop: Callable[[], bool] = bool) -> Metrics | None:
+    def together(
+        self, dataset: Dataset, group: Group, must_stop: Callable[[], bool] = bool, watch: Watch | None = None
+    ) -> Metrics | None:
         """Each worker takes a part of the rows, and their metrics' variables are added. All get the same result.
 
         None if `must_stop` cut any worker short.
@@ -56,7 +61,9 @@ class Evaluator:
                     break
                 logs, outputs = self._step(*self._feeder.block(batch, 1))
                 if network.fits_label:
-                    scores.add(network.read(outputs), batch)
+                    scores.add(predicted := network.read(outputs), batch)
+                    if watch:
+                        watch(predicted, batch)
         if group.any(is_cut):
             return None
         if self._adds_up:

@@ -1,0 +1,115 @@
+"""Whether to ship, in the words that MLflow's description, the report and the terminal share."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from trimtab.store.summary import REPORT_FILE, Summary
+from trimtab.tracking.wording import as_markdown, metric_name, number, shortened
+
+VERDICTS = {True: "passed", False: "failed", None: "inconclusive"}
+
+_SCORES = ("weighted_log_loss", "weighted_rmse", "log_loss", "rmse", "accuracy", "mae")
+_LINE_LENGTH, _MOST_WARNINGS = 700, 3
+
+Tone = Literal["ship", "hold", "stop"]
+
+
+@dataclass(frozen=True)
+class Decision:
+    tone: Tone
+    headline: str
+    registry: str
+    """What was registered and promoted."""
+    reason: str
+    """Why the alias moved or stayed; or what made the run fail."""
+    warnings: list[str]
+
+
+def decide(summary: Summary) -> Decision:
+    mlflow, warnings = summary["mlflow"], _warnings(summary)
+    promotion = mlflow.get("promotion") or {}
+    registry = f"Registered {mlflow['model_uri']}" if mlflow["model_uri"] else "Nothing was registered"
+    registry += f" as {promotion.get('alias', 'champion')}." if mlflow["promoted"] else "."
+    reason = summary["message"] if summary["status"] == "failed" else promotion.get("reason", "")
+    tone: Tone = "hold"
+    if summary["status"] == "failed":
+        tone, headline = "stop", "Failed: nothing to ship"
+    elif summary["status"] == "rejected":
+        tone, headline = "stop", "Rejected: do not ship"
+    elif mlflow["promoted"] and warnings:
+        count = f"{len(warnings)} warnings" if warnings[1:] else "warning"
+        headline = f"Passed and promoted: read the {count} before you ship"
+    elif mlflow["promoted"]:
+        tone, headline = "ship", "Passed: ready to ship"
+    elif any(check["passed"] is None for check in summary["checks"]):
+        headline = "Inconclusive: not shown to be safe to ship"
+    elif promotion.get("outcome") in ("not_better", "older"):
+        headline = "Passed, but not promoted: keep the current model"
+    else:
+        headline = "Passed, but not promoted: yours to decide"
+    return Decision(tone, headline, registry, reason, warnings)
+
+
+def description(summary: Summary, scrub: Callable[[str], str]) -> str:
+    """The parent run's, in Markdown. The report has all that is cut here."""
+    decision, mlflow, checks = decide(summary), summary["mlflow"], summary["checks"]
+    # Of a check that passed, only parity's message has a figure to weigh.
+    told = [check for check in checks if not check["passed"] or check["name"] == "parity"]
+    lines = [f"{check['name']} {VERDICTS[check['passed']]}: {check['message']}" for check in told]
+    lines += [f"Warning: {warning}" for warning in decision.warnings[:_MOST_WARNINGS]]
+    if more := len(decision.warnings[_MOST_WARNINGS:]):
+        lines[-1] += f" The report has {more} more."
+    last = [_best_line(summary)]
+    if others := [check["name"] for check in checks if check not in told]:
+        last.append(f"Passed: {', '.join(others)}.")
+    link = f"#/experiments/{mlflow['experiment_id']}/runs/{mlflow['run_id']}/artifacts/{REPORT_FILE}"
+    outcome, *items = (
+        as_markdown(shortened(scrub(line), _LINE_LENGTH))
+        for line in [f"{decision.registry} {decision.reason}", *lines, " ".join(last)]
+    )
+    head = f"**{decision.headline}.**" + (f" [Open the report]({link})" if summary["report"] else "")
+    return "\n".join([head, outcome, "", *(f"- {item}" for item in items if item)])
+
+
+def best_model(summary: Summary) -> dict[str, Any] | None:
+    return next((model for model in summary["models"] if model["name"] == summary["best"]), None)
+
+
+def best_scores(summary: Summary) -> list[tuple[str, str]]:
+    """Names and values, on the test rows if there are any."""
+    if not (best := best_model(summary)):
+        return []
+    split = "test" if best["test"] else "validation"
+    return [(f"{split} {metric_name(name)}", number(best[split].get(name))) for name in score_names([best])]
+
+
+def score_names(models: Sequence[Mapping[str, Any]]) -> list[str]:
+    """The scores that mean the same for all models, the deciding one first; failing those, their own loss."""
+    known = {name for model in models for name in model["validation"]}
+    has_own_only = any(model["validation"] and model["validation"].keys().isdisjoint(_SCORES) for model in models)
+    return [name for name in _SCORES if name in known] + ["loss"] * has_own_only
+
+
+def check_details(summary: Summary, name: str) -> dict[str, Any]:
+    return next((check["details"] for check in summary["checks"] if check["name"] == name), {})
+
+
+def shipped_models(summary: Summary) -> list[str]:
+    """The trained models whose weights are in the best one."""
+    best = best_model(summary)
+    return best.get("members", [best["name"]]) if best else []
+
+
+def _best_line(summary: Summary) -> str:
+    if not (scores := ", ".join(f"{name} {value}" for name, value in best_scores(summary))):
+        return ""
+    diverged = sum(model["status"] == "diverged" for model in summary["models"])
+    return f"Best model: {summary['best']}, with {scores}." + f" Models that diverged: {diverged}." * bool(diverged)
+
+
+def _warnings(summary: Summary) -> list[str]:
+    """Those of a model that lost are no reason to hold back the best one."""
+    shipped = [model for model in summary["models"] if model["name"] in shipped_models(summary)]
+    own = [f"{model['name']}: {warning['message']}" for model in shipped for warning in model.get("warnings", [])]
+    return [*(summary.get("comparison") or {}).get("warnings", []), *own]

@@ -1,0 +1,123 @@
+"""Puts the report together, a section at a time, so that a fault in one leaves the others."""
+
+import traceback
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from trimtab.errors import describe
+from trimtab.spec.secrets import Scrubber
+from trimtab.store.location import Location
+from trimtab.store.run_folder import RunFolder
+from trimtab.store.summary import Manifests, Summary
+from trimtab.tracking import decision, wording
+from trimtab.tracking.lineage import Lineage
+from trimtab.tracking.report import ASSESSMENT_FILE, learning, predictions, timing
+
+
+def write_report(
+    file: Location, run: RunFolder, manifests: Manifests, summary: Summary, lineage: Lineage
+) -> str | None:
+    """Returns the page, or None where it could not be made: that must not cost the run its model."""
+    try:
+        page = render(run, manifests, summary, lineage)
+        file.write_bytes(page.encode())
+    except Exception:
+        traceback.print_exc()
+        return None
+    return page
+
+
+def render(run: RunFolder, manifests: Manifests, summary: Summary, lineage: Lineage) -> str:
+    templates, facts = _templates(Scrubber(run.pipeline.model_dump())), _Facts(run, manifests, summary)
+    common = {"summary": summary, "pipeline": run.pipeline, "lineage": lineage, "decision": decision.decide(summary)}
+    sections: dict[str, Callable[[], dict[str, Any]]] = {
+        "verdict": facts.verdict,
+        "leaderboard": partial(learning.leaderboard, summary),
+        "curves": facts.curves,
+        "shards": facts.shards,
+        "predictions": facts.predictions,
+        "comparison": lambda: {"comparison": summary.get("comparison")},
+        "time": partial(timing.timing, manifests, summary),
+        "lineage": dict,
+    }
+    parts = []
+    for name, values in sections.items():
+        try:
+            parts.append(templates.get_template(f"{name}.html").render(**common, **values()))
+        except Exception as error:
+            traceback.print_exc()
+            parts.append(templates.get_template("fault.html").render(**common, name=name, error=describe(error)))
+    return templates.get_template("page.html").render(**common, sections=map(Markup, parts))
+
+
+@dataclass(frozen=True)
+class _Facts:
+    run: RunFolder
+    manifests: Manifests
+    summary: Summary
+
+    def verdict(self) -> dict[str, Any]:
+        checks = sorted(self.summary["checks"], key=lambda check: [False, None, True].index(check["passed"]))
+        return {"checks": checks, "scores": decision.best_scores(self.summary), "parity": self._parity}
+
+    def curves(self) -> dict[str, Any]:
+        plots = learning.curve_plots(self.summary, self._result("blend").get("built_as"))
+        return {"plots": plots, "parity": self._parity}
+
+    def shards(self) -> dict[str, Any]:
+        return {"balance": learning.shard_balance(shard) if (shard := self._result("shard")) else None}
+
+    def predictions(self) -> dict[str, Any]:
+        found = None
+        if self._result("blend"):
+            found = (self.run.folder("blend", self.manifests["blend"].attempt) / ASSESSMENT_FILE).read_json()
+        if classes := found and found.get("classes"):
+            return {
+                "found": found,
+                "classes": predictions.class_rows(classes),
+                "plots": predictions.class_plots(classes),
+            }
+        residuals = found and found.get("residuals")
+        return {"found": found, "classes": [], "plots": predictions.residual_plots(residuals) if residuals else []}
+
+    @property
+    def _parity(self) -> dict[str, Any]:
+        return decision.check_details(self.summary, "parity")
+
+    def _result(self, step_name: str) -> dict[str, Any]:
+        return self.manifests[step_name].result if step_name in self.manifests else {}
+
+
+def _templates(scrub: Scrubber) -> jinja2.Environment:
+    """Every value is escaped, since any may hold a column's name, a label or an error's text."""
+
+    def as_text(value: Any) -> Any:
+        return wording.visible(scrub(value)) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+    def short(text: str, length: int) -> str:
+        return wording.shortened(scrub(text), length)  # In this order, or the start of a secret would be left.
+
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        finalize=as_text,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.globals["VERDICTS"] = decision.VERDICTS
+    templates.filters |= {"number": wording.number, "duration": wording.duration, "metric": wording.metric_name}
+    templates.filters |= {"short": short, "count": "{:,.0f}".format, "percent": "{:.1%}".format, "reach": _reach}
+    return templates
+
+
+def _reach(compared: Iterable[Mapping[str, Any]]) -> float:
+    """How far from zero the gains and their intervals go."""
+    return max(
+        (abs(value or 0.0) for one in compared for value in [one["gain"], *(one["interval"] or [])]), default=0.0
+    )
