@@ -19,7 +19,7 @@ HOSTILE = [
 
 def classes(names, counts=None, weight=None, class_weights=()):
     label = Column("y", "class", "text", values=list(names), stored_as="int32")
-    return Encoding([], label, list(counts or [1] * len(names)), weight, list(class_weights))
+    return Encoding([], label, list(counts or [1] * len(label.values)), weight, list(class_weights))
 
 
 def assessed(encoding, predicted, **stored):
