@@ -2,6 +2,7 @@
 
 import io
 import os
+import struct
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -15,6 +16,9 @@ FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "PPM")
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _ORIENTATION, _TURNED = 0x0112, (5, 6, 7, 8)
 _MOST_THREADS = 8
+_FRAMES, _SCAN = (0xC0, 0xC1, 0xC2), 0xDA
+_PLAIN_SEGMENTS = (0xC4, 0xDB, 0xDD, 0xE0, 0xFE)
+"""A JPEG's tables, restart interval, JFIF header and comment. Others may turn the image or change its colours."""
 
 
 class BrokenImage(ValueError):
@@ -27,8 +31,10 @@ def decode_all(blobs: Sequence[bytes | None] | Array, shape: Sequence[int]) -> t
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     threads = max(1, min(cores, _MOST_THREADS, len(blobs)))
 
-    def work(first: int) -> None:
-        for row in range(first, len(blobs), threads):
+    rows = iter(range(len(blobs)))  # Shared, so that no thread is left with more than the others.
+
+    def work(_: int) -> None:
+        for row in rows:
             try:
                 if (blob := blobs[row]) is not None:
                     pixels[row] = _pixels(blob, shape)
@@ -81,11 +87,41 @@ def _loaded(blob: bytes, least_side: int) -> tuple[Any, tuple[int, int]]:
     return image, size if is_reduced else image.size
 
 
+def _plain_jpeg(blob: bytes, least_side: int) -> Any:
+    """As `_loaded`, or None unless it is a sound JPEG with nothing but pixels.
+
+    Pillow parses a header in Python, which takes as long as decoding a small image, and holds up the other threads.
+    """
+    from PIL import Image
+
+    if blob[:2] != b"\xff\xd8":
+        return None
+    place, frame = 2, None
+    try:
+        while (segment := struct.unpack_from(">BBH", blob, place))[:2] != (0xFF, _SCAN):
+            start, marker, length = segment
+            if start == 0xFF and marker in _FRAMES and frame is None:
+                frame = struct.unpack_from(">BHHB", blob, place + 4)
+            elif start != 0xFF or marker not in _PLAIN_SEGMENTS:
+                return None
+            place += 2 + length
+        bits, height, width, channels = frame or (0, 0, 0, 0)
+        if bits != 8 or channels not in (1, 3) or not 0 < height * width <= (Image.MAX_IMAGE_PIXELS or 1 << 32):
+            return None
+        scale = next(scale for scale in (8, 4, 2, 1) if scale <= max(1, min(height, width) // least_side))
+        size, mode = (-(-width // scale), -(-height // scale)), _MODES[channels]
+        image = Image.new(mode, size, None)
+        image.frombytes(blob, "jpeg", mode, "", scale, 0)
+    except (struct.error, ValueError, OSError):
+        return None
+    return image
+
+
 def _pixels(blob: bytes, shape: Sequence[int]) -> Array:
     from PIL import Image
 
     height, width, channels = (*shape, 1)[:3]
-    image, _ = _loaded(blob, max(height, width))
+    image = _plain_jpeg(blob, max(height, width)) or _loaded(blob, max(height, width))[0]
     if image.mode.startswith("I"):  # Pillow would clip 16-bit grey, not scale it.
         image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
     try:
@@ -94,4 +130,6 @@ def _pixels(blob: bytes, shape: Sequence[int]) -> Array:
         image = image if image.mode == _MODES[channels] else image.convert(_MODES[channels])
     except ValueError as error:
         raise BrokenImage(str(error)) from None
-    return np.asarray(image.resize((width, height), Image.Resampling.BILINEAR)).reshape(shape)
+    if image.size != (width, height):
+        image = image.resize((width, height), Image.Resampling.BILINEAR)
+    return np.frombuffer(image.tobytes(), np.uint8).reshape(shape)
