@@ -55,54 +55,20 @@ def parse_blocks(checksums: str) -> tuple[list[int], list[int]]:
     return [0, *np.cumsum(sizes, dtype=np.int64).tolist()], sums.tolist()
 
 
-class CheckedSource(io.RawIOBase):
-    """Gives only bytes that it has checked, so the Parquet reader never sees a damaged one."""
+class Blocks:
+    """A file's blocks, from `DataFile.checksums`."""
 
-    def __init__(self, source: pa.NativeFile, checksums: str) -> None:
-        self._source = source
+    def __init__(self, checksums: str) -> None:
         self._starts, self._sums = parse_blocks(checksums)
-        self._position = self._held_start = 0
-        self._held = pa.py_buffer(b"")
 
-    def readable(self) -> bool:
-        return True
+    def around(self, start: int, stop: int) -> tuple[int, int]:
+        """The whole blocks that hold those bytes, which lie within the file."""
+        return self._starts[bisect_right(self._starts, start) - 1], self._starts[bisect_left(self._starts, stop)]
 
-    def seekable(self) -> bool:
-        return True
-
-    def tell(self) -> int:
-        return self._position
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._starts[-1])[whence]
-        return self._position
-
-    def read(self, size: int = -1) -> bytes:
-        return bytes(self.read_buffer(self._starts[-1] if size < 0 else size))
-
-    def read_buffer(self, size: int) -> pa.Buffer:
-        start, stop = self._position, min(self._position + size, self._starts[-1])
-        if stop <= start:
-            return pa.py_buffer(b"")
-        if not self._held_start <= start < stop <= self._held_start + self._held.size:
-            self._load(bisect_right(self._starts, start) - 1, bisect_left(self._starts, stop))
-        self._position = stop
-        return self._held.slice(start - self._held_start, stop - start)
-
-    def check_all(self) -> None:
-        for block in range(len(self._sums)):
-            self._load(block, block + 1)
-
-    def _load(self, first: int, stop: int) -> None:
-        origin = self._starts[first]
-        # Neighbouring columns share a block. The one that is held was checked already.
-        held_stop = self._held_start + self._held.size
-        kept = self._held.slice(origin - self._held_start) if self._held_start <= origin < held_stop else b""
-        self._source.seek(origin + len(kept))
-        fresh = self._source.read_buffer(self._starts[stop] - origin - len(kept))
-        view = memoryview(fresh)
-        for block in range(bisect_left(self._starts, origin + len(kept)), stop):
+    def check(self, data: pa.Buffer, origin: int, stop: int) -> None:
+        """`data` was read for a range that `around` gave."""
+        view = memoryview(data)
+        for block in range(bisect_left(self._starts, origin), bisect_left(self._starts, stop)):
             start, end = self._starts[block], self._starts[block + 1]
-            if zlib.crc32(view[start - origin - len(kept) : end - origin - len(kept)]) != self._sums[block]:
+            if zlib.crc32(view[start - origin : end - origin]) != self._sums[block]:
                 raise DamageError(f"bytes {start:,} to {end:,} are not the ones that were written")
-        self._held, self._held_start = pa.py_buffer(b"".join([kept, view])) if len(kept) else fresh, origin

@@ -15,6 +15,8 @@ from trimtab.dataset.layout import Array, Field
 from trimtab.dataset.ragged import Ragged
 from trimtab.serving.columns import ColumnError, flatten_lists, is_list, plain
 
+_NUMBERS = {np.dtype(code).name: pa.from_numpy_dtype(np.dtype(code)) for code in "bBhHiIqQfd"}
+
 
 def field_for(name: str, kind: pa.DataType, has_nulls: bool = False) -> Field:
     """The field of an Arrow type, with every list's length open."""
@@ -48,6 +50,12 @@ def decode(column: pa.Array | pa.ChunkedArray, field: Field, is_ours: bool = Fal
 
     A field that was written as a `Ragged` gives one. `is_ours` says that one array's header stands for all.
     """
+    if (
+        field.codec == "plain"
+        and not (field.has_nulls or column.null_count)
+        and column.type == _NUMBERS.get(field.dtype)
+    ):
+        return column.to_numpy()  # A wide table has thousands of these a window.
     with naming_column(field.name):
         column = plain(column)
         if field.codec == "plain":

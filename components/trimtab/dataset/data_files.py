@@ -1,6 +1,8 @@
-"""Opens one Parquet file of a dataset, with every check that its writer made possible."""
+"""Reads a dataset's Parquet files, with every check that their writer made possible."""
 
 import inspect
+import itertools
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -8,12 +10,18 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from trimtab.dataset.checksums import CheckedSource, DamageError
+from trimtab.dataset import threads
+from trimtab.dataset.cache import RangeCache
+from trimtab.dataset.checksums import DamageError
+from trimtab.dataset.file_bytes import FetchedSource, FileBytes
 from trimtab.dataset.layout import DataFile
 from trimtab.errors import InputError
 from trimtab.store.location import Location
 
 _FOOTER_END_BYTES = 8
+_CHECKED_AT_ONCE_BYTES = 8 << 20
+_MOST_FILES, _MOST_FOOTER_BYTES = 256, 2 << 20
+"""That a pass holds on to. A parsed footer takes about ten times its bytes."""
 _PAGE_CHECKS = {"page_checksum_verification": True}  # Spark writes these sums. PyArrow 14 cannot check them.
 if _PAGE_CHECKS.keys() - inspect.signature(pq.ParquetFile).parameters.keys():
     _PAGE_CHECKS = {}
@@ -36,57 +44,99 @@ def naming_damage(location: Location, row_group: int | None = None) -> Iterator[
         ) from None
 
 
-@contextmanager
-def open_parquet(root: Location, file: DataFile) -> Iterator[pq.ParquetFile]:
-    with _open(root, file) as source:
-        # Left to itself, Arrow reads the last 64 KiB, and the block before the footer would be read and summed too.
-        footer = _footer(source, file.size_bytes) if file.checksums else None
-        yield pq.ParquetFile(source, metadata=footer, pre_buffer=False, **_PAGE_CHECKS)
+class OpenFiles:
+    """Reads row groups for one pass over a dataset, from any thread. It fetches a file's footer once."""
+
+    def __init__(self, root: Location, cache: RangeCache | None = None) -> None:
+        self._root, self._cache = root, cache
+        self._files: dict[str, _OpenFile] = {}
+        self._lock = threading.Lock()
+
+    def read_row_group(self, file: DataFile, row_group: int, columns: list[str]) -> pa.Table:
+        with self._opened(file).parquet(row_group, columns) as parquet:
+            table = parquet.read_row_group(row_group, columns, use_threads=False)
+        if table.num_rows != file.row_groups[row_group]:
+            raise DamageError(f"it has {table.num_rows} rows, not {file.row_groups[row_group]}")
+        if absent := set(columns) - set(table.column_names):
+            raise DamageError(f"it has no column '{min(absent)}'")
+        return table
+
+    def _opened(self, file: DataFile) -> "_OpenFile":
+        with self._lock:
+            if file.path not in self._files:
+                held = self._files
+                while len(held) >= _MOST_FILES or sum(f.footer_bytes for f in held.values()) > _MOST_FOOTER_BYTES:
+                    del held[next(iter(held))]
+                held[file.path] = _OpenFile(self._root, file, self._cache)
+            return self._files[file.path]
 
 
-def read_row_group(parquet: pq.ParquetFile, file: DataFile, row_group: int, columns: list[str]) -> pa.Table:
-    footer = parquet.metadata
-    if footer.num_row_groups != len(file.row_groups):
-        raise DamageError(f"it has {footer.num_row_groups} row groups, not {len(file.row_groups)}")
-    table = parquet.read_row_group(row_group, columns, use_threads=False)
-    if table.num_rows != file.row_groups[row_group]:
-        raise DamageError(f"it has {table.num_rows} rows, not {file.row_groups[row_group]}")
-    if absent := set(columns) - set(table.column_names):
-        raise DamageError(f"it has no column '{min(absent)}'")
-    return table
+class _OpenFile:
+    def __init__(self, root: Location, file: DataFile, cache: RangeCache | None = None) -> None:
+        self._file, self._bytes = file, FileBytes(root, file, cache)
+        self._is_native = root.is_local and not file.checksums
+        self._footer: pq.FileMetaData | None = None
+        self._paths: list[str] = []
+        self._lock = threading.Lock()
+        self.footer_bytes = 0
+
+    @contextmanager
+    def parquet(self, row_group: int, columns: list[str] | None) -> Iterator[pq.ParquetFile]:
+        """With those columns of the row group fetched and checked. None stands for all."""
+        with self._bytes.open() if self._is_native else FetchedSource(self._bytes) as source:
+            footer = self._footer or self._read_footer(source)
+            if footer.num_row_groups != len(self._file.row_groups):
+                raise DamageError(f"it has {footer.num_row_groups} row groups, not {len(self._file.row_groups)}")
+            parquet = pq.ParquetFile(source, metadata=footer, pre_buffer=False, **_PAGE_CHECKS)
+            if not self._is_native:
+                self._paths = self._paths or [path[0] for path in parquet.reader.column_paths]
+                wanted = set(self._paths if columns is None else columns)
+                source.fetch(_ranges(footer.row_group(row_group), [name in wanted for name in self._paths]))
+            yield parquet
+
+    def _read_footer(self, source: Any) -> pq.FileMetaData:
+        with threads.waiting(), self._lock:
+            if self._footer is None:
+                self._footer = _checked_footer(source, self._file) if self._file.checksums else pq.read_metadata(source)
+                self.footer_bytes = self._footer.serialized_size
+            return self._footer
 
 
 def check_file(root: Location, file: DataFile) -> None:
-    """Its size and its checksums; without those, its size and its footer."""
-    with naming_damage(root / file.path), _open(root, file) as source:
-        if file.checksums:
-            source.check_all()
-        else:
-            pq.read_metadata(source)
+    """Its size and its checksums; without those, its size and its footer. Never from a cache."""
+    with naming_damage(root / file.path):
+        content, start = FileBytes(root, file), 0
+        if not file.checksums:
+            with content.open() as source:
+                pq.read_metadata(source)
+        while file.checksums and start < file.size_bytes:
+            start += content.read(*content.around(start, start + _CHECKED_AT_ONCE_BYTES)).size
 
 
 def check_row_group(root: Location, file: DataFile, row_group: int) -> None:
     """The footer and the row group's bytes, for another reader that is about to use them."""
-    with _open(root, file) as source:
-        if file.checksums:
-            group = _footer(source, file.size_bytes).row_group(row_group)
-            for chunk in map(group.column, range(group.num_columns)):
-                source.seek(chunk.dictionary_page_offset if chunk.has_dictionary_page else chunk.data_page_offset)
-                source.read_buffer(chunk.total_compressed_size)
+    with _OpenFile(root, file).parquet(row_group, None) if file.checksums else FileBytes(root, file).open():
+        pass
 
 
-@contextmanager
-def _open(root: Location, file: DataFile) -> Iterator[Any]:
-    with (root / file.path).open_read() as source:
-        if source.size() != file.size_bytes:
-            raise DamageError(f"it has {source.size():,} bytes, and had {file.size_bytes:,}")
-        yield CheckedSource(source, file.checksums) if file.checksums else source
+def _ranges(group: pq.RowGroupMetaData, wanted: list[bool]) -> Iterator[tuple[int, int]]:
+    """Of each run of wanted columns, whose chunks lie one after the other."""
+
+    def start_of(chunk: pq.ColumnChunkMetaData) -> int:
+        return int((chunk.has_dictionary_page and chunk.dictionary_page_offset) or chunk.data_page_offset)
+
+    for is_wanted, run in itertools.groupby(range(len(wanted)), wanted.__getitem__):
+        if is_wanted:
+            indexes = list(run)
+            last = group.column(indexes[-1])
+            yield start_of(group.column(indexes[0])), start_of(last) + last.total_compressed_size
 
 
-def _footer(source: CheckedSource, size: int) -> pq.FileMetaData:
-    source.seek(max(0, size - _FOOTER_END_BYTES))
-    length = min(size, int.from_bytes(source.read(4), "little") + _FOOTER_END_BYTES)
-    source.seek(size - length)
+def _checked_footer(source: FetchedSource, file: DataFile) -> pq.FileMetaData:
+    """Left to itself, Arrow reads the last 64 KiB, and the block before the footer would be read and summed too."""
+    source.seek(max(0, file.size_bytes - _FOOTER_END_BYTES))
+    length = min(file.size_bytes, int.from_bytes(source.read(4), "little") + _FOOTER_END_BYTES)
+    source.seek(file.size_bytes - length)
     return pq.read_metadata(pa.BufferReader(source.read_buffer(length)))
 
 

@@ -41,13 +41,15 @@ def write_metadata(root: Location, layout: Layout, schema: pa.Schema) -> None:
 
 def read_layout(location: Location) -> tuple[Location, Layout]:
     """The folder that the files' paths start from, and the layout."""
-    if not location.exists():
+    # On S3 it takes three requests to find a folder, and one to find a file.
+    has_metadata = (location / METADATA_FILE).is_file()
+    if not (has_metadata or location.exists()):
         raise InputError(f"There is no dataset at {location}. Check the path.")
     try:
-        if location.info().is_file:
+        if not has_metadata and location.is_file():
             root, layout = location.parent, parquet_layout(location.parent, [location.name])
         else:
-            root, layout = location, _folder_layout(location)
+            root, layout = location, _folder_layout(location, has_metadata)
         for field in layout.fields:
             codecs.check_field(field)
     except ColumnError as error:
@@ -62,10 +64,10 @@ def declared_fields(root: Location) -> list[Field]:
     return _declared_fields(root, _read_schema(root).metadata or {})
 
 
-def _folder_layout(root: Location) -> Layout:
-    if (root / STARTED_FILE).exists():
+def _folder_layout(root: Location, has_metadata: bool) -> Layout:
+    if (root / STARTED_FILE).is_file():
         raise InputError(f"The dataset at {root} was never finished. Remove it and write it again.")
-    schema = _read_schema(root) if (root / METADATA_FILE).exists() else pa.schema([])
+    schema = _read_schema(root) if has_metadata else pa.schema([])
     entries = schema.metadata or {}
     if _OURS in entries or _OURS_SUM in entries:
         return _our_layout(root, schema)

@@ -73,10 +73,12 @@ class PetastormDataset(Dataset):
         # It uses PyArrow's older dataset API, which warns at every call.
         warnings.filterwarnings("ignore", ".*deprecated as of pyarrow", FutureWarning)
 
-    def read_stored(self, piece: Piece, fields: Sequence[Field]) -> dict[str, pa.Array | pa.ChunkedArray]:
+    def read_stored(
+        self, piece: Piece, fields: Sequence[Field], files: data_files.OpenFiles | None = None
+    ) -> dict[str, pa.Array | pa.ChunkedArray]:
         file, shown = self.layout.files[piece.file], [field for field in fields if field.name != ROW_ID]
         # Petastorm's schema cannot name the row id.
-        columns = super().read_stored(piece, self.fields([ROW_ID])) if len(shown) < len(fields) else {}
+        columns = super().read_stored(piece, self.fields([ROW_ID]), files) if len(shown) < len(fields) else {}
         if shown:
             data_files.check_row_group(self.root, file, piece.row_group)
             with self._lock:

@@ -1,11 +1,13 @@
 """Rows of different lengths, held in two arrays so that nothing costs Python per row."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 
 from trimtab.dataset.layout import Array
 
@@ -43,11 +45,17 @@ class Ragged:
             start, stop, _ = rows.indices(len(self))
             offsets = self.offsets[start : max(start, stop) + 1]
             return Ragged(self.values[offsets[0] : offsets[-1]], offsets - offsets[0])
-        lengths = self.lengths[rows]
-        offsets = offsets_of(lengths)
-        places = np.repeat(self.offsets[:-1][rows] - offsets[:-1], lengths)
-        places += np.arange(len(places))
-        return Ragged(self.values[places], offsets)
+        chosen = np.arange(len(self))[rows]
+        offsets = offsets_of(self.lengths[chosen])
+        shape = int(offsets[-1]), *self.values.shape[1:]
+        if 0 in shape:
+            return Ragged(np.empty(shape, self.dtype), offsets)
+        # Seen as strings of bytes, the rows are copied whole, and not an element at a time.
+        ends = self.offsets.astype(np.int64) * self.values[:1].nbytes
+        buffers = [None, pa.py_buffer(ends), pa.py_buffer(np.ascontiguousarray(self.values).reshape(-1).view(np.uint8))]
+        indexes = pa.Array.from_buffers(pa.int64(), len(chosen), [None, pa.py_buffer(chosen.astype(np.int64))])
+        taken = pa.Array.from_buffers(pa.large_binary(), len(self), buffers).take(indexes)
+        return Ragged(np.frombuffer(taken.buffers()[2], self.dtype, math.prod(shape)).reshape(shape), offsets)
 
     def rows(self) -> Array:
         """An object array of views."""

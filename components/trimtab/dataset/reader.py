@@ -1,5 +1,6 @@
 """Opens a dataset and reads it in batches."""
 
+import dataclasses
 import itertools
 import os
 from collections.abc import Generator, Iterable, Sequence
@@ -10,7 +11,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from trimtab.dataset import arrow_lists, codecs, data_files, stream
+from trimtab.dataset import arrow_lists, codecs, data_files, stream, threads, windows
+from trimtab.dataset.cache import RangeCache
 from trimtab.dataset.layout import Batch, Field, Layout
 from trimtab.dataset.metadata import read_layout
 from trimtab.dataset.ragged import Ragged
@@ -32,6 +34,8 @@ def open_dataset(uri: str | os.PathLike[str] | Location) -> "Dataset":
 class Dataset:
     root: Location
     layout: Layout
+    _cache: RangeCache = dataclasses.field(default_factory=RangeCache, compare=False, repr=False)
+    _ahead: stream.Ahead = dataclasses.field(default_factory=stream.Ahead, compare=False, repr=False)
 
     @property
     def num_rows(self) -> int:
@@ -64,14 +68,18 @@ class Dataset:
         epoch: int = 0,
         shard: int = 0,
         num_shards: int = 1,
+        *,
+        next_epoch: int | None = None,
     ) -> Generator[Batch, None, None]:
         """One epoch of one shard, as dicts of NumPy arrays: each of its rows once, the short batch last.
 
         The order follows from `seed`, `epoch`, `shard` and `num_shards`, and not from the columns or the batch size.
+        Name the epoch that you will ask for next, and its first rows are read while this one's last are used.
         """
         if batch_size < 1:
             raise InputError(f"batch_size is {batch_size}. Use at least 1.")
-        chunks = self.chunks(itertools.repeat(batch_size), columns, shuffle, seed, epoch, shard, num_shards)
+        order = shuffle, seed, epoch, shard, num_shards
+        chunks = self.chunks(itertools.repeat(batch_size), columns, *order, next_epoch=next_epoch)
         return _as_arrays(chunks) if any(field.is_ragged for field in self.fields(columns)) else chunks
 
     def chunks(
@@ -84,6 +92,8 @@ class Dataset:
         shard: int,
         num_shards: int,
         start: int = 0,
+        *,
+        next_epoch: int | None = None,
     ) -> Generator[Batch, None, None]:
         """As `batches`, with a size for each batch, and from row `start` of the epoch's order.
 
@@ -95,14 +105,21 @@ class Dataset:
             raise InputError(f"seed is {seed} and epoch is {epoch}. Neither can be negative.")
         if start < 0:
             raise InputError(f"start is {start}. Count rows from 0.")
-        return stream.stream(
-            partial(self.read, fields=self.fields(columns)),
-            plan_shards(self.layout.files, num_shards)[shard],
-            sizes,
-            max(1, stream.window_bytes(num_shards) // self._row_bytes()),
-            (seed, epoch, shard) if shuffle else None,
-            start,
-        )
+        if next_epoch is not None and next_epoch < 0:
+            raise InputError(f"next_epoch is {next_epoch}. Count epochs from 0.")
+        fields = tuple(self.fields(columns))
+        files = data_files.OpenFiles(self.root, None if self.root.is_local else self._cache.ready())
+        # Without `_ahead`, which would else hold on to itself, and so to a window of rows, until a collection.
+        read = partial(replace(self, _ahead=stream.Ahead()).read, fields=fields, files=files)
+        source = windows.Source(fields, self.root.is_local, read)
+        pieces = plan_shards(self.layout.files, num_shards)[shard]
+        window_rows = max(1, stream.window_bytes(num_shards) // self._row_bytes())
+
+        def planned(epoch: int) -> list[windows.Window]:
+            return windows.plan(pieces, window_rows, (seed, epoch, shard) if shuffle else None)
+
+        following = [] if next_epoch is None else planned(next_epoch)
+        return stream.stream(source, planned(epoch), sizes, start, self._ahead.of(shard), following)
 
     def to_tf(
         self,
@@ -136,12 +153,18 @@ class Dataset:
         """Those that have rows, in stored order."""
         return plan_shards(self.layout.files, 1)[0]
 
-    def read(self, piece: Piece, fields: Sequence[Field]) -> Batch:
+    def read(self, piece: Piece, fields: Sequence[Field], files: data_files.OpenFiles | None = None) -> Batch:
         """Raises `InputError`, naming the file, if the bytes that it needs are not those that were written."""
         file = self.layout.files[piece.file]
         with data_files.naming_damage(self.root / file.path, piece.row_group):
-            stored = self.read_stored(piece, fields)
+            stored = self.read_stored(piece, fields, files)
             return {f.name: codecs.decode(stored[f.name], f, is_ours=bool(file.checksums)) for f in fields}
+
+    def read_each(self, pieces: Sequence[Piece], fields: Sequence[Field]) -> Generator[Batch, None, None]:
+        """`read` for each piece in turn. The next ones are read meanwhile, as many as a window holds."""
+        largest = max((piece.rows for piece in pieces), default=1) * self._row_bytes()
+        depth = min(1 if self.root.is_local else threads.REQUESTS, stream.window_bytes(1) // largest)
+        return threads.mapped(partial(self.read, fields=fields, files=data_files.OpenFiles(self.root)), pieces, depth)
 
     def arrow_schema(self, columns: Sequence[str] | None = None) -> pa.Schema:
         """Of `read_table`."""
@@ -163,12 +186,15 @@ class Dataset:
                     decoded.append(arrow_lists.to_arrow(stored[field.name], field, schema.field(field.name).type))
         return pa.table(decoded, schema=schema)
 
-    def read_stored(self, piece: Piece, fields: Sequence[Field]) -> dict[str, pa.Array | pa.ChunkedArray]:
+    def read_stored(
+        self, piece: Piece, fields: Sequence[Field], files: data_files.OpenFiles | None = None
+    ) -> dict[str, pa.Array | pa.ChunkedArray]:
         """The columns still in their codecs."""
         file = self.layout.files[piece.file]
         names = [field.column for field in fields if field.name not in file.partition]
-        with data_files.open_parquet(self.root, file) as parquet:
-            table = data_files.read_row_group(parquet, file, piece.row_group, names).slice(piece.start, piece.rows)
+        table = (files or data_files.OpenFiles(self.root)).read_row_group(file, piece.row_group, names)
+        if table.num_rows != piece.rows:
+            table = table.slice(piece.start, piece.rows)
         return {
             field.name: pa.repeat(pa.scalar(file.partition[field.name], self._stored_type(field)), piece.rows)
             if field.name in file.partition
@@ -181,15 +207,21 @@ class Dataset:
 
         A file without checksums is decoded whole, which finds most damage but not a changed value.
         """
-        problems = []
-        for index, file in enumerate(self.layout.files):
+
+        def problem_of(index: int) -> tuple[str, str] | None:
+            file, files = self.layout.files[index], data_files.OpenFiles(self.root)
             try:
                 data_files.check_file(self.root, file)
                 for row_group, rows in enumerate(() if file.checksums else file.row_groups):
                     if rows:
-                        self.read(Piece(index, row_group, 0, rows), self.layout.fields)
+                        self.read(Piece(index, row_group, 0, rows), self.layout.fields, files)
             except InputError as error:
-                problems.append((file.path, str(error)))
+                return file.path, str(error)
+            return None
+
+        # Another writer's row groups may be too large to hold several.
+        depth = threads.REQUESTS // 2 if all(file.checksums for file in self.layout.files) else 0
+        problems = list(filter(None, threads.mapped(problem_of, range(len(self.layout.files)), depth)))
         if problems:
             others = [path for path, _ in problems[1:]]
             more = f" and {len(others) - _MOST_NAMED} more" if len(others) > _MOST_NAMED else ""

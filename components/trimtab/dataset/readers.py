@@ -18,7 +18,7 @@ GET_PETASTORM = (
 
 def open_split(location: Location) -> Dataset:
     """A dataset of a run. Without its metadata it would pass for plain Parquet, unchecked and undecoded."""
-    if not (location / METADATA_FILE).exists():
+    if not (location / METADATA_FILE).is_file():
         raise InputError(f"{location / METADATA_FILE} is missing. Restore it, or use a new run id.")
     return open_dataset(location)
 

@@ -1,15 +1,13 @@
-"""Turns the pieces of a shard into batches: shuffled by row group, then within a window of row groups."""
+"""Turns the windows of an epoch into batches, and reads ahead."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
+from operator import itemgetter
 from typing import Any
 
-import numpy as np
-
-from trimtab.dataset.layout import Array, Batch
-from trimtab.dataset.ragged import Ragged, concatenate
-from trimtab.dataset.shards import Piece
+from trimtab.dataset.layout import Batch
+from trimtab.dataset.ragged import concatenate
+from trimtab.dataset.windows import Loading, Source, Window
 
 _ALL_WINDOWS_BYTES = 128 << 20
 
@@ -23,89 +21,83 @@ def rows_in(batch: Batch) -> int:
     return len(next(iter(batch.values())))
 
 
+class Ahead:
+    """For each shard, the window that one epoch has started to load for the next. Pickles as empty."""
+
+    def __init__(self) -> None:
+        self._shards: dict[int, list[Loading]] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Ahead, ()
+
+    def of(self, shard: int) -> list[Loading]:
+        return self._shards.setdefault(shard, [])
+
+
 def stream(
-    read: Callable[[Piece], Batch],
-    pieces: Sequence[Piece],
+    source: Source,
+    windows: Sequence[Window],
     sizes: Iterable[int],
-    window_rows: int,
-    order_key: Sequence[int] | None,
-    start: int = 0,
+    start: int,
+    ahead: list[Loading],
+    following: Sequence[Window],
 ) -> Generator[Batch, None, None]:
-    """Every row of `pieces` once, in batches of `sizes` rows; the last may be short.
+    """Every row of `windows` once, in batches of `sizes` rows; the last may be short.
 
-    `order_key` seeds the order, and None keeps the stored one. The next window is read while this one is used.
-    The first `start` rows of that order are passed over, and windows that lie before them are not read.
+    The first `start` rows are passed over, and windows that lie before them are not read. The next window is read
+    while one is used. After the last, that is the first of `following`, which is left in `ahead` for its own stream.
     """
-    if order_key is not None:
-        pieces = [pieces[index] for index in np.random.default_rng([*order_key, 0]).permutation(len(pieces))]
-    windows = _windows(pieces, window_rows)
-
-    starts = np.cumsum([0, *(sum(piece.rows for piece in window) for window in windows)])
-    first = int(np.searchsorted(starts, start, side="right")) - 1
-
-    def load(position: int) -> Batch:
-        index = first + position
-        skipped = max(0, start - starts[index])
-        parts = [read(piece) for piece in windows[index]]
-        rows = sum(piece.rows for piece in windows[index])
-        places = None if order_key is None else np.random.default_rng([*order_key, index + 1]).permutation(rows)
-        return {name: _gather([part[name] for part in parts], places)[skipped:] for name in parts[0]}
-
-    with closing(_read_ahead(load, len(windows) - first)) as loaded:
-        yield from _rebatch(loaded, iter(sizes))
+    first = 0
+    while first < len(windows) and start >= windows[first].rows:
+        start, first = start - windows[first].rows, first + 1
+    with closing(_loaded(source, windows[first:], ahead, following)) as loaded:
+        yield from _rebatch(loaded, iter(sizes), start)
 
 
-def _windows(pieces: Sequence[Piece], window_rows: int) -> list[list[Piece]]:
-    """Of about equal size: a small last window would be poorly mixed, just where an epoch ends."""
-    total = sum(piece.rows for piece in pieces)
-    count = -(-total // window_rows)
-    windows: dict[int, list[Piece]] = {}
-    before = 0
-    for piece in pieces:
-        windows.setdefault(before * count // total, []).append(piece)
-        before += piece.rows
-    return list(windows.values())
+def _loaded(
+    source: Source, windows: Sequence[Window], ahead: list[Loading], following: Sequence[Window]
+) -> Generator[Batch, None, None]:
+    if not windows:
+        return
+    coming = _taken_over(ahead, source, windows[0]) or Loading(source, windows[0])
+    try:
+        for window in windows[1:]:
+            rows = coming.result()
+            coming = Loading(source, window)
+            yield rows
+        rows = coming.result()
+        if following:
+            ahead[:] = [Loading(source, following[0])]
+        yield rows
+    finally:
+        coming.cancel()
 
 
-def _gather(parts: list[Any], places: Array | None) -> Any:
-    """Joins and shuffles in one copy: row i of the joined parts goes to `places[i]`."""
-    if places is None:
-        return concatenate(parts)
-    if isinstance(parts[0], Ragged):
-        sources = np.empty_like(places)
-        sources[places] = np.arange(len(places))
-        return Ragged.concatenate(parts)[sources]
-    window = np.empty((len(places), *parts[0].shape[1:]), np.result_type(*{part.dtype for part in parts}))
-    start = 0
-    for part in parts:
-        window[places[start : start + len(part)]] = part
-        start += len(part)
-    return window
+def _taken_over(ahead: list[Loading], source: Source, window: Window) -> Loading | None:
+    try:
+        loading = ahead.pop()
+    except IndexError:
+        return None
+    if (loading.source, loading.window) == (source, window):
+        return loading
+    loading.cancel()
+    return None
 
 
-def _read_ahead(load: Callable[[int], Batch], count: int) -> Generator[Batch, None, None]:
-    with ThreadPoolExecutor(1, thread_name_prefix="trimtab-read") as reader:
-        coming = reader.submit(load, 0) if count else None
-        for index in range(1, count + 1):
-            assert coming
-            window = coming.result()
-            coming = reader.submit(load, index) if index < count else None
-            yield window
-
-
-def _rebatch(windows: Iterable[Batch], sizes: Iterator[int]) -> Generator[Batch, None, None]:
+def _rebatch(windows: Iterable[Batch], sizes: Iterator[int], start: int) -> Generator[Batch, None, None]:
     held: list[Batch] = []
-    size = 0
+    wanted = 0
     for window in windows:
-        start, rows = 0, rows_in(window)
+        names, columns, rows = list(window), list(window.values()), rows_in(window)
         while start < rows:
-            size = size if held else next(sizes)
-            wanted = size - sum(map(rows_in, held))
-            held.append({name: values[start : start + wanted] for name, values in window.items()})
-            start += wanted
-            if start <= rows:
+            wanted = wanted or next(sizes)
+            stop = min(rows, start + wanted)
+            held.append(dict(zip(names, map(itemgetter(slice(start, stop)), columns), strict=True)))
+            start, wanted = stop, wanted - (stop - start)
+            if not wanted:
                 yield _joined(held)
                 held = []
+        start = 0
     if held:
         yield _joined(held)
 

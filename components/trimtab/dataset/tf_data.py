@@ -26,7 +26,8 @@ def to_tf(
         return (inputs, value_of(label)) if label else inputs
 
     def one_epoch() -> Iterator[Any]:
-        for batch in batches(names, epoch=next(epochs)):
+        epoch = next(epochs)
+        for batch in batches(names, epoch=epoch, next_epoch=epoch + 1):
             yield arrange(lambda field: batch[field.name])  # noqa: B023 - called before the loop moves on
 
     dataset = tf.data.Dataset.from_generator(one_epoch, output_signature=arrange(_spec))

@@ -75,6 +75,16 @@ class Location:
     def exists(self) -> bool:
         return bool(self.info().type != pafs.FileType.NotFound)
 
+    def is_file(self) -> bool:
+        """Cheaper than `exists` on S3, where that goes on to look for a folder."""
+        if not self.uri.startswith(("s3://", "s3a://")) or "/" not in self.path:
+            return bool(self.info().is_file)
+        try:
+            self.open_read().close()
+        except FileNotFoundError:
+            return False
+        return True
+
     def children(self) -> list[str]:
         """Names directly inside this folder, sorted. A folder that does not exist is empty."""
         found = self.filesystem.get_file_info(pafs.FileSelector(self.path, allow_not_found=True))
@@ -115,6 +125,11 @@ class Location:
     def delete_file(self) -> None:
         self.filesystem.delete_file(self.path)
 
+    def delete_folder(self) -> None:
+        """With all that it holds, if it exists. S3 takes as few requests for many files as for one."""
+        with suppress(FileNotFoundError):
+            self.filesystem.delete_dir(self.path)
+
     def delete_empty_folders(self) -> None:
         """This folder and those below it, where they hold no file. Links are not followed."""
         if self.is_local:
@@ -151,8 +166,18 @@ def _filesystem(root: str) -> pafs.FileSystem:
     scheme, _, bucket = root.partition("://")
     if scheme in ("s3", "s3a") and (endpoint or region):
         # From a bare URI, Arrow would ask AWS for the bucket's region, even where the server is another.
-        return pafs.S3FileSystem(endpoint_override=endpoint, region=region or "us-east-1")
+        return _s3(endpoint, region or "us-east-1")
     try:
-        return pafs.FileSystem.from_uri(f"s3://{bucket}" if scheme == "s3a" else root)[0]
+        if scheme in ("s3", "s3a"):
+            return _s3(None, pafs.resolve_s3_region(bucket))
+        return pafs.FileSystem.from_uri(root)[0]
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"Cannot open {root}: {error}. Use a path, or a URI that PyArrow can open.") from None
+
+
+def _s3(endpoint: str | None, region: str) -> pafs.FileSystem:
+    try:
+        # A small file is then written in one request, and not in three.
+        return pafs.S3FileSystem(endpoint_override=endpoint, region=region, allow_delayed_open=True)
+    except TypeError:  # An older PyArrow, such as Petastorm's.
+        return pafs.S3FileSystem(endpoint_override=endpoint, region=region)

@@ -1,0 +1,94 @@
+"""The fast paths of reading give what the plain ones would."""
+
+import io
+import itertools
+import pickle
+import zlib
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from support import whole, write_files
+from trimtab import InputError, open_dataset
+from trimtab.dataset import stream, threads
+from trimtab.dataset.ragged import Ragged
+from trimtab.dataset.reader import Dataset
+from trimtab.serving import images
+
+
+def columns_of(ids):
+    lengths = ids % 4
+    return {
+        "id": ids,
+        "wide": (ids[:, None, None] + np.arange(20).reshape(4, 5)).astype(np.float32),
+        "narrow": np.stack([ids, -ids], axis=1).astype(np.int16),
+        "text": ids.astype(str),
+        "flag": ids % 3 == 0,
+        "ragged": Ragged.from_lengths(np.repeat(ids, 2 * lengths).reshape(-1, 2), lengths),
+    }
+
+
+@pytest.fixture
+def data(tmp_path, monkeypatch):
+    """Several windows a shard, however the files are compressed."""
+    monkeypatch.setattr(Dataset, "_row_bytes", lambda _: 1)
+    monkeypatch.setattr(stream, "window_bytes", lambda _: 100)
+    return open_dataset(write_files(tmp_path, columns_of(np.arange(700)), [333, 367], 30))
+
+
+@pytest.mark.parametrize("cores", [1, 2, 8])
+def test_the_order_is_that_of_earlier_releases_on_any_number_of_cores(data, monkeypatch, cores):
+    monkeypatch.setattr(threads, "cores", lambda: cores)
+    rows = whole(data, shuffle=True, seed=3, epoch=2, shard=1, num_shards=2)
+    assert zlib.crc32(rows["id"].astype("<i8")) == 543623591  # As release 0.2.0 gives it.
+    for name, expected in columns_of(rows["id"]).items():
+        expected = expected.rows() if name == "ragged" else expected
+        assert [np.asarray(row).tolist() for row in rows[name]] == [row.tolist() for row in expected]
+
+
+def test_the_next_epoch_is_read_ahead_and_a_wrong_guess_does_no_harm(data, monkeypatch):
+    expected = [whole(data, shuffle=True, epoch=epoch)["id"].tolist() for epoch in range(4)]
+    reads, read = [], Dataset.read
+    monkeypatch.setattr(Dataset, "read", lambda *a, **options: reads.append(a[1]) or read(*a, **options))
+    assert whole(data, shuffle=True, epoch=0, next_epoch=1)["id"].tolist() == expected[0]
+    data._ahead.of(0)[0]._thread.join()
+    assert len(reads) > len(data.row_groups())
+    assert whole(data, shuffle=True, epoch=1)["id"].tolist() == expected[1]
+    assert len(reads) == 2 * len(data.row_groups())
+
+    whole(data, shuffle=True, columns=["id"], next_epoch=2)
+    assert whole(pickle.loads(pickle.dumps(data)), shuffle=True, epoch=2)["id"].tolist() == expected[2]
+    assert list(whole(data, shuffle=True, epoch=2, next_epoch=0)) == data.columns
+    assert whole(data, shuffle=True, epoch=3)["id"].tolist() == expected[3]
+    with pytest.raises(InputError, match="next_epoch is -1"):
+        data.batches(1, next_epoch=-1)
+
+
+def test_read_each_keeps_the_order_of_its_pieces(data):
+    batches = data.read_each(data.row_groups(), data.fields(["id"]))
+    assert np.concatenate([batch["id"] for batch in batches]).tolist() == list(range(700))
+
+
+def jpeg(mode, size, **options):
+    file = io.BytesIO()
+    pixels = np.random.default_rng(0).integers(0, 256, (*size, 3), np.uint8)
+    Image.fromarray(pixels).convert(mode).save(file, "JPEG", **options)
+    return file.getvalue()
+
+
+def test_plain_jpegs_take_a_shorter_way_to_the_same_pixels(monkeypatch):
+    turned = Image.Exif()
+    turned[0x0112] = 6
+    options = [{}, {"progressive": True}, {"subsampling": 0, "optimize": True, "comment": "x"}]
+    sizes = [(16, 16), (9, 5), (33, 47), (70, 131), (129, 150)]
+    plain = [jpeg(mode, size, **o) for mode, size, o in itertools.product(("L", "RGB"), sizes, options)]
+    others = [jpeg("RGB", (20, 40), exif=turned), jpeg("CMYK", (20, 40)), *(plain[-3][:n] for n in (3, 170, 900))]
+    changed = [plain[15][:n] + bytes([plain[15][n] ^ 0x81]) + plain[15][n + 1 :] for n in range(len(plain[15]))]
+    assert [images._plain_jpeg(file, 16) is None for file in plain + others] == [False] * 30 + [True] * 5
+    shapes = [(16, 16, 3), (12, 8), (16, 16, 4)]
+    fast = [images.decode_all(plain + others + changed, shape) for shape in shapes]
+    monkeypatch.setattr(images, "_plain_jpeg", lambda *_: None)
+    for shape, (pixels, faults) in zip(shapes, fast, strict=True):
+        expected, expected_faults = images.decode_all(plain + others + changed, shape)
+        assert faults == expected_faults and np.array_equal(pixels, expected)
