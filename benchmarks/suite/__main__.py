@@ -8,6 +8,7 @@ import importlib
 import json
 import pkgutil
 import platform
+import signal
 import sys
 import time
 from collections.abc import Callable
@@ -55,6 +56,7 @@ def main() -> None:
         parser.error("the benchmark needs 2 cores")
     chosen = [name for name in known if name.startswith(tuple(options.only or [""]))]
 
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that contenders and servers are stopped.
     options.output.mkdir(parents=True, exist_ok=True)
     file, chart = options.output / "results.json", options.output / "chart.png"
     races = json.loads(file.read_text())["races"] if options.only and file.exists() else {}

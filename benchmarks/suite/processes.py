@@ -42,27 +42,34 @@ class Process:
             stderr=self._log,
             text=True,
             env=os.environ | _QUIET | paths | dict(contender.variables),
-            start_new_session=True,
+            process_group=0,
         )
 
     def ask(self, contender: Contender, ends: bool = False) -> dict | None:
         turns = {"module": contender.turns.__module__, "function": contender.turns.__name__}
         request = {"name": contender.name, "arguments": dict(contender.arguments), "ends": ends, **turns}
+        self._signal(signal.SIGCONT)
         with suppress(BrokenPipeError):
             print(json.dumps(request, default=str), file=self._process.stdin, flush=True)
         if not (answer := self._process.stdout.readline()):
             self._log.seek(0)
             raise ContenderFailed(f"{contender.name} failed:\n{self._log.read().decode(errors='replace')[-4000:]}")
+        if contender.is_frozen_between_turns:
+            self._signal(signal.SIGSTOP)
         return json.loads(answer)
 
     def stop(self) -> None:
+        self._signal(signal.SIGCONT)
         with suppress(BrokenPipeError, subprocess.TimeoutExpired):
             self._process.stdin.close()
             self._process.wait(10)
-        with suppress(ProcessLookupError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+        self._signal(signal.SIGKILL)
         self._process.wait()
         self._log.close()
+
+    def _signal(self, number: int) -> None:
+        with suppress(ProcessLookupError):
+            os.killpg(self._process.pid, number)
 
 
 class Processes:

@@ -37,6 +37,8 @@ class Contender:
     """Added to the process's environment."""
     process: str = ""
     """Contenders that agree in this name and in the three fields above share a process, from race to race."""
+    is_frozen_between_turns: bool = False
+    """For one whose idle threads poll, which would slow the others."""
     most_turns: int | None = None
     """For one that is too slow to take all of the race's turns."""
 

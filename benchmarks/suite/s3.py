@@ -47,7 +47,7 @@ def seaweedfs(folder: Path) -> Iterator[int]:
         json.dumps({"identities": [{**identity, "actions": ["Admin", "Read", "Write", "List"]}]})
     )
     command = [ROOT / weed, "server", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", f"-dir={folder}", "-s3"]
-    command += ["-s3.config=s3.json", "-master.telemetry=false", "-master.volumeSizeLimitMB=64"]
+    command += ["-s3.config=s3.json", "-s3.port.iceberg=0", "-master.telemetry=false", "-master.volumeSizeLimitMB=64"]
     command += [f"-{name}={port}" for name, port in ports.items()]
     with server(command, folder / "log", lambda: listens(ports["s3.port"])):
         place = {"endpoint_override": client["AWS_ENDPOINT_URL"], "region": client["AWS_REGION"]}
