@@ -2,6 +2,7 @@ import gc
 import itertools
 import json
 import threading
+import time
 import tracemalloc
 from decimal import Decimal
 
@@ -18,6 +19,7 @@ from trimtab import InputError, open_dataset, shard_dataset
 from trimtab.dataset import sharding, stream
 from trimtab.dataset.layout import DataFile
 from trimtab.dataset.ragged import Ragged
+from trimtab.dataset.reader import Dataset
 from trimtab.dataset.shards import plan_shards
 from trimtab.dataset.writer import FileWriter, finish_dataset, start_dataset
 from trimtab.store.location import Location
@@ -170,7 +172,10 @@ def test_order_follows_from_seed_and_epoch_alone(tmp_path):
     assert abs(np.corrcoef(order(), np.arange(500))[0, 1]) < 0.15
 
 
-def test_leaving_an_iterator_early_leaves_no_thread(tmp_path):
+def test_leaving_an_iterator_early_leaves_no_thread(tmp_path, monkeypatch):
+    read = Dataset.read
+    monkeypatch.setattr(stream, "window_bytes", lambda _: 1000)
+    monkeypatch.setattr(Dataset, "read", lambda *a, **options: time.sleep(0.3) or read(*a, **options))
     batches = numbered(tmp_path, [500], 10).batches(8)
     next(batches)
     assert any(thread.name.startswith("trimtab-read") for thread in threading.enumerate())

@@ -12,7 +12,8 @@ NAME = "trimtab-read"
 REQUESTS = 16
 """How many row groups of a remote store are read at once."""
 
-_Item, _Result = TypeVar("_Item"), TypeVar("_Result")
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 _current = threading.local()
 
 
