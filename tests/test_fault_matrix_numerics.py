@@ -213,6 +213,13 @@ def test_mixed_precision_that_skips_every_step_for_a_nan_gradient_does_not_pass_
     assert (fault["name"], fault["epoch"], fault["step"]) == ("gate/kernel", 2, 31 - 21)
 
 
+def test_an_overflow_of_float16_is_not_put_down_to_the_weights(tmp_path):
+    job, entry = trained(tmp_path, regression("x = layers.Rescaling(3e4, dtype='float16', name='half')(x)"))
+    fault = fault_of(entry, "precision", "layer_output")
+    assert fault["name"] == "half" and not np.isfinite(in_plain_keras(job, fault)[0])
+    assert table()["x"][fault["row_ids"]].max(axis=1).min() * 3e4 > 65_000
+
+
 def test_a_nan_that_does_not_come_back_points_at_the_device(tmp_path, monkeypatch):
     train, results = BlockTrainer.train, []
 

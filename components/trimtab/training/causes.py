@@ -13,7 +13,8 @@ from trimtab.training.replay import Located, Replay
 
 _LARGE_INPUT, _HUGE_INPUT = 1e3, 1e6
 _AMPLIFICATION = 1e3
-_GROWTH = 100
+_GROWTH, _GROWTH_TO_OVERFLOW = 1e3, 10
+_LEAST_SIZE = 0.1  # A bias starts at 0, so any size would be endless growth.
 _CALM_STEPS, _STIR, _SPIKE = 3, 10, 1e3
 _HUGE_GRADIENT = 1e15  # Its square, which adaptive optimizers keep, is near the end of float32.
 _HUGE_RATE = 1e3
@@ -50,10 +51,11 @@ class Inquiry:
             return Reason("data", "It is so in the stored rows.")
         if value and value.kind in ("weight", "optimizer_state") and (reason := self._bad_from_the_start(value)):
             return reason
-        is_partial = bool(value and value.origin is not None and value.origin.type.startswith(_PARTIAL))
+        operation = value.origin.type if value and value.origin is not None else ""
+        is_partial = operation.startswith(_PARTIAL)
         # A root of 0 is one at any scale. What else fails may be only the last link of an explosion.
-        is_root = bool(value and value.origin is not None and value.origin.type.startswith(("Sqrt", "Rsqrt")))
-        if not (is_root and self._is_calm) and (reason := self._explosion(is_partial)):
+        is_calm_root = operation.startswith(("Sqrt", "Rsqrt")) and self._growth[0] < _GROWTH
+        if not is_calm_root and (reason := self._explosion(operation)):
             return reason
         has_seeds = any(variable.name == "seed_generator_state" for variable in self._trainer.own)
         if self._found.needs_xla and not self._replay.draws_at_random and not (has_seeds and value):
@@ -75,9 +77,13 @@ class Inquiry:
             return Reason("initialisation", "It was so before the first step, from the builder or the warm start.")
         return Reason("optimizer", "It was so before the block began, so no training step made it.")
 
-    def _explosion(self, is_partial: bool) -> Reason | None:
+    def _explosion(self, operation: str) -> Reason | None:
+        """`operation` made the bad value; it is empty where that is not known."""
         size, column, rows = self._largest_input
-        has_grown = self._growth[0] >= _GROWTH
+        is_partial = operation.startswith(_PARTIAL)
+        # Sums and products overflow only where layer after layer amplifies, so there a little growth is telling.
+        is_plain = bool(operation) and not is_partial and not operation.startswith("Exp") and not self._is_half
+        has_grown = self._growth[0] >= (_GROWTH_TO_OVERFLOW if is_plain else _GROWTH)
         if size >= _HUGE_INPUT and (has_grown or not is_partial):
             return Reason("data", f"Inputs were finite, but column '{column}' reaches {size:.3g} in those rows.", rows)
         if reason := self._amplification() or self._spike():
@@ -98,13 +104,16 @@ class Inquiry:
         if not self._is_first_block:
             return None
         (_, step), size = next(self._replay.walk(1)), max(1.0, self._largest_input[0])
-        outputs = [item for item in step.watched if item.kind == "layer_output" and item.has_weights]
-        for item in outputs:
-            if (largest := _largest(step.array(item.tensor))) >= _AMPLIFICATION * size:
-                return Reason(
-                    "initialisation",
-                    f"Before any training, inputs of at most {size:.3g} already grow to {largest:.3g} in {item.name}.",
-                )
+        level, gain = size, 1.0
+        for item in (item for item in step.watched if item.kind == "layer_output"):
+            largest = max(level, _largest(values := step.array(item.tensor)))
+            # What a layer with no weights adds is not down to the initialisation.
+            level, gain = largest, gain * (largest / level if item.has_weights else 1)
+            if gain >= _AMPLIFICATION:
+                seen = f"inputs of at most {size:.3g} already grow to {largest:.3g} in {item.name}"
+                return Reason("initialisation", f"Before any training, {seen}.")
+            if not np.isfinite(values).all():
+                break
         return None
 
     def _spike(self) -> Reason | None:
@@ -123,14 +132,14 @@ class Inquiry:
 
     def _local(self, value: BadValue, is_partial: bool) -> Reason:
         """Nothing had exploded, so the fault is where it shows."""
-        calm = "Inputs were finite and the weights had not grown"
+        calm = "Inputs were finite and no weight had exploded"
         origin = value.hidden if value.hidden is not None else value.origin
         source = "" if origin is None else f" It starts in the operation {origin.type} ({origin.name})."
         if value.kind in ("weight", "optimizer_state"):
             return self._in_the_update(value)
         if value.hidden is not None:
             return Reason("masked_branch", f"{calm}. The loss is finite, because a where or the like hides it.{source}")
-        if origin is not None and not is_partial and origin.outputs[0].dtype.name == "float16":
+        if self._is_half and not is_partial:
             return Reason("precision", f"{calm}, but float16 ends at 65,504.{source}")
         if value.kind != "gradient":
             return Reason("loss" if value.kind == "loss" else "layer", f"{calm}.{source}")
@@ -154,8 +163,9 @@ class Inquiry:
         return Reason("optimizer", f"{seen}, so the update itself made it.")
 
     @property
-    def _is_calm(self) -> bool:
-        return self._growth[0] < _GROWTH
+    def _is_half(self) -> bool:
+        origin = self._found.value.origin if self._found.value else None
+        return origin is not None and origin.outputs[0].dtype.name == "float16"
 
     @cached_property
     def _rate(self) -> float:
@@ -169,7 +179,7 @@ class Inquiry:
             weight_sizes(self._trainer.shared, np.asarray(self._found.before.weights)),
             self._trainee.first_sizes,
         )
-        growth = sizes / np.maximum(first, 1)
+        growth = sizes / np.maximum(first, _LEAST_SIZE)
         worst = int(growth.argmax())
         name = self._trainer.shared[worst].path
         return growth[worst], f"{name} had grown from a root mean square of {first[worst]:.3g} to {sizes[worst]:.3g}"
