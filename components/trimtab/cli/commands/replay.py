@@ -1,6 +1,7 @@
 """`trimtab replay`."""
 
 import json
+import os
 import sys
 from contextlib import redirect_stdout
 from importlib import import_module
@@ -26,6 +27,7 @@ def replay(
         raise InputError(f"--device is {device}. Use cpu or gpu.")
     place = Location.of(folder)
     fault, xla = read_record(place)
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     saved_fault = import_module("trimtab.training.saved_fault")  # By name, as steps are: it loads TensorFlow.
     with redirect_stdout(sys.stderr):  # A builder may print.
         result = saved_fault.replay_saved(place, fault, xla, device)
