@@ -6,6 +6,7 @@ from trimtab.ingest.materialize import materialize
 from trimtab.ingest.session import spark_session
 from trimtab.ingest.writing import discard
 from trimtab.steps.context import ENCODING_FILE, Outcome, StepContext
+from trimtab.steps.kept_columns import columns_to_keep
 from trimtab.steps.warm_start import fetch_warm_start
 from trimtab.store.summary import DATASETS_FOLDER, RAW_FOLDER
 
@@ -13,9 +14,10 @@ from trimtab.store.summary import DATASETS_FOLDER, RAW_FOLDER
 def run(context: StepContext) -> Outcome:
     output, earlier = context.output, fetch_warm_start(context)
     folders = output / DATASETS_FOLDER, output / RAW_FOLDER
+    as_of, also_raw = context.run.record.as_of, columns_to_keep(context)
     try:
         with spark_session(context.pipeline) as spark:
-            made = materialize(spark, context.pipeline, context.run.record.as_of, *folders, context.say, earlier)
+            made = materialize(spark, context.pipeline, as_of, *folders, context.say, earlier, also_raw)
             versions = {"pyspark": spark.version}
     except Exception:
         # On a full disk, this makes room for the record of the failure, and for the next attempt.
