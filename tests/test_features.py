@@ -23,7 +23,12 @@ from support import AS_OF, materialized, project, table, whole
 from trimtab import InputError, open_dataset
 from trimtab.checks import label_mix, reference
 from trimtab.checks.data import scan_splits
+from trimtab.checks.gains import compared
+from trimtab.checks.held_out import HeldOut
 from trimtab.checks.model import scan_model
+from trimtab.checks.predictions import score_model
+from trimtab.checks.seen_rows import seen_rows
+from trimtab.checks.slices import by_slice
 from trimtab.dataset.layout import SPLITS
 from trimtab.ingest.earlier_encoding import aligned, carried_over
 from trimtab.ingest.materialize import materialize
@@ -31,11 +36,13 @@ from trimtab.ingest.selection import select_columns
 from trimtab.serving.encoder import Column, Encoding
 from trimtab.serving.network import Network
 from trimtab.serving.recipe import Recipe
+from trimtab.serving.scores import Scores
 from trimtab.spec.loading import load_pipeline
 from trimtab.spec.pipeline import Pipeline
 from trimtab.steps.scan import ModelRequest
 from trimtab.steps.scan.model import scan as scan_alone
 from trimtab.store.location import Location
+from trimtab.store.saved_model import SavedModel
 from trimtab.tracking.model_folder import write_model_folder
 from trimtab.training.feeding import Feeder
 
@@ -147,6 +154,27 @@ def test_the_stream_and_the_reference_give_a_built_in_model_the_same_loss(everyt
         x, y, weights = keras.tree.map_structure(keras.ops.convert_to_tensor, batch)
         losses.append(float(network.model.compute_loss(x, y, network.model(x), weights)))
     assert losses[0] == pytest.approx(losses[1], rel=1e-5) and losses[0] > 0
+
+
+def test_a_comparison_scores_raw_rows_of_every_kind_as_training_scores_the_stored_ones(everything, tmp_path):
+    encoding, folder = everything[0].encoding, everything[1]
+    recipe, splits = Recipe("m", "mlp", {}, "", 0, 1), {name: open_dataset(folder / name) for name in SPLITS}
+    network = Network.build(recipe, encoding, folder)
+    write_model_folder(Location.of(tmp_path), recipe, encoding, network.model.get_weights(), folder, [])
+    held = HeldOut.of(open_dataset(folder / "raw" / "test"), splits["test"], encoding)
+    scored, scores, stored = score_model(SavedModel(tmp_path), held, False), Scores(encoding), whole(splits["test"])
+    scores.add(network.predict(encoding.inputs(stored), 8), stored)
+    for metric, expected in scores.result().items():
+        assert compared(metric, scored, None, 0.95)["new"] == pytest.approx(expected, rel=1e-5)
+
+    scalars = held.scalars(held.raw.columns[1:])
+    assert list(scalars) == ["id", "at", "day", "user", "W"]
+    assert {part["column"] for part in by_slice(scalars, "rmse", scored, scored, 0.95)} == set(scalars)
+    # Under other ids, its rows are known by their content.
+    names, renumbered = {f.name: f.name for f in encoding.features}, replace(held, ids=held.ids + 1)
+    other = {**splits, "train": splits["test"], "test": splits["validation"]}
+    assert not seen_rows(renumbered, splits, encoding, names).any()
+    assert seen_rows(renumbered, other, encoding, names).all()
 
 
 def test_the_served_model_takes_every_kind_from_pandas_and_as_json(everything, tmp_path):

@@ -80,6 +80,7 @@ def test_the_summary_keeps_the_contract(first):
     }
     assert (summary["mlflow"]["registered_version"], summary["mlflow"]["promoted"]) == (1, True)
     assert (summary["comparison"]["outcome"], summary["comparison"]["warnings"]) == ("first", [])
+    assert {part["column"] for part in summary["comparison"]["slices"]} == {"colour", "x", "count"}
     assert list(summary["seconds"]) == [step.name for step in STEPS]
 
 

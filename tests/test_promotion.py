@@ -1,5 +1,6 @@
 """compare and publish on a real registry, with models whose scores are known."""
 
+import os
 import shutil
 from datetime import timedelta
 
@@ -159,7 +160,8 @@ def test_rows_that_the_champion_trained_on_are_left_out(store, client, weak, new
     assert found["metrics"]["log_loss"]["champion"] == pytest.approx(log_losses(unseen, WEAK).mean())
 
 
-def test_a_champion_gets_its_own_features_and_without_them_it_stays(store, client, weak):
+def test_a_champion_gets_its_own_features_and_without_them_it_stays(store, client, weak, monkeypatch):
+    monkeypatch.setattr(os, "environ", dict(os.environ))
     install_weak(client, weak, "features")
     run = made_run(
         store, "features", "kept", 1.0, features=["noise"], exclude=["x"], compare={"slices": ["Colour", "z"]}
@@ -205,13 +207,13 @@ def test_a_model_of_the_first_release_is_scored_by_its_own_code(store, client, t
     install(client, "stored", folder)
     frame = pd.read_parquet(STORED / "project" / "data.parquet").dropna()
     frame = frame.assign(_row_id=range(len(frame)), y=frame["y"].astype(str))
-    found = compared(
-        made_run(store, "stored", "second", 0.0, frame[frame["y"].isin(sorted(set(frame["y"]))[:2])], ["x"])
-    )
-    test = splits_of(frame[frame["y"].isin(sorted(set(frame["y"]))[:2])])["test"]
+    found, test = compared(made_run(store, "stored", "second", 0.0, frame, ["x"])), splits_of(frame)["test"]
     theirs = mlflow.pyfunc.load_model(str(folder)).predict(test)
     assert found["metrics"]["accuracy"]["champion"] == np.mean(theirs["prediction"].astype(str) == test["y"])
-    assert found["seen_rows"] is None and found["drift"][0]["measure"] in ("mean_shift", "psi", "unknown_share")
+    assert (
+        found["seen_rows"] is None
+        and {entry["column"]: entry["measure"] for entry in found["drift"]}["x"] == "mean_shift"
+    )
 
 
 def test_a_model_from_elsewhere_is_compared_and_a_broken_one_stays(store, client, tmp_path):

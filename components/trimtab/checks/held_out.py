@@ -44,10 +44,15 @@ class HeldOut:
         chosen[self.chosen] = kept
         return replace(self, chosen=chosen)
 
-    def at_most(self, rows: int) -> Self:
-        """Ids are hashes, so the smallest are a uniform sample whatever the stored order."""
+    def first(self, rows: int) -> Self:
+        return self.only(np.arange(self.rows) < rows)
+
+    def at_most(self, rows: int, is_shuffled: bool = False) -> Self:
+        """A uniform sample. The smallest ids are one, since ids are hashes; but first rows are quicker to read."""
+        if is_shuffled or self.rows <= rows:
+            return self.first(rows)
         ids = self.ids[self.chosen]
-        return self if len(ids) <= rows else self.only(ids < np.partition(ids, rows)[rows])
+        return self.only(ids < np.partition(ids, rows)[rows])
 
     def frames(self, names: Mapping[str, str]) -> Iterator[pd.DataFrame]:
         """Raw rows, with each column under its key in `names`."""
@@ -67,14 +72,14 @@ class HeldOut:
         plain = [field.name for field in self.raw.layout.fields if field.name in plain and field.codec == "plain"]
         parts, found = list(self._batches(self.raw, plain)) if plain else [], {}
         for name in plain if parts else []:
-            values = pa.array(np.concatenate([part[name] for part in parts]), from_pandas=True)
-            with suppress(ColumnError, pa.ArrowException):  # Such as bytes, or a type that has changed since.
+            with suppress(ColumnError, pa.ArrowException):  # Such as bytes, which are no text.
+                values = pa.array(np.concatenate([part[name] for part in parts]), from_pandas=True)
                 found[name] = _comparable(columns.plain(values), name, known.get(name))
         return found
 
     def _batches(self, dataset: Dataset, names: Sequence[str]) -> Iterator[Batch]:
         row_bytes = sum(max(column.fed_bytes, column.stored_bytes) for column in self.encoding.columns)
-        size = min(_MOST_BATCH_ROWS, max(1, _BATCH_BYTES // row_bytes))
+        size = min(_MOST_BATCH_ROWS, max(1, _BATCH_BYTES // (row_bytes + 8 * self.encoding.outputs)))
         last = int(np.flatnonzero(self.chosen).max(initial=-1))
         with closing(dataset.batches(size, names, shuffle=False)) as batches:
             for start, batch in zip(range(0, last + 1, size), batches, strict=False):

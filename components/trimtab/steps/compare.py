@@ -28,13 +28,14 @@ from trimtab.serving.columns import ColumnError, folded
 from trimtab.serving.encoder import Encoding
 from trimtab.serving.scores import deciding_score
 from trimtab.spec.promotion import TASK_METRICS
+from trimtab.spec.secrets import Scrubber
 from trimtab.steps.context import Outcome, StepContext
 from trimtab.store.location import Location
 from trimtab.store.saved_model import SavedModel
 from trimtab.store.summary import DATASETS_FOLDER, MODEL_FOLDER, PREDICTIONS_FILE, RAW_FOLDER
 from trimtab.tracking.champion import Champion, find_champion, worded
 
-_LEAST_UNSEEN_ROWS, _MOST_SURVEYED_ROWS = 30, 50_000
+_LEAST_UNSEEN_ROWS, _MOST_SURVEYED_ROWS, _MOST_SURVEYED_CELLS = 30, 50_000, 10_000_000
 
 
 class _Incomparable(Exception):
@@ -48,7 +49,7 @@ def run(context: StepContext) -> Outcome:
             result = _Comparison(context, context.encoding(), champion, Path(scratch)).result()
     except MlflowException as error:
         raise worded(error, "MLflow did not give the current model") from error
-    for text in (result["message"], *result["warnings"]):
+    for text in (result["message"], *result["notes"], *result["warnings"]):
         context.say(text)
     return Outcome(result)
 
@@ -68,8 +69,11 @@ class _Comparison:
         self.held = _held_out(self.context.folder("materialize"), self.split, self.encoding)
         metric = self.context.pipeline.promote.metric
         self.metric = deciding_score(self.encoding) if metric == "loss" else metric
-        surveyed = _held_out(self.context.folder("materialize"), "validation", self.encoding)
-        self.surveyed = surveyed.at_most(_MOST_SURVEYED_ROWS).scalars([c.name for c in self.encoding.columns])
+        self.is_shuffled = self.context.pipeline.materialize.shuffle
+        self.surveyed_rows = min(_MOST_SURVEYED_ROWS, _MOST_SURVEYED_CELLS // len(self.encoding.columns))
+        validation = _held_out(self.context.folder("materialize"), "validation", self.encoding)
+        names = [column.name for column in self.encoding.columns]
+        self.surveyed = validation.at_most(self.surveyed_rows, self.is_shuffled).scalars(names)
 
     def result(self) -> dict[str, Any]:
         pipeline, new, old, problem = self.context.pipeline, None, None, ""
@@ -80,7 +84,7 @@ class _Comparison:
                 new = self._score_new()
             except _Incomparable as error:
                 self.champion.check_server()
-                old, problem = None, str(error)
+                old, problem = None, Scrubber(pipeline.model_dump())(str(error))
         new = new or self._scored_by_blend()
         metrics = {}
         for name in dict.fromkeys([self.metric, *TASK_METRICS[pipeline.task][1:]]):
@@ -117,7 +121,7 @@ class _Comparison:
             self.drifts = drift.from_encoding(theirs, self.surveyed)
             with suppress(_Incomparable), _blaming("its data cannot be read:"):
                 if data := champion.materialized(self.context.run.store, self.scratch):
-                    before = _held_out(data, "validation", theirs).at_most(_MOST_SURVEYED_ROWS)
+                    before = _held_out(data, "validation", theirs).at_most(self.surveyed_rows)
                     self.drifts = drift.between_rows(before.scalars(list(self.surveyed)), self.surveyed)
         try:
             names = model.columns_among(self.held.raw.columns)
@@ -131,7 +135,7 @@ class _Comparison:
                 f"It is not known whether version {champion.number} was trained on some of these rows. "
                 "If it was, it looks better here than it is."
             )
-        self.held = self.held.at_most(self.context.pipeline.compare.max_rows)
+        self.held = self.held.at_most(self.context.pipeline.compare.max_rows, self.is_shuffled)
         _use_device(self.context)
         with _blaming("it fails on this run's rows:"):
             return score_model(model, self.held, self.metric == "auc")
@@ -163,7 +167,7 @@ class _Comparison:
         with np.load(io.BytesIO(file.read_bytes()), allow_pickle=False) as stored:
             predicted = stored["predicted"].astype(np.float64)
         held = _held_out(self.context.folder("materialize"), self.split, self.encoding)
-        self.held = held.only(np.arange(held.rows) < min(len(predicted), self.context.pipeline.compare.max_rows))
+        self.held = held.first(min(len(predicted), self.context.pipeline.compare.max_rows))
         parts = []
         with suppress(ColumnError):  # Predictions that are not finite are scan-model's to report.
             for labels in self.held.labels():
@@ -184,7 +188,6 @@ class _Comparison:
                 f"compare.slices: the held-out rows have no column '{name}' with one value a row. Check its name; "
                 "a column that is no feature is kept only if it is named when the run starts."
             )
-            self.context.say(self.notes[-1])
         return found
 
     def _leaks(self) -> list[dict[str, Any]]:

@@ -2,7 +2,6 @@
 
 import os
 import traceback
-from unittest.mock import patch
 
 from trimtab.steps.context import StepContext
 from trimtab.tracking.champion import find_champion
@@ -15,10 +14,10 @@ def columns_to_keep(context: StepContext) -> list[str]:
     pipeline = context.pipeline
     names = list(pipeline.compare.slices or [])
     if pipeline.features or pipeline.exclude:  # Else every column is kept anyway.
+        os.environ.update(_WITHOUT_WAITING)  # The step has a process of its own, and this is its last call to MLflow.
         try:
-            with patch.dict(os.environ, _WITHOUT_WAITING):
-                champion = find_champion(pipeline, context.run.store)
-                names += champion.inputs() if champion else []
+            champion = find_champion(pipeline, context.run.store)
+            names += champion.inputs() if champion else []
         except Exception:  # Training needs no MLflow. compare says so if it lacks a column.
             traceback.print_exc()
     return list(dict.fromkeys(names))
