@@ -9,6 +9,7 @@ from contextlib import ExitStack, closing
 import tensorflow as tf
 
 from trimtab.dataset.layout import ROW_ID, Batch
+from trimtab.dataset.reader import Dataset
 from trimtab.dataset.readers import open_for_training, open_split
 from trimtab.dataset.shards import shard_sizes
 from trimtab.store.events import EventWriter
@@ -44,9 +45,9 @@ class Workplace:
         self.pulse, self.device = pulse, device
         self.signals = Signals(job.settings.checkpoint_seconds)
         self.validation = open_split(job.split(folder, "validation"))
-        self.rows = open_split(job.split(folder, "train"))
-        """The training split, for anything but the stream."""
         self._data = open_for_training(job.split(folder, "train"), job.settings.reader)
+        self.rows = Dataset(self._data.root, self._data.layout)
+        """The training split, for anything but the stream."""
         self.shard_rows = shard_sizes(self._data.num_rows, job.shards)
         self.records: dict[str, Progress] = {}
         """Of every model that has started, also those that are not in memory."""
