@@ -98,10 +98,9 @@ class Checkpoint:
         return Progress.model_validate(record["progress"]), record["files"]
 
     def _remove(self) -> None:
-        for name in sorted(self.folder.children(), key=lambda name: name != _RECORD):
-            with suppress(FileNotFoundError):
-                (self.folder / name).delete_file()
-        self.folder.delete_empty_folders()
+        with suppress(FileNotFoundError):  # First, or a removal that is cut short would look like damage.
+            (self.folder / _RECORD).delete_file()
+        self.folder.delete_folder()
 
 
 def plan_resume(job: Job, folder: Location, start: int, say: Callable[[str], None]) -> dict[str, Progress]:
@@ -136,7 +135,7 @@ def _usable(
     for parent in (attempt / _FOLDER / model for attempt in attempts):
         # One with no record was never finished, which is no damage.
         for checkpoint in (
-            Checkpoint(parent / name) for name in parent.children() if (parent / name / _RECORD).exists()
+            Checkpoint(parent / name) for name in parent.children() if (parent / name / _RECORD).is_file()
         ):
             try:
                 progress = checkpoint.progress()

@@ -9,7 +9,6 @@ from contextlib import ExitStack, closing
 import tensorflow as tf
 
 from trimtab.dataset.layout import ROW_ID, Batch
-from trimtab.dataset.reader import Dataset
 from trimtab.dataset.readers import open_for_training, open_split
 from trimtab.dataset.shards import shard_sizes
 from trimtab.store.events import EventWriter
@@ -46,7 +45,7 @@ class Workplace:
         self.signals = Signals(job.settings.checkpoint_seconds)
         self.validation = open_split(job.split(folder, "validation"))
         self._data = open_for_training(job.split(folder, "train"), job.settings.reader)
-        self.rows = Dataset(self._data.root, self._data.layout)
+        self.rows = self._data if job.settings.reader == "arrow" else open_split(self._data.root)
         """The training split, for anything but the stream."""
         self.shard_rows = shard_sizes(self._data.num_rows, job.shards)
         self.records: dict[str, Progress] = {}
@@ -153,6 +152,8 @@ class Workplace:
 
     def _blocks(self, cutting: Cutting, shards: Sequence[int], epoch: int, step: int) -> Blocks:
         job, feeder = self.job, self._feeder
+        # Under hopping a worker comes back to a shard with other models, in the same epoch or in none.
+        next_epoch = None if job.hops or epoch + 1 >= job.settings.epochs else epoch + 1
 
         def planned(shard: int) -> Iterator[Block]:
             return (block for part in cutting.stretches(step) for block in cutting.blocks(part, self.shard_rows[shard]))
@@ -162,7 +163,8 @@ class Workplace:
             for shard in shards:
                 order = job.settings.shuffle, job.seed, epoch, shard, job.shards
                 first_row = min(self.shard_rows[shard], step * cutting.batch_size)
-                chunks = self._data.chunks((block.rows for block in planned(shard)), feeder.names, *order, first_row)
+                sizes = (block.rows for block in planned(shard))
+                chunks = self._data.chunks(sizes, feeder.names, *order, first_row, next_epoch=next_epoch)
                 streams[shard] = stack.enter_context(closing(chunks))
             for stretch in cutting.stretches(step):
                 for shard, stream in streams.items():
