@@ -20,6 +20,7 @@ test: setup  ## The main suite
 
 test-slow: setup  ## Real data sets, installs from a wheel, killed processes
 	scripts/ensure-fashion-mnist.sh
+	scripts/ensure-chromium.sh
 	$(PYTEST) -n 2 --dist loadfile tests/slow
 
 lint: .venv/.installed  ## ruff, mypy and import-linter
