@@ -1,6 +1,7 @@
 """`trimtab scan` on datasets and models that no run of these tests made."""
 
 import json
+import os
 import shutil
 import zipfile
 
@@ -16,11 +17,12 @@ from keras import layers, ops
 
 import trimtab
 from foreign import foreign_dataset, image_file, saved
+from made_runs import finished
 from support import ROOT
 from support import trimtab as command
 from trimtab import InputError
 from trimtab.dataset.layout import Field
-from trimtab.steps.scan import ModelRequest
+from trimtab.steps.scan import ModelRequest, is_model
 from trimtab.steps.scan.model import scan
 from trimtab.store.location import Location
 
@@ -185,12 +187,9 @@ def test_a_keras_file_is_run_on_made_up_rows(tmp_path, middle, options, passed, 
     assert verdict.passed is passed and verdict.details.items() >= details.items(), verdict.message
 
 
-def test_a_model_is_loaded_in_another_process_whatever_its_files_name(tmp_path):
-    file, _ = keras_file(tmp_path, lambda x: x - ops.mean(x, axis=0))
-    done = command("scan", file.rename(tmp_path / "artifact"), "--json")
-    result = json.loads(done.stdout)
-    assert (done.returncode, result["kind"], result["checks"][0]["name"]) == (3, "model", "scan-model")
-    assert done.stderr == result["message"] + "\n"
+def test_a_model_is_known_by_its_content_whatever_its_files_name(tmp_path):
+    file = keras_file(tmp_path)[0].rename(tmp_path / "artifact")
+    assert is_model(str(file)) and scanned(file).passed
 
 
 def test_real_rows_settle_what_made_up_ones_cannot(tmp_path):
@@ -254,6 +253,17 @@ def test_mlflow_models_from_elsewhere_are_scanned(tmp_path, flavour):
         mlflow.tensorflow.save_model(model, folder, keras_model_kwargs=kept_as, **options)
     verdict = scanned(folder)
     assert verdict.details["cause"] == (None if flavour == "h5" else "batch_size"), verdict.message
+
+
+def test_the_command_scans_a_registered_model_in_another_process(tmp_path):
+    finished(tmp_path, "line", "first", "float('inf') if __import__('os').environ.get('SPOIL') else 2.0")
+    done = command("scan", "models:/line@champion", "--store", tmp_path, "--json", env=os.environ | {"SPOIL": "1"})
+    result = json.loads(done.stdout)
+    assert (done.returncode, result["kind"], result["checks"][0]["name"]) == (3, "model", "scan-model")
+    assert result["checks"][0]["details"]["cause"] == "output_not_finite"
+    assert done.stderr == result["message"] + "\n"
+    with pytest.raises(InputError, match="MLflow does not give models:/line/7"):
+        scanned("models:/line/7", store=tmp_path)
 
 
 def test_another_flavour_and_a_store_with_no_mlflow_are_bad_input(tmp_path):

@@ -9,11 +9,12 @@ from types import SimpleNamespace
 
 import pendulum
 import pytest
-from airflow.sdk import DAG, TaskGroup
+from airflow.sdk import DAG, TaskGroup, task
+from airflow.sdk.exceptions import AirflowFailException
 
-from support import ROOT, project
+from support import ROOT, project, table
 from trimtab import InputError
-from trimtab.runners.airflow import Deployment, as_of, pipeline_dag, pipeline_group
+from trimtab.runners.airflow import Deployment, as_of, parity_group, pipeline_dag, pipeline_group, scan_task
 from trimtab.runners.airflow.arguments import set_options
 from trimtab.spec.graph import STEPS
 from trimtab.spec.loading import parse_assignments
@@ -102,11 +103,47 @@ def test_a_mistake_is_found_when_the_dag_is_parsed(file, arguments, message):
 
 def test_a_process_that_leaves_no_report_is_described(file, tmp_path):
     python = tmp_path / "python"
-    task = pipeline_dag(file, python=python).get_task("shard")
-    absent = task.run_step([], {})
+    shard = pipeline_dag(file, python=python).get_task("shard")
+    absent = shard.run_step([], {})
     assert not absent.retry and "Set python=" in absent.message
     python.write_text("#!/bin/sh\necho last words\nkill -9 $$\n")
     python.chmod(0o755)
-    killed = task.run_step([], {})
+    killed = shard.run_step([], {})
     assert killed.retry and killed.exit_status
     assert killed.message == "shard: its process was killed by signal 9 and left no report.\nlast words"
+
+
+def executed(check):
+    """Renders and executes a task as Airflow's task runner does. Returns its XComs, and the error that ended it."""
+    pushed = {}
+    times = dict.fromkeys(("logical_date", "data_interval_start", "data_interval_end", "run_after"), DAY)
+    run = SimpleNamespace(dag_id="own", run_id="r", **times)
+    context = {"dag_run": run, "ti": SimpleNamespace(xcom_push=pushed.__setitem__), "ds": "2026-03-01"}
+    check.render_template_fields(context)
+    try:
+        check.execute(context)
+    except AirflowFailException as error:
+        return pushed, str(error)
+    return pushed, None
+
+
+def test_a_scan_task_passes_or_fails_at_once_with_the_finding(tmp_path):
+    table(9).assign(gap=[1, 2, None, 4, 5, 6, 7, 8, 9]).to_parquet(tmp_path / "2026-03-01.parquet")
+    with DAG("own"):
+        strict = scan_task(f"{tmp_path}/{{{{ ds }}}}.parquet")
+        lenient = scan_task(tmp_path / "2026-03-01.parquet", allow_nulls=True, task_id="lenient")
+    pushed, error = executed(strict)
+    assert pushed == {"check": {"passed": False, "cause": "missing_value"}}
+    assert error.startswith("scan-data: Column 'gap' has a missing value in 1 row, first in row 2")
+    assert executed(lenient) == ({"check": {"passed": True, "cause": None}}, None)
+
+
+def test_a_parity_group_follows_its_model_and_gives_the_commands_own_error(file):
+    with DAG("own") as dag:
+        parity_group(file, model=task(lambda: "models:/m/1", task_id="train")())
+        parity_group(file, model="{{ ds }}.keras", group_id="absent")
+        with pytest.raises(InputError, match="either model= or loader="):
+            parity_group(file)
+    assert dag.get_task("my_model_parity.parity").upstream_task_ids == {"train", "my_model_parity.materialize"}
+    _, error = executed(dag.get_task("absent.parity"))
+    assert error.startswith(f"--model: {file.parent}/2026-03-01.keras does not exist")

@@ -8,12 +8,14 @@ from types import SimpleNamespace
 
 import pytest
 from airflow.providers.cncf.kubernetes.operators.pod import KubernetesPodOperator
+from airflow.sdk import DAG
 from airflow.sdk.exceptions import AirflowException, AirflowFailException
 from kubernetes.client import ApiClient, ApiException, V1Pod, V1PodStatus
 
 from support import project, trimtab
-from trimtab.runners.airflow import Deployment, pipeline_dag
+from trimtab.runners.airflow import Deployment, parity_group, pipeline_dag, scan_task
 from trimtab.spec.graph import STEPS
+from trimtab.store.packing import unpack_project
 
 DEPLOYMENT = Deployment("registry.example/ml", "v7", release="team", namespace="training")
 KUBERNETES = {
@@ -170,6 +172,24 @@ def test_a_pods_own_command_runs_away_from_the_project_and_text_stays_text(file,
         execute(task, Cluster(ended(done.returncode, (elsewhere / "report").read_text())))
     (record,) = elsewhere.glob("runs/*/*/run.json")
     assert datetime.fromisoformat(json.loads(record.read_text())["as_of"]) == TIME
+
+
+def test_the_checks_that_stand_alone_run_in_the_tensorflow_image(file, tmp_path_factory):
+    (file.parent / "loader.py").write_text("def batches(path): ...")
+    with DAG("own") as dag:
+        scan_task("/store/{{ run_id[:9] }}/$(HOME)", columns=["{{ a }}"], deployment=DEPLOYMENT)
+        parity_group(file, loader="loader.py:batches", deployment=DEPLOYMENT, group_id="g")
+    scan, first, parity = (
+        rendered(dag.get_task(name))["spec"]["containers"][0] for name in ("scan", "g.materialize", "g.parity")
+    )
+    images = [one["image"].removeprefix("registry.example/ml/trimtab-") for one in (scan, first, parity)]
+    assert images == ["tensorflow:v7", "spark:v7", "tensorflow:v7"]
+    assert scan["args"][:-2] == ["scan", "/store/scheduled/$$(HOME)", "--column={{ a }}"]
+    assert parity["args"] == ["parity", *first["args"][2:-2], "--loader=loader.py:batches", *first["args"][-2:]]
+    assert {"secretRef": {"name": "team-credentials"}} in scan["envFrom"]
+    (packed,) = (each["value"] for each in parity["env"] if each["name"] == "TRIMTAB_PROJECT")
+    unpack_project(packed, pod := tmp_path_factory.mktemp("pod"))
+    assert sorted(path.name for path in pod.iterdir()) == ["loader.py", "models.py", "pipeline.yaml"]
 
 
 RUNNING = status("Running", {"running": {}})

@@ -81,6 +81,8 @@ def test_an_airflow_run_with_a_pod_a_step_registers_a_model(release, scheduled, 
     (summary,) = (summary for run_id, summary in release.summaries().items() if run_id.startswith("churn."))
     assert_registered(release, summary)
     assert summary["mlflow"]["registered_version"] == scheduled.summary["mlflow"]["registered_version"] + 1
+    # compare reached MLflow from its pod, and fetched the scheduled run's model.
+    assert summary["comparison"]["champion_version"] == scheduled.summary["mlflow"]["registered_version"]
     # Neither the runner nor a restart changes what is trained.
     assert summary["models"][0]["weights_sha256"] == scheduled.summary["models"][0]["weights_sha256"]
 

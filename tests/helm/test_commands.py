@@ -172,6 +172,7 @@ def test_the_pods_commands_take_a_pipeline_to_a_registered_model(render, node, t
     assert status == 0, report
     model = node.get("/api/2.0/mlflow/registered-models/alias?name=from-$(HOME)&alias=champion").json()
     assert model["model_version"]["run_id"] == report["mlflow"]["run_id"]
+    assert report["mlflow"]["promotion"]["outcome"] == "first"
     assert list((node.folder / "mlflow/artifacts").rglob("weights.npz"))
     assert (node.folder / "store/runs/test/first/summary.json").is_file()
 

@@ -69,7 +69,7 @@ def test_outputs_are_typed(tmp_path):
 
     assert types("materialize") == {"dataset": "system.Dataset", "metrics": "system.Metrics"}
     assert types("blend") == {"model": "system.Model", "metrics": "system.Metrics"}
-    assert types("parity") == {"report": "system.HTML", "metrics": "system.Metrics"}
+    assert types("parity") == types("compare") == {"report": "system.HTML", "metrics": "system.Metrics"}
 
 
 def test_pods_get_the_release_and_the_files_settings(tmp_path):

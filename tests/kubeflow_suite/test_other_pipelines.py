@@ -11,12 +11,20 @@ from kfp import components, dsl
 from kubeflow_suite.backend import ROOT, Backend
 from kubeflow_suite.projects import REGISTRY, compiled, project, table, trimtab
 from trimtab.runners.deployment import Deployment
-from trimtab.runners.kubeflow.components import Steps
+from trimtab.runners.kubeflow.components import Steps, scan_task
 from trimtab.store.packing import pack_project
 
 materialize, shard = (
     components.load_component_from_file(ROOT / f"components/kubeflow/{name}.yaml") for name in ("materialize", "shard")
 )
+LOADER = """
+import numpy as np
+import trimtab
+
+def batches(path):
+    for batch in trimtab.open_dataset(path).batches(64):
+        yield {"x": batch["x"], "noise": batch["noise"]}, np.roll(batch["y"], 1)
+"""
 
 
 @dsl.container_component
@@ -95,6 +103,33 @@ def test_a_dataset_from_elsewhere_is_refused(tmp_path, backend):
     task = backend.run(compiled(theirs)).tasks["trimtab-shard"]
     assert task.status == 2
     assert task.log.startswith("The input 'dataset' has no readable trimtab.json.")
+
+
+def test_scan_and_parity_take_uris_artifacts_and_a_loader(folder, backend, runs):
+    (folder / "project/loader.py").write_text(LOADER)
+    steps = Steps(folder / "project/pipeline.yaml", Deployment(REGISTRY))
+    table(9).assign(**{"<b>": [0, 0, 0, 0, float("inf"), 0, 0, 0, 0]}).to_parquet(folder / "bad.parquet")
+
+    @dsl.pipeline
+    def theirs():
+        dataset = steps.task("materialize", run_id=runs[1].id, data=str(folder), copy_files=False).outputs["dataset"]
+        scan_task(steps.deployment, dataset)
+        scan_task(steps.deployment, str(folder / "bad.parquet"), columns=["x", "<b>"])
+        steps.parity_of(dataset, loader="loader.py:batches", data=str(folder))
+        steps.parity_of(dataset, model=other_dataset().output, data=str(folder), against="absent")
+
+    compiled_text = compiled(theirs)
+    (folder / "project/loader.py").unlink()
+    run = backend.run(compiled_text)
+    ended = {"scan-artifact": 0, "scan": 3, "parity-of": 3, "parity-of-artifact": 2}
+    assert run.statuses().items() >= ended.items(), run.logs()
+    scanned = run.tasks["trimtab-scan-artifact"].outputs
+    assert scanned["metrics"]["metadata"] == {"passed": 1}
+    assert "in 2,003 rows" in backend.path(scanned["report"]).read_text()
+    assert "Column '<b>' has infinity in 1 row, first in row 4" in run.tasks["trimtab-scan"].log
+    assert "&lt;b&gt;" in (folder / "pods" / run.id / "trimtab-scan/outputs/report").read_text()
+    assert "labels" in run.tasks["trimtab-parity-of"].log
+    assert "the pipeline has no model 'absent'" in run.tasks["trimtab-parity-of-artifact"].log
 
 
 def materialize_alone(tmp_path, **parameters):

@@ -1,5 +1,6 @@
 """One compiled pipeline, scheduled twice. The source goes bad between the two runs."""
 
+import html
 import json
 import shutil
 
@@ -124,9 +125,12 @@ def test_metrics_and_reports_agree_with_the_summary(folder, backend, passed):
     assert metrics["blend"]["test_accuracy"] == model["test"]["accuracy"] > 0.75
     assert (metrics["parity"]["passed"], metrics["parity"]["share"]) == (1, checks["parity"]["details"]["share"])
     assert metrics["publish"]["registered_version"] == 1
-    assert checks["parity"]["message"] in backend.path(output(passed, "parity", "report")).read_text()
+    assert html.escape(checks["parity"]["message"]) in backend.path(output(passed, "parity", "report")).read_text()
+    compared = backend.path(output(passed, "compare", "report")).read_text()
+    assert html.escape(summary["comparison"]["message"]) in compared
     mlflow, page = summary["mlflow"], backend.path(output(passed, "publish", "report")).read_text()
     assert f'href="https://mlflow.example.com/#/experiments/{mlflow["experiment_id"]}/runs/{mlflow["run_id"]}"' in page
+    assert html.escape(mlflow["promotion"]["reason"]) in page
 
 
 def test_the_next_run_reads_the_source_again_under_its_own_id_and_time(folder, rejected):

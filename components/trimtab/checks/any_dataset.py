@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from trimtab.checks.data import Finding
 from trimtab.dataset import codecs
-from trimtab.dataset.data_files import naming_damage
+from trimtab.dataset.data_files import OpenFiles, naming_damage
 from trimtab.dataset.layout import ROW_ID, Array, Field
 from trimtab.dataset.ragged import Ragged
 from trimtab.dataset.reader import Dataset
@@ -43,10 +43,11 @@ def scan_datasets(datasets: Sequence[Dataset], columns: Sequence[str] | None, al
         # Whoever gives Petastorm a schema says for each field whether it may be null.
         declares_nulls = dataset.layout.format == "petastorm" and not any(f.checksums for f in dataset.layout.files)
         ids = [field for field in dataset.layout.fields if field.name == ROW_ID and field.dtype == "int64"]
+        needed, files = list(dict.fromkeys([*fields, *ids])), OpenFiles(dataset.root)
         for piece in dataset.row_groups():
             file = dataset.layout.files[piece.file]
             with naming_damage(dataset.root / file.path, piece.row_group):
-                stored = dataset.read_stored(piece, list(dict.fromkeys([*fields, *ids])))
+                stored = dataset.read_stored(piece, needed, files)
             for field in fields:
                 for (name, fault, rows), kind in _hits(plain(stored[field.name]), field):
                     if not len(rows):

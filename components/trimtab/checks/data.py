@@ -79,8 +79,9 @@ def scan_splits(
     roles = {encoding.label.name: "label"} | ({encoding.weight.name: "weight"} if encoding.weight else {})
     for dataset in splits.values():
         fields = dataset.fields([ROW_ID, *encoding.stored_names])
-        for piece in dataset.row_groups():
-            batch, file = dataset.read(piece, fields), dataset.layout.files[piece.file]
+        pieces = dataset.row_groups()
+        for piece, batch in zip(pieces, dataset.read_each(pieces, fields), strict=True):
+            file = dataset.layout.files[piece.file]
             for column in encoding.columns:
                 for fault, bad in _faults(column, batch):
                     if bad.any():

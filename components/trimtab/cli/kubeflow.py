@@ -56,7 +56,7 @@ def components(
     registry: Registry,
     tag: Tag = __version__,
 ) -> None:
-    """Writes each step as a component, for pipelines of your own."""
+    """Writes each step, scan and parity as components, for pipelines of your own."""
     deployment = _deployment(registry, tag)
     from trimtab.runners.kubeflow.compiling import component_yamls
 

@@ -1,10 +1,16 @@
 """Prints the verdicts of a command that only checks, and ends it."""
 
 import json
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
 
 from trimtab.cli.arguments import leave
+from trimtab.errors import TrimtabError
+
+Report = Annotated[Path | None, typer.Option(metavar="FILE", help="Gets the outcome, as short JSON.")]
 
 
 def finish(result: Mapping[str, Any], as_json: bool, undecided: str = "inconclusive") -> None:
@@ -24,3 +30,22 @@ def finish(result: Mapping[str, Any], as_json: bool, undecided: str = "inconclus
         if remedy := check["details"].get("remedy"):
             console.print(Text(f"  {printable(remedy)}", "bold"))
     leave(result["exit_status"], "")
+
+
+def reported(check: Callable[[], dict[str, Any]], report: Path | None) -> dict[str, Any]:
+    """Calls `check`. `report` gets its outcome however it ends, as from `trimtab step`, and its verdict in short."""
+    if report is None:
+        return check()
+    from trimtab.runners.container import write_report
+    from trimtab.spec.secrets import Scrubber
+
+    try:
+        result = check()
+    except TrimtabError as error:
+        write_report(report, error.exit_status, Scrubber()(str(error)), None, None)
+        raise
+    write_report(report, result["exit_status"], Scrubber()(result["message"]), None, None)
+    (verdict,) = result["checks"]
+    short = {"passed": verdict["passed"], "cause": verdict["details"].get("cause")}
+    report.write_text(json.dumps({**json.loads(report.read_text()), "check": short}))
+    return result

@@ -5,8 +5,9 @@ import binascii
 import gzip
 import json
 import os
+import re
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,18 +19,28 @@ MOST_CHARACTERS = 120_000
 """Linux takes 128 KiB in one argument or environment variable."""
 
 
-def pack_project(file: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> str:
+def pack_project(
+    file: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None, loaders: Sequence[str] = ()
+) -> str:
     """The same files always give the same string. The pipeline file keeps its name; data is not packed.
 
-    `overrides` only decide which builders are packed: hand them to each step too.
+    `overrides` only decide which builders are packed: hand them to each step too. `loaders` are for `trimtab parity`.
     """
     pipeline = load_pipeline(file, overrides)
     files = {Path(file).name: Path(file).read_bytes()}
-    for model in pipeline.models:
-        code, place = find_builder(pipeline, model.build), model.build.rpartition(":")[0]
+    for key, reference in [
+        *(("build", model.build) for model in pipeline.models),
+        *(("loader", one) for one in loaders),
+    ]:
+        if key == "loader" and not re.fullmatch(r".+:\w+", reference):
+            raise InputError(f"loader: '{reference}' names no function. Write it as loader.py:batches.")
+        try:
+            code, place = find_builder(pipeline, reference), reference.rpartition(":")[0]
+        except InputError as error:
+            raise InputError(str(error).replace("build:", f"{key}:", 1)) from None
         folder = os.path.dirname(os.path.normpath(place)) if place.endswith(".py") else ""
         if os.path.isabs(folder) or folder.startswith(".."):
-            raise InputError(f"build: {model.build} lies outside the pipeline file's folder. Move it inside.")
+            raise InputError(f"{key}: {reference} lies outside the pipeline file's folder. Move it inside.")
         files |= {os.path.join(folder, name): text for name, text in code.files.items()}
     listing = json.dumps({name: text.decode("latin-1") for name, text in sorted(files.items())})
     packed = base64.urlsafe_b64encode(gzip.compress(listing.encode(), mtime=0)).decode()

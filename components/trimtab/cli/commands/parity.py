@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from trimtab.cli.arguments import AsJson, AsOf, File, Sets, leave, parse_time
+from trimtab.cli.verdicts import Report, reported
 
 
 def parity(
@@ -27,6 +28,7 @@ def parity(
     data: Annotated[
         str | None, typer.Option(metavar="URI", envvar="TRIMTAB_DATA", help="Where relative source paths start.")
     ] = None,
+    report: Report = None,
     as_json: AsJson = False,
 ) -> None:
     """Judges a model from elsewhere, or your own input code, against training in memory."""
@@ -36,7 +38,7 @@ def parity(
     from trimtab.spec.loading import parse_assignments
 
     with project_pipeline(file, project, data, parse_assignments(assignments or [])) as pipeline:
-        found = parity_of(pipeline, model, loader, against, store, run_id, parse_time(as_of))
+        found = reported(lambda: parity_of(pipeline, model, loader, against, store, run_id, parse_time(as_of)), report)
     if as_json:
         print(json.dumps(found, indent=1))
         leave(found["exit_status"], found["message"])

@@ -1,11 +1,12 @@
 """`trimtab scan`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from trimtab.cli.arguments import AsJson
+from trimtab.cli.verdicts import Report, finish, reported
 
 _TARGET_HELP = "Parquet or Petastorm data, a .keras file, or an MLflow model's folder or URI."
 _COLUMN_HELP = "Only this column of the dataset, or of --data. May be repeated."
@@ -20,13 +21,15 @@ def scan(
     code: Annotated[Path | None, typer.Option(metavar="FILE.py", help="Defines a model's custom objects.")] = None,
     trust: Annotated[bool, typer.Option("--trust", help="Runs the code stored in a model's Lambda layers.")] = False,
     store: Annotated[str | None, typer.Option(metavar="URI", help=_STORE_HELP)] = None,
+    report: Report = None,
     as_json: AsJson = False,
 ) -> None:
     """Looks for NaN and infinity in any dataset or Keras model, and for predictions that depend on batch size."""
-    from trimtab.cli.verdicts import finish
     from trimtab.runners import scanning
 
-    found = scanning.scan(
-        target, columns=columns, allow_nulls=allow_nulls, data=data, code=code, trust=trust, store=store
-    )
-    finish(found, as_json)
+    def check() -> dict[str, Any]:
+        return scanning.scan(
+            target, columns=columns, allow_nulls=allow_nulls, data=data, code=code, trust=trust, store=store
+        )
+
+    finish(reported(check, report), as_json)

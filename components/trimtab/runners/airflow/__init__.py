@@ -1,8 +1,8 @@
-"""A pipeline file as an Airflow DAG, or as a task group in a DAG of your own."""
+"""A pipeline file as an Airflow DAG, or as a task group in a DAG of your own; and the checks that stand alone."""
 
 from trimtab.runners.airflow.arguments import as_of
 from trimtab.runners.airflow.assets import model_asset
-from trimtab.runners.airflow.graph import pipeline_dag, pipeline_group
+from trimtab.runners.airflow.graph import parity_group, pipeline_dag, pipeline_group, scan_task
 from trimtab.runners.deployment import Deployment
 
-__all__ = ["Deployment", "as_of", "model_asset", "pipeline_dag", "pipeline_group"]
+__all__ = ["Deployment", "as_of", "model_asset", "parity_group", "pipeline_dag", "pipeline_group", "scan_task"]

@@ -10,7 +10,7 @@ from kubernetes.client import ApiException
 
 from trimtab.errors import EXIT_FAILED
 from trimtab.runners.airflow.pod import CONTAINER, REPORT_FILE, literal, pod_template
-from trimtab.runners.airflow.task import Report, StepTask
+from trimtab.runners.airflow.task import CheckTask, Report, StepTask
 from trimtab.runners.deployment import Deployment
 from trimtab.spec.graph import Step
 from trimtab.spec.kubernetes import Pod
@@ -41,7 +41,8 @@ class TrimtabPodOperator(StepTask, KubernetesPodOperator):
 
     def run_step(self, arguments: list[str], context: Context) -> Report:
         # The provider logs the whole manifest of a pod that is refused, and a pipeline file may hold a password.
-        mask_secret(self.project)
+        if self.project:
+            mask_secret(self.project)
         self.set_arguments(arguments)
         failure: BaseException | None = None
         try:
@@ -49,6 +50,10 @@ class TrimtabPodOperator(StepTask, KubernetesPodOperator):
         except (AirflowException, ApiException) as error:
             failure = error
         return pod_report(self.step, self.remote_pod, failure)
+
+
+class TrimtabCheckPodOperator(CheckTask, TrimtabPodOperator):
+    pass
 
 
 def pod_report(step: Step, pod: Any, failure: BaseException | None) -> Report:

@@ -9,7 +9,7 @@ from typing import Any
 from airflow.sdk import Context
 
 from trimtab.errors import EXIT_BAD_INPUT
-from trimtab.runners.airflow.task import Report, StepTask
+from trimtab.runners.airflow.task import CheckTask, Report, StepTask
 
 _GRACE_SECONDS = 30
 
@@ -63,3 +63,7 @@ class TrimtabProcessOperator(StepTask):
             process.kill()
         if process.stdout:
             process.stdout.close()
+
+
+class TrimtabCheckOperator(CheckTask, TrimtabProcessOperator):
+    pass

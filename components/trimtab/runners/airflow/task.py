@@ -1,5 +1,7 @@
 """What a step's task does wherever the step runs: it turns the step's report into the task's state."""
 
+import os
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, Self
@@ -16,13 +18,14 @@ from trimtab.spec.graph import STEPS, Step
 
 
 class Report(BaseModel):
-    """What `trimtab step --report` writes."""
+    """What `--report` writes, for `trimtab step`, `scan` and `parity`."""
 
     exit_status: int
     retry: bool
     message: str
     mlflow: dict[str, Any] = {}
     url: str = ""
+    check: dict[str, Any] = {}
 
     @classmethod
     def of(cls, text: str, exit_status: int, account: str) -> Self:
@@ -65,10 +68,12 @@ class StepTask(BaseOperator):
         raise NotImplementedError
 
     def step_arguments(self, context: Context) -> list[str]:
+        return ["step", self.step.name, self.file, *self.run_options(context), *self.options]
+
+    def run_options(self, context: Context) -> list[str]:
         dag_run = context["dag_run"]
         identity = run_id(dag_run, self.task_group.group_id if self.task_group else None)
-        time = as_of(dag_run).isoformat()
-        return ["step", self.step.name, self.file, "--run-id", identity, "--as-of", time, *self.options]
+        return ["--run-id", identity, "--as-of", as_of(dag_run).isoformat()]
 
     def execute(self, context: Context) -> None:
         if self.step.always and self._pipeline_was_skipped(context):
@@ -77,8 +82,9 @@ class StepTask(BaseOperator):
         if report.url:
             self.mlflow_url = report.url
             self.log.info("MLflow run: %s", report.url)
-        if report.mlflow:
-            context["ti"].xcom_push("mlflow", report.mlflow)
+        for key, value in (("mlflow", report.mlflow), ("check", report.check)):
+            if value:
+                context["ti"].xcom_push(key, value)
         if report.exit_status != EXIT_PASSED:
             raise (AirflowException if report.retry else AirflowFailException)(report.message)
         if announce_version(context, self.model_name, report.mlflow):
@@ -90,3 +96,26 @@ class StepTask(BaseOperator):
         ti = context["ti"]
         states = ti.get_task_states(dag_id=ti.dag_id, task_ids=[first], run_ids=[ti.run_id])
         return bool(states.get(ti.run_id, {}).get(first) == "skipped")
+
+
+class CheckTask(StepTask):
+    """`trimtab scan` or `trimtab parity`, by the step's name."""
+
+    # What is checked is often another task's result, so this alone is a template.
+    template_fields: Sequence[str] = ("subject",)
+
+    def __init__(self, *, subject: Any, folder: str | None, **kwargs: Any) -> None:
+        """`subject` is scan's target or parity's model, and None for a loader. A relative path starts at `folder`."""
+        super().__init__(**kwargs)
+        self.subject, self.folder = subject, folder
+
+    def step_arguments(self, context: Context) -> list[str]:
+        subject = "" if self.subject is None else str(self.subject)
+        if subject and self.folder and not re.match(r"[a-z][\w+.-]*:", subject):
+            subject = os.path.join(self.folder, os.path.expanduser(subject))
+        if self.step.name == "parity":
+            model = [f"--model={subject}"] if subject else []
+            return ["parity", self.file, *model, *self.run_options(context), *self.options]
+        if not subject or subject.startswith("-"):
+            raise AirflowFailException(f"The target is '{subject}'. Give a dataset or a model, as a path or a URI.")
+        return ["scan", subject, *self.options]

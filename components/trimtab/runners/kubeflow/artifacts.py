@@ -1,5 +1,6 @@
 """Fills a step's typed outputs from the run folder, and reads where an input came from."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
@@ -7,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from trimtab.errors import EXIT_PASSED, InputError
 from trimtab.runners.kubeflow.interfaces import INTERFACES, METRICS, REPORT, Product
-from trimtab.runners.kubeflow.report import metrics, page
+from trimtab.runners.kubeflow.report import check_page, metrics, numbers, page
 from trimtab.spec.graph import Step
 from trimtab.spec.secrets import Scrubber
 from trimtab.store.location import Location
@@ -41,6 +42,23 @@ def read_origin(name: str, folder: Path) -> Origin:
             f"The input '{name}' has no readable {ORIGIN_FILE}. Connect it to the output '{name}' of a Trimtab "
             "component. To use data of your own, name it as `source` in the pipeline file."
         ) from None
+
+
+def place_of(name: str, path: Path) -> str:
+    """Where any task's output is. One of Trimtab's that holds no copy only says where."""
+    is_named_only = path.is_dir() and [file.name for file in path.iterdir()] == [ORIGIN_FILE]
+    return read_origin(name, path).uri if is_named_only else str(path)
+
+
+def write_check_outputs(
+    result: dict[str, Any], paths: dict[str, Path], scrub: Callable[[str], str]
+) -> dict[str, dict[str, Any]]:
+    """From what `trimtab scan` or `trimtab parity` gives. Returns the outputs' metadata."""
+    (check,) = result["checks"]
+    found = numbers({**check["details"], "passed": check["passed"]})
+    Location.of(paths[METRICS]).write_json(found)
+    Location.of(paths[REPORT]).write_bytes(check_page(check, scrub).encode(errors="replace"))
+    return {METRICS: found}
 
 
 def write_outputs(run: RunFolder, step: Step, paths: dict[str, Path], copy_files: bool) -> dict[str, dict[str, Any]]:

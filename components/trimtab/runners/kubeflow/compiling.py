@@ -8,8 +8,8 @@ from typing import Any
 from kfp import compiler, dsl
 
 from trimtab.runners.deployment import Deployment
-from trimtab.runners.kubeflow.components import Steps, component
-from trimtab.runners.kubeflow.interfaces import INTERFACES, Parameters, parameter_names
+from trimtab.runners.kubeflow.components import Steps, check_component, component
+from trimtab.runners.kubeflow.interfaces import CHECKS, INTERFACES, Parameters, parameter_names
 from trimtab.spec.graph import STEPS, Step
 
 
@@ -54,7 +54,9 @@ def pipeline_yaml(steps: Steps) -> str:
 
 def component_yamls(deployment: Deployment) -> dict[str, str]:
     """By file name."""
-    return {f"{step.name}.yaml": _compiled(component(step, deployment)) for step in STEPS}
+    definitions = {step.name: component(step, deployment) for step in STEPS}
+    definitions |= {name: check_component(name, deployment) for name in CHECKS}
+    return {f"{name}.yaml": _compiled(definition) for name, definition in definitions.items()}
 
 
 def _compiled(definition: Any) -> str:

@@ -1,4 +1,4 @@
-"""The steps as Kubeflow container components."""
+"""The steps, and the checks that stand alone, as Kubeflow container components."""
 
 import inspect
 import os
@@ -8,16 +8,19 @@ from pathlib import Path
 from typing import Any
 
 from kfp import dsl
+from kfp.dsl.pipeline_channel import PipelineArtifactChannel
+from pydantic.fields import FieldInfo
 
 from trimtab.errors import InputError
-from trimtab.runners.deployment import Deployment
-from trimtab.runners.kubeflow.interfaces import INTERFACES, PRODUCTS, Parameters, parameter_names
+from trimtab.runners.deployment import SCAN, Deployment
+from trimtab.runners.kubeflow.interfaces import CHECK_OUTPUTS, CHECKS, INTERFACES, PRODUCTS, Parameters, parameter_names
 from trimtab.runners.kubeflow.pods import place
 from trimtab.spec.graph import Step, step_named
+from trimtab.spec.kubernetes import Pod
 from trimtab.spec.loading import load_pipeline, parse_assignments
 from trimtab.store.packing import pack_project
 
-_REQUIRED = ("project", "job_id")
+_REQUIRED = ("project", "job_id", "target")
 # Kubeflow, Argo and Kubernetes each rewrite one of these in a container's arguments.
 _REWRITTEN = re.compile(r"\{\{|\$[($]")
 
@@ -35,7 +38,7 @@ class Steps:
                     f"--set {setting.partition('=')[0]}: Kubeflow would rewrite the '{found[0]}' in it. "
                     "Put this value in the pipeline file, which travels packed."
                 )
-        overrides = parse_assignments(self.settings)
+        self._file, overrides = file, parse_assignments(self.settings)
         self.pipeline, self.project = load_pipeline(file, overrides), pack_project(file, overrides)
 
     def task(self, name: str, **inputs: Any) -> dsl.PipelineTask:
@@ -51,31 +54,71 @@ class Steps:
         }
         defaults = {key: value for key, value in known.items() if key in parameter_names(step)}
         task = component(step, self.deployment)(**{**defaults, **inputs})
-        # Kubeflow's cache cannot see that the source changed. The run folder reuses what is still valid.
-        task.set_caching_options(False)
-        place(task, name, self.pipeline.kubernetes.for_step(name), self.deployment)
-        return task
+        return _placed(task, name, self.pipeline.kubernetes.for_step(name), self.deployment)
+
+    def parity_of(self, dataset: Any, model: Any = None, loader: str | None = None, **inputs: Any) -> dsl.PipelineTask:
+        """`trimtab parity` on materialize's `dataset`. `model` is a path, a URI or any task's output.
+
+        The file of a `loader` is packed with the project. The pod has the settings of the parity step.
+        """
+        if (model is None) == (loader is None):
+            raise InputError("Give parity_of either model= or loader=.")
+        project = pack_project(self._file, parse_assignments(self.settings), [loader]) if loader else self.project
+        given = {"project": project, "file": self.file_name, "settings": self.settings, "dataset": dataset}
+        given |= {"loader": loader} if loader else {"model": model}
+        name = "parity-of-artifact" if isinstance(model, PipelineArtifactChannel) else "parity-of"
+        task = check_component(name, self.deployment)(**{**given, **inputs})
+        return _placed(task, "parity", self.pipeline.kubernetes.for_step("parity"), self.deployment)
+
+
+def scan_task(deployment: Deployment, target: Any, **inputs: Any) -> dsl.PipelineTask:
+    """`trimtab scan`, inside a `dsl.pipeline`. `target` is a path, a URI or any task's output."""
+    if isinstance(target, PipelineArtifactChannel):
+        task = check_component("scan-artifact", deployment)(target=target, **inputs)
+    else:
+        task = check_component("scan", deployment)(target=target, job_id=dsl.PIPELINE_JOB_ID_PLACEHOLDER, **inputs)
+    return _placed(task, "scan", Pod(), deployment)
+
+
+def _placed(task: dsl.PipelineTask, name: str, pod: Pod, deployment: Deployment) -> dsl.PipelineTask:
+    # Kubeflow's cache cannot see that the source changed. The run folder reuses what is still valid.
+    task.set_caching_options(False)
+    place(task, name, pod, deployment)
+    return task
 
 
 def component(step: Step, deployment: Deployment) -> Any:
-    """kfp reads a component from a function's signature and docstring, so both are made from the interface."""
     interface, fields = INTERFACES[step.name], {name: Parameters.model_fields[name] for name in parameter_names(step)}
-    types = {name: dsl.Input[getattr(dsl, PRODUCTS[name].type)] for name in interface.takes}
-    types |= {name: dsl.Output[getattr(dsl, kind)] for name, kind in interface.outputs.items()}
+    takes: dict[str, str] = {name: PRODUCTS[name].type for name in interface.takes}
+    return _component(step.name, interface.description, takes, interface.outputs, fields, deployment.image(step))
+
+
+def check_component(name: str, deployment: Deployment) -> Any:
+    check = CHECKS[name]
+    fields = {key: check.parameters.model_fields[key] for key in check.names}
+    return _component(name, check.description, check.takes, CHECK_OUTPUTS, fields, deployment.image(SCAN))
+
+
+def _component(
+    name: str, description: str, takes: dict[str, str], gives: dict[str, str], fields: dict[str, FieldInfo], image: str
+) -> Any:
+    """kfp reads a component from a function's signature and docstring, so both are made here."""
+    types = {key: dsl.Input[getattr(dsl, kind)] for key, kind in takes.items()}
+    types |= {key: dsl.Output[getattr(dsl, kind)] for key, kind in gives.items()}
     artifacts = list(types)
-    types |= {name: list if name == "settings" else field.annotation for name, field in fields.items()}
-    defaults = {name: field.default for name, field in fields.items() if name not in _REQUIRED}
+    types |= {key: list if field.annotation == list[str] else field.annotation for key, field in fields.items()}
+    defaults = {key: field.default for key, field in fields.items() if key not in _REQUIRED}
 
     def container(*channels: Any) -> Any:
-        arguments = [step.name, "--executor-input", dsl.PIPELINE_TASK_EXECUTOR_INPUT_PLACEHOLDER]
-        for name, channel in zip(artifacts, channels, strict=False):
-            arguments += ["--input" if name in interface.takes else "--output", name, channel.path]
-        return dsl.ContainerSpec(deployment.image(step), ["python", "-m", "trimtab.runners.kubeflow.task"], arguments)
+        arguments = [name, "--executor-input", dsl.PIPELINE_TASK_EXECUTOR_INPUT_PLACEHOLDER]
+        for key, channel in zip(artifacts, channels, strict=False):
+            arguments += ["--input" if key in takes else "--output", key, channel.path]
+        return dsl.ContainerSpec(image, ["python", "-m", "trimtab.runners.kubeflow.task"], arguments)
 
     kind, empty = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
     parameters = [inspect.Parameter(n, kind, default=defaults.get(n, empty), annotation=t) for n, t in types.items()]
     container.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    container.__name__ = "trimtab_" + step.name.replace("-", "_")
-    described = "".join(f"\n    {name}: {field.description}" for name, field in fields.items())
-    container.__doc__ = f"{interface.description}\n\nArgs:{described}"
+    container.__name__ = "trimtab_" + name.replace("-", "_")
+    described = "".join(f"\n    {key}: {field.description}" for key, field in fields.items())
+    container.__doc__ = f"{description}\n\nArgs:{described}"
     return dsl.container_component(container)

@@ -29,6 +29,27 @@ class Parameters(BaseModel):
     copy_files: bool = Field(True, description="False leaves the files in the store, and the output only names them.")
 
 
+class ScanParameters(BaseModel):
+    """Those of `trimtab scan`."""
+
+    target: str = Field("", description="A dataset, a .keras file or an MLflow model, as a path or a URI.")
+    job_id: str = Field("", description="Pass dsl.PIPELINE_JOB_ID_PLACEHOLDER, so that each run scans anew.")
+    columns: list[str] = Field([], description="Only these columns of the dataset, or of `data`.")
+    allow_nulls: bool = Field(False, description="Counts a dataset's nulls, and passes.")
+    data: str = Field("", description="Rows for a model. Default: made-up ones.")
+    code: str = Field("", description="A Python file, in the image or on a volume, with a model's custom objects.")
+    trust: bool = Field(False, description="Runs the code stored in a model's Lambda layers.")
+    retries: NonNegativeInt = Field(2, description="Further tries after an unexpected failure.")
+
+
+class ParityParameters(Parameters):
+    """Those of `trimtab parity`."""
+
+    model: str = Field("", description="A .keras file or an MLflow model, as a path or a URI.")
+    loader: str = Field("", description="FILE.py:FUNCTION inside `project`, from `trimtab pack FILE --loader`.")
+    against: str = Field("", description="The pipeline's model to train in memory. Default: its first.")
+
+
 @dataclass(frozen=True)
 class Product:
     """An output that is a folder."""
@@ -93,6 +114,39 @@ INTERFACES = {
     ),
 }
 PRODUCTS = {interface.product.name: interface.product for interface in INTERFACES.values() if interface.product}
+
+
+@dataclass(frozen=True)
+class Check:
+    """A component that is no step. Kubeflow's servers differ on optional inputs, so each form is a component."""
+
+    description: str
+    takes: dict[str, str]
+    """Each input's type, by its name."""
+    parameters: type[BaseModel]
+    names: tuple[str, ...]
+    """The parameters that it has."""
+
+
+CHECK_OUTPUTS = {METRICS: "Metrics", REPORT: "HTML"}
+_SCAN = ("columns", "allow_nulls", "data", "code", "trust", "retries")
+_PARITY = ("project", "file", "settings", "retries", "data", "against")
+CHECKS = {
+    "scan": Check("Scans any dataset or model, by its URI.", {}, ScanParameters, ("target", "job_id", *_SCAN)),
+    "scan-artifact": Check("Scans any task's dataset or model.", {"target": "Artifact"}, ScanParameters, _SCAN),
+    "parity-of": Check(
+        "Judges a model, by its URI, or a loader against training in memory.",
+        {"dataset": "Dataset"},
+        ParityParameters,
+        (*_PARITY, "model", "loader"),
+    ),
+    "parity-of-artifact": Check(
+        "Judges any task's model against training in memory.",
+        {"dataset": "Dataset", "model": "Artifact"},
+        ParityParameters,
+        _PARITY,
+    ),
+}
 
 
 def parameter_names(step: Step) -> list[str]:

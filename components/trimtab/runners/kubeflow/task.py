@@ -1,51 +1,119 @@
-"""What a component's container runs: one step, and then its typed outputs."""
+"""What a component's container runs: one step or check, and then its typed outputs."""
 
 import argparse
 import json
 import os
 import signal
 import sys
+import tempfile
+import time
+from collections.abc import Callable
 from datetime import datetime
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
-from trimtab.errors import EXIT_FAILED, InputError, TrimtabError, describe
+from trimtab.errors import EXIT_FAILED, InputError, StepFailed, TrimtabError, describe
 from trimtab.runners.container import project_pipeline, run_with_retries
-from trimtab.runners.kubeflow.artifacts import Origin, read_origin, write_outputs
-from trimtab.runners.kubeflow.interfaces import ENVIRONMENT_FOLDERS, Parameters
+from trimtab.runners.kubeflow.artifacts import Origin, place_of, read_origin, write_check_outputs, write_outputs
+from trimtab.runners.kubeflow.interfaces import (
+    CHECKS,
+    ENVIRONMENT_FOLDERS,
+    Parameters,
+    ParityParameters,
+    ScanParameters,
+)
 from trimtab.runners.progress import printable
-from trimtab.spec.graph import Step, step_named
+from trimtab.spec.graph import step_named
 from trimtab.spec.loading import parse_assignments
 from trimtab.spec.pipeline import Pipeline
 from trimtab.spec.secrets import Scrubber
+from trimtab.steps.scan import model_suffix
 from trimtab.store.location import Location
 from trimtab.store.run_folder import RunFolder
 
+Paths = dict[str, Path]
+Ending = tuple[int, str, dict[str, dict[str, Any]]]
+"""The exit status, its reason, and each output's metadata."""
+
 _UNFILLED = "{{"
+_RETRY_SECONDS = 5
 
 
-def run_task(step: Step, executor_input: str, inputs: dict[str, str], outputs: dict[str, str]) -> tuple[int, str]:
+def run_task(name: str, executor_input: str, inputs: dict[str, str], outputs: dict[str, str]) -> tuple[int, str]:
     """`executor_input` is Kubeflow's JSON for the task; `inputs` and `outputs` are its artifacts' local paths."""
     request = json.loads(executor_input)
     try:
-        given = Parameters.model_validate(request["inputs"]["parameterValues"])
+        kind = CHECKS[name].parameters if name in CHECKS else Parameters
+        given = kind.model_validate(request["inputs"]["parameterValues"])
     except ValidationError as error:
         detail = error.errors()[0]
         raise InputError(f"The parameter {detail['loc'][0]} is not valid. {detail['msg']}.") from None
-    data = given.data or os.environ.get("TRIMTAB_DATA")
-    with project_pipeline(Path(given.file), given.project, data, parse_assignments(given.settings)) as pipeline:
-        origins = {name: read_origin(name, Path(path)) for name, path in inputs.items()}
-        run = _join_run(pipeline, origins) if origins else _open_run(pipeline, given)
-        status, message = run_with_retries(run, step, given.retries)
-        metadata = write_outputs(run, step, {name: Path(path) for name, path in outputs.items()}, given.copy_files)
+    taken, paths = ({key: Path(path) for key, path in side.items()} for side in (inputs, outputs))
+    if isinstance(given, ScanParameters):
+        status, message, metadata = _scan(given, taken, paths)
+    else:
+        assert isinstance(given, Parameters)
+        status, message, metadata = _in_a_run(name, given, taken, paths)
     declared = request["outputs"]["artifacts"]
     answer = {
-        name: {"artifacts": [{**declared[name]["artifacts"][0], "metadata": values}]}
-        for name, values in metadata.items()
+        key: {"artifacts": [{**declared[key]["artifacts"][0], "metadata": values}]} for key, values in metadata.items()
     }
     Location.of(request["outputs"]["outputFile"]).write_json({"artifacts": answer})
     return status, message
+
+
+def _scan(given: ScanParameters, inputs: Paths, outputs: Paths) -> Ending:
+    from trimtab.runners.scanning import scan
+
+    target = place_of("target", inputs["target"]) if inputs else given.target
+    if not target:
+        raise InputError("The parameter target is empty. Give a dataset or a model.")
+    options = given.model_dump(exclude={"target", "job_id", "retries"})
+    result = _tried(partial(scan, target, **options), given.retries)
+    return result["exit_status"], result["message"], write_check_outputs(result, outputs, Scrubber())
+
+
+def _in_a_run(name: str, given: Parameters, inputs: Paths, outputs: Paths) -> Ending:
+    data = given.data or os.environ.get("TRIMTAB_DATA")
+    with project_pipeline(Path(given.file), given.project, data, parse_assignments(given.settings)) as pipeline:
+        if isinstance(given, ParityParameters):
+            return _parity(pipeline, given, inputs, outputs)
+        origins = {key: read_origin(key, path) for key, path in inputs.items()}
+        step, run = step_named(name), _join_run(pipeline, origins) if origins else _open_run(pipeline, given)
+        status, message = run_with_retries(run, step, given.retries)
+        return status, message, write_outputs(run, step, outputs, given.copy_files)
+
+
+def _parity(pipeline: Pipeline, given: ParityParameters, inputs: Paths, outputs: Paths) -> Ending:
+    from trimtab.runners.parity import parity_of
+
+    run = _join_run(pipeline, {"dataset": read_origin("dataset", inputs["dataset"])})
+    model = place_of("model", inputs["model"]) if "model" in inputs else given.model
+    with tempfile.TemporaryDirectory(prefix="trimtab-") as scratch:
+        # An artifact's name has no ending, which is what Keras tells its formats by.
+        if "model" in inputs and inputs["model"].is_file() and (suffix := model_suffix(Location.of(model))):
+            os.symlink(os.path.abspath(model), model := f"{scratch}/model{suffix}")
+        subject = model or None, given.loader or None, given.against or None
+        result = _tried(partial(parity_of, pipeline, *subject, run.store.uri, run.record.run_id), given.retries)
+    return (
+        result["exit_status"],
+        result["message"],
+        write_check_outputs(result, outputs, Scrubber(pipeline.model_dump())),
+    )
+
+
+def _tried(check: Callable[[], dict[str, Any]], retries: int) -> dict[str, Any]:
+    """Only an unexpected failure is tried again."""
+    for attempt in range(retries):
+        try:
+            return check()
+        except (StepFailed, OSError) as error:
+            print(printable(Scrubber()(f"{describe(error)}\nTrying again.")), file=sys.stderr)
+            time.sleep(_RETRY_SECONDS * (attempt + 1))
+    return check()
 
 
 def _open_run(pipeline: Pipeline, given: Parameters) -> RunFolder:
@@ -119,7 +187,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     try:
         load_environment(os.environ.get(ENVIRONMENT_FOLDERS, ""))
-        status, message = run_task(step_named(given.step), given.executor_input, dict(given.input), dict(given.output))
+        status, message = run_task(given.step, given.executor_input, dict(given.input), dict(given.output))
     except TrimtabError as error:
         status, message = error.exit_status, str(error)
     except OSError as error:
