@@ -36,18 +36,25 @@ def write_dataset(frame: DataFrame, uri: str | os.PathLike[str], shuffle: bool =
         vectors = [at(index) for index, column in enumerate(frame.schema) if column.dataType.simpleString() == "vector"]
         for column in to_arrow_schema(_with_arrays(positional(frame), vectors).toDF(*names).schema, timezone="UTC"):
             check_storable(column.name, column.type)
-        rows = ordering.with_ids(positional(frame), seed, shuffle).persist()
+        held = ordering.numbered(positional(frame), with_content=shuffle).persist()
         try:
-            target = Target(root, lambda batch: {name: batch.column(at(i)) for i, name in enumerate(names)})
-            part = Part(rows.count(), [target])
-            _refuse_wide_vectors(rows, {at(i): name for i, name in enumerate(names) if at(i) in vectors})
-            sample = _with_arrays(rows.orderBy(ordering.ORDER).limit(_SAMPLE_ROWS), vectors).toArrow()
-            row_bytes = sample.nbytes / max(1, sample.num_rows)
-            share = ordering.order_share(rows, shuffle)
+            count, rows = ordering.in_drawn_order(held, seed) if shuffle else (held.count(), held)
+            _refuse_wide_vectors(held, {at(i): name for i, name in enumerate(names) if at(i) in vectors})
+            part = Part(
+                count, [Target(root, lambda batch: {name: batch.column(at(i)) for i, name in enumerate(names)})]
+            )
+            row_bytes = _row_bytes(_with_arrays(rows, vectors))
+            share = ordering.order_share(held, shuffle)
             [layout] = write_parts(_with_arrays(rows, vectors), F.lit(0), share, [part], row_bytes)
         finally:
-            rows.unpersist()
+            held.unpersist()
     return Dataset(root, layout)
+
+
+def _row_bytes(rows: DataFrame) -> float:
+    """From the first rows in the order, so it does not depend on partitioning."""
+    sample = rows.orderBy(ordering.ORDER).limit(_SAMPLE_ROWS).toArrow()
+    return float(sample.nbytes / max(1, sample.num_rows))
 
 
 def _with_arrays(rows: DataFrame, vectors: list[str]) -> DataFrame:

@@ -6,7 +6,8 @@ from pyspark.sql import types as T
 
 from trimtab.dataset.layout import ROW_ID
 
-ORDER = "_order"
+ORDER, _CONTENT = "_order", "_content"
+_MOST_REPEATED = 1000
 _PARTITION_SHIFT = 33  # Where `monotonically_increasing_id` keeps the partition's number.
 
 
@@ -15,13 +16,33 @@ def with_ids(frame: DataFrame, seed: int, shuffle: bool, apart: str = "") -> Dat
 
     Takes a frame with positional column names. `apart` gives a second table other ids for the same rows.
     """
+    return _identified(numbered(frame), _copy_number(), seed, shuffle, apart)
+
+
+def numbered(frame: DataFrame, with_content: bool = True) -> DataFrame:
+    """Adds `_order`, which is the frame's own, and a hash of each row's content."""
     # A hash passes over nulls, so (1, null) and (null, 1) differ only by the flags.
     content = F.xxhash64(*map(_hashable, frame.schema), F.array(*(F.isnull(name) for name in frame.columns)))
-    numbered = frame.select("*", content.alias("_content"), F.monotonically_increasing_id().alias(ORDER))
-    copy = F.row_number().over(Window.partitionBy("_content").orderBy(ORDER))
-    row_id = F.xxhash64("_content", copy, F.lit(apart)) if apart else F.xxhash64("_content", copy)
-    identified = numbered.withColumn(ROW_ID, row_id).drop("_content")
-    return identified.withColumn(ORDER, _draw(seed, "order")) if shuffle else identified
+    return frame.select("*", *[content.alias(_CONTENT)] * with_content, F.monotonically_increasing_id().alias(ORDER))
+
+
+def in_drawn_order(rows: DataFrame, seed: int) -> tuple[int, DataFrame]:
+    """Takes a persisted frame from `numbered`. Returns how many rows it has, and what `with_ids` would have given.
+
+    Numbering identical rows moves whole rows between tasks. Where few hashes repeat, only those rows are moved.
+    """
+    copies = rows.groupBy(_CONTENT).agg(F.count("*").alias("copies"))
+    repeated = F.when(F.col("copies") > 1, F.col(_CONTENT))
+    # Null stands for all rows that have no twin, and comes first.
+    found = copies.groupBy(repeated.alias(_CONTENT)).agg(F.sum("copies")).orderBy(_CONTENT).take(_MOST_REPEATED)
+    if len(found) == _MOST_REPEATED:
+        return rows.count(), _identified(rows, _copy_number(), seed)
+    count, twins = sum(row[1] for row in found), [f"{row[0]}L" for row in found if row[0] is not None]
+    if not twins:
+        return count, _identified(rows, F.lit(1), seed)
+    has_twin = F.expr(f"{_CONTENT} IN ({', '.join(twins)})")
+    alone = _identified(rows.where(~has_twin), F.lit(1), seed)
+    return count, alone.union(_identified(rows.where(has_twin), _copy_number(), seed))
 
 
 def split_index(seed: int, validation: float, test: float) -> Column:
@@ -50,6 +71,16 @@ def order_share(frame: DataFrame, shuffled: bool) -> Column:
     for index in range(max(sizes, default=0) + 1):
         starts.append(starts[-1] + sizes.get(index, 0))
     return (F.get(F.lit(starts), partition.cast("int")) + within) / max(1, starts[-1])
+
+
+def _copy_number() -> Column:
+    return F.row_number().over(Window.partitionBy(_CONTENT).orderBy(ORDER))
+
+
+def _identified(rows: DataFrame, copy: Column, seed: int, shuffle: bool = True, apart: str = "") -> DataFrame:
+    row_id = F.xxhash64(_CONTENT, copy, F.lit(apart)) if apart else F.xxhash64(_CONTENT, copy)
+    identified = rows.withColumn(ROW_ID, row_id).drop(_CONTENT)
+    return identified.withColumn(ORDER, _draw(seed, "order")) if shuffle else identified
 
 
 def _draw(seed: int, purpose: str) -> Column:
