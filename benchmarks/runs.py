@@ -3,7 +3,11 @@
 import json
 import subprocess
 import sys
+import time
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 
 def step_command(name: str, folder: Path, *options: str, run_id: str = "bench") -> list[str]:
@@ -31,3 +35,17 @@ def prepare(folder: Path) -> Path:
     step("shard", folder)
     step("scan-data", folder)
     return attempt
+
+
+def peaks(process: subprocess.Popen[bytes]) -> tuple[int, int]:
+    """Resident bytes of the largest process, and of all together, sampled five times a second. Linux only.
+
+    The total counts a page that processes share, such as one of TensorFlow's code, once.
+    """
+    root, largest, together = psutil.Process(process.pid), 0, 0
+    while process.poll() is None:
+        with suppress(psutil.Error):
+            sizes = [member.memory_full_info() for member in (root, *root.children(recursive=True))]
+            largest, together = max(largest, *(s.rss for s in sizes)), max(together, sum(s.pss for s in sizes))
+        time.sleep(0.2)
+    return largest, together

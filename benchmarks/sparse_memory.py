@@ -5,30 +5,14 @@ import json
 import subprocess
 import sys
 import tempfile
-import time
-from contextlib import suppress
 from pathlib import Path
 
-import psutil
 import yaml
 
+from runs import peaks
 from trimtab.cli.made_up import baskets
 
 LIMIT_BYTES = 2e9
-
-
-def peaks(process: subprocess.Popen[bytes]) -> tuple[int, int]:
-    """Resident bytes of the largest process, and of all together, sampled five times a second. Linux only.
-
-    The total counts a page that processes share, such as one of TensorFlow's code, once.
-    """
-    root, largest, together = psutil.Process(process.pid), 0, 0
-    while process.poll() is None:
-        with suppress(psutil.Error):
-            sizes = [member.memory_full_info() for member in (root, *root.children(recursive=True))]
-            largest, together = max(largest, *(s.rss for s in sizes)), max(together, sum(s.pss for s in sizes))
-        time.sleep(0.2)
-    return largest, together
 
 
 def main() -> None:

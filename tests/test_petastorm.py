@@ -13,7 +13,7 @@ from support import materialized, project, table, whole, write_files
 from trimtab.dataset.images import Images
 from trimtab.dataset.ragged import Ragged
 from trimtab.dataset.writer import FileWriter, finish_dataset, start_dataset
-from trimtab.ingest import writing
+from trimtab.ingest import ordering, writing
 from trimtab.store.location import Location
 
 SCHEMA = (
@@ -93,3 +93,13 @@ def test_the_petastorm_reader_trains_on_the_arrow_readers_chunks(tmp_path):
     ids = np.arange(200)
     columns = {"_row_id": ids, "a b": ids % 3, "grid": np.stack([ids, -ids], 1), "ragged": ragged_rows(200)}
     run_with_petastorm("compare_readers.py", write_files(tmp_path / "d", columns, [130, 0, 70], 16))
+
+
+@pytest.mark.parametrize(("values", "most_repeated"), [(300, 1000), (280, 1000), (280, 5)])
+def test_write_dataset_draws_the_same_order_however_it_finds_identical_rows(
+    spark, tmp_path, monkeypatch, values, most_repeated
+):
+    monkeypatch.setattr(ordering, "_MOST_REPEATED", most_repeated)
+    frame = spark.range(300, numPartitions=3).selectExpr(f"id % {values} AS c0")
+    expected = [row.c0 for row in ordering.with_ids(frame, 7, True).orderBy(ordering.ORDER).collect()]
+    assert whole(trimtab.write_dataset(frame, tmp_path / "d", seed=7))["c0"].tolist() == expected

@@ -22,7 +22,9 @@ def session():
     from pyspark.sql import SparkSession
 
     settings = {"spark.driver.memory": "3g", "spark.ui.enabled": "false", "spark.driver.host": "127.0.0.1"}
-    if (archive := ROOT / ".venv/share/trimtab/spark-classes.jsa").exists():  # It only shortens the untimed start.
+    if (
+        archive := ROOT / ".venv/share/trimtab/spark-classes.jsa"
+    ).exists():  # Shortens the untimed start, where it fits.
         settings["spark.driver.extraJavaOptions"] = f'"-XX:SharedArchiveFile={archive}"'
     return SparkSession.builder.master(f"local[{CORES}]").config(map=settings).getOrCreate()
 
