@@ -51,14 +51,10 @@ def write_table(folder: Path, size: Size) -> None:
     random = np.random.default_rng(0)
     folder.mkdir()
     for index, rows in enumerate(np.diff(np.linspace(0, size.rows, size.files + 1).round().astype(int))):
-        columns = {
-            f"x{i}": random.standard_normal(rows, np.float32)
-            if (i + 1) % 5
-            else WORDS.take(random.integers(0, 20, rows))
-            for i in range(size.columns)
-        }
+        columns = {f"x{i}": random.standard_normal(rows, np.float32) for i in range(size.columns)}
+        words = list(columns)[4::5]
+        columns |= {name: WORDS.take(random.integers(0, len(WORDS), rows)) for name in words}
         label = columns["x0"] + random.standard_normal(rows) > 0
-        words = [name for name, values in columns.items() if isinstance(values, pa.Array)]
         pq.write_table(pa.table({**columns, "label": label}), folder / f"{index:06d}.parquet", use_dictionary=words)
 
 
@@ -93,9 +89,8 @@ def line(result: Result, base: Result) -> str:
 def misses(name: str, result: Result, base: Result) -> list[str]:
     found = [] if result.is_whole else [f"{name}: rows were lost, or not fed once"]
     for what, own, first in (("time", result.seconds, base.seconds), ("memory", result.peak_bytes, base.peak_bytes)):
-        found += [
-            f"{name}: {s}'s {what} grew {own[s] / first[s]:.1f} times" for s in STEPS if own[s] > TIMES * first[s]
-        ]
+        growth = {step: own[step] / first[step] for step in STEPS}
+        found += [f"{name}: {step}'s {what} grew {times:.1f} times" for step, times in growth.items() if times > TIMES]
     return found
 
 

@@ -22,9 +22,8 @@ def session():
     from pyspark.sql import SparkSession
 
     settings = {"spark.driver.memory": "3g", "spark.ui.enabled": "false", "spark.driver.host": "127.0.0.1"}
-    if (
-        archive := ROOT / ".venv/share/trimtab/spark-classes.jsa"
-    ).exists():  # Shortens the untimed start, where it fits.
+    # It shortens the untimed start, where it fits the environment.
+    if (archive := ROOT / ".venv/share/trimtab/spark-classes.jsa").exists():
         settings["spark.driver.extraJavaOptions"] = f'"-XX:SharedArchiveFile={archive}"'
     return SparkSession.builder.master(f"local[{CORES}]").config(map=settings).getOrCreate()
 
@@ -36,15 +35,15 @@ def cached_frame(source: str):
     return frame
 
 
-def turns(write: Callable[[Path, int], None], read: Callable[[Path], Iterator[dict]]) -> Iterator[Turn]:
+def turns(write: Callable[[Path], object], read: Callable[[Path], Iterator[dict]]) -> Iterator[Turn]:
     rows = len(workloads.rows("arrays")["label"])
-    for seed in itertools.count():
+    for number in itertools.count():
         with tempfile.TemporaryDirectory(prefix="trimtab-bench-") as name:
             folder, start = Path(name, "dataset"), time.perf_counter()
-            write(folder, seed)
+            write(folder)
             seconds = time.perf_counter() - start
             megabytes = sum(file.stat().st_size for file in folder.glob("*.parquet")) / 1e6
-            turn = Turn(rows, seconds, "" if seed else digest(read(folder)), {"megabytes": megabytes})
+            turn = Turn(rows, seconds, "" if number else digest(read(folder)), {"megabytes": megabytes})
         yield turn
 
 
@@ -53,7 +52,7 @@ def ours(source: str) -> Iterator[Turn]:
 
     frame = cached_frame(source)
     yield from turns(
-        lambda folder, seed: trimtab.write_dataset(frame, folder, seed=seed),
+        lambda folder: trimtab.write_dataset(frame, folder),
         lambda folder: trimtab.open_dataset(folder).batches(4096, shuffle=False),
     )
 
@@ -85,12 +84,12 @@ def petastorm(rows) -> Iterator[Turn]:
     image = UnischemaField("image", np.int16, (28, 28), NdarrayCodec(), False)
     schema = Unischema("Arrays", [image, UnischemaField("label", np.int32, (), ScalarCodec(T.IntegerType()), False)])
 
-    def write(folder: Path, seed: int) -> None:
+    def write(folder: Path) -> None:
         with materialize_dataset(session(), folder.as_uri(), schema):
             encoded = rows.map(lambda row: dict_to_spark_row(schema, row))
             frame = session().createDataFrame(encoded, schema.as_spark_schema(), verifySchema=False)
             # A full shuffle in one pass. orderBy would encode the rows a second time, to sample them.
-            shuffled = frame.repartition(CORES, F.rand(seed)).sortWithinPartitions(F.rand(seed + 1))
+            shuffled = frame.repartition(CORES, F.rand(0)).sortWithinPartitions(F.rand(CORES))
             shuffled.write.parquet(folder.as_uri())
 
     def read(folder: Path) -> Iterator[dict]:
