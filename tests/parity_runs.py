@@ -28,20 +28,28 @@ def raw_rows(count, seed=0, signal=1.0):
 
 def prepared(folder, rows=4003, by_label=False, signal=1.0, **settings):
     """A run whose steps before training are done."""
+
+    def write(output, split, count, seed):
+        raw = raw_rows(count, seed, signal)
+        order = np.argsort(raw["y"], kind="stable") if by_label else np.arange(count)
+        raw = {"_row_id": np.arange(count) + seed * 10**6, **{name: raw[name][order] for name in raw}}
+        age, y = ((raw["age"] - 40) / 12.3).astype(np.float32), np.searchsorted(["a", "b", "c"], raw["y"])
+        stored = raw | {"age": age, "y": y.astype(np.int32)}
+        write_files(output / "dataset" / split, stored, [count // 3, count - count // 3], 300)
+        write_files(output / "raw" / split, raw, [count], 300)
+
+    return prepared_by(write, ENCODING, folder, [rows, 1000, 500], **settings)
+
+
+def prepared_by(write, encoding, folder, counts, **settings):
     file = project(folder, **{"models": [MODEL], **settings})
     run = RunFolder.open(load_pipeline(file), Location.of(folder / "store"), "one")
 
     def materialize(context):
-        for seed, (split, count) in enumerate({"train": rows, "validation": 1000, "test": 500}.items()):
-            raw = raw_rows(count, seed, signal)
-            order = np.argsort(raw["y"], kind="stable") if by_label else np.arange(count)
-            raw = {"_row_id": np.arange(count) + seed * 10**6, **{name: raw[name][order] for name in raw}}
-            age, y = ((raw["age"] - 40) / 12.3).astype(np.float32), np.searchsorted(["a", "b", "c"], raw["y"])
-            stored = raw | {"age": age, "y": y.astype(np.int32)}
-            write_files(context.output / "dataset" / split, stored, [count // 3, count - count // 3], 300)
-            write_files(context.output / "raw" / split, raw, [count], 300)
-        (context.output / "encoding.json").write_json(ENCODING.to_json())
-        return Outcome({"rows": {"train": rows}})
+        for seed, (split, count) in enumerate(zip(("train", "validation", "test"), counts, strict=True)):
+            write(context.output, split, count, seed)
+        (context.output / "encoding.json").write_json(encoding.to_json())
+        return Outcome({"rows": {"train": counts[0]}})
 
     run_step(run, "materialize", function=materialize)
     run_step(run, "shard")

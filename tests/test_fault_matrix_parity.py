@@ -43,17 +43,17 @@ def shares(verdict):
 @pytest.mark.parametrize(
     ("fault", "cause", "evidence"),
     [
-        ("dropped_last_batch", "lost-rows", "35 of the 4,003 stored rows were never fed"),
-        ("lost_file", "lost-rows", "640 of the 4,003"),
-        ("repeated_rows", "repeated-rows", "had been fed before"),
-        ("one_batch_twice", "repeated-rows", "64 of the 4,067 rows that were fed had been fed before in that epoch"),
-        ("shifted_labels", "shifted-labels", "the one 1 row before it"),
-        ("reused_buffer", "reused-buffer", "batch 1 were overwritten"),
-        ("collected_buffer", "reused-buffer", "the very arrays of the one before"),
-        ("altered_rows", "altered-rows", "the column 'x'"),
-        ("columns_out_of_step", "altered-rows", "the column 'age'"),
-        ("changed_type", "changed-type", "'x' cast to an integer type"),
-        ("half_precision", "changed-type", "'age' cast to float16"),
+        ("dropped_last_batch", "lost_rows", "35 of the 4,003 stored rows were never fed"),
+        ("lost_file", "lost_rows", "640 of the 4,003"),
+        ("repeated_rows", "repeated_rows", "had been fed before"),
+        ("one_batch_twice", "repeated_rows", "64 of the 4,067 rows that were fed had been fed before in that epoch"),
+        ("shifted_labels", "shifted_labels", "the one 1 row before it"),
+        ("reused_buffer", "reused_buffer", "batch 1 were overwritten"),
+        ("collected_buffer", "reused_buffer", "the very arrays of the one before"),
+        ("altered_rows", "altered_rows", "the column 'x'"),
+        ("columns_out_of_step", "altered_rows", "the column 'age'"),
+        ("changed_type", "changed_type", "'x' cast to an integer type"),
+        ("half_precision", "changed_type", "'age' cast to float16"),
     ],
 )
 def test_a_fault_in_a_loader_is_named(run, tmp_path, fault, cause, evidence, epochs):
@@ -68,8 +68,8 @@ def test_a_fault_in_a_loader_is_named(run, tmp_path, fault, cause, evidence, epo
 def test_a_fault_in_our_own_stream_is_named(tmp_path, monkeypatch, fault):
     sound, fired = Dataset.chunks, []
 
-    def chunks(self, sizes, columns, shuffle, *order):
-        batches = sound(self, sizes, columns, shuffle, *order)
+    def chunks(self, sizes, columns, shuffle, *order, **more):
+        batches = sound(self, sizes, columns, shuffle, *order, **more)
         if not shuffle:
             yield from batches
             return
@@ -82,7 +82,7 @@ def test_a_fault_in_our_own_stream_is_named(tmp_path, monkeypatch, fault):
     monkeypatch.setattr(Dataset, "chunks", chunks)
     trained(run)
     assert sum(fired) == 5 * 4003
-    assert_rejected(judged(run), fault.replace("_", "-"))
+    assert_rejected(judged(run), fault)
 
 
 def test_a_dropped_last_batch_fails_although_the_model_is_good(tmp_path, monkeypatch):
@@ -92,9 +92,9 @@ def test_a_dropped_last_batch_fails_although_the_model_is_good(tmp_path, monkeyp
     assert run.current("train").result["models"][0]["rows_per_epoch"] == [3968] * 5
     verdict = judged(run)
     assert verdict.details["share"] > 0.97
-    assert_rejected(verdict, "lost-rows", "fed 3,968 rows in epoch 1", "35 of the 4,003", "the last was dropped")
+    assert_rejected(verdict, "lost_rows", "fed 3,968 rows in epoch 1", "35 of the 4,003", "the last was dropped")
     monkeypatch.undo()  # A fault that does not come back when the stream is played again.
-    assert_rejected(judged(run), "lost-rows", "fed 3,968 rows in epoch 1, and the split has 4,003")
+    assert_rejected(judged(run), "lost_rows", "fed 3,968 rows in epoch 1, and the split has 4,003")
 
 
 def test_sorted_rows_are_named_also_above_the_memory_budget(tmp_path):
@@ -102,7 +102,7 @@ def test_sorted_rows_are_named_also_above_the_memory_budget(tmp_path):
     run = trained(prepared(tmp_path, by_label=True, shards=2, materialize=off, train=off))
     assert (np.diff(whole(context_for(run).split("train"))["y"]) >= 0).all()
     verdict = judged(run, max_rows=2100)
-    assert_rejected(verdict, "row-order", "Set materialize.shuffle and train.shuffle to true", "in 2 random parts")
+    assert_rejected(verdict, "row_order", "Set materialize.shuffle and train.shuffle to true", "in 2 random parts")
     assert verdict.details["train_rows"] == 4003
     assert shares(verdict)["one shard"] < 0.9 < shares(verdict)["one shard, rows reshuffled"]
 
@@ -114,14 +114,14 @@ def load(dataset):
     return rows.shuffle(200, seed=0).batch(64)
 """
     verdict = judged_loader(prepared(tmp_path, by_label=True), tmp_path, source)
-    assert_rejected(verdict, "row-order", "bit for bit", "consecutive rows")
+    assert_rejected(verdict, "row_order", "bit for bit", "consecutive rows")
 
 
 def test_skewed_shards_are_told_from_the_order(tmp_path):
     run = trained(prepared(tmp_path, by_label=True, shards=3, materialize={"shuffle": False}))
     assert max(run.current("shard").result["label_mix"]["shard_counts"][0]) > 1250
     verdict = judged(run)
-    assert_rejected(verdict, "skewed-shards", "differs between shards", "Set materialize.shuffle to true")
+    assert_rejected(verdict, "skewed_shards", "differs between shards", "Set materialize.shuffle to true")
     assert shares(verdict)["one shard"] > 0.95
 
 
@@ -132,11 +132,11 @@ def test_rounds_that_are_too_long_are_named(tmp_path, monkeypatch):
     run = trained(prepared(tmp_path, shards=4, train=train))
     assert len(rounds) == 2
     verdict = judged(run)
-    assert_rejected(verdict, "rounds-too-long", "Rounds of 63 steps")
+    assert_rejected(verdict, "rounds_too_long", "Rounds of 63 steps")
     assert verdict.details["setting"] == "train.averaging.steps"
 
 
 def test_too_few_rows_a_shard_are_named(tmp_path):
     run = trained(prepared(tmp_path, rows=1000, shards=8, train={"epochs": 3}))
     assert max(run.current("shard").result["shard_rows"]) == 125
-    assert_rejected(judged(run), "few-rows", "only 6 steps", "train.strategy: hop")
+    assert_rejected(judged(run), "few_rows", "only 6 steps", "train.strategy: hop")

@@ -85,7 +85,7 @@ sys.exit("tensorflow" in sys.modules)
 
 LOADERS = {
     "dicts": "def load(anything, epoch): return trimtab.open_dataset(anything).batches(100, epoch=epoch)",
-    "tf.data": "def load(dataset, label, batch_size=7): return dataset.to_tf(batch_size, label=label)",
+    "tf.data": "def load(dataset, label, batch_size): return dataset.to_tf(batch_size, label=label)",
     "an endless one array, one-hot": """
 def load(*, files, rows):
     data = trimtab.open_dataset(Path(files[0]).parent)
@@ -129,7 +129,7 @@ def test_a_sound_loader_passes_in_any_form(run, one_reference, tmp_path, form):
 def test_a_loader_that_is_used_up_after_one_pass_is_rejected(run, tmp_path):
     source = "made = {}\ndef load(dataset): return made.setdefault(0, dataset.batches(64))"
     verdict = judged_loader(run, tmp_path, source)
-    assert verdict.details["cause"] == "lost-rows" and "pass 2 was not. 4,003 of the 4,003" in verdict.message
+    assert verdict.details["cause"] == "lost_rows" and "epoch 1 was not. 4,003 of the 4,003" in verdict.message
 
 
 @pytest.mark.parametrize(

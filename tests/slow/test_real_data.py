@@ -1,3 +1,5 @@
+import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -5,8 +7,17 @@ import pytest
 from mlflow import MlflowClient
 
 import fashion_mnist
+from foreign import petastorm_python
 from support import project, run_json, trimtab, whole
 from trimtab import open_dataset
+from trimtab.dataset.readers import PYTHON_VARIABLE
+
+PETASTORM_LOADER = """
+from petastorm import make_reader
+
+def rows(url, seed):
+    return make_reader(url, reader_pool_type="dummy", seed=seed, cur_shard=0, shard_count=8)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -44,6 +55,16 @@ def test_without_shuffling_the_run_is_rejected_for_its_row_order(sorted_images, 
     client = MlflowClient(summary["mlflow"]["tracking_uri"])
     assert client.get_run(summary["mlflow"]["run_id"]).info.status == "FAILED"
     assert not client.search_registered_models()
+
+    # The same rows through the Petastorm library, as one of eight workers would read them.
+    (tmp_path / "loader.py").write_text(PETASTORM_LOADER)
+    arguments = "--loader", "loader.py:rows", "--store", tmp_path, "--run-id", summary["run_id"], *off, "--json"
+    environment = {**os.environ, PYTHON_VARIABLE: str(petastorm_python())}
+    done = trimtab("parity", sorted_images, *arguments, cwd=tmp_path, env=environment)
+    assert done.returncode == 3 and "materialize: reused" in done.stderr, done.stderr
+    found = json.loads(done.stdout)
+    assert (found["status"], found["checks"][0]["details"]["cause"]) == ("rejected", "lost_rows")
+    assert "Besides, the label mix" in found["message"]
 
 
 def test_the_flights_example_passes_every_check(tmp_path):

@@ -24,12 +24,12 @@ def find_alteration(odd: Rows, scan: Callable[[], Iterator[Rows]], printer: Prin
     names = _altered_columns(odd, scan, printer)
     if not names:
         evidence = f"{counted} Each column has stored values only, but they come from different rows."
-        return Finding("altered-rows", evidence, "Shuffle and slice all columns with one and the same index.")
+        return Finding("altered_rows", evidence, "Shuffle and slice all columns with one and the same index.")
     more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
     named = f"column{'s' * (len(names) > 1)} {', '.join(map(repr, names[:_MOST_NAMED]))}{more}"
     if kind := _cast_that_explains(odd, scan, printer, names):
         evidence = f"{counted} They equal the stored rows with the {named} cast to {kind}."
-        return Finding("changed-type", evidence, "Keep the values as float32, and ids as int32, all the way.")
+        return Finding("changed_type", evidence, "Keep the values as float32, and ids as int32, all the way.")
     ends = [end for rows in scan() for end in _ends(printer.columns(rows)[names[0]])]
     fed = _ends(printer.columns(odd)[names[0]])
     evidence = (
@@ -37,7 +37,7 @@ def find_alteration(odd: Rows, scan: Callable[[], Iterator[Rows]], printer: Prin
         f"as stored, from {min(ends):.4g} to {max(ends):.4g}."
     )
     remedy = "Feed the values as they are stored, and leave scaling and augmentation to the encoding and the model."
-    return Finding("altered-rows", evidence, remedy)
+    return Finding("altered_rows", evidence, remedy)
 
 
 def _altered_columns(odd: Rows, scan: Callable[[], Iterator[Rows]], printer: Printer) -> list[str]:

@@ -39,7 +39,7 @@ class BufferWatch:
         shared = f"{self._shared:,} of the {self._count:,} batches are the very arrays of the one before."
         if not (evidence := self._overwritten or shared * (self._shared > 0.75 * self._count)):
             return None
-        return Finding("reused-buffer", evidence, "Give each batch arrays of its own: copy the buffer, and yield that.")
+        return Finding("reused_buffer", evidence, "Give each batch arrays of its own: copy the buffer, and yield that.")
 
     def _let_go(self, keep: int) -> None:
         while len(self._held) > keep:

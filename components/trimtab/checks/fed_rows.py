@@ -99,13 +99,15 @@ class FedRows:
             return f"{marked.sum():,} of the {len(fed):,} rows that were fed"
 
         if (is_altered := ~(stored.has_features(fed) & stored.has_targets(fed))).any():
-            counted = f"{some(is_altered)} differ from every stored row; {first(is_altered)}."
+            counted = f"{some(is_altered)} differ from every training row; {first(is_altered)}."
+            if not self._strangers:
+                return Finding("altered_rows", f"{counted} They are held-out rows.", "Read the training split alone.")
             return find_alteration(Rows.joined(self._strangers), stored.scan, stored.printer, counted)
         has_all_features = len(fed) == len(expected) and not surplus(fed.features, expected.features).any()
         if has_all_features or not np.isin(fed.rows, expected.rows).all():
             evidence = f"{some(is_extra)} have a stored row's features and another row's label; {first(is_extra)}."
             remedy = "Shuffle and slice the features and the labels with one and the same index."
-            return Finding("shifted-labels", evidence + _offset(fed, expected, int(ends[1])), remedy)
+            return Finding("shifted_labels", evidence + _offset(fed, expected, int(ends[1])), remedy)
         lost = f"{is_lost.sum():,} of the {len(expected):,} stored rows were never fed"
         lost += f", such as the one with _row_id {stored.ids[is_lost.argmax()]}."
         if is_extra.sum() >= is_lost.sum():
@@ -114,11 +116,11 @@ class FedRows:
                 "Feed each row once an epoch: do not pad the last batch, draw with replacement, let readers overlap, "
                 "or shuffle across an epoch's end."
             )
-            return Finding("repeated-rows", f"{evidence} {lost}" if is_lost.any() else evidence, remedy)
+            return Finding("repeated_rows", f"{evidence} {lost}" if is_lost.any() else evidence, remedy)
         if len(fed) and not is_extra.any() and is_lost.sum() < ends[1] == np.diff(ends).min():
             remedy = "Keep the short batch: no drop_remainder, and round a count of steps up."
-            return Finding("lost-rows", f"{lost} Every batch has {ends[1]:,} rows, so the last was dropped.", remedy)
-        return Finding("lost-rows", lost, "Read every file and shard to its end, short batches included.")
+            return Finding("lost_rows", f"{lost} Every batch has {ends[1]:,} rows, so the last was dropped.", remedy)
+        return Finding("lost_rows", lost, "Read every file and shard to its end, short batches included.")
 
     def _print(self) -> None:
         if not self._waiting:

@@ -20,7 +20,7 @@ from trimtab.serving.sparse import SparseRows
 
 Form = Literal["fed", "stored", "raw"]
 _FORMS: tuple[Form, ...] = ("fed", "stored", "raw")
-UNFIT = (ValueError, TypeError, KeyError, pa.ArrowException)
+UNFIT = (ValueError, TypeError, LookupError, pa.ArrowException)
 """What values of another form raise."""
 
 
@@ -36,7 +36,7 @@ class Reading:
     def best(cls, batches: Sequence[Given], stored: StoredRows) -> "Reading":
         """That under which most rows are stored ones. Where none is, that with values of the likeliest size."""
         encoding, errors, ranked = stored.printer.encoding, [], []
-        printer, usual = replace(stored.printer, with_weights=False), _sizes(next(stored.scan()))
+        usual = _sizes(next(stored.scan()))
         orders = (False, True) if JOINED in batches[0] else (False,)
         known = np.sort(stored.prints.rows)
         for reading in itertools.starmap(cls, itertools.product([encoding], _FORMS, _FORMS, orders)):
@@ -45,7 +45,7 @@ class Reading:
             except UNFIT as error:
                 errors.append(error)
                 continue
-            prints = stored.printer(rows) if rows.weights is not None else printer(rows)
+            prints = stored.printer(rows)
             matches = stored.has_features(prints).sum(), np.isin(prints.rows, known).sum()
             distance = float(np.nan_to_num(np.abs(np.log(_sizes(rows) / usual)), nan=math.inf).sum())
             ranked.append(((*matches, stored.has_targets(prints).sum(), -distance), reading))

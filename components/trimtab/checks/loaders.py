@@ -85,11 +85,10 @@ class Loader:
             return self._function(*positional, **named)
 
     def _value(self, parameter: inspect.Parameter, index: int, epoch: int) -> Any:
-        has_default = parameter.default is not parameter.empty
         value = self._argument(parameter.name, epoch)
-        # A default that names data or columns is the user's own choice, as is one that Trimtab has no value for.
-        is_chosen = isinstance(parameter.default, str | Path | list | tuple) and bool(parameter.default)
-        if has_default and (value is None or is_chosen):
+        # A default is the user's own choice, and may be the very fault. Only the epochs are Trimtab's to count.
+        is_open = parameter.default is None or parameter.name in ("epoch", "epochs", "num_epochs")
+        if parameter.default is not parameter.empty and (value is None or not is_open):
             return parameter.default
         if value is None and index:
             raise InputError(
@@ -134,9 +133,11 @@ def settings_for(encoding: Encoding, batch_size: int, seed: int, rows: int) -> d
         **dict.fromkeys(("features", "feature_names", "feature_columns"), features),
         **dict.fromkeys(("label", "label_name", "label_column", "target"), encoding.label.name),
         **dict.fromkeys(("rows", "num_rows"), rows),
+        **dict.fromkeys(("steps", "steps_per_epoch"), -(-rows // batch_size)),
         "columns": encoding.stored_names,
         "batch_size": batch_size,
         "seed": seed,
+        "shuffle": True,
     }
 
 

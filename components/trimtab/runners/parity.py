@@ -25,6 +25,7 @@ from trimtab.spec.secrets import Scrubber
 from trimtab.steps import preflight
 from trimtab.steps.context import StepContext
 from trimtab.steps.parity.request import Request
+from trimtab.steps.scan import MLFLOW_SCHEMES
 from trimtab.store.location import Location
 from trimtab.store.manifest import FORMAT, Verdict
 from trimtab.store.run_folder import RunFolder, default_store, new_run_id
@@ -42,12 +43,13 @@ def check_parity(
     overrides: Mapping[str, Any] | None = None,
     run_id: str | None = None,
     as_of: datetime | None = None,
+    trust: bool = False,
 ) -> dict[str, Any]:
     """Returns what `trimtab parity --json` prints, whether the check passed or not.
 
     Raises `InputError` where the command would exit with 2, and `StepFailed` where it would exit with 1.
     """
-    return parity_of(load_pipeline(file, overrides), model, loader, against, store, run_id, as_of)
+    return parity_of(load_pipeline(file, overrides), model, loader, against, store, run_id, as_of, trust)
 
 
 def parity_of(
@@ -58,13 +60,15 @@ def parity_of(
     store: str | os.PathLike[str] | None = None,
     run_id: str | None = None,
     as_of: datetime | None = None,
+    trust: bool = False,
 ) -> dict[str, Any]:
     if bool(model) == bool(loader):
         raise InputError("Give either --model URI or --loader FILE.py:FUNCTION.")
     plans = {plan.name: plan for plan in pipeline.model_plans()}
     if against is not None and against not in plans:
         raise InputError(f"--against: the pipeline has no model '{against}'. {suggest(against, plans)}")
-    subject = _found_model(pipeline, os.fspath(model)) if model else None, loader and _found_loader(pipeline, loader)
+    uri = _found_model(pipeline, os.fspath(model)) if model else None
+    function = _found_loader(pipeline, loader) if loader else None
     preflight.check_builders(pipeline)
     preflight.check_installed("tensorflow")
     location = Location.of(store or default_store(pipeline))
@@ -79,7 +83,7 @@ def parity_of(
     summary, verdict, started = summarise(run, manifests), manifests["scan-data"].verdict, time.monotonic()
     if not (verdict and verdict.passed is False):
         context = StepContext(run, run.location, manifests, isolation.say, isolation.advance)
-        verdict = _judged(Request(context, plans[against or next(iter(plans))], subject[0], subject[1] or None))
+        verdict = _judged(Request(context, plans[against or next(iter(plans))], uri, function, trust))
         summary["seconds"]["parity"] = round(time.monotonic() - started, 2)
     is_rejected = verdict.passed is False
     return {
@@ -114,7 +118,7 @@ def _judged(request: Request) -> Verdict:
 
 
 def _found_model(pipeline: Pipeline, uri: str) -> str:
-    if uri.startswith(("models:", "runs:", "mlflow-artifacts:")):
+    if uri.startswith(MLFLOW_SCHEMES):
         return uri
     places = [Location.of(uri), *([] if uri.startswith("file:") else [Location.of(pipeline.resolve(uri))])]
     if not (place := next((place for place in places if place.exists()), None)):

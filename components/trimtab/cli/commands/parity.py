@@ -18,6 +18,7 @@ def parity(
     against: Annotated[
         str | None, typer.Option(metavar="NAME", help="The pipeline's model to train. Default: its first.")
     ] = None,
+    trust: Annotated[bool, typer.Option("--trust", help="Runs the code stored in a model's Lambda layers.")] = False,
     store: Annotated[str | None, typer.Option(metavar="URI", help="Where runs are kept, as for `run`.")] = None,
     run_id: Annotated[str | None, typer.Option(metavar="ID", help="Reuses that run's datasets.")] = None,
     as_of: AsOf = None,
@@ -38,7 +39,8 @@ def parity(
     from trimtab.spec.loading import parse_assignments
 
     with project_pipeline(file, project, data, parse_assignments(assignments or [])) as pipeline:
-        found = reported(lambda: parity_of(pipeline, model, loader, against, store, run_id, parse_time(as_of)), report)
+        given = model, loader, against, store, run_id
+        found = reported(lambda: parity_of(pipeline, *given, parse_time(as_of), trust), report)
     if as_json:
         print(json.dumps(found, indent=1))
         leave(found["exit_status"], found["message"])

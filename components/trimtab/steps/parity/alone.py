@@ -31,4 +31,4 @@ def run(request: Request) -> Outcome:
         if request.loader:
             return Outcome(verdict=judge_loader(trial, *request.loader))
         assert request.model
-        return Outcome(verdict=judge_model(trial, request.model))
+        return Outcome(verdict=judge_model(trial, request.model, request.trust))

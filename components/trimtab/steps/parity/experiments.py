@@ -55,7 +55,7 @@ class Experiments:
         if self._is_shuffled and self._job.settings.shuffle:
             return self._chance(mixed)
         evidence = f"As one shard, the rows reach {percent(alone)} in their order, and {percent(mixed)} once shuffled."
-        return Finding("row-order", evidence + self._label_mix(), *self._shuffles())
+        return Finding("row_order", evidence + self._label_mix(), *self._shuffles())
 
     def _skew(self, alone: float, mixed: float) -> Finding:
         if self._is_shuffled:
@@ -64,7 +64,7 @@ class Experiments:
             f"The same rows reach {percent(alone)} as one shard, and {percent(mixed)} when they are dealt to the "
             f"{self._job.shards} shards at random."
         )
-        return Finding("skewed-shards", evidence + self._label_mix(), *self._shuffles())
+        return Finding("skewed_shards", evidence + self._label_mix(), *self._shuffles())
 
     def _chance(self, mixed: float) -> Finding:
         evidence = f"The same settings reach {percent(mixed)} on another random draw of the same rows."
@@ -94,12 +94,12 @@ class Experiments:
         if is_long:
             remedy = f"Remove train.averaging, or lower train.averaging.steps to {short}."
             remedy = remedy if self._closes(share, before) else "Remove train.averaging.steps and the keys beside it."
-            return Finding("rounds-too-long", evidence, remedy, "train.averaging.steps")
+            return Finding("rounds_too_long", evidence, remedy, "train.averaging.steps")
         evidence = (
             f"Rounds of {steps:,} steps at rate {rule.rate:g} and momentum {rule.momentum:g} reach {percent(before)}, "
             f"and the default rule {percent(usual)}."
         )
-        return Finding("averaging-rule", evidence, "Remove train.averaging.", "train.averaging")
+        return Finding("averaging_rule", evidence, "Remove train.averaging.", "train.averaging")
 
     def _averaging(self, alone: float, before: float) -> Finding:
         job, trial = self._job, self._trial
@@ -113,7 +113,7 @@ class Experiments:
                     f" With {trial.train.rows // job.shards:,} rows, a shard gets only {steps:,} steps; given as many "
                     f"as the in-memory fit, averaging reaches {percent(share)}."
                 )
-                return Finding("few-rows", evidence, "Use fewer shards, or set train.strategy: hop.", "shards")
+                return Finding("few_rows", evidence, "Use fewer shards, or set train.strategy: hop.", "shards")
         return Finding("averaging", evidence, "Set train.strategy: hop, or use fewer shards.", "train.strategy")
 
     def _run(self, name: str, reshuffled: bool, shards: int, **settings: Any) -> float:

@@ -16,17 +16,18 @@ from trimtab.checks.fed_rows import FedRows, StoredRows, among, rows_at_once
 from trimtab.checks.loader_batches import WEIGHTS, columns_of
 from trimtab.checks.loader_forms import UNFIT, Reading
 from trimtab.checks.loaders import Loader, settings_for
+from trimtab.checks.parity import Comparison
 from trimtab.checks.reference import Rows
 from trimtab.checks.row_prints import Printer, Rounding
 from trimtab.dataset.layout import SPLITS
 from trimtab.errors import InputError
 from trimtab.serving.columns import Array
-from trimtab.steps.parity.trial import Trial
+from trimtab.steps.parity.trial import Contender, History, Trial
 from trimtab.steps.parity.wording import percent, verdict
 from trimtab.store.manifest import Verdict
 
 _ENDLESS_PASSES = 3
-_FIRST_BATCHES = 4
+_FIRST_BATCHES, _MOST_FITS = 4, 3
 _SHUFFLE = (
     "Shuffle all rows anew each epoch. A buffer cannot mix rows that lie far apart: write them shuffled "
     "(materialize.shuffle: true), and shuffle the files or row groups too."
@@ -42,13 +43,23 @@ def judge_loader(trial: Trial, loader_reference: str, folder: Path) -> Verdict:
     settings = settings_for(trial.encoding, trial.batch_size, trial.context.pipeline.seed, trial.train.available)
     passes = _Passes(trial, Loader(loader_reference, folder, trial.datasets, settings))
     subject = f"Fed by {loader_reference}, {trial.recipe.name}"
+    fits: list[Contender] = []
+
+    def compared() -> tuple[Comparison, History]:
+        """Fits once more, from other weights, and compares the mean of the fits so far."""
+        with closing(passes):
+            history = trial.fit(network := trial.new_network(len(fits)), passes.parts, "fit on the loader")
+        fits.append(trial.contender(network))
+        return trial.settle(lambda rows: np.mean([fit(rows) for fit in fits], axis=0)), history
+
     try:
         passes.check_first()
-        with closing(passes):
-            history = trial.fit(network := trial.new_network(), passes.parts, "fit on the loader")
+        comparison, history = compared()
+        # Where the labels show nothing wrong with the order, one unlucky fit must not get it the blame.
+        while comparison.passes(trial.min_share) is False and not passes.uneven and len(fits) < _MOST_FITS:
+            comparison, _ = compared()
     except _Fault as fault:
-        return verdict(trial, subject, None, fault.finding, f"{loader_reference} must feed each stored row once.")
-    comparison = trial.settle(trial.contender(network))
+        return verdict(trial, subject, None, fault.finding)
     if comparison.passes(trial.min_share) is not False:
         return verdict(trial, subject, comparison, note=passes.note, loader_history=history)
     evidence = "The loader's rows are the stored ones, bit for bit."
@@ -57,7 +68,7 @@ def judge_loader(trial: Trial, loader_reference: str, folder: Path) -> Verdict:
         finding = Finding("unexplained", evidence, remedy, "sample_weight")
     else:
         evidence += f" In its order they reach {percent(comparison.share)}; the in-memory fits have them shuffled."
-        finding = Finding("row-order", evidence + (f" As fed, {passes.uneven}." if passes.uneven else ""), _SHUFFLE)
+        finding = Finding("row_order", evidence + (f" As fed, {passes.uneven}." if passes.uneven else ""), _SHUFFLE)
     return verdict(trial, subject, comparison, finding, loader_history=history)
 
 
@@ -74,13 +85,16 @@ class _Passes:
         self.has_own_weights, self.note = False, "Its rows are the stored ones, each once an epoch."
         self._reading: Reading | None = None
         self._printer = Printer(encoding)
+        self._all: StoredRows
+        """Of every split. Known from the first batch on."""
+        self._expected: StoredRows
 
     def check_first(self) -> None:
         trial = self._trial
         trial.context.say(f"Comparing what {self._loader.name} yields with the stored rows")
         with closing(self._batches(0)) as batches:
             if (first := next(batches, None)) is None:
-                raise _Fault(Finding("lost-rows", "The loader yields no row at all.", "Check the path that it reads."))
+                raise _Fault(Finding("lost_rows", "The loader yields no row at all.", "Check the path that it reads."))
             fed, most = FedRows(self._all), _ENDLESS_PASSES * len(self._all)
             for rows in itertools.chain([first], batches):
                 fed.add(rows)
@@ -88,10 +102,10 @@ class _Passes:
                     self._is_endless = True
                     break
         self._expected = train = self._stored(SPLITS[:1])
-        prints = fed.prints.rows
-        held_out = np.isin(prints, np.setdiff1d(self._all.prints.rows, train.prints.rows))
-        # A few may be altered rows that happen to equal one. Most of them mean that it reads the whole source.
-        if held_out.sum() > np.isin(self._all.prints.rows, train.prints.rows, invert=True).sum() / 2:
+        held_out = np.setdiff1d(self._all.prints.rows, train.prints.rows)
+        # Altered rows may happen to equal a few of them, and with few distinct rows there may be none.
+        has_most = np.isin(held_out, fed.prints.rows).sum() > len(held_out) / 2
+        if (has_most and len(fed) > len(train)) or (not len(held_out) and len(fed) == len(self._all)):
             self._expected = self._all
             self.note += " It also yields the validation and test rows, which were left out of training."
         if self._expected is self._all or trial.train.is_sample:
@@ -113,6 +127,7 @@ class _Passes:
     def close(self) -> None:
         if self._endless:
             self._endless.close()
+        self._endless = None
 
     def _epoch(self, epoch: int) -> Iterator[Rows]:
         if self._is_endless:
@@ -128,7 +143,7 @@ class _Passes:
         for rows in self._batches(epoch):
             fed.add(rows)
             yield rows
-        self._check(fed, None, f"The first pass over the loader was right, and pass {epoch + 2} was not. ")
+        self._check(fed, None, f"The first pass over the loader was right, and that for epoch {epoch + 1} was not. ")
 
     def _trained_on(self, rows: Rows) -> Iterator[Rows]:
         if self._kept is not None:
@@ -141,7 +156,7 @@ class _Passes:
     def _check(self, fed: FedRows, rows: int | None, when: str) -> None:
         if finding := self._watch.finding or fed.compare(self._expected, rows):
             also = (
-                f" Besides, {self.uneven}." if self.uneven and finding.cause in ("lost-rows", "repeated-rows") else ""
+                f" Besides, {self.uneven}." if self.uneven and finding.cause in ("lost_rows", "repeated_rows") else ""
             )
             raise _Fault(replace(finding, evidence=when + finding.evidence + also))
 

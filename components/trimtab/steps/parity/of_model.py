@@ -16,23 +16,38 @@ from trimtab.checks.foreign_models import Feeding
 from trimtab.checks.reference import Rows
 from trimtab.dataset.layout import ROW_ID
 from trimtab.dataset.reader import open_dataset
-from trimtab.errors import InputError, StepFailed, describe
+from trimtab.errors import InputError, describe
 from trimtab.serving.columns import Array
+from trimtab.serving.user_code import load_builder
 from trimtab.steps.parity.trial import Trial
 from trimtab.steps.parity.wording import verdict
-from trimtab.store.location import Location
+from trimtab.steps.scan import MLMODEL, ModelRequest
+from trimtab.steps.scan.loading import on_disk
 from trimtab.store.manifest import Verdict
 from trimtab.store.saved_model import SavedModel
 from trimtab.store.summary import RAW_FOLDER
-from trimtab.tracking.server import connect, tracking_uri
+from trimtab.tracking.downloads import model_folder
 
-_MLFLOW_SCHEMES = ("models:", "runs:", "mlflow-artifacts:")
-_KERAS_FILES = (".keras", ".h5")
+_WHICH_MLFLOW = "tracking.uri, MLFLOW_TRACKING_URI or else --store says which MLflow is asked."
 _TRIED_ROWS, _RAW_ROWS_AT_ONCE = 1024, 4096
 
 
-def judge_model(trial: Trial, uri: str) -> Verdict:
-    feedings = _load(trial, uri)
+def judge_model(trial: Trial, uri: str, trust: bool) -> Verdict:
+    """`trust` lets a Keras file run the code of its Lambda layers."""
+    if not trial.new_network().fits_label:
+        raise InputError(
+            f"Only its own loss can read the outputs of '{trial.recipe.name}', so no other model can be set against "
+            "it. Name another of the pipeline's models with --against."
+        )
+    store = trial.context.run.store
+    with (
+        model_folder(uri, trial.context.pipeline, store, _WHICH_MLFLOW) as location,
+        on_disk(ModelRequest(location.uri, store)) as path,
+    ):
+        return _judge(trial, uri, _load(trial, uri, path, trust))
+
+
+def _judge(trial: Trial, uri: str, feedings: dict[str, Feeding]) -> Verdict:
     how, feeding, meaning = _best_way(trial, uri, feedings)
 
     def contender(rows: Rows) -> Array:
@@ -50,12 +65,13 @@ def judge_model(trial: Trial, uri: str) -> Verdict:
     return verdict(trial, uri, comparison, note=note, doubt=doubt if passed and trial.train.is_sample else "")
 
 
-def _load(trial: Trial, uri: str) -> dict[str, Feeding]:
-    path = _fetched(trial, uri)
+def _load(trial: Trial, uri: str, path: Path, trust: bool) -> dict[str, Feeding]:
     try:
-        if path.is_file():
-            return foreign_models.keras_feedings(keras.saving.load_model(path, compile=False))
-        if {"keras", "tensorflow"} & yaml.safe_load((path / "MLmodel").read_bytes())["flavors"].keys():
+        if not (path / MLMODEL).exists():
+            beside = getattr(load_builder(trial.recipe.build, trial.code / trial.recipe.code), "__globals__", {})
+            own = {name: value for name, value in beside.items() if callable(value) and trial.recipe.code}
+            return foreign_models.keras_feedings(keras.saving.load_model(path, own, compile=False, safe_mode=not trust))
+        if {"keras", "tensorflow"} & yaml.safe_load((path / MLMODEL).read_bytes())["flavors"].keys():
             import mlflow.pyfunc
 
             if isinstance(model := mlflow.pyfunc.load_model(str(path)).get_raw_model(), keras.Model):
@@ -64,34 +80,9 @@ def _load(trial: Trial, uri: str) -> dict[str, Feeding]:
     except Exception as error:
         traceback.print_exc()
         raise InputError(
-            f"--model: {uri} does not load: {describe(error)[:600].rstrip('.')}. Give a .keras file without Lambda or "
-            "custom layers, or an MLflow model whose packages are installed."
+            f"--model: {uri} does not load: {' '.join(describe(error).split())[:400].rstrip('.')}. Give a .keras file "
+            "or an MLflow model. Lambda layers need --trust, and custom layers must be in the builder's file."
         ) from None
-
-
-def _fetched(trial: Trial, uri: str) -> Path:
-    target = trial.scratch / "model"
-    if uri.startswith(_MLFLOW_SCHEMES):
-        from mlflow.artifacts import download_artifacts
-        from mlflow.exceptions import MlflowException
-
-        connect(tracking_uri(trial.context.pipeline, trial.context.run.store))
-        try:
-            return Path(download_artifacts(uri, dst_path=str(target)))
-        except MlflowException as error:
-            is_away = "API request" in error.message and error.error_code != "RESOURCE_DOES_NOT_EXIST"
-            raise (StepFailed if is_away else InputError)(
-                f"--model: MLflow does not give {uri}: {error.message[:400].rstrip('.')}. Check the name, and "
-                "tracking.uri or MLFLOW_TRACKING_URI."
-            ) from None
-    place = Location.of(uri)
-    if place.is_local:
-        return Path(place.path)
-    if place.name.endswith(_KERAS_FILES):
-        Location.of(target / place.name).write_bytes(place.read_bytes())
-        return target / place.name
-    place.copy_to(Location.of(target))
-    return target
 
 
 def _best_way(trial: Trial, uri: str, feedings: dict[str, Feeding]) -> tuple[str, Feeding, str]:

@@ -53,7 +53,7 @@ def _judge(trial: Trial, job: Job, name: str, streamed: Contender) -> Verdict:
         return verdict(trial, name, comparison, note=note)
     experiments = Experiments(trial, job, reruns, comparison)
     finding = experiments.explain()
-    if is_stand_in and finding.cause in ("few-rows", "chance"):
+    if is_stand_in and finding.cause in ("few_rows", "chance"):
         doubt = "Inconclusive: the sample is too small for these shards. Raise parity.max_fit_rows or parity.max_rows."
         return verdict(trial, name, comparison, note=note, doubt=doubt, experiments=experiments.done)
     return verdict(trial, name, comparison, finding, note, experiments=experiments.done)

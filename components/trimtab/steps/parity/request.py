@@ -14,3 +14,4 @@ class Request:
     model: str | None = None
     loader: tuple[str, Path] | None = None
     """Its reference, and the folder that this starts from."""
+    trust: bool = False

@@ -56,7 +56,7 @@ def miscounted(models: list[dict[str, Any]], rows: int) -> tuple[int, Finding] |
             if fed != rows:
                 evidence = f"{model['name']} was fed {fed:,} rows in epoch {epoch + 1}, and the split has {rows:,}."
                 return epoch, Finding(
-                    "lost-rows" if fed < rows else "repeated-rows", evidence, _OUR_FAULT, "train.reader"
+                    "lost_rows" if fed < rows else "repeated_rows", evidence, _OUR_FAULT, "train.reader"
                 )
     return None
 
