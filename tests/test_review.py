@@ -17,7 +17,7 @@ from mlflow.utils.proto_json_utils import message_to_json
 from reviewed_runs import HOSTILE, assessed, edit, folder_of, guesses, hostile_run, published
 from reviewed_runs import classes as class_encoding
 from stored_run import copied_run
-from support import write_files
+from support import trimtab, write_files
 from trimtab.cli.tables import show_summary
 from trimtab.serving.encoder import Column, Encoding
 from trimtab.store.location import Location
@@ -289,3 +289,14 @@ def test_an_axis_holds_its_values_and_its_ticks_differ(values):
     axis = Axis.around("", values)
     assert all(-1e-6 <= axis.share(value) <= 1 + 1e-6 for value in values)
     assert 2 <= len(set(map(axis.text, axis.ticks))) == len(axis.ticks) <= 9
+
+
+def test_the_report_command_reports_on_a_stored_run_and_leaves_the_store_alone(tmp_path):
+    run = copied_run(tmp_path)
+    before, command = list(run.store.files()), ["report", run.pipeline.folder / "pipeline.yaml", "--store", run.store]
+    done = trimtab(*command, "--run-id", "first", cwd=tmp_path)
+    assert (done.returncode, done.stdout.strip()) == (0, str(tmp_path / "report.html")), done.stderr
+    assert "Registered models:/stored/1 as champion." in Page((tmp_path / "report.html").read_text()).text
+    done = trimtab(*command, "--run-id", "frist", cwd=tmp_path)
+    assert done.returncode == 2 and "Did you mean 'first'?" in done.stderr
+    assert list(run.store.files()) == before

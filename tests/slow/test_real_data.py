@@ -5,13 +5,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 from mlflow import MlflowClient
+from PIL import Image
 
 import fashion_mnist
+from browser import mlflow_in_chromium, open_report, open_run
 from foreign import petastorm_python
+from reviewed_runs import HOSTILE, hostile_run, published
 from support import project, run_json, trimtab, whole
 from trimtab import open_dataset
 from trimtab.dataset.readers import PYTHON_VARIABLE
 
+UNSHUFFLED = "--set", "materialize.shuffle=false", "--set", "train.shuffle=false"
 PETASTORM_LOADER = """
 from petastorm import make_reader
 
@@ -27,13 +31,30 @@ def sorted_images(tmp_path_factory):
     order = np.argsort(labels, kind="stable")
     fashion_mnist.write_parquet(images[order], labels[order], folder / "images.parquet")
     features = {"image": {"kind": "tensor", "shape": [28, 28]}}
-    return project(folder, source="images.parquet", label="label", features=features, shards=4, train={"workers": 2})
+    settings = {"source": "images.parquet", "label": "label", "features": features}
+    return project(folder, name="fashion", **settings, shards=4, train={"workers": 2})
 
 
-def test_images_sorted_by_label_train_within_a_point_of_in_memory_accuracy(sorted_images):
+@pytest.fixture(scope="module")
+def passed(sorted_images):
+    return run_json(sorted_images, "--run-id", "shuffled")[0]
+
+
+@pytest.fixture(scope="module")
+def rejected(sorted_images):
+    return run_json(sorted_images, *UNSHUFFLED, "--set", "tracking.register_as=sorted", "--run-id", "sorted", status=3)
+
+
+@pytest.fixture(scope="module")
+def page(sorted_images, passed, rejected):
+    with mlflow_in_chromium(sorted_images.parent / ".trimtab") as context:
+        yield context.new_page()
+
+
+def test_images_sorted_by_label_train_within_a_point_of_in_memory_accuracy(passed):
     import keras
 
-    summary, _ = run_json(sorted_images)
+    summary = passed
     train, test = (whole(open_dataset(Path(summary["dataset"]["uri"], split))) for split in ("train", "test"))
     keras.utils.set_random_seed(0)
     layers = keras.layers
@@ -47,24 +68,74 @@ def test_images_sorted_by_label_train_within_a_point_of_in_memory_accuracy(sorte
     assert all(check["passed"] for check in summary["checks"])
 
 
-def test_without_shuffling_the_run_is_rejected_for_its_row_order(sorted_images, tmp_path):
-    off = "--set", "materialize.shuffle=false", "--set", "train.shuffle=false"
-    summary, said = run_json(sorted_images, *off, "--store", tmp_path, status=3)
+def test_without_shuffling_the_run_is_rejected_for_its_row_order(sorted_images, rejected, tmp_path):
+    summary, said = rejected
     assert {check["name"]: check["passed"] for check in summary["checks"]}["parity"] is False
     assert "The cause is the row order" in said and "40% of shard" in said and "against 10%" in said
     client = MlflowClient(summary["mlflow"]["tracking_uri"])
     assert client.get_run(summary["mlflow"]["run_id"]).info.status == "FAILED"
-    assert not client.search_registered_models()
+    assert not client.search_registered_models("name = 'sorted'")
 
     # The same rows through the Petastorm library, as one of eight workers would read them.
     (tmp_path / "loader.py").write_text(PETASTORM_LOADER)
-    arguments = "--loader", "loader.py:rows", "--store", tmp_path, "--run-id", summary["run_id"], *off, "--json"
+    arguments = "--loader", "loader.py:rows", "--run-id", summary["run_id"], *UNSHUFFLED, "--json"
     environment = {**os.environ, PYTHON_VARIABLE: str(petastorm_python())}
     done = trimtab("parity", sorted_images, *arguments, cwd=tmp_path, env=environment)
     assert done.returncode == 3 and "materialize: reused" in done.stderr, done.stderr
     found = json.loads(done.stdout)
     assert (found["status"], found["checks"][0]["details"]["cause"]) == ("rejected", "lost_rows")
     assert "Besides, the label mix" in found["message"]
+
+
+def assert_plots_are_drawn(report):
+    for name in ("curve-log_loss", "curve-accuracy", "roc", "pr", "calibration"):
+        boxes = [marks.bounding_box() for marks in report.locator(f"#{name} svg .marks").all()]
+        assert len(boxes) >= 2 and max(box["width"] for box in boxes) > 100, name
+    for name in ("leaderboard", "confusion", "label-mix", "step-times", "training-times"):
+        assert report.locator(f"#{name}").is_visible(), name
+    assert "waiting for input" in report.locator("#training-times").inner_text()
+    assert not report.locator(".fault").count()
+
+
+def test_mlflow_shows_that_the_passed_run_can_ship(page, passed):
+    description = open_run(page, passed["mlflow"])
+    assert description.inner_text().startswith("Passed: ready to ship.")
+    assert "Registered models:/fashion/1 as champion." in description.inner_text()
+    report = open_report(page, description)
+    assert report.locator("h1").inner_text() == "Passed: ready to ship"
+    assert_plots_are_drawn(report)
+    assert report.locator("#curve-log_loss .legend").inner_text().split("\n") == ["in memory", "mlp, streamed"]
+    counts = [int(text.replace(",", "")) for text in report.locator("#confusion td.cell").all_inner_texts()]
+    matrix = np.reshape(counts, (10, 10))
+    assert matrix.sum() == passed["dataset"]["rows"]["test"]
+    assert matrix.trace() / matrix.sum() == pytest.approx(passed["models"][0]["test"]["accuracy"])
+
+
+def test_mlflow_shows_why_the_rejected_run_cannot(page, rejected):
+    summary, _ = rejected
+    parity = next(check["details"] for check in summary["checks"] if check["name"] == "parity")
+    description = open_run(page, summary["mlflow"])
+    assert description.inner_text().startswith("Rejected: do not ship.")
+    assert parity["remedy"] in description.inner_text()
+    report = open_report(page, description)
+    assert report.locator("h1").inner_text() == "Rejected: do not ship"
+    assert all(parity[part] in report.locator(".banner").inner_text() for part in ("evidence", "remedy"))
+    assert_plots_are_drawn(report)
+    if file := os.environ.get("REVIEW_SCREENSHOT"):  # The README's picture.
+        page.locator("iframe.mlflow-html-iframe").screenshot(path=file)
+        Image.open(file).convert("RGB").quantize(128).save(file, optimize=True)
+
+
+def test_mlflow_shows_hostile_names_and_labels_as_text(page, passed, tmp_path):
+    result, _ = published(hostile_run(tmp_path, {"tracking.uri": passed["mlflow"]["tracking_uri"]}))
+    description = open_run(page, result)
+    assert " ".join(HOSTILE) in description.inner_text()
+    assert description.locator("a").count() == description.locator("strong").count() == 1
+    assert not description.locator("img, script, em, code, del").count()
+    report = open_report(page, description)
+    assert " ".join(HOSTILE) in report.locator(".banner").inner_text()
+    assert [cell.get_attribute("title") for cell in report.locator("#confusion tbody th").all()] == HOSTILE
+    assert not report.locator("img, script, a").count()
 
 
 def test_the_flights_example_passes_every_check(tmp_path):
