@@ -7,7 +7,9 @@ from playwright.sync_api import sync_playwright
 
 from remote.servers import free_ports, listens, server
 from support import TRIMTAB
+from trimtab.tracking.server import TRAINING_VIEW
 
+_ASSISTANT_WAS_SHOWN = "mlflow.assistant.fab.autoOpenedOnFirstLoad_v1"
 _FLAGS = [
     "--disable-gpu",
     "--disable-quic",
@@ -26,15 +28,16 @@ def chromium(address, width=1440, height=1000):
     program = shutil.which("chromium")
     assert program, "No chromium is on the PATH. Run scripts/ensure-chromium.sh."
 
-    def is_foreign(url):
-        return not url.removeprefix("blob:").startswith(f"{address}/")
+    def is_refused(url):
+        # MLflow's assistant would have the server look for language models on this machine.
+        return not url.removeprefix("blob:").startswith(f"{address}/") or "/mlflow/assistant/" in url
 
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program, args=_FLAGS) as browser:
         context = browser.new_context(
             base_url=address, viewport={"width": width, "height": height}, service_workers="block"
         )
         context.set_default_timeout(120_000)
-        context.route(is_foreign, lambda route: route.abort())
+        context.route(is_refused, lambda route: route.abort())
         yield context
 
 
@@ -45,14 +48,17 @@ def mlflow_in_chromium(store):
         server([TRIMTAB, "ui", "--store", store, "--port", port], store.parent / "ui.log", lambda: listens(port)),
         chromium(f"http://127.0.0.1:{port}") as context,
     ):
+        # As after a first visit, when the assistant's panel has been closed.
+        context.add_init_script(f"if (self === top) localStorage.setItem('{_ASSISTANT_WAS_SHOWN}', 'true')")
         yield context
 
 
 def open_run(page, mlflow):
-    """Returns the run's description. `mlflow` is the summary's entry."""
-    page.goto(f"/#/experiments/{mlflow['experiment_id']}/runs/{mlflow['run_id']}")
+    """Returns the run's description, which must show without scrolling. `mlflow` is the summary's entry."""
+    page.goto(f"/#/experiments/{mlflow['experiment_id']}/runs/{mlflow['run_id']}{TRAINING_VIEW}")
     link = page.locator(f"a[href*='{mlflow['run_id']}']", has_text="Open the report")
     link.wait_for()
+    assert link.bounding_box()["y"] < page.viewport_size["height"] / 2
     return link.locator("xpath=ancestor::div[1]")
 
 

@@ -99,7 +99,7 @@ def test_a_run_of_the_first_release_gets_a_verdict_a_report_and_its_lineage(run,
     assert lines[1] == "Registered models:/stored/1 as champion." and "reaches 104.7%" in lines[3]
     assert {"leaderboard", "curve-log_loss", "label-mix", "step-times"} <= shown.ids
     assert "could not be drawn" not in report and "did not time the wait for input" in report
-    assert parent["tags"]["trimtab.version.tensorflow"] == "2.22.0"
+    assert "tensorflow==2.22.0" in parent["tags"]["trimtab.packages"].split()
     assert parent["datasets"] == [parent["tags"]["trimtab.digest.dataset"]]
     MlflowClient(result["tracking_uri"]).download_artifacts(result["run_id"], "", str(tmp_path))
     assert (tmp_path / "report.html").read_text() == report

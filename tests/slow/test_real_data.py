@@ -121,8 +121,10 @@ def test_mlflow_shows_why_the_rejected_run_cannot(page, rejected):
     assert report.locator("h1").inner_text() == "Rejected: do not ship"
     assert all(parity[part] in report.locator(".banner").inner_text() for part in ("evidence", "remedy"))
     assert_plots_are_drawn(report)
+    assert report.locator("#experiments tr").count() == 1 + len(parity["experiments"]) > 1
     if file := os.environ.get("REVIEW_SCREENSHOT"):  # The README's picture.
-        page.locator("iframe.mlflow-html-iframe").screenshot(path=file)
+        page.set_viewport_size({"width": 1400, "height": 1260})
+        page.screenshot(path=file, mask=[page.get_by_text("Path:")], mask_color="white")
         Image.open(file).convert("RGB").quantize(128).save(file, optimize=True)
 
 

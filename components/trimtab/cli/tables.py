@@ -18,7 +18,7 @@ from trimtab.store.cleaning import StoredRun
 from trimtab.store.location import Location
 from trimtab.store.summary import Summary
 from trimtab.tracking.decision import decide, shipped_models
-from trimtab.tracking.server import LOCAL_UI, run_link, store_database_uri
+from trimtab.tracking.server import LOCAL_UI, TRAINING_VIEW, run_link, store_database_uri
 
 _CHECKS = {True: ("passed", "green"), False: ("FAILED", "red"), None: ("inconclusive", "yellow")}
 _TONES = {"ship": "green", "hold": "yellow", "stop": "red"}
@@ -115,12 +115,12 @@ def _way_to_mlflow(summary: Summary) -> str:
     mlflow, store = summary["mlflow"], Location(summary["folder"]).parent.parent.parent
     uri = mlflow["tracking_uri"]
     if link := run_link(mlflow):
-        return link
+        return link + TRAINING_VIEW
     if store.is_local and uri == store_database_uri(store):
         start = f"{command()} ui --store {shlex.quote(_short(store.uri))}"
     else:
         start = f"mlflow ui --backend-store-uri {shlex.quote(uri)}"
-    return f"{start}\nthen visit {run_link(mlflow, LOCAL_UI)}"
+    return f"{start}\nthen visit {run_link(mlflow, LOCAL_UI)}{TRAINING_VIEW}"
 
 
 def _short(path: str) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from trimtab.store.summary import REPORT_FILE, Summary
+from trimtab.tracking.server import TRAINING_VIEW
 from trimtab.tracking.wording import as_markdown, metric_name, number, shortened
 
 VERDICTS = {True: "passed", False: "failed", None: "inconclusive"}
@@ -56,20 +57,29 @@ def description(summary: Summary, scrub: Callable[[str], str]) -> str:
     decision, mlflow, checks = decide(summary), summary["mlflow"], summary["checks"]
     # Of a check that passed, only parity's message has a figure to weigh.
     told = [check for check in checks if not check["passed"] or check["name"] == "parity"]
-    lines = [f"{check['name']} {VERDICTS[check['passed']]}: {check['message']}" for check in told]
+    lines = []
+    for check in told:
+        why, remedy, _ = explanation(check)
+        lines += [f"{check['name']} {VERDICTS[check['passed']]}: {why}", remedy and f"What to do: {remedy}"]
     lines += [f"Warning: {warning}" for warning in decision.warnings[:_MOST_WARNINGS]]
     if more := len(decision.warnings[_MOST_WARNINGS:]):
         lines[-1] += f" The report has {more} more."
     last = [_best_line(summary)]
     if others := [check["name"] for check in checks if check not in told]:
         last.append(f"Passed: {', '.join(others)}.")
-    link = f"#/experiments/{mlflow['experiment_id']}/runs/{mlflow['run_id']}/artifacts/{REPORT_FILE}"
+    link = f"#/experiments/{mlflow['experiment_id']}/runs/{mlflow['run_id']}/artifacts/{REPORT_FILE}{TRAINING_VIEW}"
     outcome, *items = (
         as_markdown(shortened(scrub(line), _LINE_LENGTH))
         for line in [f"{decision.registry} {decision.reason}", *lines, " ".join(last)]
     )
     head = f"**{decision.headline}.**" + (f" [Open the report]({link})" if summary["report"] else "")
     return "\n".join([head, outcome, "", *(f"- {item}" for item in items if item)])
+
+
+def explanation(check: Mapping[str, Any]) -> tuple[str, str, str]:
+    """A check's message in three parts: the finding, the remedy if it names one, and what follows that."""
+    message: str = check["message"]
+    return message.partition(remedy) if (remedy := check["details"].get("remedy")) else (message, "", "")
 
 
 def best_model(summary: Summary) -> dict[str, Any] | None:

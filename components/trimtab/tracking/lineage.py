@@ -21,7 +21,7 @@ from trimtab.store.manifest import digest
 from trimtab.store.run_folder import RunFolder
 from trimtab.store.summary import DATASETS_FOLDER, MODEL_FOLDER, Manifests
 
-_DIGEST_LENGTH = 32  # MLflow takes 36 characters.
+_DIGEST_LENGTH = 16
 _GIT_SECONDS = 10
 
 
@@ -53,7 +53,7 @@ class Lineage:
             "trimtab.digest.code": digest(self.code_digests)[:_DIGEST_LENGTH] if self.code else None,
             "mlflow.source.git.commit": self.commit,
             "trimtab.git.has_changes": self.commit and str(self.has_changes).lower(),
-            **{f"trimtab.version.{name}": version for name, version in self.versions.items() if name != "trimtab"},
+            "trimtab.packages": " ".join(f"{name}=={version}" for name, version in self.versions.items()),
         }
         return {name: text for name, text in tags.items() if text}
 

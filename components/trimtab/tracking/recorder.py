@@ -20,6 +20,7 @@ from trimtab.tracking import limits
 from trimtab.tracking.server import ARTIFACTS_FOLDER, connect, has_artifact_store, tracking_uri
 
 _UID, _KEY, _PARENT = "trimtab.uid", "trimtab.key", "mlflow.parentRunId"
+_KIND = {"mlflow.experimentKind": "custom_model_development"}
 
 
 class Recorder:
@@ -33,7 +34,9 @@ class Recorder:
         key = digest([run.record.uid, self.settings, train_attempt])
         self._children: dict[str, str] = {}
         self._logged: dict[tuple[str, str], set[int]] = {}
-        tags = {_UID: run.record.uid, "trimtab.run_id": run.record.run_id, "trimtab.version": __version__}
+        # MLflow lists tags in the order that they came, and in a narrow window above the description.
+        tags = {"trimtab.verdict": "Not published yet", "trimtab.run_id": run.record.run_id}
+        tags |= {"trimtab.version": __version__, _UID: run.record.uid}
         self.run_id = self._find_or_create(run.record.run_id, key, {**tags, "mlflow.source.name": pipeline.name})
         unnested = {name: value for name, value in self.settings.items() if name not in ("features", "models")}
         self.log_params(self.run_id, {**dict(_flattened(unnested)), "shards": run.shards})
@@ -104,7 +107,7 @@ class Recorder:
         if not self.client.get_experiment_by_name(name):
             artifacts = None if has_artifact_store(self.uri) else (self._run.store / ARTIFACTS_FOLDER).uri
             try:
-                self.client.create_experiment(name, artifacts)
+                self.client.create_experiment(name, artifacts, _KIND)
             except MlflowException:
                 if not self.client.get_experiment_by_name(name):  # Another run may have been quicker.
                     raise

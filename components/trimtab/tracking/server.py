@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 DATABASE_FILE = "mlflow.db"
 ARTIFACTS_FOLDER = "mlartifacts"
 LOCAL_UI = "http://127.0.0.1:5000"
+TRAINING_VIEW = "?workflowType=machine_learning"
+"""Ends a link, which would otherwise open among MLflow's pages for language models."""
 _SQLITE = "sqlite:///"
 
 

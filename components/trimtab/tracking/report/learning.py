@@ -33,12 +33,15 @@ def curve_plots(summary: Summary, built_as: str | None) -> list[Plot]:
     leader = next((model for model in models if model["name"] == built_as), models[0])
     best = next((model for model in summary["models"] if model["name"] == summary["best"]), leader)
     scores = score_names([{"validation": entry["validation"]} for entry in leader["history"]])
+
+    def side_by_side(score: str) -> list[Marks]:
+        fits = enumerate(curves.get("in_memory", []))
+        marks = [Marks("line", _curve(fit, score), ORANGE, "" if index else "in memory") for index, fit in fits]
+        return [*marks, Marks("line", _curve(leader["history"], score), BLUE, f"{leader['name']}, streamed")]
+
     plots = []
     for score in scores[:2]:
-        marks = [Marks("line", _curve(leader["history"], score), BLUE, f"{leader['name']}, streamed")]
-        for index, history in enumerate(curves.get("in_memory", [])):
-            marks.insert(0, Marks("line", _curve(history, score), ORANGE, "" if index else "in memory"))
-        end, note = len(leader["history"]), ""
+        marks, end, note = side_by_side(score), len(leader["history"]), ""
         if not curves and score == scores[0]:
             # Before release 0.3.0, parity kept only each fit's last loss, which for a regression is squared.
             ends = [(end, loss ** (0.5 if "rmse" in score else 1)) for loss in parity.get("reference_losses", [])]
@@ -54,9 +57,7 @@ def curve_plots(summary: Summary, built_as: str | None) -> list[Plot]:
         title = "Every model" if len(models) <= _MOST_CURVES else f"The best {_MOST_CURVES} models"
         plots.append(_by_epoch("curve-models", title, scores[0], marks))
     else:
-        marks = [Marks("line", _curve(history), ORANGE) for history in curves.get("in_memory", [])]
-        marks.append(Marks("line", _curve(leader["history"]), BLUE))
-        plots.append(_by_epoch("curve-training", "Training loss", "loss", marks))
+        plots.append(_by_epoch("curve-training", "Training loss", "loss", side_by_side("")))
     return [plot for plot in plots if plot.marks]
 
 
@@ -94,7 +95,7 @@ def _ranked(summary: Summary) -> list[dict[str, Any]]:
     return sorted(summary["models"], key=standing)
 
 
-def _curve(history: History, score: str = "") -> list[tuple[int, float]]:
+def _curve(history: History, score: str) -> list[tuple[int, float]]:
     """With no `score`, the training loss."""
     points = ((entry["epoch"], entry["validation"].get(score) if score else entry["loss"]) for entry in history)
     return [(epoch, value) for epoch, value in points if value is not None]
@@ -103,7 +104,7 @@ def _curve(history: History, score: str = "") -> list[tuple[int, float]]:
 def _by_epoch(name: str, title: str, score: str, marks: list[Marks], note: str = "") -> Plot:
     marks = [one for one in marks if one.points]
     values = [y for one in marks for _, y in one.points]
-    if score != "accuracy" and values and min(values) > 0 and len(marks) > 2:
+    if name == "curve-models" and len(marks) > 2 and min(values) > 0:
         # One model that is on its way to diverging would flatten all other curves.
         highest = 10 * float(np.median([max(y for _, y in one.points) for one in marks]))
         values = [value for value in values if value <= highest]

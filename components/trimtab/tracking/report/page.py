@@ -110,7 +110,7 @@ def _templates(scrub: Scrubber) -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals["VERDICTS"] = decision.VERDICTS
+    templates.globals |= {"VERDICTS": decision.VERDICTS, "explanation": decision.explanation}
     templates.filters |= {"number": wording.number, "duration": wording.duration, "metric": wording.metric_name}
     templates.filters |= {"short": short, "count": "{:,.0f}".format, "percent": "{:.1%}".format, "reach": _reach}
     return templates
