@@ -29,7 +29,7 @@ def chromium(address, width=1440, height=1000):
     assert program, "No chromium is on the PATH. Run scripts/ensure-chromium.sh."
 
     def is_refused(url):
-        # MLflow's assistant would have the server look for language models on this machine.
+        # MLflow's assistant speaks to services that are not the test's.
         return not url.removeprefix("blob:").startswith(f"{address}/") or "/mlflow/assistant/" in url
 
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program, args=_FLAGS) as browser:

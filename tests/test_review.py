@@ -95,8 +95,8 @@ def test_a_run_of_the_first_release_gets_a_verdict_a_report_and_its_lineage(run,
     result, report = published(run, lambda *_: REGISTERED)
     parent, shown = everything(result)["first"], Page(report)
     lines = parent["tags"]["mlflow.note.content"].splitlines()
-    assert lines[0].startswith("**Passed: ready to ship.** [Open the report](#/experiments/") and len(lines) <= 6
-    assert lines[1] == "Registered models:/stored/1 as champion." and "reaches 104.7%" in lines[3]
+    assert lines[0].startswith("**Passed: ready to ship.** Registered models:/stored/1 as champion. [Open the report](")
+    assert len(lines) == 3 and "test accuracy 0.8529" in lines[2] and "reaches 104.7%" in lines[2]
     assert {"leaderboard", "curve-log_loss", "label-mix", "step-times"} <= shown.ids
     assert "could not be drawn" not in report and "did not time the wait for input" in report
     assert "tensorflow==2.22.0" in parent["tags"]["trimtab.packages"].split()

@@ -1,6 +1,7 @@
 """Adds blends to the trained models, picks the best candidate, and writes its model folder."""
 
 import io
+import traceback
 from collections import defaultdict
 from dataclasses import replace
 
@@ -59,7 +60,10 @@ def run(context: StepContext) -> Outcome:
 
 def _store(assessment: Assessment, folder: Location) -> None:
     """With these, neither the report nor a first run's slices need the model again."""
-    (folder / ASSESSMENT_FILE).write_json(assessment.result())
+    try:
+        (folder / ASSESSMENT_FILE).write_json(assessment.result())
+    except (ArithmeticError, ValueError):  # Wild predictions cost the report its plots, and are the checks' to judge.
+        traceback.print_exc()
     if assessment.split == "test" and (predicted := assessment.first_predictions()) is not None:
         np.savez(buffer := io.BytesIO(), predicted=predicted)
         (folder / PREDICTIONS_FILE).write_bytes(buffer.getvalue())

@@ -53,27 +53,30 @@ def decide(summary: Summary) -> Decision:
 
 
 def description(summary: Summary, scrub: Callable[[str], str]) -> str:
-    """The parent run's, in Markdown. The report has all that is cut here."""
+    """The parent run's, in Markdown. MLflow folds it after four lines, so the most pressing comes first."""
     decision, mlflow, checks = decide(summary), summary["mlflow"], summary["checks"]
-    # Of a check that passed, only parity's message has a figure to weigh.
-    told = [check for check in checks if not check["passed"] or check["name"] == "parity"]
-    lines = []
-    for check in told:
-        why, remedy, _ = explanation(check)
-        lines += [f"{check['name']} {VERDICTS[check['passed']]}: {why}", remedy and f"What to do: {remedy}"]
-    lines += [f"Warning: {warning}" for warning in decision.warnings[:_MOST_WARNINGS]]
+    warnings = [f"Warning: {warning}" for warning in decision.warnings[:_MOST_WARNINGS]]
     if more := len(decision.warnings[_MOST_WARNINGS:]):
-        lines[-1] += f" The report has {more} more."
-    last = [_best_line(summary)]
-    if others := [check["name"] for check in checks if check not in told]:
-        last.append(f"Passed: {', '.join(others)}.")
+        warnings[-1] += f" The report has {more} more."
+    reasons, findings = [decision.reason], []
+    for check in checks:
+        if not check["passed"]:
+            why, remedy, _ = explanation(check)
+            reasons += [f"What to do: {remedy}"] if remedy else []
+            findings.append(f"{check['name']} {VERDICTS[check['passed']]}: {why}")
+    passed = [check for check in checks if check["passed"]]
+    # Of the checks that passed, only parity has a figure to weigh.
+    last = [_best_line(summary), *(check["message"] for check in passed if check["name"] == "parity")]
+    last += [f"Passed: {', '.join(check['name'] for check in passed)}."] if passed else []
+
+    def line(text: str) -> str:
+        return as_markdown(shortened(scrub(text), _LINE_LENGTH))
+
     link = f"#/experiments/{mlflow['experiment_id']}/runs/{mlflow['run_id']}/artifacts/{REPORT_FILE}{TRAINING_VIEW}"
-    outcome, *items = (
-        as_markdown(shortened(scrub(line), _LINE_LENGTH))
-        for line in [f"{decision.registry} {decision.reason}", *lines, " ".join(last)]
-    )
-    head = f"**{decision.headline}.**" + (f" [Open the report]({link})" if summary["report"] else "")
-    return "\n".join([head, outcome, "", *(f"- {item}" for item in items if item)])
+    head = f"**{decision.headline}.** {line(decision.registry)}"
+    head += f" [Open the report]({link})" if summary["report"] else ""
+    items = [f"- {line(item)}" for item in [*findings, *warnings, " ".join(last).strip()] if item]
+    return "\n".join([head, *map(line, filter(None, reasons)), "", *items]).strip()
 
 
 def explanation(check: Mapping[str, Any]) -> tuple[str, str, str]:

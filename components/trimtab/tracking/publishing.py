@@ -32,16 +32,16 @@ def publish(run: RunFolder, manifests: Manifests, output: Location, register: Re
         recorder = Recorder(run, manifests["train"].attempt if "train" in manifests else "")
         where = {"tracking_uri": redact(recorder.uri), "experiment_id": recorder.experiment_id}
         summary["mlflow"] |= {**where, "run_id": recorder.run_id}
-        _log_dataset(recorder, summary, lineage)
         children.log_models(recorder, summary)
         children.log_references(recorder, summary, run.pipeline.seed)
+        _log_dataset(recorder, summary, lineage)
         if summary["status"] == "passed":
             summary["mlflow"] |= register(recorder, summary)
         report = write_report(output / REPORT_FILE, run, manifests, summary, lineage)
         summary["report"] = report and (output / REPORT_FILE).uri
         scrub = Scrubber(run.pipeline.model_dump())
         _log_files(recorder, summary, lineage, report, scrub)
-        _log_verdict(recorder, summary, manifests, lineage, scrub)
+        _log_verdict(recorder, summary, lineage, scrub)
         recorder.client.set_terminated(recorder.run_id, "FINISHED" if summary["status"] == "passed" else "FAILED")
         recorder.close_open_runs("FAILED")
     except Exception as error:
@@ -77,11 +77,10 @@ def _log_files(recorder: Recorder, summary: Summary, lineage: Lineage, report: s
         recorder.client.log_artifacts(recorder.run_id, folder)
 
 
-def _log_verdict(recorder: Recorder, summary: Summary, manifests: Manifests, lineage: Lineage, scrub: Scrubber) -> None:
+def _log_verdict(recorder: Recorder, summary: Summary, lineage: Lineage, scrub: Scrubber) -> None:
     parity, comparison = check_details(summary, "parity"), summary.get("comparison") or {}
-    metrics = {f"seconds_{name}": manifest.seconds for name, manifest in manifests.items() if manifest.finished}
-    metrics |= {"parity_share": parity["share"]} if parity.get("share") is not None else {}
-    recorder.log_metrics(recorder.run_id, metrics)
+    if parity.get("share") is not None:
+        recorder.log_metrics(recorder.run_id, {"parity_share": parity["share"]})
     gains = {name: found["gain"] for name, found in comparison.get("metrics", {}).items() if found["gain"] is not None}
     # A run is compared again if the alias moves meanwhile, so the step is the version that it was compared with.
     recorder.log_metrics(recorder.run_id, prefixed("gain", gains), step=comparison.get("champion_version") or 0)
