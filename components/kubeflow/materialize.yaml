@@ -104,7 +104,7 @@ deploymentSpec:
         - python
         - -m
         - trimtab.runners.kubeflow.task
-        image: localhost/trimtab-spark:0.2.0
+        image: localhost/trimtab-spark:0.3.0
 pipelineInfo:
   name: trimtab-materialize
 root:

@@ -651,7 +651,7 @@ deploymentSpec:
         env:
         - name: TRIMTAB_ENVIRONMENT_FOLDERS
           value: /etc/trimtab/config:/etc/trimtab/secrets/trimtab-credentials
-        image: localhost/trimtab-tensorflow:0.2.0
+        image: localhost/trimtab-tensorflow:0.3.0
     exec-trimtab-compare:
       container:
         args:
@@ -674,7 +674,7 @@ deploymentSpec:
         env:
         - name: TRIMTAB_ENVIRONMENT_FOLDERS
           value: /etc/trimtab/config:/etc/trimtab/secrets/trimtab-credentials
-        image: localhost/trimtab-tensorflow:0.2.0
+        image: localhost/trimtab-tensorflow:0.3.0
     exec-trimtab-materialize:
       container:
         args:
@@ -694,7 +694,7 @@ deploymentSpec:
         env:
         - name: TRIMTAB_ENVIRONMENT_FOLDERS
           value: /etc/trimtab/config:/etc/trimtab/secrets/trimtab-credentials
-        image: localhost/trimtab-spark:0.2.0
+        image: localhost/trimtab-spark:0.3.0
     exec-trimtab-parity:
       container:
         args:
@@ -717,7 +717,7 @@ deploymentSpec:
         env:
         - name: TRIMTAB_ENVIRONMENT_FOLDERS
           value: /etc/trimtab/config:/etc/trimtab/secrets/trimtab-credentials
-        image: localhost/trimtab-tensorflow:0.2.0
+        image: localhost/trimtab-tensorflow:0.3.0
     exec-trimtab-publish:
       container:
         args:
@@ -740,7 +740,7 @@ deploymentSpec:
         env:
         - name: TRIMTAB_ENVIRONMENT_FOLDERS
           value: /etc/trimtab/config:/etc/trimtab/secrets/trimtab-credentials
-        image: localhost/trimtab-light:0.2.0
+        image: localhost/trimtab-light:0.3.0
     exec-trimtab-scan-data:
       container:
         args:
@@ -766,7 +766,7 @@ deploymentSpec:
         env:
         - name: TRIMTAB_ENVIRONMENT_FOLDERS
           value: /etc/trimtab/config:/etc/trimtab/secrets/trimtab-credentials
-        image: localhost/trimtab-light:0.2.0
+        image: localhost/trimtab-light:0.3.0
     exec-trimtab-scan-model:
       container:
         args:
@@ -789,7 +789,7 @@ deploymentSpec:
         env:
         - name: TRIMTAB_ENVIRONMENT_FOLDERS
           value: /etc/trimtab/config:/etc/trimtab/secrets/trimtab-credentials
-        image: localhost/trimtab-tensorflow:0.2.0
+        image: localhost/trimtab-tensorflow:0.3.0
     exec-trimtab-shard:
       container:
         args:
@@ -812,7 +812,7 @@ deploymentSpec:
         env:
         - name: TRIMTAB_ENVIRONMENT_FOLDERS
           value: /etc/trimtab/config:/etc/trimtab/secrets/trimtab-credentials
-        image: localhost/trimtab-light:0.2.0
+        image: localhost/trimtab-light:0.3.0
     exec-trimtab-train:
       container:
         args:
@@ -838,7 +838,7 @@ deploymentSpec:
         env:
         - name: TRIMTAB_ENVIRONMENT_FOLDERS
           value: /etc/trimtab/config:/etc/trimtab/secrets/trimtab-credentials
-        image: localhost/trimtab-light:0.2.0
+        image: localhost/trimtab-light:0.3.0
 pipelineInfo:
   description: From a Spark table to a validated Keras model in MLflow.
   name: churn

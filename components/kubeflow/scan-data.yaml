@@ -78,7 +78,7 @@ deploymentSpec:
         - python
         - -m
         - trimtab.runners.kubeflow.task
-        image: localhost/trimtab-light:0.2.0
+        image: localhost/trimtab-light:0.3.0
 pipelineInfo:
   name: trimtab-scan-data
 root:

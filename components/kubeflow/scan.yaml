@@ -85,7 +85,7 @@ deploymentSpec:
         - python
         - -m
         - trimtab.runners.kubeflow.task
-        image: localhost/trimtab-tensorflow:0.2.0
+        image: localhost/trimtab-tensorflow:0.3.0
 pipelineInfo:
   name: trimtab-scan
 root:

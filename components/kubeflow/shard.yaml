@@ -70,7 +70,7 @@ deploymentSpec:
         - python
         - -m
         - trimtab.runners.kubeflow.task
-        image: localhost/trimtab-light:0.2.0
+        image: localhost/trimtab-light:0.3.0
 pipelineInfo:
   name: trimtab-shard
 root:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from trimtab.runners.predicting import predict
     from trimtab.runners.scanning import scan
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "InputError",
     "StepFailed",
