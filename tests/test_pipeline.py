@@ -158,6 +158,11 @@ def test_above_the_budget_parity_says_what_it_compared_and_the_alias_stays(file,
     assert f"all {rows:,} training rows, held in memory in" in summary["checks"][2]["message"]
     assert (summary["mlflow"]["registered_version"], summary["mlflow"]["promoted"]) == (2, False)
 
+    # The reused comparison was with an empty alias, so the same run id now compares again.
+    again, said = run_json(file, "--run-id", "manual:1", "--set", "parity.max_rows=2000")
+    assert summary["mlflow"]["promotion"]["outcome"] == "alias_moved" and "compare" not in reused(said)
+    assert (again["mlflow"]["registered_version"], again["mlflow"]["promotion"]["outcome"]) == (2, "not_better")
+
 
 def test_changed_builder_code_trains_again_and_its_error_is_exit_2(file, first):
     (file.parent / "sizes.py").write_text("\nUNITS = int('eight')")
