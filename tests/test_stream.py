@@ -6,12 +6,13 @@ import pickle
 import zlib
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
 from support import whole, write_files
 from trimtab import InputError, open_dataset
-from trimtab.dataset import stream, threads
+from trimtab.dataset import pages, stream, threads
 from trimtab.dataset.ragged import Ragged
 from trimtab.dataset.reader import Dataset
 from trimtab.serving import images
@@ -63,6 +64,19 @@ def test_the_next_epoch_is_read_ahead_and_a_wrong_guess_does_no_harm(data, monke
     assert whole(data, shuffle=True, epoch=3)["id"].tolist() == expected[3]
     with pytest.raises(InputError, match="next_epoch is -1"):
         data.batches(1, next_epoch=-1)
+
+
+@pytest.mark.parametrize("compression", ["snappy", "lz4", "zstd"])
+def test_arrays_come_straight_from_their_pages_or_else_through_arrow(tmp_path, monkeypatch, compression):
+    writer, decode, decoded = pq.ParquetWriter, pages.decode, []
+    small_pages = {"compression": compression, "data_page_size": 1000, "write_batch_size": 7}
+    monkeypatch.setattr(pq, "ParquetWriter", lambda *a, **options: writer(*a, **options | small_pages))
+    monkeypatch.setattr(pages, "decode", lambda *a: decoded.append(found := decode(*a)) or found)
+    values = np.random.default_rng(0).random((203, 4, 5))
+    data = open_dataset(write_files(tmp_path, {"x": values}, [203], 90))
+    shards = [whole(data, shard=shard, num_shards=4)["x"] for shard in range(4)]
+    assert np.array_equal(np.concatenate(shards), values)
+    assert {found and len(found.arrays) > 1 for found in decoded} == {None if compression == "zstd" else True}
 
 
 def test_read_each_keeps_the_order_of_its_pieces(data):

@@ -2,11 +2,15 @@
 
 import base64
 import io
-import zlib
 from bisect import bisect_left, bisect_right
 
 import numpy as np
 import pyarrow as pa
+
+try:
+    from zlib_ng.zlib_ng import crc32  # type: ignore[import-not-found, unused-ignore]
+except ImportError:  # The same sums, at a quarter of the speed.
+    from zlib import crc32  # type: ignore[assignment, unused-ignore]
 
 _BLOCK_BYTES = 256 << 10
 """A block ends at the first page's end past this size, and with its row group. So one column can be read alone."""
@@ -29,7 +33,7 @@ class SummingSink(io.RawIOBase):
 
     def write(self, data: bytes) -> int:  # type: ignore[override]
         self._sink.write(data)
-        self._size, self._sum = self._size + len(data), zlib.crc32(data, self._sum)
+        self._size, self._sum = self._size + len(data), crc32(data, self._sum)
         if self._size >= _BLOCK_BYTES:
             self.end_block()
         return len(data)
@@ -70,5 +74,5 @@ class Blocks:
         view = memoryview(data)
         for block in range(bisect_left(self._starts, origin), bisect_left(self._starts, stop)):
             start, end = self._starts[block], self._starts[block + 1]
-            if zlib.crc32(view[start - origin : end - origin]) != self._sums[block]:
+            if crc32(view[start - origin : end - origin]) != self._sums[block]:
                 raise DamageError(f"bytes {start:,} to {end:,} are not the ones that were written")

@@ -3,18 +3,18 @@
 import inspect
 import itertools
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from trimtab.dataset import threads
+from trimtab.dataset import pages, threads
 from trimtab.dataset.cache import RangeCache
 from trimtab.dataset.checksums import DamageError
 from trimtab.dataset.file_bytes import FetchedSource, FileBytes
-from trimtab.dataset.layout import DataFile
+from trimtab.dataset.layout import DataFile, Field
 from trimtab.errors import InputError
 from trimtab.store.location import Location
 
@@ -47,19 +47,30 @@ def naming_damage(location: Location, row_group: int | None = None) -> Iterator[
 class OpenFiles:
     """Reads row groups for one pass over a dataset, from any thread. It fetches a file's footer once."""
 
-    def __init__(self, root: Location, cache: RangeCache | None = None) -> None:
-        self._root, self._cache = root, cache
+    def __init__(self, root: Location, cache: RangeCache | None = None, paged: Sequence[Field] = ()) -> None:
+        """The columns in `paged` are arrays of one shape, which come as `Pages` where that is possible."""
+        self._root, self._cache, self._paged = root, cache, paged
         self._files: dict[str, _OpenFile] = {}
         self._lock = threading.Lock()
 
-    def read_row_group(self, file: DataFile, row_group: int, columns: list[str]) -> pa.Table:
-        with self._opened(file).parquet(row_group, columns) as parquet:
-            table = parquet.read_row_group(row_group, columns, use_threads=False)
-        if table.num_rows != file.row_groups[row_group]:
-            raise DamageError(f"it has {table.num_rows} rows, not {file.row_groups[row_group]}")
-        if absent := set(columns) - set(table.column_names):
+    def read_row_group(self, file: DataFile, row_group: int, columns: list[str]) -> dict[str, Any]:
+        opened, rows, found = self._opened(file), file.row_groups[row_group], {}
+        with opened.parquet(row_group, columns) as (parquet, source):
+            group = parquet.metadata.row_group(row_group)
+            for field in self._paged if file.checksums and group.num_rows == rows else ():
+                if field.column in columns and field.column in opened.names:
+                    chunk = group.column(opened.names.index(field.column))
+                    source.seek(_start_of(chunk))
+                    stored = source.read_buffer(chunk.total_compressed_size)
+                    if decoded := pages.decode(stored, chunk.compression, field, rows):
+                        found[field.column] = decoded
+            table = parquet.read_row_group(row_group, [c for c in columns if c not in found], use_threads=False)
+        if table.num_rows != rows:
+            raise DamageError(f"it has {table.num_rows} rows, not {rows}")
+        found.update(zip(table.column_names, table.columns, strict=True))
+        if absent := set(columns) - set(found):
             raise DamageError(f"it has no column '{min(absent)}'")
-        return table
+        return found
 
     def _opened(self, file: DataFile) -> "_OpenFile":
         with self._lock:
@@ -76,12 +87,13 @@ class _OpenFile:
         self._file, self._bytes = file, FileBytes(root, file, cache)
         self._is_native = root.is_local and not file.checksums
         self._footer: pq.FileMetaData | None = None
-        self._paths: list[str] = []
+        self.names: list[str] = []
+        """For each of Parquet's leaf columns, the column that it is part of."""
         self._lock = threading.Lock()
         self.footer_bytes = 0
 
     @contextmanager
-    def parquet(self, row_group: int, columns: list[str] | None) -> Iterator[pq.ParquetFile]:
+    def parquet(self, row_group: int, columns: list[str] | None) -> Iterator[tuple[pq.ParquetFile, Any]]:
         """With those columns of the row group fetched and checked. None stands for all."""
         with self._bytes.open() if self._is_native else FetchedSource(self._bytes) as source:
             footer = self._footer or self._read_footer(source)
@@ -89,10 +101,10 @@ class _OpenFile:
                 raise DamageError(f"it has {footer.num_row_groups} row groups, not {len(self._file.row_groups)}")
             parquet = pq.ParquetFile(source, metadata=footer, pre_buffer=False, **_PAGE_CHECKS)
             if not self._is_native:
-                self._paths = self._paths or [path[0] for path in parquet.reader.column_paths]
-                wanted = set(self._paths if columns is None else columns)
-                source.fetch(_ranges(footer.row_group(row_group), [name in wanted for name in self._paths]))
-            yield parquet
+                self.names = self.names or [path[0] for path in parquet.reader.column_paths]
+                wanted = set(self.names if columns is None else columns)
+                source.fetch(_ranges(footer.row_group(row_group), [name in wanted for name in self.names]))
+            yield parquet, source
 
     def _read_footer(self, source: Any) -> pq.FileMetaData:
         with threads.waiting(), self._lock:
@@ -121,15 +133,15 @@ def check_row_group(root: Location, file: DataFile, row_group: int) -> None:
 
 def _ranges(group: pq.RowGroupMetaData, wanted: list[bool]) -> Iterator[tuple[int, int]]:
     """Of each run of wanted columns, whose chunks lie one after the other."""
-
-    def start_of(chunk: pq.ColumnChunkMetaData) -> int:
-        return int((chunk.has_dictionary_page and chunk.dictionary_page_offset) or chunk.data_page_offset)
-
     for is_wanted, run in itertools.groupby(range(len(wanted)), wanted.__getitem__):
         if is_wanted:
             indexes = list(run)
             last = group.column(indexes[-1])
-            yield start_of(group.column(indexes[0])), start_of(last) + last.total_compressed_size
+            yield _start_of(group.column(indexes[0])), _start_of(last) + last.total_compressed_size
+
+
+def _start_of(chunk: pq.ColumnChunkMetaData) -> int:
+    return int((chunk.has_dictionary_page and chunk.dictionary_page_offset) or chunk.data_page_offset)
 
 
 def _checked_footer(source: FetchedSource, file: DataFile) -> pq.FileMetaData:

@@ -15,6 +15,7 @@ from trimtab.dataset import arrow_lists, codecs, data_files, stream, threads, wi
 from trimtab.dataset.cache import RangeCache
 from trimtab.dataset.layout import Batch, Field, Layout
 from trimtab.dataset.metadata import read_layout
+from trimtab.dataset.pages import Pages
 from trimtab.dataset.ragged import Ragged
 from trimtab.dataset.shards import Piece, plan_shards
 from trimtab.errors import InputError, suggest
@@ -108,7 +109,10 @@ class Dataset:
         if next_epoch is not None and next_epoch < 0:
             raise InputError(f"next_epoch is {next_epoch}. Count epochs from 0.")
         fields = tuple(self.fields(columns))
-        files = data_files.OpenFiles(self.root, None if self.root.is_local else self._cache.ready())
+        cache = None if self.root.is_local else self._cache.ready()
+        files = data_files.OpenFiles(
+            self.root, cache, [f for f in fields if f.codec == "ndarray" and windows.is_wide(f)]
+        )
         # Without `_ahead`, which would else hold on to itself, and so to a window of rows, until a collection.
         read = partial(replace(self, _ahead=stream.Ahead()).read, fields=fields, files=files)
         source = windows.Source(fields, self.root.is_local, read)
@@ -158,7 +162,10 @@ class Dataset:
         file = self.layout.files[piece.file]
         with data_files.naming_damage(self.root / file.path, piece.row_group):
             stored = self.read_stored(piece, fields, files)
-            return {f.name: codecs.decode(stored[f.name], f, is_ours=bool(file.checksums)) for f in fields}
+            is_ours = bool(file.checksums)
+            return {
+                f.name: v if isinstance(v := stored[f.name], Pages) else codecs.decode(v, f, is_ours) for f in fields
+            }
 
     def read_each(self, pieces: Sequence[Piece], fields: Sequence[Field]) -> Generator[Batch, None, None]:
         """`read` for each piece in turn. The next ones are read meanwhile, as many as a window holds."""
@@ -192,13 +199,13 @@ class Dataset:
         """The columns still in their codecs."""
         file = self.layout.files[piece.file]
         names = [field.column for field in fields if field.name not in file.partition]
-        table = (files or data_files.OpenFiles(self.root)).read_row_group(file, piece.row_group, names)
-        if table.num_rows != piece.rows:
-            table = table.slice(piece.start, piece.rows)
+        stored = (files or data_files.OpenFiles(self.root)).read_row_group(file, piece.row_group, names)
+        if piece.rows != file.row_groups[piece.row_group]:
+            stored = {name: column.slice(piece.start, piece.rows) for name, column in stored.items()}
         return {
             field.name: pa.repeat(pa.scalar(file.partition[field.name], self._stored_type(field)), piece.rows)
             if field.name in file.partition
-            else table[field.column]
+            else stored[field.column]
             for field in fields
         }
 

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from trimtab.dataset import threads
 from trimtab.dataset.layout import Array, Batch, Field
+from trimtab.dataset.pages import Pages
 from trimtab.dataset.ragged import concatenate
 from trimtab.dataset.shards import Piece
 
@@ -99,14 +100,16 @@ class Loading:
 
     def _load(self, pool: ThreadPoolExecutor) -> Batch:
         pieces, rows = self.window.pieces, self.window.rows
-        wide = {f.name: _empty((rows, *(f.fixed_shape or ())), f.dtype) for f in self.source.fields if _is_wide(f)}
+        wide = {f.name: _empty((rows, *(f.fixed_shape or ())), f.dtype) for f in self.source.fields if is_wide(f)}
         order = pool.submit(_order, self.window)
 
         def read(piece: Piece, first: int) -> Batch:
-            part, span = self.source.read(piece), slice(first, first + piece.rows)
+            part = self.source.read(piece)
             for name, column in wide.items():
-                places = order.result()[0]
-                _whole_rows(column)[span if places is None else places[span]] = _whole_rows(part.pop(name))
+                values, places, start = part.pop(name), order.result()[0], first
+                for array in values.arrays if isinstance(values, Pages) else [values]:
+                    span, start = slice(start, start + len(array)), start + len(array)
+                    _whole_rows(column)[span if places is None else places[span]] = _whole_rows(array)
             return part
 
         def gather(name: str) -> Any:
@@ -133,7 +136,7 @@ def _order(window: Window) -> tuple[Array, Array] | tuple[None, None]:
     return places, sources
 
 
-def _is_wide(field: Field) -> bool:
+def is_wide(field: Field) -> bool:
     """Such a column is decoded to its declared type and shape, whatever a file holds."""
     is_tensor = field.codec not in ("plain", "list") and field.is_numeric and not (field.has_nulls or field.is_ragged)
     return is_tensor and bool(field.fixed_shape) and field.row_bytes >= _WIDE_BYTES
