@@ -12,7 +12,7 @@ from PIL import Image
 
 from support import whole, write_files
 from trimtab import InputError, open_dataset
-from trimtab.dataset import pages, stream, threads
+from trimtab.dataset import pages, stream, threads, windows
 from trimtab.dataset.ragged import Ragged
 from trimtab.dataset.reader import Dataset
 from trimtab.serving import images
@@ -41,6 +41,8 @@ def data(tmp_path, monkeypatch):
 @pytest.mark.parametrize("cores", [1, 2, 8])
 def test_the_order_is_that_of_earlier_releases_on_any_number_of_cores(data, monkeypatch, cores):
     monkeypatch.setattr(threads, "cores", lambda: cores)
+    if cores == 8:
+        monkeypatch.setattr(windows, "_MOST_BYTES_ON_TRUST", 0)
     rows = whole(data, shuffle=True, seed=3, epoch=2, shard=1, num_shards=2)
     assert zlib.crc32(rows["id"].astype("<i8")) == 543623591  # As release 0.2.0 gives it.
     for name, expected in columns_of(rows["id"]).items():

@@ -18,6 +18,9 @@ from trimtab.dataset.ragged import concatenate
 from trimtab.dataset.shards import Piece
 
 _MOST_SLOTS = 3
+_ORDER_BYTES = 16
+_MOST_BYTES_ON_TRUST = 256 << 20
+"""Metadata only claims a number of rows. More memory than this is taken only once the rows have been read."""
 _WIDE_BYTES = 64
 """A value that fills a cache line goes straight to its shuffled place. Narrower ones are gathered by column."""
 
@@ -100,11 +103,14 @@ class Loading:
 
     def _load(self, pool: ThreadPoolExecutor) -> Batch:
         pieces, rows = self.window.pieces, self.window.rows
-        wide = {f.name: _empty((rows, *(f.fixed_shape or ())), f.dtype) for f in self.source.fields if is_wide(f)}
+        wide_fields, early = list(filter(is_wide, self.source.fields)), {}
+        if rows * (_ORDER_BYTES + sum(f.row_bytes for f in wide_fields)) > _MOST_BYTES_ON_TRUST:
+            early = dict(zip(pieces, pool.map(partial(self._task, self.source.read), pieces), strict=True))
+        wide = {f.name: _empty((rows, *(f.fixed_shape or ())), f.dtype) for f in wide_fields}
         order = pool.submit(_order, self.window)
 
         def read(piece: Piece, first: int) -> Batch:
-            part = self.source.read(piece)
+            part = early.pop(piece, None) or self.source.read(piece)
             for name, column in wide.items():
                 values, places, start = part.pop(name), order.result()[0], first
                 for array in values.arrays if isinstance(values, Pages) else [values]:
