@@ -173,7 +173,7 @@ def dense(x):
         (lambda x: layers.Embedding(3, 2)(x), {"shape": (None,)}, True, {}),
         (lambda x: layers.Conv2D(1, 17, 32)(x), {"shape": (None, None, 1)}, True, {}),
         (lambda x: layers.StringLookup(vocabulary=["a"], output_mode="one_hot")(x), {"dtype": "string"}, True, {}),
-        (lambda x: x - ops.mean(x, axis=0), {"batch_size": 5}, True, {}),
+        (lambda x: ops.reshape(x, (5, 3)), {"batch_size": 5}, True, {}),
         (lambda x: layers.Activation("exponential", name="wild")(dense(x) * 1e6), {}, False, {"layer": "wild"}),
         (lambda x: ops.sqrt(ops.square(dense(x) * 0)), {}, False, {"cause": "gradient_not_finite"}),
         (lambda x: layers.BatchNormalization()(x, training=True), {}, False, {"cause": "batch_size"}),
@@ -185,6 +185,14 @@ def dense(x):
 def test_a_keras_file_is_run_on_made_up_rows(tmp_path, middle, options, passed, details):
     verdict = scanned(keras_file(tmp_path, middle, **options)[0])
     assert verdict.passed is passed and verdict.details.items() >= details.items(), verdict.message
+
+
+def test_a_batch_size_that_was_merely_recorded_does_not_spare_the_check(tmp_path):
+    model = keras.Sequential([layers.Dense(3), layers.Softmax(axis=0)])
+    model(np.ones((4, 2)))
+    model.save(tmp_path / "m.keras")
+    assert keras.saving.load_model(tmp_path / "m.keras").inputs[0].shape == (4, 2)
+    assert scanned(tmp_path / "m.keras").details["cause"] == "batch_size"
 
 
 def test_a_model_is_known_by_its_content_whatever_its_files_name(tmp_path):

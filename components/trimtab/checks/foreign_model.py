@@ -1,6 +1,7 @@
 """Checks a Keras model or a SavedModel that Trimtab did not make."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -86,6 +87,7 @@ def scan_foreign(model: Foreign, given: Mapping[str, Array] | None) -> Verdict:
         return faults.weights_alone(
             [], "it does not tell which inputs it takes. Save it after calling it on a keras.Input."
         )
+    model = _at_any_batch_size(model)
     if given:
         found = from_columns(model.slots, given)
         if fault := next(_input_faults(found), None):
@@ -100,6 +102,18 @@ def scan_foreign(model: Foreign, given: Mapping[str, Array] | None) -> Verdict:
         except _REFUSALS as error:
             refusal = _brief(error)
     return faults.weights_alone([], f"it does not run on made-up rows: give real ones with --data. {refusal}")
+
+
+def _at_any_batch_size(model: Foreign) -> Foreign:
+    """A Sequential model with no Input records the size of the first batch that it saw, and takes any."""
+    if not model.fixed_batch_size:
+        return model
+    slots, rows = [replace(slot, batch_size=None) for slot in model.slots], 1 + (model.fixed_batch_size == 1)
+    inputs = made_up(slots, rows, _OPEN_SIZES[0], is_signed=False)
+    with suppress(*_REFUSALS):
+        if _by_row(model.call([slot.tensor(values) for slot, values in zip(slots, inputs, strict=True)]), rows):
+            return replace(model, slots=slots)
+    return model
 
 
 def _input_faults(found: Sequence[tuple[list[str], Array]]) -> Iterator[Fault]:
