@@ -39,6 +39,14 @@ class Centred(keras.layers.Layer):
 needs_shared = pytest.mark.skipif(not SHARED.exists(), reason="the public test files in ../shared are absent")
 
 
+@pytest.fixture(autouse=True)
+def no_tracking_uri(monkeypatch):
+    """Connecting to an MLflow sets its URI for the whole process."""
+    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
+    yield
+    mlflow.set_tracking_uri(None)
+
+
 def found(result, kind="findings"):
     return [(f["column"], f["cause"], f["rows"], f["position"]) for f in result["checks"][0]["details"][kind]]
 
