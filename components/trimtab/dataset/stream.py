@@ -1,5 +1,6 @@
 """Turns the windows of an epoch into batches, and reads ahead."""
 
+import os
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from operator import itemgetter
@@ -25,13 +26,14 @@ class Ahead:
     """For each shard, the window that one epoch has started to load for the next. Pickles as empty."""
 
     def __init__(self) -> None:
-        self._shards: dict[int, list[Loading]] = {}
+        self._shards: dict[tuple[int, int], list[Loading]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Ahead, ()
 
     def of(self, shard: int) -> list[Loading]:
-        return self._shards.setdefault(shard, [])
+        # A forked process lacks the thread that loads its parent's window.
+        return self._shards.setdefault((os.getpid(), shard), [])
 
 
 def stream(
