@@ -79,6 +79,7 @@ class FileWriter:
             self._writer = pq.ParquetWriter(
                 self._sink,
                 table.schema,
+                compression=_compression(self._fields),
                 use_dictionary=[f.column for f in self._fields if f.codec == "plain" and f.dtype in ("str", "int32")],
                 write_statistics=[f.column for f in self._fields if f.codec == "plain"],
             )
@@ -144,6 +145,13 @@ def _encode(name: str, values: pa.Array | Array | Ragged | Images) -> tuple[Fiel
         return field, values
     blobs, shapes = encoding.encode_lists(values, name)
     return replace(field, codec="ndarray", shape=_common_shape(list(shapes))), blobs
+
+
+def _compression(fields: Sequence[Field]) -> str:
+    """LZ4 reads arrays in under half of Snappy's time. Rows that vary in size keep Snappy: their size on disk sets the
+    shuffle window, and so their order."""
+    has_fixed_rows = all(field.is_numeric and field.fixed_shape is not None for field in fields)
+    return "lz4" if has_fixed_rows and any(field.shape for field in fields) else "snappy"
 
 
 def _blob_bytes(table: pa.Table) -> int:
