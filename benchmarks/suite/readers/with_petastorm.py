@@ -1,5 +1,6 @@
 """Petastorm's two readers, on the files that Trimtab reads. They shuffle row groups, and the rows within each."""
 
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from suite.readers import BATCH_ROWS, in_batches, timed
 from suite.workloads import Rows
 
 _HEADER_BYTES = 128
+_PATIENCE_SECONDS = 30
 
 
 def by_row(folder: str, pool: str, workers: int) -> Iterator[Turn]:
@@ -49,11 +51,19 @@ def by_row_group(folder: str, pool: str, workers: int) -> Iterator[Turn]:
 
 def _turns(make: Callable[..., Any], folder: str, batches: Callable[[Any], Iterator[Rows]], **options: Any) -> Any:
     """One reader serves all epochs, so its pool starts once. Without a seed, the thread pool's consumer would spin."""
+    import pyarrow.parquet as pq
+
+    rows = sum(pq.read_metadata(file).num_rows for file in Path(folder).glob("*.parquet"))
     with make(Path(folder).as_uri(), shuffle_rows=True, seed=1, **options) as reader:
 
         def epoch() -> Iterator[Rows]:
             if reader.last_row_consumed:
                 reader.reset()
-            return batches(reader)
+            # Its thread pool may report the end just as the last row groups are handed out. They come if asked for.
+            missing, deadline = rows, time.monotonic() + _PATIENCE_SECONDS
+            while missing > 0 and time.monotonic() < deadline:
+                for batch in batches(reader):
+                    missing -= len(batch["label"])
+                    yield batch
 
         yield from timed(epoch)
