@@ -202,6 +202,13 @@ def test_a_regression_is_compared_in_the_labels_units_and_not_with_a_classifier(
     assert (found["metric"], found["outcome"]) == ("rmse", "better")
 
 
+def test_a_new_model_that_fails_on_the_rows_never_replaces_one_that_works(store, client, weak):
+    install_weak(client, weak, "failing")
+    summary = finished(store, "failing", "second", "float('nan')", promote={"if_incomparable": "promote"})
+    assert decision(summary) == (False, "not_better") and at_alias(client, "failing") == 1
+    assert "the new model cannot be scored" in summary["mlflow"]["promotion"]["reason"]
+
+
 def test_a_model_of_the_first_release_is_scored_by_its_own_code(store, client, tmp_path):
     folder = shutil.copytree(next(STORED.glob("store/runs/*/*/blend/*/model")), tmp_path / "model")
     install(client, "stored", folder)

@@ -12,11 +12,14 @@ import pyspark
 import pytest
 from mlflow import MlflowClient
 
+from made_runs import TRUE_SLOPE, finished, made_run
 from remote.servers import forwarding, free_ports, listens, server
 from support import project, run_json, table, trimtab
-from trimtab import open_dataset
+from trimtab import InputError, open_dataset
 from trimtab.serving.recipe import Recipe
 from trimtab.spec.loading import load_pipeline
+from trimtab.steps.context import StepContext
+from trimtab.steps.warm_start import fetch_warm_start
 from trimtab.store.location import Location
 from trimtab.store.run_folder import RunFolder
 from trimtab.tracking.relay import Relay
@@ -86,6 +89,25 @@ def test_a_whole_run_passes_on_s3_with_executors_of_their_own(s3, tracking_uri, 
     (folder / "notes.txt").write_bytes(b"mine")
     assert trimtab("clean", "--store", STORE, "--keep", "0", "--yes").returncode == 0
     assert list(folder.files()) == ["notes.txt"]
+
+
+def test_the_model_at_a_servers_alias_is_compared_with_and_started_from(tracking_uri, tmp_path):
+    def started_from(run_id, model):
+        run = made_run(tmp_path, "served", run_id, 1.0, warm_start=model, **settings)
+        return fetch_warm_start(StepContext(run, Location.of(tmp_path / run_id), {}, print, print))
+
+    settings = {"tracking": {"uri": tracking_uri}}
+    try:
+        first = finished(tmp_path, "served", "first", 0.3, **settings)
+        second = finished(tmp_path, "served", "second", TRUE_SLOPE, day=1, **settings)
+        assert [summary["mlflow"]["promotion"]["outcome"] for summary in (first, second)] == ["first", "better"]
+        assert second["comparison"]["seen_rows"] == 0
+        assert MlflowClient(tracking_uri).get_model_version_by_alias("served", "champion").version == "2"
+        assert [feature.name for feature in started_from("warm", "models:/served@champion").features] == ["x", "colour"]
+        with pytest.raises(InputError, match=r"^warm_start: MLflow does not give models:/served@none"):
+            started_from("cold", "models:/served@none")
+    finally:
+        mlflow.set_tracking_uri(None)
 
 
 def test_metrics_wait_while_mlflow_is_away_and_arrive_when_it_is_back(tracking_uri, tmp_path, monkeypatch):

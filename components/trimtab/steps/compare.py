@@ -77,14 +77,15 @@ class _Comparison:
 
     def result(self) -> dict[str, Any]:
         pipeline, new, old, problem = self.context.pipeline, None, None, ""
-        settings = pipeline.promote
+        settings, is_at_fault = pipeline.promote, False
         if self.champion:
             try:
                 old = self._score_champion(self.champion)
                 new = self._score_new()
             except _Incomparable as error:
                 self.champion.check_server()
-                old, problem = None, Scrubber(pipeline.model_dump())(str(error))
+                is_at_fault, problem = old is not None, Scrubber(pipeline.model_dump())(str(error))
+                old, self.notes = None, []  # They tell of rows that are now not compared.
         new = new or self._scored_by_blend()
         metrics = {}
         for name in dict.fromkeys([self.metric, *TASK_METRICS[pipeline.task][1:]]):
@@ -109,6 +110,8 @@ class _Comparison:
             "notes": self.notes,
         }
         outcome, message = words.conclusion(result, problem)
+        if is_at_fault:  # promote.if_incomparable must not put a model that fails in place of one that works.
+            outcome = "not_better"
         return {"outcome": outcome, "message": message, **result, "warnings": words.warnings(result)}
 
     def _score_champion(self, champion: Champion) -> Scored:
