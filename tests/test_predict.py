@@ -1,10 +1,16 @@
 """Scoring tables on Spark's executors. The oracle is the model as MLflow loads it."""
 
+import json
+
 import mlflow
 import numpy as np
 import pandas as pd
 import pytest
 from pyspark.ml.linalg import Vectors
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import LinearRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 
 import trimtab
 from served_models import OTHERS, SCALARS, png, write_untrained
@@ -33,9 +39,9 @@ def rows(count):
     return pd.DataFrame({"id": range(count), "x.1": x, "code": random.choice(["007", "12", "3"], count), "seen": seen})
 
 
-def scored(spark, model, source, output, overwrite=False, prefix="", **overrides):
+def scored(spark, model, source, output, overwrite=False, prefix="", key="path", **overrides):
     target = ScoredTable(Location.of(output), overwrite)
-    pipeline = pipeline_for({"path": str(source)}, overrides)
+    pipeline = pipeline_for({key: str(source)}, overrides)
     try:
         return score(
             spark, Request(str(model), pipeline, Location.of(output), target, prefix, print), SavedModel(model)
@@ -80,6 +86,43 @@ def test_text_outputs_are_one_file_and_columns_must_fit(spark, model, tmp_path):
     for written in (pd.read_csv(tmp_path / "out.csv"), pd.read_json(tmp_path / "out.jsonl", lines=True)):
         np.testing.assert_allclose(written["new_probability_yes"], expected, atol=1e-6)
     assert sorted(file.name for file in tmp_path.iterdir()) == ["out.csv", "out.jsonl", "rows.parquet"]
+
+
+@pytest.mark.parametrize("name", ["rows.csv", "rows.jsonl"])
+def test_columns_that_only_pass_through_stay_as_they_were_written(spark, model, tmp_path, name):
+    others = {"account": ["007", "7", "0450"], "price": ["$1,200", "$30", "$4"], "card": [c * 24 for c in "123"]}
+    frame, source = rows(3).assign(**others), tmp_path / name
+    if name.endswith("csv"):
+        frame.to_csv(source, index=False)
+    else:
+        frame.to_json(source, orient="records", lines=True, date_format="iso")
+    scored(spark, model, source, tmp_path / "out")
+    written = pd.read_parquet(tmp_path / "out")
+    assert written[["id", *others]].to_dict("list") == {"id": [0, 1, 2], **others}
+    expected = mlflow.pyfunc.load_model(str(model)).predict(frame)
+    np.testing.assert_allclose(written["probability_yes"], expected["probability_yes"], atol=1e-6)
+
+
+def test_a_table_with_nan_gives_json_that_any_parser_takes(spark, model, tmp_path):
+    query = "SELECT double('nan') `x.1`, '12' code, timestamp'2026-03-01' seen, array(1, double('inf')) more"
+    spark.sql(query).createOrReplaceTempView("customers")
+    scored(spark, model, "customers", tmp_path / "out.jsonl", key="table")
+    spark.catalog.dropTempView("customers")
+    row = json.loads((tmp_path / "out.jsonl").read_text())
+    assert (row["x.1"], row["more"]) == (None, [1, None]) and 0 < row["probability_yes"] < 1
+
+
+def test_a_model_from_elsewhere_gets_its_columns_in_the_types_of_its_signature(spark, tmp_path):
+    inputs = pd.DataFrame({"size": [1.0, 2.0, 4.0, 3.0], "code": ["007", "12", "3", "3"], "floor": list("1212")})
+    encoder = make_column_transformer((OneHotEncoder(), ["code", "floor"]), remainder="passthrough")
+    model = make_pipeline(encoder, LinearRegression()).fit(inputs, [1.0, 5.0, 2.0, 0.0])
+    signature = mlflow.models.infer_signature(inputs)
+    mlflow.sklearn.save_model(
+        model, tmp_path / "m", signature=signature, pip_requirements=[], serialization_format="pickle"
+    )
+    inputs.astype({"size": int}).assign(id=range(4)).to_csv(tmp_path / "rows.csv", index=False)
+    assert scored(spark, tmp_path / "m", tmp_path / "rows.csv", tmp_path / "out")["columns"] == ["prediction"]
+    np.testing.assert_allclose(pd.read_parquet(tmp_path / "out")["prediction"], model.predict(inputs), atol=1e-9)
 
 
 def test_tensors_vectors_and_images_go_in_and_a_tensor_comes_out(spark, tmp_path):

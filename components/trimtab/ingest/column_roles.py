@@ -5,10 +5,10 @@ from typing import Literal
 
 from trimtab.ingest.text_in_sql import names_used_as_text
 from trimtab.serving.columns import folded
-from trimtab.spec.pipeline import Pipeline
+from trimtab.spec.pipeline import NO_LABEL, Pipeline
 
 Role = Literal["number", "category", "class", "time", "inferred", "query", "text", "unused"]
-"""`query`: the SQL names it. `text`: the SQL may treat it as text, so it must get the text as written."""
+"""`query`: the SQL names it. `text`: it stays as written, for SQL that may take it for text or for predict's output."""
 
 _TAKING_APART = (
     r"replace|regexp_\w+|translate|substr\w*|split\w*|left|right|[lrb]?trim|length|startswith|endswith|contains|instr"
@@ -37,9 +37,12 @@ def role_of(pipeline: Pipeline, name: str, is_plain: bool = False) -> Role:
     if re.search(reference, sql):
         return "query"
     is_selected = not sql or re.search(r"(?:select|distinct|[,./])\s*\*(?![/+])", sql)
-    return "inferred" if is_selected and not features and key not in map(folded, pipeline.exclude) else "unused"
+    if is_selected and not features and key not in map(folded, pipeline.exclude):
+        return "inferred"
+    return "text" if pipeline.label == NO_LABEL else "unused"
 
 
 def is_named(pipeline: Pipeline, name: str) -> bool:
     named = [pipeline.label, *(pipeline.features or {}), *pipeline.exclude]
-    return folded(name) in map(folded, named) or (not name.isdecimal() and role_of(pipeline, name) in ("query", "text"))
+    is_in_sql = bool(pipeline.source.sql) and not name.isdecimal() and role_of(pipeline, name) in ("query", "text")
+    return folded(name) in map(folded, named) or is_in_sql

@@ -14,7 +14,7 @@ from trimtab.errors import InputError
 from trimtab.runners import isolation
 from trimtab.runners.progress import reporter
 from trimtab.spec.loading import load_pipeline
-from trimtab.spec.pipeline import Pipeline
+from trimtab.spec.pipeline import NO_LABEL, Pipeline
 from trimtab.spec.secrets import Scrubber
 from trimtab.steps import preflight
 from trimtab.steps.predict_request import Request
@@ -74,7 +74,7 @@ def pipeline_for(source: Mapping[str, str], overrides: Mapping[str, Any]) -> Pip
         if key.partition(".")[0] not in ("source", "spark", "tracking") or key.startswith("source.test"):
             raise InputError(f"--set {key} has no effect on predict. It takes keys of source, spark and tracking.")
     with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
-        yaml.safe_dump({"name": "predict", "source": dict(source), "label": "_no_label", "task": "regression"}, file)
+        yaml.safe_dump({"name": "predict", "source": dict(source), "label": NO_LABEL, "task": "regression"}, file)
         try:
             return load_pipeline(file.name, overrides).located(Path.cwd())
         except InputError as error:

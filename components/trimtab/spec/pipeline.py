@@ -17,6 +17,9 @@ from trimtab.spec.sharding import Shard
 from trimtab.spec.source import Materialize, Source, Spark, Split
 from trimtab.spec.training import Blend, Train
 
+NO_LABEL = "_no_label"
+"""The label of the pipeline through which `trimtab predict` reads its source."""
+
 
 class Tracking(Section):
     """Where the run is recorded."""

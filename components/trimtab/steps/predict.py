@@ -21,6 +21,8 @@ from trimtab.store.saved_model import SavedModel
 from trimtab.tracking.downloads import model_folder
 
 _WHERE = "Name the store with --store, or the server with MLFLOW_TRACKING_URI."
+_KINDS = {"string": "category", "datetime": "time"} | dict.fromkeys(("double", "float", "long", "integer"), "number")
+"""By the type in a signature."""
 
 
 def run(request: Request) -> Outcome:
@@ -38,12 +40,13 @@ def score(spark: SparkSession, request: Request, model: SavedModel) -> dict[str,
 
 def _as_in_training(pipeline: Pipeline, model: SavedModel) -> Pipeline:
     """A text file's column is read as the kind that the model takes: a code such as 007 stays text."""
-    if not model.encoding:
-        return pipeline
-    features = {
-        feature.source_name or feature.name: Feature.model_validate(feature.kind) for feature in model.encoding.features
-    }
-    return pipeline.model_copy(update={"features": features})
+    kinds: dict[str, str | None]
+    if model.encoding:
+        kinds = {feature.source_name or feature.name: feature.kind for feature in model.encoding.features}
+    else:
+        kinds = {spec["name"]: _KINDS.get(spec["type"]) for spec in model.signature("inputs") if "name" in spec}
+    features = {str(name): Feature.model_validate({"kind": kind}) for name, kind in kinds.items()}
+    return pipeline.model_copy(update={"features": features or None})
 
 
 @contextmanager

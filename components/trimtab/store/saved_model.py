@@ -112,15 +112,21 @@ class SavedModel:
 
 
 def _in_types_of(inputs: Sequence[dict[str, Any]], frame: Any) -> Any:
-    """MLflow refuses a column of int64 where the signature has another type of number."""
+    """MLflow refuses a column of int64 where the signature has another type of number, or text."""
+    import pandas as pd
+
     types = {"double": "float64", "float": "float32", "long": "int64", "integer": "int32"}
     frame = frame.copy()
     for spec in inputs:
-        if spec.get("name") in frame.columns and (dtype := types.get(spec["type"])):
+        if (name := spec.get("name")) not in frame.columns:
+            continue
+        if spec["type"] == "string" and pd.api.types.infer_dtype(frame[name]) == "integer":
+            frame[name] = frame[name].astype(str).where(frame[name].notna())
+        elif dtype := types.get(spec["type"]):
             with suppress(ValueError, TypeError):
-                values = frame[spec["name"]].astype(dtype)
-                if dtype.startswith("float") or (values == frame[spec["name"]]).all():
-                    frame[spec["name"]] = values
+                values = frame[name].astype(dtype)
+                if dtype.startswith("float") or (values == frame[name]).all():
+                    frame[name] = values
     return frame
 
 

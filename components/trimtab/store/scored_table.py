@@ -97,5 +97,11 @@ def _write_json(parts: Sequence[Location], file: pa.NativeFile) -> None:
             return base64.b64encode(value).decode()
         return str(value.isoformat() if hasattr(value, "isoformat") else value)
 
+    def as_line(row: dict[str, Any]) -> str:
+        try:
+            return json.dumps(row, default=as_text, allow_nan=False) + "\n"
+        except ValueError:  # JSON has no NaN or infinity, so they become null, at any depth.
+            return as_line(json.loads(json.dumps(row, default=as_text), parse_constant=lambda _: None))
+
     for batch in _batches(parts):
-        file.write("".join(json.dumps(row, default=as_text) + "\n" for row in batch.to_pylist()).encode())
+        file.write("".join(map(as_line, batch.to_pylist())).encode())
