@@ -3,7 +3,10 @@
 import json
 import os
 import signal
+import subprocess
+import sys
 import time
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -23,6 +26,20 @@ print(json.dumps({
 }))
 open(sys.argv[2], "w").write(str(os.getppid()))
 time.sleep(60) if sys.argv[1] == "wait" else sys.exit(int(sys.argv[1]))
+"""
+SAVER = """
+import os, pathlib, time
+
+pathlib.Path("started").write_text(str(os.getppid()))
+while not os.path.exists("saved"):
+    time.sleep(0.02)
+"""
+PARENT = """
+from trimtab.store.location import Location
+from trimtab.workers.process import Child, fork_server, python_command
+
+with fork_server([], Location.of("imports.log")) as forks:
+    Child(python_command("saver"), Location.of("saver.log"), str, forks=forks).stop(60)
 """
 
 
@@ -74,6 +91,29 @@ def test_without_the_server_its_forks_end_and_later_processes_start_plainly(star
     assert ended(child)[0] == -signal.SIGKILL
     status, said = ended(start("blue", "0"))
     assert status == 0 and said["parent"] == os.getpid()
+
+
+def test_the_server_outlives_a_killed_parent_for_as_long_as_a_fork_is_saving(tmp_path):
+    (tmp_path / "saver.py").write_text(SAVER)
+    parent = subprocess.Popen([sys.executable, "-c", PARENT], cwd=tmp_path, env={**os.environ, "PYTHONPATH": "."})
+    server = server_of(tmp_path / "started")
+    parent.kill()
+    parent.wait()
+    time.sleep(1)  # A server that left with its parent would be gone by now.
+    try:
+        assert is_alive(server)
+    finally:
+        (tmp_path / "saved").touch()
+    deadline = time.monotonic() + 60
+    while is_alive(server):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def test_a_library_that_fails_to_import_is_left_to_a_plain_process(start):

@@ -33,26 +33,33 @@ class ForkServer:
         self._woken, self._waking = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
 
     def serve(self, libraries: Sequence[str]) -> None:
-        """Imports them one by one while no request waits, and ends with its parent."""
-        ahead = list(libraries)
+        """Imports them one by one while no request waits.
+
+        Once its parent is gone it stays for its forks alone: workers that save must still be seen to end.
+        """
+        ahead, has_parent = list(libraries), True
         signal.signal(signal.SIGCHLD, lambda *_: self._reap())
         # A signal that comes just before `select`, or to another thread, would otherwise not be handled until later.
         signal.set_wakeup_fd(self._waking, warn_on_full_buffer=False)
-        while True:
-            watched = [self._lifeline, self._woken, self._requests.fileno()]
+        watched = [self._lifeline, self._woken, self._requests.fileno()]
+        while has_parent or self._running:
             ready = select.select(watched, [], [], 0 if ahead else None)[0]
             if self._lifeline in ready:
-                return
-            if self._woken in ready:
+                watched.remove(self._lifeline)
+                ahead, has_parent = [], False
+            elif self._woken in ready:
                 os.read(self._woken, 4096)
             elif ready:
-                self._answer()
+                if not self._answer():
+                    watched.remove(self._requests.fileno())
             else:
                 self._import(ahead.pop(0))
 
-    def _answer(self) -> None:
-        _, (reply_file, *files), _, _ = socket.recv_fds(self._requests, 1, _MOST_FILES)
-        replies = Connection(reply_file)
+    def _answer(self) -> bool:
+        """False if nobody is left who could ask."""
+        if not (received := socket.recv_fds(self._requests, 1, _MOST_FILES)[1]):
+            return False
+        replies, files = Connection(received[0]), received[1:]
         with suppress(EOFError, ConnectionError):  # Whoever asked has ended meanwhile.
             request: Request = replies.recv()
             for library in request.libraries:
@@ -67,6 +74,7 @@ class ForkServer:
                 replies.close()
         for file in files:
             os.close(file)
+        return True
 
     def _import(self, library: str) -> None:
         try:
