@@ -2,7 +2,8 @@
 
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from trimtab.errors import InputError, StepFailed
@@ -16,24 +17,31 @@ class TookTooLong(StepFailed):
     pass
 
 
-def call_aside(module: str, argument: Any, say: Callable[[str], None], seconds: float | None = None) -> Outcome:
-    """As `isolation.call`. The log is a temporary file, kept only after an unexpected failure, which points to it."""
-    stopping = threading.Event()
-    timer = threading.Timer(seconds or threading.TIMEOUT_MAX, stopping.set)
+@contextmanager
+def temporary_log() -> Iterator[Location]:
+    """Kept only after an unexpected failure, whose message points to it."""
     with tempfile.NamedTemporaryFile(prefix="trimtab-", suffix=".log", delete=False) as file:
         log = Location(file.name)
-    timer.start()
     try:
-        outcome = isolation.call(module, argument, log, Scrubber(), isolation.Listener(say, lambda *_: None, stopping))
-    except InputError:
+        yield log
+    except (InputError, TookTooLong, KeyboardInterrupt):
         log.delete_file()
         raise
-    except StepFailed:
-        if not stopping.is_set():
-            raise
-        log.delete_file()
-        raise TookTooLong(f"There was no answer in {seconds:.0f} s.") from None
-    finally:
-        timer.cancel()
     log.delete_file()
-    return outcome
+
+
+def call_aside(module: str, argument: Any, say: Callable[[str], None], seconds: float | None = None) -> Outcome:
+    """As `isolation.call`, with a temporary log."""
+    stopping = threading.Event()
+    timer = threading.Timer(seconds or threading.TIMEOUT_MAX, stopping.set)
+    listener = isolation.Listener(say, lambda *_: None, stopping)
+    with temporary_log() as log:
+        timer.start()
+        try:
+            return isolation.call(module, argument, log, Scrubber(), listener)
+        except StepFailed:
+            if not stopping.is_set():
+                raise
+            raise TookTooLong(f"There was no answer in {seconds:.0f} s.") from None
+        finally:
+            timer.cancel()
