@@ -239,7 +239,8 @@ def test_a_nan_that_does_not_come_back_points_at_the_device(tmp_path, monkeypatc
         replayed({"command": f"trimtab replay {tmp_path / 'alone'}"})
 
 
-def test_a_model_that_draws_from_tf_random_does_not_get_the_device_blamed(tmp_path, monkeypatch):
+@pytest.mark.parametrize("library", ["tf", "keras"])
+def test_a_model_that_draws_from_a_global_generator_does_not_get_the_device_blamed(tmp_path, monkeypatch, library):
     train, results = BlockTrainer.train, []
 
     def fails_once(*arguments):
@@ -247,7 +248,7 @@ def test_a_model_that_draws_from_tf_random_does_not_get_the_device_blamed(tmp_pa
         return results[-1]._replace(finite=len(results) > 1)
 
     monkeypatch.setattr(BlockTrainer, "train", fails_once)
-    _, entry = trained(tmp_path, regression("x = layers.Lambda(lambda x: x + tf.random.normal([4]), (4,))(x)"))
+    _, entry = trained(tmp_path, regression(f"x = layers.Lambda(lambda x: x + {library}.random.normal([4]), (4,))(x)"))
     assert not fault_of(entry, "random", None)["reproduced"]
     assert float(results[0].loss) != float(results[1].loss)
 
@@ -285,3 +286,18 @@ def test_dead_relus_and_exploding_norms_are_told_once_and_a_sound_model_gets_no_
     first, second = (entry["seconds_in"] for entry in entries["sound"]["history"])
     assert set(first) == set(second) == {"input", "graph", "averaging", "validation", "building"}
     assert min(first.values()) > 0 and first["building"] > second["building"]
+
+
+def test_a_model_that_fails_in_the_check_for_dead_relus_trains_on(tmp_path, capsys):
+    body = """
+        def in_graphs_only(x):
+            if tf.executing_eagerly() and x.shape[0] == 16:
+                raise tf.errors.ResourceExhaustedError(None, None, "too large outside a graph")
+            return x
+
+        x = layers.Lambda(in_graphs_only, (4,))(layers.Dense(4, activation="relu")(x))
+    """
+    columns = {name: rows[:32] for name, rows in table().items()}
+    _, entry = trained(tmp_path, regression(body.rstrip()), columns, batch_size=16)
+    assert (entry["status"], entry["warnings"]) == ("trained", [])
+    assert "too large outside a graph" in capsys.readouterr().out

@@ -68,9 +68,14 @@ class BlockTrainer:
         self._end: Callable[..., Any] = self._read_and_check
         self._loops: dict[bool, Callable[..., Any]] = {False: self._loop}
         self._is_ready, self._operations = set[bool](), set[str]()
+        self.draws_at_random = False
+        """From a generator that is no part of a `ShardState`: that of `tf.random`, or Keras's global one."""
         if not model.run_eagerly:
             loop = graphs.Graph(self._loop, [feeder.specs, tf.TensorSpec([], tf.int32)])
             self._loops, self._operations = {False: loop.plain, True: loop.compiled}, loop.operations
+            seeds = {id(variable) for variable in loop.variables if "seed_generator_state" in variable.name}
+            seeds -= {id(variable.value) for variable in self.own}
+            self.draws_at_random = bool(seeds) or any(map(graphs.is_random, loop.operations))
             self._begin = graphs.Graph(self._begin, list(self.point_specs)).plain
             self._end = graphs.Graph(self._end, [tf.TensorSpec([], tf.bool)]).plain
         self.uses_xla = not model.run_eagerly and self._suits_xla(xla, steps_per_epoch)

@@ -20,6 +20,7 @@ _HUGE_GRADIENT = 1e15  # Its square, which adaptive optimizers keep, is near the
 _HUGE_RATE = 1e3
 _PARTIAL = ("Log", "Sqrt", "Rsqrt", "RealDiv", "Div", "Reciprocal", "Inv", "Pow", "Acos", "Asin", "Atan", "Xlog")
 """Starts of the names of operations that are not defined everywhere. Others fail by overflow."""
+DRAWS = "the model draws from tf.random or from Keras's global generator"
 
 
 class Reason(NamedTuple):
@@ -33,7 +34,7 @@ def why_absent(replay: Replay) -> Reason:
     """For a fault that did not come back."""
     seen = f"It did not come back in {replay.tries} replays of the same batches from the same weights and state"
     if replay.draws_at_random:
-        return Reason("random", f"{seen}, but the model draws from tf.random, so no replay has the same numbers.")
+        return Reason("random", f"{seen}, but {DRAWS}, so no replay has the same numbers.")
     if replay.trainee.network.model.run_eagerly or any("PyFunc" in op for op in replay.trainee.trainer.operations()):
         return Reason("device", f"{seen}. The model also runs Python code, whose own state a replay cannot put back.")
     return Reason("device", f"{seen}.")
@@ -63,9 +64,7 @@ class Inquiry:
         if value:
             return self._local(value, is_partial)
         if self._replay.draws_at_random:
-            return Reason(
-                "random", "The block fails again, but the model draws from tf.random, and no step fails twice."
-            )
+            return Reason("random", f"The block fails again, but {DRAWS}, and no step fails twice.")
         return Reason("unknown", "The block fails again at this step, but the step alone does not.")
 
     def _bad_from_the_start(self, value: BadValue) -> Reason | None:

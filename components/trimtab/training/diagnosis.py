@@ -13,7 +13,7 @@ from trimtab.dataset.layout import ROW_ID, Array, Batch
 from trimtab.serving.encoder import Encoding
 from trimtab.store.location import Location
 from trimtab.training import saving
-from trimtab.training.causes import Inquiry, Reason, why_absent
+from trimtab.training.causes import DRAWS, Inquiry, Reason, why_absent
 from trimtab.training.checkpoints import Checkpoint
 from trimtab.training.faults import FAULTS_FOLDER, Fault, write_record
 from trimtab.training.feeding import Feeder
@@ -93,7 +93,7 @@ def diagnose(trainee: Trainee, case: Case, first_step: int, read_again: Callable
     value = found.value
     step, places = reason.rows or (found.step, value.rows if value else None)
     if replay.draws_at_random and reason.cause not in ("data", "random"):
-        reason = reason._replace(evidence=f"{reason.evidence} With tf.random, the step may differ from the first time.")
+        reason = reason._replace(evidence=f"{reason.evidence} The step may differ from the first time: {DRAWS}.")
     fault = Fault(
         cause=reason.cause,
         evidence=reason.evidence,

@@ -37,6 +37,7 @@ class Graph:
         self._own = own = _traced(function, specs)
         library = {called.signature.name: called for called in own.graph.as_graph_def().library.function}
         self.operations = {node.op for part in (own.function_def, *library.values()) for node in part.node_def}
+        self.variables = own.variables
         self._kind = _Kind(own, specs)
         # Such an operation keeps its generator in its kernel, so a model's draws would depend on the other models.
         if not any(map(is_random, self.operations)):
@@ -64,7 +65,8 @@ def forget() -> None:
 
 
 def is_random(operation: str) -> bool:
-    is_draw = operation.startswith(("Random", "Stateful", "Rng")) or operation.endswith(("Normal", "Multinomial"))
+    starts, ends = ("Random", "Stateful", "Rng", "SampleDistorted"), ("Normal", "Multinomial", "CandidateSampler")
+    is_draw = operation.startswith(starts) or operation.endswith(ends)
     return is_draw and not operation.startswith(("Stateless", "StatefulPartitioned"))
 
 

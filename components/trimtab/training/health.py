@@ -1,6 +1,7 @@
 """Warns of a model that is finite but unwell: one with dead ReLUs, or with weights that explode."""
 
 import math
+import traceback
 from collections.abc import Iterable, Sequence
 from contextlib import closing
 from itertools import islice
@@ -15,6 +16,7 @@ from trimtab.serving.columns import Array
 from trimtab.training import watching
 from trimtab.training.faults import HealthWarning
 from trimtab.training.feeding import Feeder
+from trimtab.training.group import PEER_LOST
 
 if TYPE_CHECKING:
     from trimtab.training.trainee import Trainee
@@ -31,12 +33,20 @@ def new_warnings(trainee: "Trainee", rows: Dataset, is_last: bool, is_loaded: bo
     ReLUs cost a forward pass, so they are looked at after epochs 1, 4, 16 and so on, and after the last.
     """
     epoch, told = len(trainee.progress.history), {warning.kind for warning in trainee.progress.warnings}
-    found = [] if "exploding_norm" in told else [_exploding_norm(trainee, rows, epoch)]
+    checks = [] if "exploding_norm" in told else [_exploding_norm]
     is_due = is_last or (epoch.bit_count() == 1 and epoch.bit_length() % 2)
     if is_due and "dead_relu" not in told and any(map(_is_relu, _operations(trainee.network.model))):
         if not is_loaded:
             trainee.load(trainee.result)
-        found.append(_dead_relu(trainee, rows, epoch))
+        checks.append(_dead_relu)
+    found = []
+    for check in checks:
+        try:
+            found.append(check(trainee, rows, epoch))
+        except PEER_LOST:
+            raise
+        except Exception:  # Outside a graph a sound model may fail, or take too much memory. It must train on.
+            print(f"A check of the health of '{trainee.name}' failed and is left out:\n{traceback.format_exc()}")
     return [warning for warning in found if warning]
 
 

@@ -179,8 +179,7 @@ class TrainingLoop:
     def _warn(self, trainee: Trainee, is_last: bool, is_loaded: bool) -> None:
         """Every worker looks, since any of them may write a hopping model's next checkpoint."""
         place, progress = self._place, trainee.progress
-        with running_errors(trainee.recipe, trainee.batch_size, "in the check after an epoch"):
-            warnings = health.new_warnings(trainee, place.rows, is_last or progress.status != "training", is_loaded)
+        warnings = health.new_warnings(trainee, place.rows, is_last or progress.status != "training", is_loaded)
         progress.warnings += warnings
         trainee.last_block = ()
         for warning in warnings if place.group.index == 0 else ():

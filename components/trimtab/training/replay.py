@@ -11,7 +11,6 @@ import tensorflow as tf
 from trimtab.serving.columns import Array
 from trimtab.serving.encoder import Column
 from trimtab.training.blocks import BlockResult
-from trimtab.training.graphs import is_random
 from trimtab.training.probe import BadValue, Point, Probe, Step, as_array, bad_rows
 from trimtab.training.trainee import Trainee
 
@@ -45,8 +44,7 @@ class Located(NamedTuple):
 class Replay:
     def __init__(self, trainee: Trainee, case: Case) -> None:
         self.trainee, self.case, self._trainer = trainee, case, trainee.trainer
-        self.draws_at_random = any(is_random(operation) for operation in self._trainer.operations())
-        """From `tf.random`, whose state cannot be put back."""
+        self.draws_at_random = self._trainer.draws_at_random
         self.tries = _RANDOM_TRIES if self.draws_at_random else _TRIES
 
     @cached_property
