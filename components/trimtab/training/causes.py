@@ -173,7 +173,7 @@ class Inquiry:
 
     @cached_property
     def _growth(self) -> tuple[float, str]:
-        """Of the weight that has grown most since the model was built."""
+        """Of the weight that has grown most since training began."""
         sizes, first = (
             weight_sizes(self._trainer.shared, np.asarray(self._found.before.weights)),
             self._trainee.first_sizes,

@@ -74,7 +74,6 @@ class Trainee:
         self._estimate_batch_norm: BatchNormEstimator | None = None
         self._shards = list(shards)
         self.begin()
-        self.first_sizes = weight_sizes(self.trainer.shared, self.weights)
         self.smoothed: Array | None = None
         """The mean of the epoch's last rounds, where the rule has that for its result."""
         self.best: Array | None = None
@@ -85,6 +84,7 @@ class Trainee:
     def begin(self) -> None:
         """Takes what the Keras model holds now for the start of training."""
         self.weights: Array = self.trainer.weights()
+        self.first_sizes = weight_sizes(self.trainer.shared, self.weights)
         self.replicas = {shard: Replica(self.trainer.first_state(shard)) for shard in self._shards}
 
     def memory_bytes(self, replicas: int) -> int:
