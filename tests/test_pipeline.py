@@ -97,8 +97,9 @@ def test_mlflow_has_a_parent_and_a_child_for_each_model(first):
     parent = client.get_run(summary["mlflow"]["run_id"])
     found = client.search_runs([parent.info.experiment_id], f"tags.mlflow.parentRunId = '{parent.info.run_id}'")
     children = {run.info.run_name: run for run in found}
-    streamed = [run.info.run_name for run in found if run.data.params["fed"] == "streamed"]
-    assert sorted(streamed) == sorted(model["name"] for model in summary["models"]) and len(found) > len(streamed)
+    assert sorted(run.info.run_name for run in found) == sorted(model["name"] for model in summary["models"])
+    compared = {name for name, run in children.items() if "in_memory_validation_log_loss" in run.data.metrics}
+    assert compared == {summary["checks"][2]["details"]["curves"]["model"]}
     assert "could not be drawn" not in Path(summary["report"]).read_text()
     assert (parent.info.status, parent.data.params["train.epochs"]) == ("FINISHED", "4")
     assert parent.data.tags["trimtab.check.parity"] == "passed"

@@ -107,17 +107,21 @@ def test_a_run_of_the_first_release_gets_a_verdict_a_report_and_its_lineage(run,
     assert yaml.safe_load((tmp_path / "pipeline.yaml").read_text())["label"] == "y"
 
 
-def test_in_memory_fits_are_children_with_the_models_metric_names_and_steps(run):
-    history = [{"epoch": e, "loss": 1 / e, "validation": {"log_loss": 2 / e, "accuracy": 0.5}} for e in range(1, 7)]
-    curves = {"score": "log_loss", "model": "small-2", "constant": 0.7, "in_memory": [history, history]}
+def test_the_in_memory_fits_mean_is_logged_on_their_models_child_at_its_steps(run):
+    fits = [[{"epoch": e, "loss": k * e, "validation": {"log_loss": k + e}} for e in range(1, 7)] for k in (1, 3)]
+    fits[1][5]["loss"] = None
+    curves = {"score": "log_loss", "model": "small-2", "constant": 0.7, "in_memory": fits}
     edit(run, "parity", lambda manifest: manifest["verdict"]["details"].update(curves=curves))
+    published(run)
     runs = everything(published(run)[0])
-    streamed, fit = runs["small-2"], runs["small-2 in memory 2"]
-    assert fit["metrics"]["validation_log_loss"] == [(e, 2 / e) for e in range(1, 7)]
-    for key, points in fit["metrics"].items():
-        assert [step for step, _ in streamed["metrics"][key]] == [step for step, _ in points]
-    assert {key for key, text in fit["params"].items() if streamed["params"][key] != text} == {"fed", "seed"}
-    assert {key for key, text in runs["small-1"]["params"].items() if streamed["params"][key] != text} == {"units"}
+    assert runs.keys() == {"first", "small-1", "small-2"}
+    best, other = runs["small-2"], runs["small-1"]
+    steps = [step for step, _ in best["metrics"]["loss"]]
+    assert best["metrics"]["in_memory_validation_log_loss"] == [(e, 2 + e) for e in steps]
+    assert best["metrics"]["in_memory_loss"] == [(e, 2 * e) for e in range(1, 6)]
+    assert best["tags"]["trimtab.not_finite.in_memory_loss"] == "at step 6"
+    assert not [key for key in other["metrics"] if key.startswith("in_memory")]
+    assert {key for key, text in other["params"].items() if best["params"][key] != text} == {"units"}
 
 
 @pytest.mark.parametrize("call", ["log_batch", "create_run", "log_artifacts", "set_terminated"])
@@ -172,7 +176,7 @@ def test_keys_values_and_batches_stay_within_mlflows_limits(run, monkeypatch):
     params = dict.fromkeys([*odd, *(f"p{index}" for index in range(110))], "\0\ud800" + "é😀" * 4000)
     child = recorder.child("wide", "mlp", params)
     recorder.set_tags(child, params)
-    recorder.log_epochs(child, [{"epoch": e, "validation": dict.fromkeys(odd, 1.0)} for e in range(110)])
+    recorder.log_points(child, [(name, 1.0, step) for name in odd for step in range(110)])
     data = recorder.client.get_run(child).data
     assert sum(sizes) > 10e6 and max(sizes) <= 1e6
     for entries in (data.params, data.tags):

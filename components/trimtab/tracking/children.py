@@ -1,8 +1,14 @@
-"""The child runs. Models and in-memory fits have the same metric names and steps, so they share MLflow's charts."""
+"""The child runs: exactly one for each of the summary's models."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from typing import Any
 
 from trimtab.store.summary import Summary
 from trimtab.tracking.decision import check_details
-from trimtab.tracking.recorder import Recorder, prefixed
+from trimtab.tracking.recorder import Recorder, epoch_scores, prefixed
 from trimtab.tracking.wording import as_markdown, shortened
 
 _NOTE_LENGTH = 2000
@@ -10,11 +16,14 @@ _NOTE_LENGTH = 2000
 
 def log_models(recorder: Recorder, summary: Summary) -> None:
     """The best model's scores go to the parent too."""
+    curves = check_details(summary, "parity").get("curves") or {}
     for entry in summary["models"]:
         is_best = entry["name"] == summary["best"]
         members = {"members": entry["members"]} if "members" in entry else {}
         child = recorder.child(entry["name"], entry["build"], {**entry["params"], **members})
         recorder.log_epochs(child, entry["history"])
+        if entry["name"] == curves.get("model"):
+            _log_in_memory(recorder, child, curves["in_memory"])
         final = {**prefixed("validation", entry["validation"]), **prefixed("test", entry["test"])}
         # A model that keeps an earlier epoch's weights gets one more point, since MLflow's tables show the last.
         ends_as_last_epoch = not entry["history"] or entry["history"][-1]["validation"] == entry["validation"]
@@ -29,14 +38,10 @@ def log_models(recorder: Recorder, summary: Summary) -> None:
         recorder.client.set_terminated(child, "FAILED" if entry["status"] == "diverged" else "FINISHED")
 
 
-def log_references(recorder: Recorder, summary: Summary, seed: int) -> None:
-    """Parity's fits, whose seeds count up from the pipeline's."""
-    curves = check_details(summary, "parity").get("curves") or {}
-    for index, history in enumerate(curves.get("in_memory", [])):
-        entry = next(model for model in summary["models"] if model["name"] == curves["model"])
-        params = {"seed": seed + index, **entry["params"], "fed": "in memory"}
-        # No model's name has a space.
-        child = recorder.child(f"{entry['name']} in memory {index + 1}", entry["build"], params)
-        recorder.log_epochs(child, history)
-        recorder.set_tags(child, {"trimtab.status": "reference", "trimtab.best": "false"})
-        recorder.client.set_terminated(child, "FINISHED")
+def _log_in_memory(recorder: Recorder, child: str, fits: Sequence[Sequence[Mapping[str, Any]]]) -> None:
+    """The mean of parity's fits at each epoch. It is not finite if any fit's value is not."""
+    values = defaultdict[tuple[str, int], list[float]](list)
+    for entry in chain.from_iterable(fits):
+        for name, value in prefixed("in_memory", epoch_scores(entry)).items():
+            values[name, entry["epoch"]].append(math.nan if value is None else value)
+    recorder.log_points(child, [(name, sum(found) / len(found), epoch) for (name, epoch), found in values.items()])

@@ -33,7 +33,6 @@ def publish(run: RunFolder, manifests: Manifests, output: Location, register: Re
         where = {"tracking_uri": redact(recorder.uri), "experiment_id": recorder.experiment_id}
         summary["mlflow"] |= {**where, "run_id": recorder.run_id}
         children.log_models(recorder, summary)
-        children.log_references(recorder, summary, run.pipeline.seed)
         _log_dataset(recorder, summary, lineage)
         if summary["status"] == "passed":
             summary["mlflow"] |= register(recorder, summary)

@@ -48,7 +48,7 @@ class Recorder:
             pipeline = self._run.pipeline
             tags = {_UID: self._run.record.uid, _PARENT: self.run_id, "mlflow.source.name": pipeline.name}
             run_id = self._find_or_create(name, digest([self._key, name]), tags)
-            common = {"batch_size": pipeline.train.batch_size, "seed": pipeline.seed, "fed": "streamed"}
+            common = {"batch_size": pipeline.train.batch_size, "seed": pipeline.seed}
             self.log_params(run_id, {**common, **_defaults(build), **redact(dict(params)), "build": build})
             self._children[name] = run_id
         return self._children[name]
@@ -61,15 +61,14 @@ class Recorder:
     def log_epochs(self, run_id: str, history: Sequence[Mapping[str, Any]]) -> None:
         points = []
         for entry in history:
-            values = {name: entry[name] for name in ("loss", "rows") if name in entry}
-            values |= prefixed("validation", entry["validation"])
+            values = {**epoch_scores(entry), "rows": entry["rows"]}
             if seconds := sum(entry.get("seconds_in", {}).values()):
                 values["input_wait_share"] = entry["seconds_in"]["input"] / seconds
             points += [(name, value, entry["epoch"]) for name, value in values.items()]
-        self._log_points(run_id, points)
+        self.log_points(run_id, points)
 
     def log_metrics(self, run_id: str, metrics: Mapping[str, float | None], step: int = 0) -> None:
-        self._log_points(run_id, [(name, value, step) for name, value in metrics.items()])
+        self.log_points(run_id, [(name, value, step) for name, value in metrics.items()])
 
     def set_tags(self, run_id: str, tags: Mapping[str, str]) -> None:
         for batch in limits.batches([RunTag(limits.key(name), limits.value(text)) for name, text in tags.items()]):
@@ -81,7 +80,7 @@ class Recorder:
             is_ours = self.run_id in (found.info.run_id, found.data.tags.get(_PARENT))
             self.client.set_terminated(found.info.run_id, status if is_ours else "KILLED")
 
-    def _log_points(self, run_id: str, points: Sequence[tuple[str, float | None, int]]) -> None:
+    def log_points(self, run_id: str, points: Sequence[tuple[str, float | None, int]]) -> None:
         """A point counts as logged only once MLflow has taken it, and after a failure MLflow is asked again."""
         known, self._logged, metrics = self._logged, {}, []
         not_finite: dict[str, str] = {}
@@ -128,6 +127,10 @@ class Recorder:
 
 def prefixed(prefix: str, metrics: Mapping[str, Any]) -> dict[str, Any]:
     return {f"{prefix}_{name}": value for name, value in metrics.items()}
+
+
+def epoch_scores(entry: Mapping[str, Any]) -> dict[str, Any]:
+    return {"loss": entry["loss"], **prefixed("validation", entry["validation"])}
 
 
 def _defaults(build: str) -> dict[str, Any]:
