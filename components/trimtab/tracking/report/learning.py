@@ -33,6 +33,8 @@ def curve_plots(summary: Summary, built_as: str | None) -> list[Plot]:
     leader = next((model for model in models if model["name"] == built_as), models[0])
     best = next((model for model in summary["models"] if model["name"] == summary["best"]), leader)
     scores = score_names([{"validation": entry["validation"]} for entry in leader["history"]])
+    fitted = {name for fit in curves.get("in_memory", []) for entry in fit for name in entry["validation"]}
+    scores.sort(key=lambda score: score not in fitted)  # The fits have only some of the scores.
 
     def side_by_side(score: str) -> list[Marks]:
         fits = enumerate(curves.get("in_memory", []))
