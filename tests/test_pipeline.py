@@ -98,7 +98,7 @@ def test_mlflow_has_a_parent_and_a_child_for_each_model(first):
     found = client.search_runs([parent.info.experiment_id], f"tags.mlflow.parentRunId = '{parent.info.run_id}'")
     children = {run.info.run_name: run for run in found}
     assert sorted(run.info.run_name for run in found) == sorted(model["name"] for model in summary["models"])
-    compared = {name for name, run in children.items() if "in_memory_validation_log_loss" in run.data.metrics}
+    compared = {name for name, run in children.items() if "in_memory_loss" in run.data.metrics}
     assert compared == {summary["checks"][2]["details"]["curves"]["model"]}
     assert "could not be drawn" not in Path(summary["report"]).read_text()
     assert (parent.info.status, parent.data.params["train.epochs"]) == ("FINISHED", "4")

@@ -124,6 +124,28 @@ def test_the_in_memory_fits_mean_is_logged_on_their_models_child_at_its_steps(ru
     assert {key for key, text in other["params"].items() if best["params"][key] != text} == {"units"}
 
 
+def test_a_weighted_runs_curves_are_of_the_scores_that_the_fits_have_too(run):
+    summary, scores = summary_of(run), {"weighted_log_loss": 0.5, "accuracy": 0.8}
+    for entry in summary["models"][1]["history"]:
+        entry["validation"] |= scores
+    fit = [{"epoch": 1, "loss": 0.6, "validation": scores}]
+    summary["checks"][2]["details"]["curves"] = {"in_memory": [fit]}
+    plots = learning.curve_plots(summary, "small-2")[:2]
+    assert [(plot.name, plot.marks[0].name) for plot in plots] == [(f"curve-{name}", "in memory") for name in scores]
+
+
+def test_runs_on_the_same_bytes_share_a_digest_and_each_names_its_own_folder(tmp_path, settings):
+    # Another setting gives the copy a parent run of its own.
+    runs = [copied_run(tmp_path / alias, settings | {"promote.alias": alias}) for alias in ("one", "other")]
+    digests = set()
+    for run in [*runs, *runs]:
+        result, _ = published(run)
+        [entry] = MlflowClient(result["tracking_uri"]).get_run(result["run_id"]).inputs.dataset_inputs
+        assert json.loads(entry.dataset.source)["uri"] == summary_of(run)["dataset"]["uri"]
+        digests.add(entry.dataset.digest)
+    assert len(digests) == 1
+
+
 @pytest.mark.parametrize("call", ["log_batch", "create_run", "log_artifacts", "set_terminated"])
 def test_a_retry_after_a_lost_answer_logs_nothing_twice(run, monkeypatch, call):
     real, calls = getattr(MlflowClient, call), []

@@ -6,11 +6,12 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from mlflow.entities import Dataset, DatasetInput, InputTag
+from mlflow.entities import Dataset, DatasetInput, InputTag, ViewType
 
 from trimtab.errors import describe
 from trimtab.spec.secrets import Scrubber, redact
 from trimtab.store.location import Location
+from trimtab.store.manifest import digest
 from trimtab.store.run_folder import RunFolder
 from trimtab.store.summary import REPORT_FILE, SUMMARY_FILE, Manifests, Summary, summarise
 from trimtab.tracking import children
@@ -56,11 +57,20 @@ def _log_dataset(recorder: Recorder, summary: Summary, lineage: Lineage) -> None
     if lineage.dataset_digest:
         source, profile = json.dumps({"uri": data["uri"]}), json.dumps({**data["rows"], "shards": data["shard_rows"]})
         kind = "local" if Location(data["uri"]).is_local else data["uri"].partition(":")[0]
-        # MLflow keeps one dataset of a name and digest, with the source that it was first given.
-        tags = [InputTag("mlflow.data.context", "train"), InputTag("trimtab.uri", data["uri"][:500])]
-        dataset = Dataset(summary["name"], lineage.dataset_digest, kind, source, profile=profile)
-        recorder.client.log_inputs(recorder.run_id, [DatasetInput(dataset, tags)])
+        name = _dataset_name(recorder, summary["name"], lineage.dataset_digest, source)
+        dataset = Dataset(name, lineage.dataset_digest, kind, source, profile=profile)
+        recorder.client.log_inputs(recorder.run_id, [DatasetInput(dataset, [InputTag("mlflow.data.context", "train")])])
     recorder.log_metrics(recorder.run_id, prefixed("rows", data["rows"]))
+
+
+def _dataset_name(recorder: Recorder, name: str, content: str, source: str) -> str:
+    """MLflow keeps the first source of a name and digest, so the same bytes in another place need another name."""
+    condition = f"dataset.name = '{name}' AND dataset.digest = '{content}'"
+    found = recorder.client.search_runs([recorder.experiment_id], condition, ViewType.ALL, max_results=1)
+    inputs = recorder.client.get_run(found[0].info.run_id).inputs if found else None
+    known = [entry.dataset for entry in inputs.dataset_inputs] if inputs else []
+    is_taken = any(dataset.digest == content and dataset.source != source for dataset in known)
+    return f"{name}-{digest(source)[:8]}" if is_taken else name
 
 
 def _log_files(recorder: Recorder, summary: Summary, lineage: Lineage, report: str | None, scrub: Scrubber) -> None:
