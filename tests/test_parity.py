@@ -26,8 +26,13 @@ def run(tmp_path_factory):
     return trained(prepared(tmp_path_factory.mktemp("parity")))
 
 
+@pytest.fixture(scope="module")
+def fits():
+    return {}
+
+
 @pytest.fixture
-def one_reference(run, monkeypatch, fits={}):  # noqa: B006 - shared between tests on purpose
+def one_reference(fits, monkeypatch):
     """Each test would fit the same references again."""
     sound = Trial.fit
 

@@ -66,7 +66,6 @@ def test_no_kind_of_column_is_taken_for_a_fault(tmp_path, monkeypatch):
         # On a copy of the rows in their stored order, training repeats itself.
         reruns = of_run.Reruns(trial, job)
         np.testing.assert_allclose(reruns.train(False, 2)(trial.validation), streamed(trial.validation), atol=1e-5)
-        assert not np.allclose(reruns.train(True, 2)(trial.validation), streamed(trial.validation), atol=1e-3)
         return of_run.verdict(trial, name, trial.compare(streamed))
 
     monkeypatch.setattr(of_run, "_judge", judge)

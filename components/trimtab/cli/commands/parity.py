@@ -46,5 +46,5 @@ def parity(
         leave(found["exit_status"], found["message"])
     [check] = found["checks"]
     word = {True: "passed", False: "failed", None: "inconclusive"}[check["passed"]]
-    print(printable(f"{check['name']} {word}. {check['message']}"))
+    print(printable(f"{check['name']} {word}: {check['message'].removeprefix('Inconclusive: ')}"))
     leave(found["exit_status"], "" if run_id else f"To reuse these datasets, add --run-id {found['run_id']}")

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from trimtab.checks.reference import Rows
 from trimtab.dataset.layout import ROW_ID
 from trimtab.dataset.reader import Dataset
 from trimtab.dataset.shards import shard_sizes
@@ -62,7 +63,7 @@ class Reruns:
             return lambda rows: np.full(len(rows), np.nan)
         weights, score = load_weights(weights_file(folder, name).read_bytes()), trial.contender(self._network)
 
-        def losses(rows: Any) -> Array:
+        def losses(rows: Rows) -> Array:
             self._network.model.set_weights(weights)
             return score(rows)
 
@@ -96,10 +97,10 @@ def _rows_with(data: Dataset, ids: Array) -> Iterator[pa.Table]:
 
 def _write(tables: Iterator[pa.Table], like: Dataset, folder: Location) -> None:
     start_dataset(folder)
-    group_rows: Sequence[int] = [piece.rows for piece in like.row_groups()]
-    writer = FileWriter(folder, "part-00000.parquet", max(group_rows))
+    group_rows = max(piece.rows for piece in like.row_groups())
+    writer = FileWriter(folder, "part-00000.parquet", group_rows)
     for table in tables:
-        for start in range(0, len(table), max(group_rows)):
-            part = table.slice(start, max(group_rows))
+        for start in range(0, len(table), group_rows):
+            part = table.slice(start, group_rows)
             writer.write_encoded(like.layout.fields, [plain(column) for column in part.columns])
     finish_dataset(folder, [writer.close()])

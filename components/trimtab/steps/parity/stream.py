@@ -34,7 +34,7 @@ _OUR_FAULT = (
 
 
 class _Bare(Network):
-    """Takes every feature, whichever the model uses, and leaves the mask and the weights apart."""
+    """Takes every feature, whichever the model uses, and gives the mask and the weights among them."""
 
     def arrange(self, features: Mapping[str, Any]) -> Any:
         return dict(features)

@@ -101,10 +101,12 @@ class Trial:
             scores.append(self._scores(network) if epoch % every == 0 or epoch == self.epochs else {})
             self.context.advance(epoch, self.epochs, title)
 
-        fit = partial(reference.fit, network, rows) if isinstance(rows, Rows) else None
-        fit = fit or partial(reference.fit_in_parts, network, rows)  # type: ignore[arg-type]
+        how = self.epochs, self.batch_size, self._xla, on_epoch, self.validation, every
         with running_errors(self.recipe, self.batch_size, f"in the {title}"):
-            losses = fit(self.epochs, self.batch_size, self._xla, on_epoch, self.validation, every)
+            if isinstance(rows, Rows):
+                losses = reference.fit(network, rows, *how)
+            else:
+                losses = reference.fit_in_parts(network, rows, *how)
         pairs = enumerate(zip(losses, scores, strict=True), 1)
         return [{"epoch": epoch, "loss": loss, "validation": validation} for epoch, (loss, validation) in pairs]
 
