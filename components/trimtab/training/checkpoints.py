@@ -1,4 +1,4 @@
-"""A model's checkpoints in the run folder. It needs no TensorFlow; docs/recovery.md has the format."""
+"""A model's checkpoints in the run folder. It needs no TensorFlow; docs/formats.md has the format."""
 
 import io
 import json
