@@ -4,7 +4,6 @@ import ast
 import importlib.util
 import os
 import re
-import tempfile
 import threading
 import time
 from collections.abc import Mapping
@@ -16,6 +15,7 @@ from typing import Any
 from trimtab.dataset.readers import worker_python
 from trimtab.errors import EXIT_PASSED, EXIT_REJECTED, InputError, error_for, suggest
 from trimtab.runners import isolation
+from trimtab.runners.aside import temporary_log
 from trimtab.runners.local import run_step
 from trimtab.runners.progress import reporter
 from trimtab.spec.graph import step_named
@@ -97,21 +97,13 @@ def parity_of(
 
 
 def _judged(request: Request) -> Verdict:
-    with (
-        reporter() as progress,
-        tempfile.NamedTemporaryFile(prefix="trimtab-parity-", suffix=".log", delete=False) as file,
-    ):
-        log, scrub = Location(file.name), Scrubber(request.context.pipeline.model_dump())
+    with reporter() as progress, temporary_log() as log:
+        scrub = Scrubber(request.context.pipeline.model_dump())
         say, advance = partial(progress.say, "parity"), partial(progress.advance, "parity")
         listener = isolation.Listener(say, advance, threading.Event())
         python = worker_python("petastorm") if request.loader and _needs_petastorm(*request.loader) else None
         progress.started("parity")
-        try:
-            verdict = isolation.call("trimtab.steps.parity.alone", request, log, scrub, listener, python=python).verdict
-        except InputError:
-            log.delete_file()  # Only an unexpected failure points to it.
-            raise
-        log.delete_file()
+        verdict = isolation.call("trimtab.steps.parity.alone", request, log, scrub, listener, python=python).verdict
         assert verdict
         progress.ended("parity", "rejected" if verdict.passed is False else "done", verdict.passed is not False)
     return verdict.model_copy(update={"message": scrub(verdict.message)})

@@ -12,6 +12,7 @@ import yaml
 
 from trimtab.errors import InputError
 from trimtab.runners import isolation
+from trimtab.runners.aside import temporary_log
 from trimtab.runners.progress import reporter
 from trimtab.spec.loading import load_pipeline
 from trimtab.spec.pipeline import NO_LABEL, Pipeline
@@ -50,22 +51,14 @@ def predict(
     preflight.check_installed("spark")
     location = Location.of(store or default_store(pipeline))
     request = Request(os.fspath(model_uri), pipeline, location, target, prefix, isolation.say)
-    with (
-        reporter() as progress,
-        tempfile.NamedTemporaryFile(prefix="trimtab-predict-", suffix=".log", delete=False) as file,
-    ):
-        log, scrub = Location(file.name), Scrubber(pipeline.model_dump())
+    with reporter() as progress, temporary_log() as log:
+        scrub = Scrubber(pipeline.model_dump())
         listener = isolation.Listener(partial(progress.say, "predict"), lambda *_: None, threading.Event())
         progress.started("predict")
         try:
-            found = isolation.call("trimtab.steps.predict", request, log, scrub, listener).result
-        except InputError:
-            log.delete_file()  # Only an unexpected failure points to it.
-            raise
+            return isolation.call("trimtab.steps.predict", request, log, scrub, listener).result
         finally:
             target.tidy()
-        log.delete_file()
-    return found
 
 
 def pipeline_for(source: Mapping[str, str], overrides: Mapping[str, Any]) -> Pipeline:
