@@ -137,6 +137,17 @@ def test_a_loader_that_is_used_up_after_one_pass_is_rejected(run, tmp_path):
     assert verdict.details["cause"] == "lost_rows" and "epoch 1 was not. 4,003 of the 4,003" in verdict.message
 
 
+def test_a_long_loader_that_is_used_up_is_rejected(run, tmp_path):
+    source = """
+made = {}
+def load(dataset):
+    five = [batch for epoch in range(5) for batch in dataset.batches(64, epoch=epoch)]
+    return made.setdefault(0, iter(five))
+"""
+    verdict = judged_loader(run, tmp_path, source)
+    assert verdict.details["cause"] == "lost_rows" and "is used up in epoch 1" in verdict.message
+
+
 @pytest.mark.parametrize(
     ("source", "message"),
     [
@@ -217,6 +228,15 @@ def test_a_model_of_another_flavour_is_scored_by_its_probabilities(run, one_refe
     verdict = judged_alone(run, model=str(tmp_path / "model"))
     assert verdict.passed and verdict.details["share"] == pytest.approx(1, abs=0.05)
     assert "errors" not in verdict.message
+
+
+def test_a_lambda_layer_runs_only_when_trusted(run, one_reference, tmp_path):
+    linear = keras.saving.load_model(file := linear_file(run, tmp_path, raw=False))
+    same = keras.layers.Lambda(lambda x: x + 0.0, output_shape=(3,))
+    keras.Sequential([keras.Input((5,)), linear, same]).save(file)
+    with pytest.raises(InputError, match=r"does not load.*--trust"):
+        judged_alone(run, model=file)
+    assert judged_alone(run, model=file, trust=True).passed
 
 
 def test_a_model_that_does_not_fit_or_load_is_an_input_error(run, tmp_path):

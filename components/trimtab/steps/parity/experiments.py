@@ -58,8 +58,11 @@ class Experiments:
         return Finding("row_order", evidence + self._label_mix(), *self._shuffles())
 
     def _skew(self, alone: float, mixed: float) -> Finding:
-        if self._is_shuffled:
+        if self._is_shuffled and self._job.settings.shuffle:
             return self._chance(mixed)
+        if self._is_shuffled:  # The shards were random already, so only the order within them has changed.
+            evidence = f"In one order for every epoch, the rows reach {percent(self._share)}"
+            return Finding("row_order", f"{evidence}, and {percent(mixed)} once shuffled.", *self._shuffles())
         evidence = (
             f"The same rows reach {percent(alone)} as one shard, and {percent(mixed)} when they are dealt to the "
             f"{self._job.shards} shards at random."

@@ -134,8 +134,11 @@ class _Passes:
             self._endless, count = self._endless or self._batches(0), 0
             while count < len(self._expected):
                 if (rows := next(self._endless, None)) is None:  # It was long, but had an end.
-                    rows = next(endless := self._batches(epoch))
-                    self._endless = endless
+                    self._endless = self._batches(epoch)
+                    rows = next(self._endless, None)
+                if rows is None:
+                    evidence = f"The loader is used up in epoch {epoch + 1}: called again, it yields no row."
+                    raise _Fault(Finding("lost_rows", evidence, "Start a new pass over the rows at each call."))
                 count += len(rows)
                 yield rows
             return
