@@ -98,14 +98,21 @@ def load(*, files, rows):
         for b in data.batches(50, epoch=epoch):
             yield np.column_stack([b["age"], b["x"]]).astype(float), np.eye(3)[b["y"]], np.ones(len(b["y"]))
 """,
-    "a PyDataset": """
+    "a PyDataset that shuffles in place": """
 import keras
 class load(keras.utils.PyDataset):
     def __init__(self, path: Path):
         super().__init__()
-        self.batches = list(trimtab.open_dataset(path.parent / "train").batches(64))
-    def __len__(self): return len(self.batches)
-    def __getitem__(self, i): return [self.batches[i]["x"], self.batches[i]["age"]], self.batches[i]["y"]
+        rows = next(trimtab.open_dataset(path.parent / "train").batches(9999))
+        self.columns = [np.array(rows[name]) for name in ("x", "age", "y")]
+    def __len__(self): return 63
+    def __getitem__(self, i):
+        x, age, y = (values[64 * i : 64 * (i + 1)] for values in self.columns)
+        return [x, age], y
+    def on_epoch_end(self):
+        order = np.random.default_rng(0).permutation(4003)
+        for values in self.columns:
+            values[:] = values[order]
 """,
     "single named tuples": """
 import collections

@@ -49,17 +49,20 @@ class Loader:
 
     def batches(self, epoch: int) -> Generator[Any, None, None]:
         """One pass. What can be iterated again, such as a tf.data dataset, is made once, as it is for `fit`."""
-        source = self._source if self._source is not None else self._call(epoch)
+        is_again = self._source is not None
+        source = self._source if is_again else self._call(epoch)
         if isinstance(source, str | Mapping) or hasattr(source, "shape") or not _is_iterable(source):
             raise InputError(f"{self.name} returned a {type(source).__name__}. It must yield batches, or return them.")
         if not isinstance(source, Iterator) and all(parameter.name != "epoch" for parameter in self._parameters):
             self._source = source
         with self._errors():
             if isinstance(source, keras.utils.PyDataset):
+                # Not at the last pass's end, while its batches were held: it may shuffle their memory in place.
+                if is_again:
+                    source.on_epoch_end()
                 source.on_epoch_begin()
                 count = source.num_batches
                 yield from (source[index] for index in (itertools.count() if count is None else range(count)))
-                source.on_epoch_end()
                 return
             try:
                 yield from source
