@@ -33,7 +33,10 @@ def run(race: Race, processes: Processes, turns: int | None = None) -> dict:
     for turn in range(1 + (turns or race.turns)):
         for contender in race.contenders[:: -1 if turn % 2 else 1]:
             if turn <= (contender.most_turns or turn):
+                started = time.monotonic()
                 taken[contender.name].append(processes.turn(contender))
+                if not turn:
+                    print(f"{contender.name}: ready after {time.monotonic() - started:.0f} s", flush=True)
     for contender in race.contenders:
         processes.end(contender)
     return results.of_race(race, taken)

@@ -2,6 +2,7 @@
 
 import tempfile
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 from suite import s3
@@ -9,7 +10,7 @@ from suite.race import Contender, Race, Target
 from suite.training import ours, peers
 
 _DENSE = "training the 784-128-10 network"
-_TUNED = {"steps_per_execution": 64}
+_ROWS = {"mlp": 60_000, "cnn": 8_000}
 _GRID = {"units": [64, 128], "learning_rate": [0.0003, 0.001, 0.002, 0.003]}
 _LATENCY_SECONDS = 0.02
 
@@ -39,12 +40,14 @@ def dense(stack: ExitStack) -> Race:
 
 
 def cnn(stack: ExitStack) -> Race:
+    """XLA with `steps_per_execution` is left out: it puts convolutions in a loop, where they are many times slower."""
     fits = [
-        _fit("fit, 64 steps a call", "cnn", **_TUNED),
-        _fit("fit, XLA, 64 steps a call", "cnn", **_TUNED, jit_compile=True),
+        _fit("fit", "cnn"),
+        _fit("fit, 50 steps a call", "cnn", steps_per_execution=50),
+        replace(_fit("fit, XLA", "cnn", jit_compile=True), most_turns=1),
     ]
     target = Target("training a small CNN", "the best in-memory `fit`", "trimtab", [one.name for one in fits], 0.97)
-    return Race([_ours("trimtab", "cnn"), *fits], [target], turns=3)
+    return Race([_ours("trimtab", "cnn"), *fits], [target], turns=7)
 
 
 def workers(stack: ExitStack) -> Race:
@@ -77,12 +80,12 @@ def remote(stack: ExitStack) -> Race:
 
 
 def _ours(name: str, build: str, cores: int = 2, variables: dict | None = None, **arguments) -> Contender:
-    arguments |= {"store": ours.prepared(), "models": [{"name": build, "build": build}]}
+    arguments |= {"store": ours.prepared(_ROWS[build]), "models": [{"name": build, "build": build}]}
     return Contender(name, ours.epochs, arguments, cores=cores, variables=variables or {})
 
 
 def _fit(name: str, build: str, **compiling) -> Contender:
-    arguments = {"datasets": ours.datasets(ours.prepared()), "build": build, "compiling": compiling}
+    arguments = {"datasets": ours.datasets(ours.prepared(_ROWS[build])), "build": build, "compiling": compiling}
     return Contender(name, peers.in_memory, arguments, process="fit")
 
 

@@ -29,21 +29,21 @@ PIPELINE = {
 _RUN = "runs/speed/bench"
 
 
-def prepared() -> Path:
-    """A store in which Spark has materialised Fashion-MNIST, and the data scan has passed."""
+def prepared(rows: int = 60_000) -> Path:
+    """A store in which Spark has materialised so many of Fashion-MNIST's rows, and the data scan has passed."""
     import fashion_mnist
     import runs
     from trimtab.dataset import writer
     from trimtab.workers.process import python_command
 
     def make(folder: Path) -> None:
-        fashion_mnist.write_parquet(*fashion_mnist.load(), folder / "images.parquet")
+        fashion_mnist.write_parquet(*(part[:rows] for part in fashion_mnist.load()), folder / "images.parquet")
         (folder / "pipeline.yaml").write_text(json.dumps(PIPELINE))
         runs.prepare(folder)
         # A team's MLflow is there before the run, so making its database is no part of the step.
         subprocess.run(python_command("trimtab.tracking.server", f"sqlite:///{folder}/mlflow.db"), check=True)
 
-    return workloads.cached("training", make, writer.__file__)
+    return workloads.cached(f"training-{rows}", make, writer.__file__)
 
 
 def datasets(store: Path) -> Path:
