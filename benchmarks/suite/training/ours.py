@@ -112,7 +112,8 @@ def epochs(
         yield Turn(first["rows"], first["seconds"], first["digest"], figures)
         while True:
             turn = _epoch(lines)
-            figures = {"with_validation_and_checkpoint_seconds": turn["whole_seconds"]}
+            figures = {f"{part}_seconds": turn["seconds_in"][part] for part in ("graph", "input", "averaging")}
+            figures["validation_and_checkpoint_seconds"] = turn["whole_seconds"] - turn["seconds"]
             figures |= {"accuracy": turn["accuracy"]} if turn["epoch"] == SCORED_EPOCH else {}
             yield Turn(turn["rows"], turn["seconds"], figures=figures)
 

@@ -33,6 +33,7 @@ def main() -> None:
             entry = trainee.progress.history[-1]
             last["whole_seconds"] = time.perf_counter() - last.pop("started")
             last.update(epoch=entry["epoch"], rows=entry["rows"], accuracy=entry["validation"]["accuracy"])
+            last["seconds_in"] = entry["seconds_in"]
             last["digest"] = digest(fed) if fed else ""
             fed.clear()
         else:
