@@ -66,6 +66,8 @@ def steps(store: str, models: list[dict], workers: int) -> Iterator[Turn]:
             seconds, attempt = _train_step(stack, Path(store), None, models, workers)
             trained = (attempt / "manifest.json").read_json()["result"]["models"]
         figures = {"step_seconds": seconds, "best_accuracy": max(m["validation"]["accuracy"] for m in trained)}
+        spent = [entry["seconds_in"] for model in trained for entry in model["history"]]
+        figures |= {f"{part}_seconds": sum(epoch[part] for epoch in spent) for part in spent[0]}
         yield Turn(sum(sum(model["rows_per_epoch"]) for model in trained), seconds, figures=figures)
 
 

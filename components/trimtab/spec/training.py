@@ -77,7 +77,7 @@ class Train(Section):
     reader: Literal["arrow", "petastorm"] = "arrow"
     """What reads the training split: Trimtab, or the Petastorm library."""
     xla: bool | Literal["auto"] = "auto"
-    """`auto` compiles with XLA what it can; on a CPU, not convolutions, nor for under 200 batches a shard."""
+    """`auto` compiles with XLA where [a rule](training.md#compiling) expects that to pay."""
     validate_every: PositiveInt = 1
     """Validates after every this many epochs, and always after the last."""
     checkpoint_seconds: PositiveFloat = 300
