@@ -128,7 +128,6 @@ def arrays(stack: ExitStack) -> Race:
             Target("writing arrays", beside, "trimtab", ["petastorm"], 3),
             Target("writing arrays", f"{beside}, given NumPy arrays", "trimtab", ["petastorm, from NumPy"], None),
         ],
-        turns=3,
         digest=expected,
     )
 
