@@ -40,7 +40,7 @@ def images(stack: ExitStack) -> Race:
     """The digest is of the pixels, so the contenders must agree with each other."""
     peers = _tf_data("images")
     target = Target("shuffled reading, compressed images", "`tf.data` on TFRecords", "Trimtab", _names(peers), 1.0)
-    return Race([_ours("images"), *peers], [target])
+    return Race([_ours("images"), *peers], [target], turns=11)
 
 
 def sparse(stack: ExitStack) -> Race:
