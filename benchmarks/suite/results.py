@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
+from itertools import zip_longest
 
 from suite.race import Race, Target, Turn
 
@@ -51,7 +52,8 @@ def _of_target(target: Target, contenders: Mapping[str, dict]) -> dict:
     peer = max(target.peers, key=lambda name: contenders[name]["rows_per_second"]["median"])
     ours, theirs = contenders[target.ours], contenders[peer]
     ratio = ours["rows_per_second"]["median"] / theirs["rows_per_second"]["median"]
-    pairs = zip(ours["turns"], theirs["turns"], strict=False)
+    # A peer that takes fewer turns stands with its last one for the rest.
+    pairs = zip_longest(ours["turns"], theirs["turns"], fillvalue=theirs["turns"][-1])
     by_turn = _spread(a["rows"] / a["seconds"] * b["seconds"] / b["rows"] for a, b in pairs)
     return {
         "work": target.work,

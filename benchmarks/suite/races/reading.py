@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Container
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 
 from suite import workloads
@@ -21,13 +22,13 @@ def arrays(stack: ExitStack) -> Race:
         _Reader(f"PyArrow, {name}", ours.arrow_scan, {"folder": folder, "whole": name == "read_table"})
         for name in ("read_table", "to_batches")
     ]
-    loaders = _loaders("arrays")
+    loaders = [replace(loader, most_turns=loader.most_turns or 5) for loader in _loaders("arrays")]
     targets = [
         Target(work, "Petastorm `make_reader`", "Trimtab", _names(by_row), 40, must_hold=True),
         _beside_fastest(work, loaders),
         Target(work, "PyArrow's unshuffled scan", "Trimtab", _names(scans), 0.6, must_hold=True),
     ]
-    return Race([*scans, _ours("arrays"), *loaders, *by_row], targets, digest=digest([workloads.rows("arrays")]))
+    return Race([*scans, _ours("arrays"), *loaders, *by_row], targets, 11, digest([workloads.rows("arrays")]))
 
 
 def table(stack: ExitStack) -> Race:

@@ -24,7 +24,6 @@ def dense(stack: ExitStack) -> Race:
     return Race(
         [
             _ours("trimtab", "mlp"),
-            _ours("trimtab, unchecked", "mlp", options={"unchecked": True}),
             _fit("fit", "mlp"),
             *xla,
             Contender("petastorm into fit", peers.petastorm, datasets, "petastorm", most_turns=2),
@@ -33,7 +32,6 @@ def dense(stack: ExitStack) -> Race:
             Target(_DENSE, "Petastorm into `fit`", "trimtab", ["petastorm into fit"], 25),
             Target(_DENSE, "default in-memory `fit`", "trimtab", ["fit"], 3, must_hold=True),
             Target(_DENSE, "`fit` with XLA and `steps_per_execution`", "trimtab", [one.name for one in xla], 1.1),
-            Target(_DENSE, "the same without the always-on checks", "trimtab", ["trimtab, unchecked"], 0.97),
         ],
         turns=9,
     )

@@ -112,10 +112,14 @@ def epochs(
         one, *later = (entry["seconds"] for entry in model["history"])
         figures = {"step_seconds": step_seconds, "tracing_seconds": one - min(later)}
         yield Turn(first["rows"], first["seconds"], first["digest"], figures)
+        checking = training = 0.0
         while True:
             turn = _epoch(lines)
+            # Over all turns so far, since some checks are not made in every epoch.
+            checking, training = checking + turn["checks_seconds"], training + turn["seconds"]
             figures = {f"{part}_seconds": turn["seconds_in"][part] for part in ("graph", "input", "averaging")}
             figures["validation_and_checkpoint_seconds"] = turn["whole_seconds"] - turn["seconds"]
+            figures["checks_percent"] = 100 * checking / training
             figures |= {"bytes_sent_a_round_and_worker": turn["bytes_a_round"]} if workers > 1 else {}
             figures |= {"accuracy": turn["accuracy"]} if turn["epoch"] == SCORED_EPOCH else {}
             yield Turn(turn["rows"], turn["seconds"], figures=figures)

@@ -17,13 +17,20 @@ def main() -> None:
     if options.get("pinned"):
         os.sched_setaffinity(0, [sorted(os.sched_getaffinity(0))[int(os.environ[INDEX_VARIABLE])]])
 
-    from trimtab.training import blocks, by_averaging, health, worker
+    from trimtab.training import by_averaging, health, worker
     from trimtab.training.feeding import Feeder
 
     train_epoch, make_block, fed, last = by_averaging.train_epoch, Feeder.block, [], {}
-    if options.get("unchecked"):
-        blocks.BlockTrainer.is_sound = lambda *_: True
-        health.new_warnings = lambda *_: []
+    checking = []
+
+    def timed(check):
+        def call(*arguments):
+            started = time.perf_counter()
+            result = check(*arguments)
+            checking.append(time.perf_counter() - started)
+            return result
+
+        return call
 
     def noting(self, rows, *arguments):
         fed.append({name: values.copy() for name, values in rows.items()})
@@ -37,8 +44,12 @@ def main() -> None:
             last.update(epoch=entry["epoch"], rows=entry["rows"], accuracy=entry["validation"]["accuracy"])
             last["seconds_in"] = entry["seconds_in"]
             last["digest"] = digest(fed) if fed else ""
+            last["checks_seconds"] = sum(checking)
             fed.clear()
+            checking.clear()
         else:
+            # The call that checks a block also copies the weights out, so this overstates the checks' cost.
+            trainee.trainer._end, health.new_warnings = timed(trainee.trainer._end), timed(health.new_warnings)
             Feeder.block = noting
         line.send(last)
         try:
