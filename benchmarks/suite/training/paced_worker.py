@@ -19,15 +19,17 @@ def main() -> None:
 
     from trimtab.training import by_averaging, health, worker
     from trimtab.training.feeding import Feeder
+    from trimtab.training.graphs import Graph
 
     train_epoch, make_block, fed, last = by_averaging.train_epoch, Feeder.block, [], {}
-    checking = []
+    at_blocks, at_epochs, copying = [], [], []
+    copy_alone = None
 
-    def timed(check):
+    def timed(check, times):
         def call(*arguments):
             started = time.perf_counter()
             result = check(*arguments)
-            checking.append(time.perf_counter() - started)
+            times.append(time.perf_counter() - started)
             return result
 
         return call
@@ -37,6 +39,7 @@ def main() -> None:
         return make_block(self, rows, *arguments)
 
     def paced(place, due):
+        nonlocal copy_alone
         [trainee] = due
         if last:
             entry = trainee.progress.history[-1]
@@ -44,12 +47,16 @@ def main() -> None:
             last.update(epoch=entry["epoch"], rows=entry["rows"], accuracy=entry["validation"]["accuracy"])
             last["seconds_in"] = entry["seconds_in"]
             last["digest"] = digest(fed) if fed else ""
-            last["checks_seconds"] = sum(checking)
-            fed.clear()
-            checking.clear()
+            # The call that checks a block also copies its weights and state out, which training needs anyway.
+            for _ in at_blocks:
+                copy_alone()
+            last["checks_seconds"] = sum(at_blocks) - sum(copying) + sum(at_epochs)
+            for noted in (fed, at_blocks, at_epochs, copying):
+                noted.clear()
         else:
-            # The call that checks a block also copies the weights out, so this overstates the checks' cost.
-            trainee.trainer._end, health.new_warnings = timed(trainee.trainer._end), timed(health.new_warnings)
+            trainer = trainee.trainer
+            copy_alone = timed(Graph(lambda: (trainer.flat_weights(), trainer.state()), []).plain, copying)
+            trainer._end, health.new_warnings = timed(trainer._end, at_blocks), timed(health.new_warnings, at_epochs)
             Feeder.block = noting
         line.send(last)
         try:
