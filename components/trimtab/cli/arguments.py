@@ -15,6 +15,12 @@ Sets = Annotated[
 ]
 AsOf = Annotated[str | None, typer.Option(metavar="TIME", help="The run's time, in ISO 8601. Default: now.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Prints JSON and nothing else on standard output.")]
+Project = Annotated[
+    str | None, typer.Option(metavar="TEXT", envvar="TRIMTAB_PROJECT", help="From `pack`; FILE is then in it.")
+]
+DataRoot = Annotated[
+    str | None, typer.Option(metavar="URI", envvar="TRIMTAB_DATA", help="Where relative source paths start.")
+]
 Store = Annotated[str, typer.Option(metavar="URI", envvar="TRIMTAB_STORE", help="Where runs are kept.")]
 
 

@@ -10,7 +10,7 @@ import typer
 
 from trimtab import __version__
 from trimtab.cli import commands, kubeflow
-from trimtab.cli.arguments import AsJson, AsOf, File, Sets, Store, leave, parse_time
+from trimtab.cli.arguments import AsJson, AsOf, DataRoot, File, Project, Sets, Store, leave, parse_time
 from trimtab.errors import EXIT_FAILED, TrimtabError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -88,12 +88,8 @@ def step(
     run_id: Annotated[str, typer.Option(metavar="ID", help="The same for every step of a run.")],
     as_of: AsOf = None,
     assignments: Sets = None,
-    project: Annotated[
-        str | None, typer.Option(metavar="TEXT", envvar="TRIMTAB_PROJECT", help="From `pack`; FILE is then in it.")
-    ] = None,
-    data: Annotated[
-        str | None, typer.Option(metavar="URI", envvar="TRIMTAB_DATA", help="Where relative source paths start.")
-    ] = None,
+    project: Project = None,
+    data: DataRoot = None,
     retries: Annotated[int, typer.Option(min=0, help="Tries again after exit status 1.")] = 0,
     report: Annotated[Path | None, typer.Option(metavar="FILE", help="Gets the outcome, as short JSON.")] = None,
     keep_going: Annotated[bool, typer.Option("--keep-going", help="Exits with 0, and leaves it to publish.")] = False,

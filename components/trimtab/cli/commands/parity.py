@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from trimtab.cli.arguments import AsJson, AsOf, File, Sets, leave, parse_time
+from trimtab.cli.arguments import AsJson, AsOf, DataRoot, File, Project, Sets, leave, parse_time
 from trimtab.cli.verdicts import Report, reported
 
 
@@ -23,12 +23,8 @@ def parity(
     run_id: Annotated[str | None, typer.Option(metavar="ID", help="Reuses that run's datasets.")] = None,
     as_of: AsOf = None,
     assignments: Sets = None,
-    project: Annotated[
-        str | None, typer.Option(metavar="TEXT", envvar="TRIMTAB_PROJECT", help="From `pack`; FILE is then in it.")
-    ] = None,
-    data: Annotated[
-        str | None, typer.Option(metavar="URI", envvar="TRIMTAB_DATA", help="Where relative source paths start.")
-    ] = None,
+    project: Project = None,
+    data: DataRoot = None,
     report: Report = None,
     as_json: AsJson = False,
 ) -> None:
