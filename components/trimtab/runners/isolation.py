@@ -58,8 +58,7 @@ def call(
     """Calls `module.run(argument)`, under `python` if given. Raises a `TrimtabError` however that fails."""
     ours, theirs = Pipe()
     environment = {"MLFLOW_LOG_UV_FILES": "false", "MLFLOW_UV_AUTO_DETECT": "false"}
-    command = python_command("trimtab.runners.child", module)
-    command[0] = python or command[0]
+    command = python_command("trimtab.runners.child", module, python=python)
     child = Child(command, log, scrub, environment, {_PARENT_VARIABLE: theirs.fileno()}, forks, libraries)
     theirs.close()
     last: list[Any] = []

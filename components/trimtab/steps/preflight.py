@@ -77,7 +77,7 @@ def check_gpus(pipeline: Pipeline) -> None:
     if pipeline.train.device != "gpu":
         return
     environment = {**os.environ, "TRIMTAB_LOCAL_INDEX": str(pipeline.train.workers - 1)}
-    command = [worker_python(pipeline.train.reader), *python_command("trimtab.training.devices")[1:]]
+    command = python_command("trimtab.training.devices", python=worker_python(pipeline.train.reader))
     probe = subprocess.run(command, env=environment, capture_output=True, text=True)
     if probe.returncode:
         raise StepFailed(f"TensorFlow failed while it looked for GPUs: {probe.stderr.strip()[-500:]}")

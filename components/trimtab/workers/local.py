@@ -1,6 +1,5 @@
 """A group of workers as processes of this machine."""
 
-import os
 import signal
 import socket
 import sys
@@ -8,6 +7,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 
+from trimtab.dataset.threads import cores
 from trimtab.store.location import Location
 from trimtab.workers.forking import TENSORFLOW, inherited_forks
 from trimtab.workers.liveness import Watchdog
@@ -30,12 +30,11 @@ def run_group(
 ) -> None:
     """Returns when all have done their work. If one dies or freezes, stops the others and raises `WorkerDied`."""
     addresses = _free_addresses(workers)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     children: list[Child] = []
-    command, forks = [python, *python_command(module, folder.uri)[1:]], inherited_forks()
+    command, forks = python_command(module, folder.uri, python=python), inherited_forks()
     try:
         for index in range(workers):
-            place = Place(index, addresses, local_index=index, threads=max(1, cores // workers), start=start)
+            place = Place(index, addresses, local_index=index, threads=max(1, cores() // workers), start=start)
             # gRPC would send even traffic for this machine through a configured proxy.
             environment = {**place.environment(), "no_grpc_proxy": "127.0.0.1"}
             log = log_file(folder, index, start)

@@ -20,9 +20,9 @@ _PYTHON = sys.executable, "-P", "-u", "-m"
 _QUIET_LIBRARIES = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_DISABLE_AGENT_HINT": "1"}
 
 
-def python_command(module: str, *arguments: str) -> list[str]:
+def python_command(module: str, *arguments: str, python: str | None = None) -> list[str]:
     # -P: a file such as `random.py` in the working folder must not stand in for a library.
-    return [*_PYTHON, module, *arguments]
+    return [python or _PYTHON[0], *_PYTHON[1:], module, *arguments]
 
 
 class Child:
