@@ -4,7 +4,6 @@ import json
 import re
 import socket
 import socketserver
-import subprocess
 import threading
 import time
 from collections.abc import Iterator
@@ -12,8 +11,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from remote.servers import free_ports, listens, server
-from suite.race import ROOT
+from remote.servers import conda_tool, free_ports, listens, server
 
 BUCKET = "bucket"
 _REQUEST = re.compile(rb"(GET|HEAD|PUT|POST|DELETE) (/\S*) HTTP/1\.1\r\n")
@@ -36,8 +34,7 @@ def seaweedfs(folder: Path) -> Iterator[int]:
     """Gives the port of a server with one empty bucket, which keeps its files in `folder`."""
     import pyarrow.fs as pafs
 
-    tool = [ROOT / "scripts/conda-tool.sh", "seaweedfs", "weed"]
-    weed = subprocess.run(tool, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
+    weed = conda_tool("seaweedfs", "weed")
     names = [f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
     ports = dict(zip(names, free_ports(len(names)), strict=True))
     client = variables(ports["s3.port"])
@@ -46,7 +43,7 @@ def seaweedfs(folder: Path) -> Iterator[int]:
     (folder / "s3.json").write_text(
         json.dumps({"identities": [{**identity, "actions": ["Admin", "Read", "Write", "List"]}]})
     )
-    command = [ROOT / weed, "server", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", f"-dir={folder}", "-s3"]
+    command = [weed, "server", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", f"-dir={folder}", "-s3"]
     command += ["-s3.config=s3.json", "-s3.port.iceberg=0", "-master.telemetry=false", "-master.volumeSizeLimitMB=64"]
     command += [f"-{name}={port}" for name, port in ports.items()]
     with server(command, folder / "log", lambda: listens(ports["s3.port"])):

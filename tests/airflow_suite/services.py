@@ -1,9 +1,11 @@
-"""A real Airflow on SQLite. Its only server is the API's, on loopback."""
+"""A real Airflow. Its only server is the API's, on loopback.
+
+Its database is PostgreSQL: on SQLite, a request that writes while the scheduler does can be refused.
+"""
 
 import os
 import secrets
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -13,6 +15,9 @@ from urllib.parse import quote
 
 import httpx
 import psutil
+
+from remote.postgresql import running_postgresql
+from remote.servers import free_ports
 
 AIRFLOW = str(Path(sys.executable).with_name("airflow"))
 PATIENCE_SECONDS = 900
@@ -78,8 +83,17 @@ def path_of(run):
 
 @contextmanager
 def running_airflow(home, dags):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    home.mkdir()
+    with (
+        running_postgresql(home / "postgresql.log", secrets.token_hex(16)) as database,
+        _services(home, dags, database) as airflow,
+    ):
+        yield airflow
+
+
+@contextmanager
+def _services(home, dags, database):
+    [port] = free_ports(1)
     url = f"http://127.0.0.1:{port}"
     environment = os.environ | {
         "AIRFLOW_HOME": str(home),
@@ -92,6 +106,7 @@ def running_airflow(home, dags):
         "AIRFLOW__CORE__HOSTNAME_CALLABLE": "airflow_suite.services.loopback",
         "AIRFLOW__CORE__PARALLELISM": "2",
         "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_ALL_ADMINS": "true",
+        "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": database.replace("postgresql:", "postgresql+psycopg2:"),
         "AIRFLOW__DAG_PROCESSOR__DAG_FILE_PROCESSOR_TIMEOUT": "300",
         "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "3600",
         "AIRFLOW__SCHEDULER__ENABLE_HEALTH_CHECK": "false",

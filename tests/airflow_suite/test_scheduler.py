@@ -36,7 +36,7 @@ def build(inputs, outputs, marker):
 DAGS = """
 from datetime import datetime
 from airflow.sdk import DAG, task
-from trimtab.runners.airflow import model_asset, pipeline_dag, pipeline_group
+from trimtab.runners.airflow import model_asset, pipeline_dag, pipeline_group, scan_task
 
 FILE, TASK_ARGS = "../a project/pipeline.yaml", {"retry_delay": 0}
 
@@ -56,6 +56,15 @@ with DAG("own"):
     broken = pipeline_group(FILE, group_id="broken", overrides={"source.path": "absent.csv"}, task_args=TASK_ARGS)
     choose() >> [broken, pipeline_group(FILE, group_id="passed_over", task_args=TASK_ARGS)]
     broken >> after()
+
+with DAG("scans", default_args={"retries": 1, "retry_delay": 0}):
+    @task
+    def find():
+        return "../a project/clicks.parquet"
+
+    found = find()
+    scan_task(found, task_id="whole")
+    scan_task(found, columns=["y"], task_id="labels")
 
 with DAG("consumer", schedule=[model_asset("daily model")]):
     @task
@@ -90,6 +99,7 @@ def folder(tmp_path_factory):
         tracking={"register_as": "daily model"},
     )
     (folder / "models.py").write_text(BUILDER)
+    earlier[["x", "y"]].to_parquet(folder / "clicks.parquet")
     return folder
 
 
@@ -103,7 +113,8 @@ def airflow(folder):
         assert airflow.get("/importErrors")["import_errors"] == []
         airflow.wait(lambda: airflow.runs("daily"), "the scheduler to start a run")
         airflow.post("/backfills", dag_id="daily", from_date=EARLIER.isoformat(), to_date=EARLIER.isoformat())
-        airflow.post("/dags/own/dagRuns", logical_date=None)
+        for dag_id in ("own", "scans"):
+            airflow.post(f"/dags/{dag_id}/dagRuns", logical_date=None)
         yield airflow
 
 
@@ -211,6 +222,15 @@ def test_a_run_with_no_logical_date_is_as_of_when_it_was_asked_for(folder, own):
 def test_a_group_that_a_branch_skips_publishes_nothing(airflow, folder, own):
     assert {airflow.tasks(own)[f"passed_over.{step.name}"]["state"] for step in STEPS} == {"skipped"}
     assert not list(folder.glob(".trimtab/runs/daily/*passed_over*"))
+
+
+def test_a_scan_takes_another_tasks_result_and_a_finding_is_not_retried(airflow):
+    run = airflow.ended("scans", "manual")
+    assert attempts(airflow, run) == {"find": ("success", 1), "whole": ("failed", 1), "labels": ("success", 1)}
+    ((kind, message),) = airflow.errors(run, "whole")
+    assert kind == "AirflowFailException" and "infinit" in message
+    check = airflow.get(f"{path_of(run)}/taskInstances/whole/xcomEntries/check")
+    assert check["value"]["passed"] is False
 
 
 def test_only_the_new_version_is_an_asset_event_and_starts_a_dag(airflow, scheduled, backfill, own):

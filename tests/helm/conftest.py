@@ -9,6 +9,7 @@ import subprocess
 import pytest
 import yaml
 
+from remote.servers import conda_tool
 from support import ROOT
 
 CHART = ROOT / "helm" / "trimtab"
@@ -72,17 +73,7 @@ class Release:
 
 
 @pytest.fixture(scope="session")
-def conda_tool():
-    def find(package, binary):
-        done = subprocess.run([ROOT / "scripts/conda-tool.sh", package, binary], capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
-        return done.stdout.strip()
-
-    return find
-
-
-@pytest.fixture(scope="session")
-def helm(conda_tool):
+def helm():
     """Runs a Helm command that needs no cluster, for the release `ml` in the namespace `team`."""
     program = conda_tool("kubernetes-helm", "helm")
 

@@ -4,17 +4,17 @@ import json
 import os
 import re
 import shutil
-import socket
+import signal
 import subprocess
 import sys
-import tempfile
-import time
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 import requests
 
+from remote.postgresql import running_postgresql
+from remote.servers import free_ports, server
 from support import ROOT, project, table
 
 LIGHT = ROOT / ".venvs" / "light" / "bin"
@@ -31,32 +31,12 @@ def build(inputs, outputs):
 """
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
-@contextmanager
-def serving(is_ready, log, **process):
-    with log.open("w") as output:
-        server = subprocess.Popen(**process, stdout=output, stderr=output)
-    try:
-        deadline = time.monotonic() + 600
-        while not is_ready():
-            assert server.poll() is None and time.monotonic() < deadline, log.read_text()
-            time.sleep(0.3)
-        yield
-    finally:
-        server.terminate()
-        server.wait(60)
-
-
 class Node:
     """Stands in for the kubelet. A light container gets only the light image's packages."""
 
     def __init__(self, folder):
         assert LIGHT.is_dir(), "Run `make test-helm`, which installs the light image's packages."
-        self.folder, self.port = folder, free_port()
+        self.folder, [self.port] = folder, free_ports(1)
         self.uri = f"http://127.0.0.1:{self.port}"
         for name in ("mlflow", "store/data", "tmp"):
             (folder / name).mkdir(parents=True)
@@ -87,7 +67,8 @@ class Node:
             with suppress(requests.ConnectionError):
                 return self.get(container["startupProbe"]["httpGet"]["path"], None).ok
 
-        return serving(is_ready, self.folder / "mlflow.log", **self.process(release, container, outside))
+        process = self.process(release, container, outside)
+        return server(process.pop("args"), self.folder / "mlflow.log", is_ready, stop=signal.SIGTERM, **process)
 
     def get(self, path, password=PASSWORD, **headers):
         return requests.get(self.uri + path, auth=password and ("admin", password), headers=headers, timeout=60)
@@ -117,25 +98,10 @@ def node(render, tmp_path_factory):
 
 
 @pytest.fixture
-def postgresql(conda_tool, tmp_path):
+def postgresql(tmp_path):
     """The URI of a new database, whose password needs escaping."""
-    programs, port = Path(conda_tool("postgresql", "initdb")).resolve().parent, str(free_port())
-    with tempfile.TemporaryDirectory() as folder:
-        owner = {"cwd": folder, "user": "nobody" if os.getuid() == 0 else None}  # PostgreSQL refuses root.
-        Path(folder, "password").write_text("p@ss%word")
-        if owner["user"]:
-            shutil.chown(folder, owner["user"])
-            if programs.is_relative_to(ROOT.resolve()):  # Other users may be shut out of the checkout.
-                programs = shutil.copytree(programs.parent, Path(folder, "postgresql"), symlinks=True) / "bin"
-        options = ["--pgdata=db", "--username=ml", "--pwfile=password", "--auth=scram-sha-256", "--encoding=UTF8"]
-        subprocess.run([programs / "initdb", *options, "--no-sync"], check=True, **owner)
-        with serving(
-            lambda: subprocess.run([programs / "pg_isready", "-q", "-h", "127.0.0.1", "-p", port]).returncode == 0,
-            tmp_path / "postgresql.log",
-            args=[programs / "postgres", "-D", "db", "-h", "127.0.0.1", "-p", port, "-k", "", "-F"],
-            **owner,
-        ):
-            yield f"postgresql://ml:p%40ss%25word@127.0.0.1:{port}/postgres"
+    with running_postgresql(tmp_path / "postgresql.log", "p@ss%word") as uri:
+        yield uri
 
 
 def test_mlflow_lets_in_only_the_releases_account_under_its_own_names(node):

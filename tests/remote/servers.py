@@ -9,6 +9,16 @@ import subprocess
 import threading
 import time
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def conda_tool(package, binary):
+    """The program's path. It is installed if it is not on the PATH."""
+    done = subprocess.run([ROOT / "scripts/conda-tool.sh", package, binary], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
 
 
 def free_ports(count):
@@ -22,11 +32,10 @@ def listens(port):
 
 
 @contextmanager
-def server(command, log, is_ready, env=None):
+def server(command, log, is_ready, stop=signal.SIGKILL, **options):
     with log.open("w") as output:
-        process = subprocess.Popen(
-            list(map(str, command)), stdout=output, stderr=output, cwd=log.parent, env=env, start_new_session=True
-        )
+        options = {"cwd": log.parent, "stdout": output, "stderr": output, "start_new_session": True, **options}
+        process = subprocess.Popen(list(map(str, command)), **options)
     try:
         for _ in range(600):
             assert process.poll() is None, log.read_text()[-3000:]
@@ -38,7 +47,7 @@ def server(command, log, is_ready, env=None):
         yield
     finally:
         with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
+            os.killpg(process.pid, stop)
         process.wait()
 
 

@@ -33,7 +33,8 @@ def tracking_uri(tmp_path_factory):
     command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", port, "--workers", 1]
     environment = {**os.environ, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     environment["PATH"] = str(Path(sys.executable).parent)  # Or the server would look for a Docker daemon.
-    with server([*command, "--backend-store-uri", "sqlite:///db"], folder / "log", lambda: listens(port), environment):
+    command += ["--backend-store-uri", "sqlite:///db"]
+    with server(command, folder / "log", lambda: listens(port), env=environment):
         yield f"http://127.0.0.1:{port}"
 
 
@@ -52,8 +53,8 @@ def spark_cluster(s3, tmp_path_factory):
         "worker.Worker", "--webui-port", pages[1], "--cores", 2, "--memory", "2g", "--work-dir", folder / "work", url
     )
     with (
-        server(master, folder / "master.log", lambda: listens(port), environment),
-        server(worker, folder / "worker.log", lambda: listens(pages[1]), environment),
+        server(master, folder / "master.log", lambda: listens(port), env=environment),
+        server(worker, folder / "worker.log", lambda: listens(pages[1]), env=environment),
     ):
         yield url, folder / "work"
 
