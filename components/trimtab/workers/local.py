@@ -29,7 +29,8 @@ def run_group(
     python: str = sys.executable,
 ) -> None:
     """Returns when all have done their work. If one dies or freezes, stops the others and raises `WorkerDied`."""
-    addresses = _free_addresses(workers)
+    reservations = ExitStack()
+    addresses = _free_addresses(workers, reservations)
     children: list[Child] = []
     command, forks = python_command(module, folder.uri, python=python), inherited_forks()
     try:
@@ -43,7 +44,8 @@ def run_group(
         if loss:
             children[loss[0]].signal(signal.SIGKILL)  # Until a frozen worker is gone, the others wait for it.
     finally:
-        _stop(children)
+        with reservations:
+            _stop(children)
     if loss:
         culprit, account = loss
         raise WorkerDied(culprit, account or children[culprit].account())
@@ -87,7 +89,16 @@ def _stop(children: list[Child]) -> None:
             child.wait(max(0, deadline - time.monotonic()))
 
 
-def _free_addresses(count: int) -> list[str]:
+def _free_addresses(count: int, reservations: ExitStack) -> list[str]:
+    """A worker binds its port seconds later, and meanwhile the system could give it to another program.
+
+    Linux passes over a port that is bound, yet lets the worker have it as long as nobody listens there.
+    """
     with ExitStack() as stack:
-        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        sockets = [stack.enter_context(socket.socket()) for _ in range(count)]
+        for held in sockets:
+            held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            held.bind(("127.0.0.1", 0))
+        if sys.platform == "linux":
+            reservations.enter_context(stack.pop_all())
         return [f"127.0.0.1:{held.getsockname()[1]}" for held in sockets]
