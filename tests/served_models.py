@@ -4,17 +4,14 @@ import base64
 import io
 import json
 import os
-import signal
-import socket
-import subprocess
-import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import httpx
 import numpy as np
 import pandas as pd
 from PIL import Image
 
+from remote.servers import free_ports, listens, server
 from trimtab.serving.encoder import Column, Encoding
 from trimtab.serving.network import Network
 from trimtab.serving.recipe import Recipe
@@ -107,26 +104,12 @@ def check_answers(ask, folder):
 
 @contextmanager
 def served(model, environment_folder, variables):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    programs, log = environment_folder / "bin", model.parent / "server.log"
+    programs, [port] = environment_folder / "bin", free_ports(1)
     command = [programs / "mlflow", "models", "serve", "-m", model, "--env-manager", "local"]
-    command += ["--host", "127.0.0.1", "--port", str(port)]
+    command += ["--host", "127.0.0.1", "--port", port]
     variables = {**variables, "PATH": f"{programs}{os.pathsep}{variables['PATH']}"}
     with (
-        log.open("w") as file,
-        httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=120) as client,
+        server(command, model.parent / "server.log", lambda: listens(port), env=variables),
+        httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=300) as client,
     ):
-        server = subprocess.Popen(command, cwd=model.parent, env=variables, stdout=file, stderr=file, process_group=0)
-        try:
-            for _ in range(600):
-                assert server.poll() is None, log.read_text()
-                with suppress(httpx.TransportError):
-                    if client.get("/ping").is_success:
-                        break
-                time.sleep(0.5)
-            yield lambda body: ((answer := client.post("/invocations", json=body)).status_code, answer.json())
-        finally:
-            with suppress(ProcessLookupError):
-                os.killpg(server.pid, signal.SIGKILL)
-            server.wait()
+        yield lambda body: ((answer := client.post("/invocations", json=body)).status_code, answer.json())

@@ -1,18 +1,17 @@
 """One project, run through the real command and then run again in several ways. The tests share its store."""
 
 import json
-import socket
 import subprocess
 import sys
-import time
-import urllib.request
 from pathlib import Path
 
+import httpx
 import numpy as np
 import pytest
 from mlflow import MlflowClient
 
 import trimtab
+from remote.servers import free_ports, listens, server
 from support import TRIMTAB, project, run_json, table, whole
 from trimtab.spec.graph import STEPS
 
@@ -129,22 +128,11 @@ def test_the_registered_model_reproduces_the_test_metric_from_raw_rows_without_t
     assert -np.log(likelihood).mean() == pytest.approx(reported["loss"], abs=1e-5)
 
 
-def test_ui_serves_the_store(file, first):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+def test_ui_serves_the_store(file, first, tmp_path):
+    [port] = free_ports(1)
     url = f"http://127.0.0.1:{port}/api/2.0/mlflow/runs/get?run_id={first[0]['mlflow']['run_id']}"
-    server = subprocess.Popen([TRIMTAB, "ui", "--port", str(port)], cwd=file.parent, stderr=subprocess.DEVNULL)
-    try:
-        for _ in range(240):
-            with socket.socket() as client:
-                if client.connect_ex(("127.0.0.1", port)) == 0:
-                    break
-            time.sleep(0.5)
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=120) as answer:
-            assert json.load(answer)["run"]["info"]["run_name"] == "manual:1"
-    finally:
-        server.terminate()
-        server.wait(60)
+    with server([TRIMTAB, "ui", "--port", port], tmp_path / "ui.log", lambda: listens(port), cwd=file.parent):
+        assert httpx.get(url, trust_env=False, timeout=300).json()["run"]["info"]["run_name"] == "manual:1"
 
 
 def test_the_same_run_id_reuses_everything(file, first, capsys):

@@ -1,5 +1,6 @@
 """Real servers on loopback, each stopped with all that it started."""
 
+import itertools
 import os
 import select
 import signal
@@ -8,10 +9,14 @@ import socketserver
 import subprocess
 import threading
 import time
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
+
 ROOT = Path(__file__).resolve().parents[2]
+_PORTS = range(20_000, 30_000)  # Below those that the system gives to any program that asks for one.
+_claims = []
 
 
 def conda_tool(package, binary):
@@ -22,8 +27,21 @@ def conda_tool(package, binary):
 
 
 def free_ports(count):
-    with ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+    """They stay free for as long as a server takes to start: no other suite gets them while this process lives."""
+    return list(itertools.islice(filter(_claim, _PORTS), count))
+
+
+def _claim(port):
+    """The claim is the UDP port of that number, which is in no server's way."""
+    claim = socket.socket(type=socket.SOCK_DGRAM)
+    try:
+        claim.bind(("127.0.0.1", port))
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError:
+        claim.close()
+        return False
+    _claims.append(claim)
+    return True
 
 
 def listens(port):
@@ -49,6 +67,19 @@ def server(command, log, is_ready, stop=signal.SIGKILL, **options):
         with suppress(ProcessLookupError):
             os.killpg(process.pid, stop)
         process.wait()
+        # A child may still hold the port, and answer for the next server there.
+        while any(_is_alive_in(process.pid, pid) for pid in psutil.pids()):
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            time.sleep(0.05)
+
+
+def _is_alive_in(group, pid):
+    with suppress(OSError, psutil.Error):
+        if os.getpgid(pid) == group:
+            member = psutil.Process(pid)
+            return member.status() != psutil.STATUS_ZOMBIE or member.num_threads() > 1
+    return False
 
 
 @contextmanager
