@@ -11,6 +11,7 @@ _home = tempfile.mkdtemp(prefix="trimtab-airflow-")
 atexit.register(shutil.rmtree, _home, ignore_errors=True)
 os.environ.update(
     AIRFLOW_HOME=_home,
+    AIRFLOW__CORE__DAGBAG_IMPORT_TIMEOUT="300",
     AIRFLOW__CORE__LOAD_EXAMPLES="false",
     AIRFLOW__METRICS__OTEL_ON="false",
     AIRFLOW__TRACES__OTEL_ON="false",

@@ -101,7 +101,6 @@ def _services(home, dags, database):
         "AIRFLOW__API_AUTH__JWT_SECRET": secrets.token_hex(64),
         "AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION": "false",
         "AIRFLOW__CORE__DAGS_FOLDER": str(dags),
-        "AIRFLOW__CORE__DAGBAG_IMPORT_TIMEOUT": "300",
         "AIRFLOW__CORE__EXECUTION_API_SERVER_URL": f"{url}/execution/",
         "AIRFLOW__CORE__HOSTNAME_CALLABLE": "airflow_suite.services.loopback",
         "AIRFLOW__CORE__PARALLELISM": "2",
@@ -110,6 +109,9 @@ def _services(home, dags, database):
         "AIRFLOW__DAG_PROCESSOR__DAG_FILE_PROCESSOR_TIMEOUT": "300",
         "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "3600",
         "AIRFLOW__SCHEDULER__ENABLE_HEALTH_CHECK": "false",
+        "AIRFLOW__SCHEDULER__SCHEDULER_HEALTH_CHECK_THRESHOLD": str(PATIENCE_SECONDS),
+        # By default a task repeats a request after 5 s. If the first one did arrive, the second is a conflict.
+        "AIRFLOW__WORKERS__EXECUTION_API_TIMEOUT": "300",
         "NO_PROXY": "127.0.0.1",
         "no_proxy": "127.0.0.1",
         "PYTHONPATH": str(Path(__file__).parent.parent),
