@@ -18,7 +18,7 @@ demo: setup  ## Train on the New York flights of 2013
 test: setup  ## The main suite
 	$(PYTEST) -n 2 --dist loadfile
 
-test-slow: setup  ## Real data sets, installs from a wheel, killed processes
+test-slow: setup petastorm  ## Real data sets, installs from a wheel, killed processes
 	scripts/ensure-fashion-mnist.sh
 	scripts/ensure-chromium.sh
 	$(PYTEST) -n 2 --dist loadfile tests/slow

@@ -87,7 +87,8 @@ class Training:
             raise RuntimeError(f"{blow} came too late")
         before = self._groups()
         for process in victims:
-            process.kill()
+            with suppress(psutil.NoSuchProcess):  # A worker ends with its launcher, and may be quicker than this.
+                process.kill()
         for process in workers:
             with suppress(psutil.NoSuchProcess):
                 process.resume()

@@ -1,7 +1,11 @@
+import gc
 import os
 import sys
 
 import pytest
+from hypothesis import HealthCheck, settings
+
+from trimtab.workers.process import collect_garbage_less_often
 
 for name in [name for name in os.environ if name.startswith(("MLFLOW_", "TRIMTAB_", "AWS_"))]:
     del os.environ[name]
@@ -14,6 +18,28 @@ os.environ.update(
     TF_CPP_MIN_LOG_LEVEL="2",
 )
 pytest.register_assert_rewrite("support")
+settings.register_profile(
+    "untimed", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("untimed")
+collect_garbage_less_often()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def frozen_heap():
+    """Training collects garbage after each wave, and would look through every library's objects each time."""
+    gc.collect()
+    gc.freeze()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def no_mlflow_settings_left():
+    """Steps set them for their whole process. A later file's commands would then report to this file's database."""
+    yield
+    if mlflow := sys.modules.get("mlflow"):
+        mlflow.set_tracking_uri(None)
+    for name in [name for name in os.environ if name.startswith("MLFLOW_") and name != "MLFLOW_DISABLE_TELEMETRY"]:
+        del os.environ[name]
 
 
 @pytest.fixture(scope="session")

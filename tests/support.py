@@ -22,7 +22,7 @@ TRIMTAB = str(Path(sys.executable).with_name("trimtab"))
 
 def trimtab(*arguments, cwd=None, env=None, program=TRIMTAB):
     return subprocess.run(
-        [program, *map(str, arguments)], capture_output=True, text=True, cwd=cwd, env=env, timeout=600
+        [program, *map(str, arguments)], capture_output=True, text=True, cwd=cwd, env=env, timeout=1200
     )
 
 

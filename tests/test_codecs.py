@@ -21,7 +21,7 @@ from trimtab.dataset.layout import Field
 from trimtab.dataset.ragged import Ragged
 from trimtab.serving.columns import ColumnError
 
-seeded = settings(max_examples=120, derandomize=True, deadline=None, database=None)
+seeded = settings(max_examples=120)
 DTYPES = st.sampled_from(["bool", "int8", "uint8", "uint16", "int32", "int64", "uint64", "float32", "float64"])
 
 

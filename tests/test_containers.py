@@ -18,7 +18,7 @@ FOLLOWER = """
 import sys, time
 from trimtab.store.location import Location
 from trimtab.workers import heartbeat
-heartbeat.SILENCE_SECONDS = 10
+heartbeat.SILENCE_SECONDS = 3
 heartbeat.follow(Location.of(sys.argv[1]), 0).wait()
 print("training", flush=True)
 time.sleep(600)
@@ -51,9 +51,11 @@ def test_a_step_reports_its_real_status_and_does_not_retry_bad_input(tmp_path):
 def test_a_worker_stops_once_the_train_step_falls_silent(tmp_path):
     all_running = threading.Event()
     all_running.set()
-    with subprocess.Popen([sys.executable, "-c", FOLLOWER, tmp_path], stdout=subprocess.PIPE, text=True) as worker:
-        with heartbeat.beating(Location.of(tmp_path), 0, all_running):
-            assert worker.stdout.readline() == "training\n"
+    with heartbeat.beating(Location.of(tmp_path), 0, all_running):
+        worker = subprocess.Popen([sys.executable, "-c", FOLLOWER, tmp_path], stdout=subprocess.PIPE, text=True)
+        first_line = worker.stdout.readline()
+    with worker:
+        assert first_line == "training\n"
         assert worker.wait(300) == 1
         assert "has been silent" in worker.stdout.read()
 

@@ -44,7 +44,7 @@ def test_100_rows_at_batch_32_end_with_a_short_batch_in_every_epoch(tmp_path, sh
         assert [len(batch["id"]) for batch in data.batches(32, shuffle=shuffle, epoch=epoch)] == [32, 32, 32, 4]
 
 
-@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@settings(max_examples=60)
 @given(
     file_rows=st.lists(st.integers(0, 150), min_size=1, max_size=5),
     group_rows=st.integers(1, 200),
@@ -70,7 +70,7 @@ def test_every_row_comes_once_an_epoch_over_uneven_files(
     assert max(map(len, seen)) - min(map(len, seen)) <= 1
 
 
-@settings(max_examples=200, derandomize=True, deadline=None, database=None)
+@settings(max_examples=200)
 @given(st.lists(st.lists(st.integers(0, 5) | st.integers(0, 10**10), max_size=4), max_size=5), st.integers(1, 40))
 def test_shards_tile_the_row_groups_in_order(row_groups, num_shards):
     shards = plan_shards([DataFile("", tuple(rows), 1) for rows in row_groups], num_shards)
@@ -91,7 +91,7 @@ def uneven(tmp_path_factory):
     return open_dataset(write_files(tmp_path_factory.mktemp("d"), {"id": ids, "ragged": ragged}, [1, 120, 0, 29], 17))
 
 
-@settings(max_examples=80, derandomize=True, deadline=None, database=None)
+@settings(max_examples=80)
 @given(
     sizes=st.lists(st.integers(1, 60), min_size=1, max_size=3),
     shard=st.integers(0, 1),
@@ -120,14 +120,14 @@ def test_the_shuffle_window_counts_ragged_rows_as_they_are_in_memory(tmp_path, m
 
 def test_50_epochs_hold_no_more_memory_than_5_and_leave_no_thread(tmp_path):
     data, held = numbered(tmp_path, [20_000], 10_000), []
-    threads = threading.active_count()
+    threads = set(threading.enumerate())
     tracemalloc.start()
     for epoch in range(50):
         assert sum(len(batch["id"]) for batch in data.batches(4096, epoch=epoch)) == 20_000
         held.append(tracemalloc.get_traced_memory()[0] + pa.total_allocated_bytes())
     tracemalloc.stop()
     assert held[-1] - held[4] < 20_000 * 32  # One epoch's rows.
-    assert threading.active_count() <= threads
+    assert set(threading.enumerate()) <= threads
 
 
 def test_shard_plans_in_place_or_writes_a_dataset_a_shard(tmp_path, monkeypatch):
@@ -176,12 +176,17 @@ def test_leaving_an_iterator_early_leaves_no_thread(tmp_path, monkeypatch):
     read = Dataset.read
     monkeypatch.setattr(stream, "window_bytes", lambda _: 1000)
     monkeypatch.setattr(Dataset, "read", lambda *a, **options: time.sleep(0.3) or read(*a, **options))
+    others = set(threading.enumerate())
+
+    def readers():
+        return [thread for thread in set(threading.enumerate()) - others if thread.name.startswith("trimtab-read")]
+
     batches = numbered(tmp_path, [500], 10).batches(8)
     next(batches)
-    assert any(thread.name.startswith("trimtab-read") for thread in threading.enumerate())
+    assert readers()
     del batches
     gc.collect()
-    assert not any(thread.name.startswith("trimtab-read") for thread in threading.enumerate())
+    assert not readers()
 
 
 def test_plain_parquet_keeps_integers_exact_and_types_from_the_schema(tmp_path):

@@ -1,8 +1,10 @@
 """Faults of arithmetic that reach training. Plain Keras shows that each has fired, and the replay must name it."""
 
+import itertools
 import json
 import shlex
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,6 +18,7 @@ from trimtab.dataset.ragged import Ragged
 from trimtab.serving.encoder import Column, Encoding
 from trimtab.serving.recipe import load_weights
 from trimtab.store.location import Location
+from trimtab.training import clock
 from trimtab.training.blocks import BlockTrainer
 from trimtab.training.results import event_line
 
@@ -264,7 +267,8 @@ def test_a_nan_that_only_xla_makes_is_put_down_to_xla(tmp_path, monkeypatch):
     assert fault["step"] == 3 and "train.xla: false" in fault["advice"]
 
 
-def test_dead_relus_and_exploding_norms_are_told_once_and_a_sound_model_gets_no_warning(tmp_path):
+def test_dead_relus_and_exploding_norms_are_told_once_and_a_sound_model_gets_no_warning(tmp_path, monkeypatch):
+    monkeypatch.setattr(clock, "time", SimpleNamespace(perf_counter=itertools.count().__next__))
     hidden = (
         "x = layers.Dense(16, activation='relu', name='hidden', bias_initializer=keras.initializers.Constant({}))(x)"
     )

@@ -1,7 +1,7 @@
 from collections import Counter
 
 import numpy as np
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from jobs import TrainingJob, assert_same_weights, blobs, dense
@@ -28,7 +28,6 @@ def test_a_hopped_model_equals_sequential_training_over_the_same_shard_order(tmp
     assert_same_weights(state[-len(optimizer) :], optimizer, 1e-5)
 
 
-@settings(derandomize=True)
 @given(st.lists(st.integers(0, 11), max_size=20), st.integers(1, 6))
 def test_no_worker_is_idle_while_another_has_two_models(shards, workers):
     loads = Counter(assign_visits(shards, workers))
@@ -43,7 +42,6 @@ def test_shards_stay_with_their_workers_where_models_are_spread_evenly():
             assert assign_visits(shards, 4) == [shard % 4 for shard in shards]
 
 
-@settings(derandomize=True)
 @given(st.integers(1, 99), st.integers(1, 12), st.integers(1, 12))
 def test_every_wave_has_a_model_for_each_worker(models, most, workers):
     sizes = []

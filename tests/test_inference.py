@@ -166,7 +166,7 @@ def test_a_guess_that_may_be_wrong_is_said(cells, note):
     assert note in chosen(cells)[2]
 
 
-@settings(max_examples=40, derandomize=True, deadline=None)
+@settings(max_examples=40)
 @given(st.decimals(-(10**9), 10**9, places=2), st.datetimes(datetime(1900, 1, 1), datetime(2999, 1, 1)))
 def test_spellings_give_back_the_value(number, time):
     point = f"{number:,}"

@@ -34,7 +34,6 @@ def run(tmp_path):
 @pytest.fixture
 def elsewhere(run, monkeypatch):
     """A lease of a process that this one cannot see."""
-    monkeypatch.setattr(leases, "SILENCE_SECONDS", 3)
     monkeypatch.setattr(leases, "_BEAT_SECONDS", 0.05)
     lease = Lease(run, "train")
     lease._owner |= {"host": "other-node", "processes": "other"}
@@ -60,11 +59,12 @@ def test_a_second_start_of_a_live_run_gets_exit_2_and_a_dead_one_is_replaced_wit
     assert not (run.location / "leases").children()
 
 
-def test_a_start_on_another_host_counts_while_it_beats(run, elsewhere):
+def test_a_start_on_another_host_counts_while_it_beats(run, elsewhere, monkeypatch):
     with elsewhere.held(print), pytest.raises(InputError, match="on other-node"), Lease(run, "train").held(print):
         pass
     elsewhere._state = "holding"
     elsewhere._beat()  # Its last sign of life.
+    monkeypatch.setattr(leases, "SILENCE_SECONDS", 3)
     said = []
     with Lease(run, "train").held(said.append):
         assert said == ["Waiting to see whether its earlier start on other-node is alive"]

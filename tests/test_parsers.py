@@ -25,7 +25,7 @@ from trimtab.dataset.pickles import PickleRefused, describe
 from trimtab.dataset.ragged import Ragged
 from trimtab.serving.columns import ColumnError
 
-fuzz = settings(max_examples=int(os.environ.get("FUZZ_EXAMPLES", 150)), derandomize=True, deadline=None, database=None)
+fuzz = settings(max_examples=int(os.environ.get("FUZZ_EXAMPLES", 150)))
 
 FIELDS = [
     Field("id", "int64"),

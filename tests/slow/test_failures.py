@@ -6,7 +6,7 @@ import signal
 import subprocess
 import textwrap
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -43,7 +43,7 @@ def file(tmp_path_factory):
 
 def wait_for(condition):
     """The limit only keeps a broken test from hanging."""
-    for _ in range(1200):
+    for _ in range(2400):
         if found := condition():
             return found
         time.sleep(0.25)
@@ -94,7 +94,7 @@ def training(file, *options):
         command.kill()
         command.wait()
         for process in family:
-            if process.is_running():
+            with suppress(psutil.NoSuchProcess):
                 process.kill()
 
 

@@ -2,6 +2,7 @@ import json
 import os
 from pathlib import Path
 
+import mlflow
 import numpy as np
 import pytest
 from mlflow import MlflowClient
@@ -130,6 +131,7 @@ def test_mlflow_shows_why_the_rejected_run_cannot(page, rejected):
 
 def test_mlflow_shows_hostile_names_and_labels_as_text(page, passed, tmp_path):
     result, _ = published(hostile_run(tmp_path, {"tracking.uri": passed["mlflow"]["tracking_uri"]}))
+    mlflow.set_tracking_uri(None)
     description = open_run(page, result)
     assert " ".join(HOSTILE) in description.inner_text()
     assert description.locator("a").count() == description.locator("strong").count() == 1

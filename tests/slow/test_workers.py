@@ -49,6 +49,14 @@ LARGE = """
     return model
 """
 POISONED = dense("x = ops.sqrt(50 - x)")
+# However late the test's signal is, training is not over by then.
+WAITING = dense(
+    after="""import os, time
+        def wait(epoch, logs):
+            while epoch == 9 and not os.path.exists(params["until"]):
+                time.sleep(0.05)
+        model.trimtab_callbacks = [keras.callbacks.LambdaCallback(on_epoch_begin=wait)]"""
+)
 SETTINGS = {"encoding": YES_OR_NO, "shards": 4, "epochs": 2, "batch_size": 4}
 
 
@@ -110,7 +118,8 @@ def test_a_run_goes_on_for_more_epochs_on_another_number_of_workers(three, tmp_p
 
 
 def test_hopping_workers_are_never_idle_survive_sigterm_and_match_one_process(tmp_path):
-    models = {"a": (dense(), {}), "bad": (POISONED, {}), "c": (dense(), {"batch_size": 8})}
+    sent = tmp_path / "sent"
+    models = {"a": (WAITING, {"until": str(sent)}), "bad": (POISONED, {}), "c": (dense(), {"batch_size": 8})}
     settings = {"encoding": YES_OR_NO, "shards": 3, "strategy": "hop", "epochs": 12, "batch_size": 16}
     job, signalled = TrainingJob(tmp_path / "two", rows(), models, workers=2, **settings), []
 
@@ -118,6 +127,7 @@ def test_hopping_workers_are_never_idle_survive_sigterm_and_match_one_process(tm
         if not signalled and job.events("diverged") and job.events("epoch"):
             signalled.append(job.events("ready")[1]["pid"])
             os.kill(signalled[0], signal.SIGTERM)
+            sent.touch()
 
     with pytest.raises(WorkerDied, match="got SIGTERM, saved and left") as death:
         job.train_in_workers(terminate_in_mid_run)
