@@ -113,8 +113,9 @@ def test_blends_are_candidates_with_batchnorm_statistics_of_their_own(tmp_path):
     blender = Blender(job.job, job.folder, job.code, Blend(soups=["uniform", "greedy"]))
     found = {candidate.entry["name"]: candidate for candidate in blender.candidates(job.result()["models"])}
     assert set(found) - {"soup"} == {"a", "a-late", "b", "b-late", "uniform-soup"}
-    if "soup" in found:
-        assert all(found["soup"].entry["validation"]["loss"] < found[n].entry["validation"]["loss"] for n in "ab")
+    losses = {name: candidate.entry["validation"]["loss"] for name, candidate in found.items()}
+    assert ("soup" in found) == (losses["uniform-soup"] < min(losses["a"], losses["b"]))
+    assert losses.get("soup", 0) < min(losses["a"], losses["b"])
 
     model, rows = job.network().model, next(open_dataset(tmp_path / "data" / "train").batches(192))
     late = [model.load_weights(tmp_path / f"a{epoch}.weights.h5") or model.get_weights() for epoch in (1, 2)]
