@@ -16,6 +16,7 @@ from trimtab.dataset import pages, stream, threads, windows
 from trimtab.dataset.ragged import Ragged
 from trimtab.dataset.reader import Dataset
 from trimtab.serving import images
+from trimtab.serving import jpeg as jpegs
 
 
 def columns_of(ids):
@@ -96,15 +97,19 @@ def jpeg(mode, size, **options):
 def test_plain_jpegs_take_a_shorter_way_to_the_same_pixels(monkeypatch):
     turned = Image.Exif()
     turned[0x0112] = 6
-    options = [{}, {"progressive": True}, {"subsampling": 0, "optimize": True, "comment": "x"}]
+    options = [{}, {"progressive": True}, {"subsampling": 0, "optimize": True, "comment": "x"}, {"subsampling": 1}]
     sizes = [(16, 16), (9, 5), (33, 47), (70, 131), (129, 150)]
     plain = [jpeg(mode, size, **o) for mode, size, o in itertools.product(("L", "RGB"), sizes, options)]
-    others = [jpeg("RGB", (20, 40), exif=turned), jpeg("CMYK", (20, 40)), *(plain[-3][:n] for n in (3, 170, 900))]
-    changed = [plain[15][:n] + bytes([plain[15][n] ^ 0x81]) + plain[15][n + 1 :] for n in range(len(plain[15]))]
-    assert [images._plain_jpeg(file, 16) is None for file in plain + others] == [False] * 30 + [True] * 5
-    shapes = [(16, 16, 3), (12, 8), (16, 16, 4)]
+    others = [jpeg("RGB", (20, 40), exif=turned), jpeg("CMYK", (20, 40)), *(plain[-4][:n] for n in (3, 170, 900))]
+    small = plain[20]
+    changed = [small[:n] + bytes([small[n] ^ 0x81]) + small[n + 1 :] for n in range(len(small))]
+    changed += [small[:n] for n in range(len(small) - 20, len(small))]
+    assert [jpegs.reduced(file, 16) is None for file in plain + others] == [False] * 40 + [True] * 5
+    shapes = [(16, 16, 3), (12, 8), (16, 16, 4), (33, 47), (9, 5, 1), (129, 150, 3)]
+    direct = [sum(jpegs.decode_into(file, np.zeros(shape, np.uint8)) for file in plain + others) for shape in shapes]
+    assert direct == [4, 0, 0, 4, 4, 4]
     fast = [images.decode_all(plain + others + changed, shape) for shape in shapes]
-    monkeypatch.setattr(images, "_plain_jpeg", lambda *_: None)
+    monkeypatch.setattr(jpegs, "_shape", lambda _: None)
     for shape, (pixels, faults) in zip(shapes, fast, strict=True):
         expected, expected_faults = images.decode_all(plain + others + changed, shape)
         assert faults == expected_faults and np.array_equal(pixels, expected)

@@ -2,13 +2,13 @@
 
 import io
 import os
-import struct
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
+from . import jpeg
 from .columns import Array
 
 FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "PPM")
@@ -16,9 +16,6 @@ FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "PPM")
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _ORIENTATION, _TURNED = 0x0112, (5, 6, 7, 8)
 _MOST_THREADS = 8
-_FRAMES, _SCAN = (0xC0, 0xC1, 0xC2), 0xDA
-_PLAIN_SEGMENTS = (0xC4, 0xDB, 0xDD, 0xE0, 0xFE)
-"""A JPEG's tables, restart interval, JFIF header and comment. Others may turn the image or change its colours."""
 
 
 class BrokenImage(ValueError):
@@ -36,12 +33,13 @@ def decode_all(blobs: Sequence[bytes | None] | Array, shape: Sequence[int]) -> t
     def work(_: int) -> None:
         for row in rows:
             try:
-                if (blob := blobs[row]) is not None:
+                if (blob := blobs[row]) is not None and not jpeg.decode_into(blob, pixels[row]):
                     pixels[row] = _pixels(blob, shape)
             except BrokenImage as fault:
+                pixels[row] = 0
                 faults[row] = str(fault)
 
-    # Pillow lets go of the interpreter's lock while it decodes and resizes.
+    # Decoding and resizing let go of the interpreter's lock.
     with ThreadPoolExecutor(threads, thread_name_prefix="trimtab-image") as pool:
         list(pool.map(work, range(threads)))
     return pixels, dict(sorted(faults.items()))
@@ -87,41 +85,11 @@ def _loaded(blob: bytes, least_side: int) -> tuple[Any, tuple[int, int]]:
     return image, size if is_reduced else image.size
 
 
-def _plain_jpeg(blob: bytes, least_side: int) -> Any:
-    """As `_loaded`, or None unless it is a sound JPEG with nothing but pixels.
-
-    Pillow parses a header in Python, which takes as long as decoding a small image, and holds up the other threads.
-    """
-    from PIL import Image
-
-    if blob[:2] != b"\xff\xd8":
-        return None
-    place, frame = 2, None
-    try:
-        while (segment := struct.unpack_from(">BBH", blob, place))[:2] != (0xFF, _SCAN):
-            start, marker, length = segment
-            if start == 0xFF and marker in _FRAMES and frame is None:
-                frame = struct.unpack_from(">BHHB", blob, place + 4)
-            elif start != 0xFF or marker not in _PLAIN_SEGMENTS:
-                return None
-            place += 2 + length
-        bits, height, width, channels = frame or (0, 0, 0, 0)
-        if bits != 8 or channels not in (1, 3) or not 0 < height * width <= (Image.MAX_IMAGE_PIXELS or 1 << 32):
-            return None
-        scale = next(scale for scale in (8, 4, 2, 1) if scale <= max(1, min(height, width) // least_side))
-        size, mode = (-(-width // scale), -(-height // scale)), _MODES[channels]
-        image = Image.new(mode, size, None)
-        image.frombytes(blob, "jpeg", mode, "", scale, 0)
-    except (struct.error, ValueError, OSError):
-        return None
-    return image
-
-
 def _pixels(blob: bytes, shape: Sequence[int]) -> Array:
     from PIL import Image
 
     height, width, channels = (*shape, 1)[:3]
-    image = _plain_jpeg(blob, max(height, width)) or _loaded(blob, max(height, width))[0]
+    image = jpeg.reduced(blob, max(height, width)) or _loaded(blob, max(height, width))[0]
     if image.mode.startswith("I"):  # Pillow would clip 16-bit grey, not scale it.
         image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
     try:
