@@ -1,10 +1,11 @@
 """Scores a model on a split, a batch at a time, alone or with the other workers."""
 
 import math
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -111,7 +112,29 @@ class Evaluator:
         return np.concatenate([np.zeros(0), *parts])
 
     def _batch(self, *block: tf.Tensor) -> Any:
-        data = self._feeder.batch(self._network, block, 0, training=False)
-        logs = self._network.model.test_step(data) if self._network.has_loss else {}
-        outputs = self._network.model(data[0], training=False) if self._network.fits_label else ()
+        network, model = self._network, self._network.model
+        data = self._feeder.batch(network, block, 0, training=False)
+        with _outputs_of_test_step(model) as seen:
+            logs = model.test_step(data) if network.has_loss else {}
+        outputs = () if not network.fits_label else seen[0] if seen else model(data[0], training=False)
         return logs, tf.nest.map_structure(lambda output: tf.cast(output, tf.float32), outputs)
+
+
+@contextmanager
+def _outputs_of_test_step(model: keras.Model) -> Iterator[list[Any]]:
+    """Spares a second forward pass. Nothing is seen of a `test_step` of the user's, which may feed the model anything."""
+    seen: list[Any] = []
+    if type(model).test_step is not keras.Model.test_step or vars(model).keys() & {"test_step", "compute_metrics"}:
+        yield seen
+        return
+    compute_metrics = model.compute_metrics
+
+    def noting(x: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> Any:
+        seen.append(y_pred)
+        return compute_metrics(x, y, y_pred, sample_weight=sample_weight)
+
+    vars(model)["compute_metrics"] = noting
+    try:
+        yield seen
+    finally:
+        del vars(model)["compute_metrics"]
