@@ -1,14 +1,15 @@
-"""What release 0.1.0 stored must open. `expected.json` has what that release read from it."""
+"""What a release stored must open. The run is release 0.1.0's, and `expected.json` has what that read from it."""
 
 import hashlib
 import json
 import threading
 
+import numpy as np
 import pandas as pd
 import pytest
 
 from stored_run import EXPECTED, copied_run
-from support import trimtab, whole
+from support import ROOT, trimtab, whole
 from trimtab import open_dataset
 from trimtab.runners.execution import execute, write_summary
 from trimtab.runners.progress import PlainReporter
@@ -41,6 +42,14 @@ def test_its_datasets_give_the_same_rows_in_the_same_order(run):
         columns = whole(data, shuffle=True, seed=1, epoch=2)
         digests = {key: hashlib.sha256(json.dumps(v.tolist()).encode()).hexdigest()[:16] for key, v in columns.items()}
         assert digests == expected, name
+
+
+def test_arrays_that_release_0_3_0_compressed_with_lz4_open():
+    data = open_dataset(ROOT / "tests/stored/arrays-lz4")
+    data.verify()
+    rows = whole(data, shuffle=False)
+    assert np.array_equal(rows["image"], (np.arange(480) % 7).reshape(40, 3, 4))
+    assert np.array_equal(rows["y"], np.arange(40) % 3)
 
 
 def test_its_steps_are_reused_and_give_the_same_summary(run):
