@@ -121,8 +121,8 @@ def arrays(stack: ExitStack) -> Race:
     return Race(
         [
             Contender("trimtab", ours, source),
-            Contender("petastorm", petastorm_from_frame, source, most_turns=2, **peer),
-            Contender("petastorm, from NumPy", petastorm_from_numpy, most_turns=1, **peer),
+            Contender("petastorm", petastorm_from_frame, source, **peer),
+            Contender("petastorm, from NumPy", petastorm_from_numpy, **peer),
         ],
         [
             Target("writing arrays", beside, "trimtab", ["petastorm"], 3),
