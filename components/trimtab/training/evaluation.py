@@ -122,7 +122,7 @@ class Evaluator:
 
 @contextmanager
 def _outputs_of_test_step(model: keras.Model) -> Iterator[list[Any]]:
-    """Spares a second forward pass. Nothing is seen of a `test_step` of the user's, which may feed the model anything."""
+    """Spares a second forward pass. It stays empty for a user's own `test_step`, which may feed anything."""
     seen: list[Any] = []
     if type(model).test_step is not keras.Model.test_step or vars(model).keys() & {"test_step", "compute_metrics"}:
         yield seen
