@@ -4,11 +4,12 @@ import pytest
 import yaml
 
 from trimtab.errors import EXIT_FAILED, EXIT_REJECTED, InputError
-from trimtab.runners.deployment import POD_LABEL, Deployment
+from trimtab.runners.deployment import Deployment
 from trimtab.spec import yaml_text
 from trimtab.spec.graph import STEPS
 from trimtab.spec.loading import parse_assignments
 from trimtab.spec.pipeline import Pipeline
+from trimtab.spec.pods import POD_LABEL
 
 FILE = "name: churn\nsource: data.csv\nlabel: y\ntask: classification\n"
 POD = {"metadata.labels['batch.kubernetes.io/job-name']": "ml-churn-29000", "metadata.name": "ml-churn-29000-abcde"}

@@ -10,7 +10,8 @@ from mlflow.server.security_utils import is_allowed_host_header, should_block_co
 
 from support import ROOT
 from trimtab import __version__
-from trimtab.runners.deployment import POD_LABEL, SCRATCH_MOUNT, STORE_MOUNT, USER_ID, Deployment
+from trimtab.runners.deployment import Deployment
+from trimtab.spec.pods import POD_LABEL, SCRATCH_MOUNT, STORE_MOUNT, USER_ID
 
 CHART = ROOT / "helm" / "trimtab"
 DEPLOYMENT = Deployment("registry.example/ml", release="ml", namespace="team")

@@ -5,11 +5,6 @@ from dataclasses import dataclass
 from trimtab import __version__
 from trimtab.spec.graph import Step
 
-STORE_MOUNT = "/store"
-SCRATCH_MOUNT = "/tmp"
-USER_ID = 10001
-POD_LABEL = "app.kubernetes.io/part-of"
-"""With the release's name as its value, it lets a pod through the chart's NetworkPolicy."""
 SCAN = Step("scan", (), "tensorflow")
 """`trimtab scan` as a task. It is in no run's graph, and whether it gets a model shows only once it runs."""
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from trimtab.errors import InputError
 from trimtab.spec.kubernetes import Workers
+from trimtab.spec.pods import POD_LABEL, SCRATCH_MOUNT, STORE_MOUNT, container_security, literal, pod_security
 from trimtab.workers.protocol import EXIT_PEER_LOST, INDEX_VARIABLE, SAVING_SECONDS, Place
 
 Object = dict[str, Any]
@@ -17,7 +18,6 @@ RUN_LABEL, GROUP_LABEL = "trimtab/run", "trimtab/group"
 PORT = 2222
 _INDEX = "batch.kubernetes.io/job-completion-index"
 _UNPLACED = ("PodScheduled", "False")
-_USER_ID = 10001
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class GroupPlan:
 
     def _labels(self) -> dict[str, str]:
         return {
-            "app.kubernetes.io/part-of": self.environment.get("TRIMTAB_RELEASE", "trimtab"),
+            POD_LABEL: self.environment.get("TRIMTAB_RELEASE", "trimtab"),
             "app.kubernetes.io/component": "worker",
             RUN_LABEL: self.run_uid,
             GROUP_LABEL: self.name,
@@ -71,11 +71,11 @@ class GroupPlan:
 
     def _pod(self) -> Object:
         volumes: dict[str, Object] = {
-            "/tmp": {"name": "scratch", "emptyDir": {}},
+            SCRATCH_MOUNT: {"name": "scratch", "emptyDir": {}},
             "/dev/shm": {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": self.settings.shared_memory}},
         }
         if claim := self.environment.get("TRIMTAB_STORE_CLAIM"):
-            volumes["/store"] = {"name": "store", "persistentVolumeClaim": {"claimName": claim}}
+            volumes[STORE_MOUNT] = {"name": "store", "persistentVolumeClaim": {"claimName": claim}}
         mounts = [{"name": volume["name"], "mountPath": path} for path, volume in volumes.items()]
         for_gpus = json.loads(self.environment.get("TRIMTAB_GPU_POD") or "{}") if self.device == "gpu" else {}
         own = self.owner["spec"]
@@ -91,15 +91,7 @@ class GroupPlan:
             "automountServiceAccountToken": False,
             "enableServiceLinks": False,
             "imagePullSecrets": own.get("imagePullSecrets", []),
-            "securityContext": {
-                "runAsNonRoot": True,
-                "runAsUser": _USER_ID,
-                "runAsGroup": _USER_ID,
-                "fsGroup": _USER_ID,
-                "fsGroupChangePolicy": "OnRootMismatch",
-                "seccompProfile": {"type": "RuntimeDefault"},
-                **own.get("securityContext", {}),
-            },
+            "securityContext": pod_security() | own.get("securityContext", {}),
             "volumes": list(volumes.values()),
             "containers": [{**self._container(), "volumeMounts": mounts}],
         }
@@ -125,8 +117,7 @@ class GroupPlan:
             "name": "worker",
             "image": self.settings.image or image,
             "imagePullPolicy": environment.get("TRIMTAB_IMAGE_PULL_POLICY") or "IfNotPresent",
-            # Kubernetes would read $(NAME) as a variable.
-            "command": [word.replace("$", "$$") for word in self.command],
+            "command": list(map(literal, self.command)),
             "env": variables,
             "envFrom": [
                 {"configMapRef": {"name": f"{release}-env", "optional": True}},
@@ -135,11 +126,7 @@ class GroupPlan:
             ],
             "resources": resources,
             "terminationMessagePolicy": "FallbackToLogsOnError",
-            "securityContext": {
-                "allowPrivilegeEscalation": False,
-                "readOnlyRootFilesystem": True,
-                "capabilities": {"drop": ["ALL"]},
-            },
+            "securityContext": container_security(),
         }
 
 

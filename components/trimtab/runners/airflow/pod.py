@@ -2,18 +2,14 @@
 
 from typing import Any
 
-from trimtab.runners.deployment import POD_LABEL, SCRATCH_MOUNT, STORE_MOUNT, USER_ID, Deployment
+from trimtab.runners.deployment import Deployment
 from trimtab.spec.graph import Step
 from trimtab.spec.kubernetes import Pod
+from trimtab.spec.pods import POD_LABEL, SCRATCH_MOUNT, STORE_MOUNT, container_security, pod_security
 
 CONTAINER = "base"
 """The name under which `KubernetesPodOperator` follows a container."""
 REPORT_FILE = "/dev/termination-log"
-
-
-def literal(argument: str) -> str:
-    """Kubernetes replaces `$(NAME)` in an argument with a variable, which may be a secret, and `$$` with `$`."""
-    return argument.replace("$", "$$")
 
 
 def pod_template(deployment: Deployment, step: Step, settings: Pod, project: str) -> dict[str, Any]:
@@ -37,11 +33,7 @@ def pod_template(deployment: Deployment, step: Step, settings: Pod, project: str
         ],
         "resources": settings.resources,
         "volumeMounts": mounts,
-        "securityContext": {
-            "allowPrivilegeEscalation": False,
-            "readOnlyRootFilesystem": True,
-            "capabilities": {"drop": ["ALL"]},
-        },
+        "securityContext": container_security(),
     }
     return {
         "apiVersion": "v1",
@@ -53,14 +45,6 @@ def pod_template(deployment: Deployment, step: Step, settings: Pod, project: str
             "nodeSelector": settings.node_selector,
             "tolerations": settings.tolerations,
             "serviceAccountName": deployment.service_account,
-            "securityContext": {
-                "runAsNonRoot": True,
-                "runAsUser": USER_ID,
-                "runAsGroup": USER_ID,
-                "fsGroup": USER_ID,
-                # Or every step would wait while each file in the store is given to the group again.
-                "fsGroupChangePolicy": "OnRootMismatch",
-                "seccompProfile": {"type": "RuntimeDefault"},
-            },
+            "securityContext": pod_security(),
         },
     }

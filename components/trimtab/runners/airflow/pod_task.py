@@ -9,11 +9,12 @@ from airflow.sdk.log import mask_secret
 from kubernetes.client import ApiException
 
 from trimtab.errors import EXIT_FAILED
-from trimtab.runners.airflow.pod import CONTAINER, REPORT_FILE, literal, pod_template
+from trimtab.runners.airflow.pod import CONTAINER, REPORT_FILE, pod_template
 from trimtab.runners.airflow.task import CheckTask, Report, StepTask
 from trimtab.runners.deployment import Deployment
 from trimtab.spec.graph import Step
 from trimtab.spec.kubernetes import Pod
+from trimtab.spec.pods import literal
 
 _DEFAULTS: dict[str, Any] = {
     # A node may have to start first, and then pull gigabytes.

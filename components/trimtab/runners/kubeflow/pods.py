@@ -3,9 +3,10 @@
 from kfp import dsl, kubernetes
 
 from trimtab.errors import InputError
-from trimtab.runners.deployment import POD_LABEL, SCRATCH_MOUNT, STORE_MOUNT, USER_ID, Deployment
+from trimtab.runners.deployment import Deployment
 from trimtab.runners.kubeflow.interfaces import ENVIRONMENT_FOLDERS
 from trimtab.spec.kubernetes import Pod
+from trimtab.spec.pods import POD_LABEL, SCRATCH_MOUNT, STORE_MOUNT, USER_ID
 
 _ENVIRONMENT_MOUNT = "/etc/trimtab"
 
