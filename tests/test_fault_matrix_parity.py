@@ -85,6 +85,14 @@ def test_a_fault_in_our_own_stream_is_named(tmp_path, monkeypatch, fault):
     assert_rejected(judged(run), fault)
 
 
+def test_a_fault_that_does_the_model_no_harm_is_named_too(run, monkeypatch):
+    sound = Dataset.chunks
+    monkeypatch.setattr(Dataset, "chunks", lambda *args, **more: stream_faults.half_precision(sound(*args, **more)))
+    verdict = judged(trained(run))
+    assert verdict.details["share"] > 0.97
+    assert_rejected(verdict, "changed_type", "'age' cast to float16")
+
+
 def test_a_dropped_last_batch_fails_although_the_model_is_good(tmp_path, monkeypatch):
     sound = Cutting.blocks
     monkeypatch.setattr(Cutting, "blocks", lambda *args: [block for block in sound(*args) if block.batch_size == 64])

@@ -52,10 +52,10 @@ class FedRows:
     def __len__(self) -> int:
         return self._ends[-1]
 
-    def add(self, batch: Rows) -> None:
-        """The batch must not change afterwards."""
-        self._waiting.append(batch)
-        self._ends.append(len(self) + len(batch))
+    def add(self, rows: Rows, batches: int = 1) -> None:
+        """The rows are that many batches of one size, and must not change afterwards."""
+        self._waiting.append(rows)
+        self._ends += [len(self) + len(rows) * number // batches for number in range(1, batches + 1)]
         if len(self) - self._printed >= self._at_once:
             self._print()
 

@@ -37,7 +37,9 @@ def judge_run(context: StepContext) -> Verdict:
 def _judge(trial: Trial, job: Job, name: str, streamed: Contender) -> Verdict:
     comparison, bar = trial.compare(streamed), trial.min_share
     epoch, miscount = miscounted(trial.context.result("train")["models"], trial.train.available) or (0, None)
-    if miscount or not comparison.is_clear_pass(bar):
+    # Beside a fit on all rows, one more pass over them by our own reader costs little.
+    is_cheap = not trial.train.is_sample and job.settings.reader == "arrow"
+    if is_cheap or miscount or not comparison.is_clear_pass(bar):
         finding = check_stream(trial, job, epoch)
         if finding and miscount:
             finding = replace(finding, evidence=f"{miscount.evidence} {finding.evidence}")

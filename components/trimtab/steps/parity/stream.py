@@ -1,6 +1,6 @@
 """Plays an epoch of training's own stream, as the graph sees it, and compares it with the stored rows."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -17,6 +17,7 @@ from trimtab.checks.reference import Rows, scan_rows
 from trimtab.checks.row_prints import Printer
 from trimtab.dataset.readers import open_for_training
 from trimtab.errors import InputError
+from trimtab.serving.columns import Array
 from trimtab.serving.network import Network
 from trimtab.steps.parity.trial import Trial
 from trimtab.store.events import EventWriter
@@ -72,21 +73,18 @@ def check_stream(trial: Trial, job: Job, epoch: int) -> Finding | None:
     scan = partial(scan_rows, trial.datasets / "train", encoding, rows_at_once(encoding))
     stored = StoredRows(scan, Printer(encoding))
     fed, place = FedRows(stored), workplace(job, folder, Location.of(trial.scratch / "events"))
-    feeder, bare = Feeder(encoding), _Bare(trial.references[0].model, encoding, None, False)
-
-    @tf.function(input_signature=[feeder.specs, tf.TensorSpec([], tf.int32)], autograph=False)  # type: ignore[untyped-decorator]
-    def batch_of(block: list[tf.Tensor], step: tf.Tensor) -> Any:
-        x, y = feeder.batch(bare, block, step, training=True)
-        return {**x, encoding.label.name: y}
-
+    feeder, at_once = Feeder(encoding), max(1, rows_at_once(encoding) // trial.batch_size)
+    batches_of = _batches_in_graph(feeder, _Bare(trial.references[0].model, encoding, None, False))
     for shard in range(job.shards):
         trial.context.advance(shard, job.shards, "comparing the stream with the stored rows")
         cutting = place.cutting(trial.batch_size, shard if job.hops else 0)
         planned = (b for stretch in cutting.stretches(0) for b in cutting.blocks(stretch, place.shard_rows[shard]))
         with closing(place.blocks(cutting, [shard], epoch, 0)) as blocks:
             for block, tensors in zip(planned, blocks, strict=False):
-                for step in np.arange(block.steps, dtype=np.int32):
-                    fed.add(Rows.of({k: as_array(v) for k, v in batch_of(tensors, step).items()}, encoding))
+                for start in range(0, block.steps, at_once):
+                    steps = np.arange(start, min(start + at_once, block.steps), dtype=np.int32)
+                    columns = {name: as_array(values) for name, values in batches_of(tensors, steps).items()}
+                    fed.add(Rows.of(columns, encoding), batches=len(steps))
     if not (finding := fed.compare(stored)):
         return None
     # Rows that were overwritten look lost, repeated or altered. Only holding on to what is read tells them apart.
@@ -96,3 +94,23 @@ def check_stream(trial: Trial, job: Job, epoch: int) -> Finding | None:
         for _ in watch(data.batches(trial.batch_size, feeder.names, *order)):
             pass
     return replace(watch.finding or finding, remedy=_OUR_FAULT, setting="train.reader")
+
+
+def _batches_in_graph(feeder: Feeder, network: _Bare) -> Callable[[list[tf.Tensor], Array], dict[str, Any]]:
+    """Gives these steps' batches of a block, end to end. A call for each would take several times as long."""
+
+    def batch(block: list[tf.Tensor], step: tf.Tensor) -> dict[str, Any]:
+        x, y = feeder.batch(network, block, step, training=True)
+        return {**x, network.encoding.label.name: y}
+
+    def joined(stacked: Any, spec: Any) -> Any:
+        reshape = tf.sparse.reshape if isinstance(stacked, tf.SparseTensor) else tf.reshape
+        return reshape(stacked, (-1, *spec.shape[1:]))
+
+    @tf.function(input_signature=[feeder.specs, tf.TensorSpec([None], tf.int32)], autograph=False)  # type: ignore[untyped-decorator]
+    def batches(block: list[tf.Tensor], steps: tf.Tensor) -> Any:
+        specs = {name: tf.type_spec_from_value(values) for name, values in batch(block, steps[0]).items()}
+        stacked = tf.map_fn(partial(batch, block), steps, fn_output_signature=specs)
+        return {name: joined(stacked[name], spec) for name, spec in specs.items()}
+
+    return batches  # type: ignore[no-any-return]
