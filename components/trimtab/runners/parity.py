@@ -1,23 +1,19 @@
 """`trimtab parity`: materialises a pipeline's data, or reuses that, and judges a user's model or loader on it."""
 
-import ast
 import importlib.util
 import os
 import re
-import threading
 import time
 from collections.abc import Mapping
 from datetime import datetime
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from trimtab.dataset.readers import worker_python
 from trimtab.errors import EXIT_PASSED, EXIT_REJECTED, InputError, error_for, suggest
 from trimtab.runners import isolation
-from trimtab.runners.aside import temporary_log
+from trimtab.runners.aside import call_as_step
 from trimtab.runners.local import run_step
-from trimtab.runners.progress import reporter
 from trimtab.spec.graph import step_named
 from trimtab.spec.loading import load_pipeline
 from trimtab.spec.pipeline import Pipeline
@@ -97,16 +93,11 @@ def parity_of(
 
 
 def _judged(request: Request) -> Verdict:
-    with reporter() as progress, temporary_log() as log:
-        scrub = Scrubber(request.context.pipeline.model_dump())
-        say, advance = partial(progress.say, "parity"), partial(progress.advance, "parity")
-        listener = isolation.Listener(say, advance, threading.Event())
-        python = worker_python("petastorm") if request.loader and _needs_petastorm(*request.loader) else None
-        progress.started("parity")
-        verdict = isolation.call("trimtab.steps.parity.alone", request, log, scrub, listener, python=python).verdict
-        assert verdict
-        progress.ended("parity", "rejected" if verdict.passed is False else "done", verdict.passed is not False)
-    return verdict.model_copy(update={"message": scrub(verdict.message)})
+    pipeline = request.context.pipeline
+    python = worker_python("petastorm") if request.loader and _needs_petastorm(*request.loader) else None
+    verdict = call_as_step("parity", "trimtab.steps.parity.alone", request, pipeline, python).verdict
+    assert verdict
+    return verdict.model_copy(update={"message": Scrubber(pipeline.model_dump())(verdict.message)})
 
 
 def _found_model(pipeline: Pipeline, uri: str) -> str:
@@ -130,14 +121,7 @@ def _found_loader(pipeline: Pipeline, loader: str) -> tuple[str, Path]:
     files = Path(place).expanduser().absolute(), Path(pipeline.resolve(place))
     if not (file := next((file for file in files if file.is_file()), None)):
         raise InputError(f"--loader: {place} is neither in the working folder nor beside the pipeline file.")
-    try:
-        tree = ast.parse(file.read_bytes(), str(file))
-    except (SyntaxError, ValueError) as error:
-        raise InputError(f"--loader: {file} is not valid Python: {error}.") from None
-    if not re.search(rf"\b{function}\b|import \*", ast.unparse(tree)):
-        functions = [node.name for node in tree.body if isinstance(node, ast.FunctionDef)]
-        hint = suggest(function, functions) if functions else "Define it there."
-        raise InputError(f"--loader: {file} has no function '{function}'. {hint}")
+    preflight.find_function(file, function, "--loader")
     return f"{file.name}:{function}", file.parent
 
 

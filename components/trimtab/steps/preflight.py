@@ -104,6 +104,16 @@ def check_java() -> str:
     return f"Java {version[1]}, at {java}"
 
 
+def find_function(file: Path, name: str, setting: str) -> ast.FunctionDef | None:
+    """Without running the file. None where the name may be made in another way, such as by an import or a class."""
+    tree = builder_code.parse(file)
+    functions = {node.name: node for node in tree.body if isinstance(node, ast.FunctionDef)}
+    if not re.search(rf"\b{name}\b\s*[=:(]|import\b.*(\*|\b{name}\b)", ast.unparse(tree)):
+        hint = suggest(name, functions) if functions else "Define it there."
+        raise InputError(f"{setting}: {file} has no function '{name}'. {hint}")
+    return functions.get(name)
+
+
 def _check_builder(pipeline: Pipeline, model: Model) -> None:
     given = model.argument_names()
     if model.build in BUILT_IN:
@@ -115,15 +125,10 @@ def _check_builder(pipeline: Pipeline, model: Model) -> None:
             f"build: there is no module '{model.build.partition(':')[0]}' beside the pipeline file or installed. "
             "Install it, or name a file, as in models.py:function."
         )
-    tree = builder_code.parse(entry)
-    functions = {node.name: node for node in tree.body if isinstance(node, ast.FunctionDef)}
-    if found := functions.get(function):
-        if not found.args.kwarg and not found.decorator_list:
-            names = [argument.arg for argument in (*found.args.posonlyargs, *found.args.args, *found.args.kwonlyargs)]
-            _check_arguments(model.build, given, names[2:])
-    elif not re.search(rf"\b{function}\b\s*[=:(]|import\b.*(\*|\b{function}\b)", ast.unparse(tree)):
-        hint = suggest(function, functions) if functions else "Define it there."
-        raise InputError(f"build: {entry} has no function '{function}'. {hint}")
+    found = find_function(entry, function, "build")
+    if found and not found.args.kwarg and not found.decorator_list:
+        names = [argument.arg for argument in (*found.args.posonlyargs, *found.args.args, *found.args.kwonlyargs)]
+        _check_arguments(model.build, given, names[2:])
 
 
 def _check_arguments(build: str, given: Iterable[str], accepted: list[str]) -> None:

@@ -74,7 +74,7 @@ def parse(file: Path) -> ast.Module:
     try:
         return ast.parse(file.read_bytes(), str(file))
     except SyntaxError as error:
-        raise InputError(f"{file}, line {error.lineno}: {error.msg}. Correct the builder's code.") from None
+        raise InputError(f"{file}, line {error.lineno}: {error.msg}. Correct the code.") from None
 
 
 def _import_root(top: str) -> Path | None:
