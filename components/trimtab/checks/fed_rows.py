@@ -105,6 +105,9 @@ class FedRows:
             return find_alteration(Rows.joined(self._strangers), stored.scan, stored.printer, counted)
         has_all_features = len(fed) == len(expected) and not surplus(fed.features, expected.features).any()
         if has_all_features or not np.isin(fed.rows, expected.rows).all():
+            if stored.printer.encoding.is_classification and _is_renumbered(fed, expected):
+                evidence = f"{some(is_extra)} have another class's id, and always the same one for a class."
+                return Finding("altered_rows", evidence, "Number the classes in sorted order, or yield their names.")
             evidence = f"{some(is_extra)} have a stored row's features and another row's label; {first(is_extra)}."
             remedy = "Shuffle and slice the features and the labels with one and the same index."
             return Finding("shifted_labels", evidence + _offset(fed, expected, int(ends[1])), remedy)
@@ -146,6 +149,16 @@ def surplus(values: Array, allowed: Array) -> Array:
     earlier = np.arange(len(values)) - np.searchsorted(ordered, ordered)
     marks[order] = earlier >= np.searchsorted(allowed, ordered, side="right") - np.searchsorted(allowed, ordered)
     return marks
+
+
+def _is_renumbered(fed: Prints, expected: Prints) -> bool:
+    """Whether the fed labels go one to one with the stored ones, over many rows that their features identify."""
+    features, places, counts = np.unique(expected.features, return_index=True, return_counts=True)
+    fed = fed[among(fed.features, features[counts == 1])]
+    stored = expected.targets[places[np.searchsorted(features, fed.features)]]
+    pairs = np.unique(np.stack([fed.targets, stored]), axis=1)
+    is_one_to_one = all(len(np.unique(side)) == len(side) for side in pairs)
+    return is_one_to_one and bool((fed.targets != stored).any()) and pairs.shape[1] < len(fed) / 10
 
 
 def _offset(fed: Prints, expected: Prints, batch_size: int) -> str:

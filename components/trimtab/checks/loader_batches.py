@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import tensorflow as tf
 
 from trimtab.serving.columns import ColumnError
@@ -41,10 +42,9 @@ def as_array(values: Any) -> Any:
 
 def columns_of(items: Iterator[Any], encoding: Encoding, batch_size: int) -> Iterator[Given]:
     """Single rows are gathered into batches."""
-    named = (_named(item, encoding) for item in items)
+    named = _all_named(items, encoding)
     for given in named:
-        labels = given[encoding.label.name]
-        if labels.ndim <= (0 if labels.dtype == object else len(encoding.label.shape)):
+        if _is_single_row(given, encoding):
             rows = [given, *itertools.islice(named, batch_size - 1)]
             given = {name: as_array([row[name][()] for row in rows]) for name in given}
         sizes = {name: len(values) if getattr(values, "ndim", 1) else 0 for name, values in given.items()}
@@ -62,6 +62,9 @@ def split_joined(values: Any, features: Sequence[Column]) -> Given:
     if len(features) == 1:
         return {features[0].name: values}
     sizes = [math.prod(feature.fed_shape) for feature in features]
+    has_one_more = isinstance(values, np.ndarray) and values.shape[1:] == (1 + sum(sizes),)
+    if has_one_more and values.dtype.kind in "fi" and not (values[:, 0] % 1).any():
+        values = values[:, 1:]  # A stored table less its label still starts with the row ids.
     if isinstance(values, SparseRows) or math.prod(values.shape[1:]) != sum(sizes):
         shape = (len(values), values.width) if isinstance(values, SparseRows) else values.shape
         raise ColumnError(f"x is one array of shape {shape}, and the features side by side have {sum(sizes):,} values.")
@@ -69,8 +72,25 @@ def split_joined(values: Any, features: Sequence[Column]) -> Given:
     return {feature.name: part for feature, part in zip(features, parts, strict=True)}
 
 
-def _named(item: Any, encoding: Encoding) -> Given:
-    item, label = _as_mapping(item), encoding.label
+def _is_single_row(given: Given, encoding: Encoding) -> bool:
+    """Its label may have an axis all the same, as a one-hot one has."""
+    labels = given[encoding.label.name]
+    if labels.ndim <= (0 if labels.dtype == object else len(encoding.label.shape)):
+        return True
+    if JOINED in given:
+        return len(encoding.features) > 1 and getattr(given[JOINED], "ndim", 2) == 1
+    return any(getattr(given.get(feature.name), "ndim", 1) == 0 for feature in encoding.features)
+
+
+def _all_named(items: Iterator[Any], encoding: Encoding) -> Iterator[Given]:
+    """A short batch may be a list of as many rows as there are features, so the batch before says which it is."""
+    given: Given = {}
+    for item in items:
+        yield (given := _named(item, encoding, is_joined=JOINED in given))
+
+
+def _named(item: Any, encoding: Encoding, is_joined: bool) -> Given:
+    item, label = item.to_dict() if isinstance(item, pd.Series) else _as_mapping(item), encoding.label
     if isinstance(item, Mapping):
         is_flat = all(_has(item, feature) for feature in encoding.features)
         x = item if is_flat else next((item[key] for key in _X if key in item), item)
@@ -82,7 +102,8 @@ def _named(item: Any, encoding: Encoding) -> Given:
         x, y, weights = _as_mapping(item[0]), _as_mapping(item[1]), item[2] if len(item) == 3 else None
     else:
         raise ColumnError(f"it yields a {type(item).__name__}{f' of {len(item)}' if isinstance(item, tuple) else ''}.")
-    if isinstance(x, tuple | list) and len(x) == len(encoding.features) and all(hasattr(part, "shape") for part in x):
+    is_list = not is_joined and isinstance(x, tuple | list) and all(hasattr(part, "shape") for part in x)
+    if is_list and len(x) == len(encoding.features):
         x = {feature.name: part for feature, part in zip(encoding.features, x, strict=True)}
     given = _picked(x, encoding.features) if isinstance(x, Mapping) else {JOINED: x}
     given |= _picked(y, [label]) if isinstance(y, Mapping) else {label.name: y}
@@ -92,7 +113,9 @@ def _named(item: Any, encoding: Encoding) -> Given:
 
 
 def _as_mapping(item: Any) -> Any:
-    """A named tuple, or a table of pandas or Arrow."""
+    """A named tuple, a table of pandas or Arrow, or a list of rows that are dicts."""
+    if isinstance(item, list) and item and all(isinstance(row, dict) and row.keys() == item[0].keys() for row in item):
+        return {name: [row[name] for row in item] for name in item[0]}
     if hasattr(item, "_asdict"):
         return item._asdict()
     if hasattr(item, "column_names"):

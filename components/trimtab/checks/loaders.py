@@ -51,6 +51,9 @@ class Loader:
         """One pass. What can be iterated again, such as a tf.data dataset, is made once, as it is for `fit`."""
         is_again = self._source is not None
         source = self._source if is_again else self._call(epoch)
+        if inspect.isroutine(source):  # As `tf.data.Dataset.from_generator` takes it.
+            with self._errors():
+                source = source()
         if isinstance(source, str | Mapping) or hasattr(source, "shape") or not _is_iterable(source):
             raise InputError(f"{self.name} returned a {type(source).__name__}. It must yield batches, or return them.")
         if not isinstance(source, Iterator) and all(parameter.name != "epoch" for parameter in self._parameters):
@@ -63,6 +66,9 @@ class Loader:
                 source.on_epoch_begin()
                 count = source.num_batches
                 yield from (source[index] for index in (itertools.count() if count is None else range(count)))
+                return
+            if not isinstance(source, Iterable):  # It may give empty batches past its end, and never an IndexError.
+                yield from (source[index] for index in range(len(source)))
                 return
             try:
                 yield from source
@@ -146,4 +152,5 @@ def settings_for(encoding: Encoding, batch_size: int, seed: int, rows: int) -> d
 
 def _is_iterable(source: Any) -> bool:
     is_one_batch = isinstance(source, tuple) and any(hasattr(part, "shape") for part in source)
-    return isinstance(source, Iterable | keras.utils.PyDataset) and not is_one_batch
+    is_indexed = hasattr(source, "__len__") and hasattr(source, "__getitem__")
+    return (is_indexed or isinstance(source, Iterable | keras.utils.PyDataset)) and not is_one_batch

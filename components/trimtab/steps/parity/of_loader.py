@@ -18,7 +18,7 @@ from trimtab.checks.loader_forms import UNFIT, Reading
 from trimtab.checks.loaders import Loader, settings_for
 from trimtab.checks.parity import Comparison
 from trimtab.checks.reference import Rows
-from trimtab.checks.row_prints import Printer, Rounding
+from trimtab.checks.row_prints import Printer, Prints, Rounding
 from trimtab.dataset.layout import SPLITS
 from trimtab.errors import InputError
 from trimtab.serving.columns import Array
@@ -102,10 +102,7 @@ class _Passes:
                     self._is_endless = True
                     break
         self._expected = train = self._stored(SPLITS[:1])
-        held_out = np.setdiff1d(self._all.prints.rows, train.prints.rows)
-        # Altered rows may happen to equal a few of them, and with few distinct rows there may be none.
-        has_most = np.isin(held_out, fed.prints.rows).sum() > len(held_out) / 2
-        if (has_most and len(fed) > len(train)) or (not len(held_out) and len(fed) == len(self._all)):
+        if len(fed) == len(self._all) or (len(fed) > len(train) and _has_held_out(fed.prints, self._all, train)):
             self._expected = self._all
             self.note += " It also yields the validation and test rows, which were left out of training."
         if self._expected is self._all or trial.train.is_sample:
@@ -202,3 +199,10 @@ class _Passes:
         encoding = self._trial.encoding
         for split in splits:
             yield from reference.scan_rows(self._trial.datasets / split, encoding, rows_at_once(encoding))
+
+
+def _has_held_out(fed: Prints, stored: StoredRows, train: StoredRows) -> bool:
+    """Most of them, since altered rows may happen to equal a few. Features count too: the labels may be at fault."""
+    rows = np.setdiff1d(stored.prints.rows, train.prints.rows)
+    features = np.setdiff1d(stored.prints.features, train.prints.features)
+    return any(np.isin(some, got).sum() > len(some) / 2 for some, got in ((rows, fed.rows), (features, fed.features)))
