@@ -43,7 +43,7 @@ def changed_type(batches):
 
 
 def half_precision(batches):
-    return (batch | {"age": batch["age"].astype(np.float16)} for batch in batches)
+    return (batch | {"age": batch["age"].astype(np.float16).astype(np.float32)} for batch in batches)
 
 
 def one_batch_twice(batches):

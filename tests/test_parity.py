@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
 
 from in_process import context_for
 from parity_runs import judged, judged_alone, judged_loader, prepared, raw_rows, trained
@@ -138,6 +139,57 @@ def test_a_sound_loader_passes_in_any_form(run, one_reference, tmp_path, form):
     assert ("left out of training" in verdict.message) == ("source" in form)
 
 
+FRAME = """
+import pandas as pd
+def frame(uri):
+    rows = next(trimtab.open_dataset(uri).batches(9999, ["_row_id", "x", "age", "y"]))
+    return pd.DataFrame(np.column_stack(list(rows.values())), columns=["_row_id", *"abcd", "age", "y"])
+def records(uri):
+    rows = next(trimtab.open_dataset(uri).batches(9999))
+    return [{"x": x, "age": age, "y": y} for x, age, y in zip(rows["x"], rows["age"], rows["y"])]
+"""
+STYLES = {
+    "all but the label": "def load(uri): yield frame(uri).drop(columns='y').values, frame(uri).y",
+    "a generator function": "def load(dataset): return lambda: dataset.batches(64)",
+    "a list of dicts": "def load(uri): yield records(uri)",
+    "rows of pandas": "def load(uri): return (row for _, row in pd.DataFrame(records(uri)).iterrows())",
+    "single one-hot rows": "def load(uri): return ((row[1:6], np.eye(3)[int(row[6])]) for row in frame(uri).values)",
+    "as many rows in the last list as features": """
+def load(uri):
+    return ((list(part[:, 1:6]), part[:, 6]) for part in np.split(frame(uri).values, [4001]))
+""",
+    "a class with a length": """
+class load:
+    def __init__(self, uri): self.rows = frame(uri).values
+    def __len__(self): return 5
+    def __getitem__(self, i): return self.rows[999 * i :][:999, 1:6], self.rows[999 * i :][:999, 6]
+""",
+}
+
+
+@pytest.mark.parametrize("style", STYLES)
+def test_the_rows_of_a_sound_loader_are_recognised_in_any_style(run, tmp_path, monkeypatch, style):
+    monkeypatch.setattr(Trial, "new_network", lambda *_: sys.exit("training starts"))
+    with pytest.raises(SystemExit, match="training starts"):
+        pytest.fail(judged_loader(run, tmp_path, FRAME + STYLES[style]).message)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause", "evidence"),
+    [
+        ("y=np.roll(rows.y, 1)", "shifted_labels", "the one 1 row before it"),
+        ("y=rows.y.map({'a': 2, 'b': 0, 'c': 1})", "altered_rows", "Number the classes in sorted order"),
+        ("x=list(np.stack(rows.x).astype('float16'))", "changed_type", "'x' cast to float16"),
+    ],
+)
+def test_a_fault_is_named_also_in_a_loader_of_the_whole_source(run, tmp_path, change, cause, evidence):
+    source = LOADERS["the whole source, raw, as float32"].replace(
+        "rows.sample(frac=1, random_state=0)", f"rows.assign({change})"
+    )
+    verdict = judged_loader(run, tmp_path, source)
+    assert verdict.details["cause"] == cause and evidence in verdict.message, verdict.message
+
+
 def test_a_loader_that_is_used_up_after_one_pass_is_rejected(run, tmp_path):
     source = "made = {}\ndef load(dataset): return made.setdefault(0, dataset.batches(64))"
     verdict = judged_loader(run, tmp_path, source)
@@ -200,6 +252,31 @@ def test_a_keras_file_is_fed_the_rows_that_it_was_trained_on(run, one_reference,
     verdict = judged_alone(run, model=linear_file(run, tmp_path, raw))
     assert verdict.passed and verdict.details["share"] == pytest.approx(1, abs=0.05)
     assert not raw or "given raw rows" in verdict.message
+
+
+@keras.saving.register_keras_serializable()
+class Subclassed(keras.Model):
+    def build(self, shape):
+        self.kernel, self.bias = self.add_weight((5, 3)), self.add_weight((3,))
+
+    def call(self, x):
+        return {"y": x @ self.kernel + self.bias}
+
+
+def test_a_subclassed_model_of_one_array_and_a_named_output_is_scored(run, one_reference, tmp_path):
+    model, file = Subclassed(), linear_file(run, tmp_path, raw=False)
+    model(np.zeros((2, 5), np.float32))
+    model.set_weights(keras.saving.load_model(file).get_weights())
+    model.save(file)
+    assert judged_alone(run, model=file).details["share"] == pytest.approx(1, abs=0.05)
+
+
+def test_a_scikit_learn_model_gets_only_the_columns_that_it_was_fitted_on(run, one_reference, tmp_path):
+    train, rows = (pd.DataFrame({"age": raw["age"], "y": raw["y"]}) for raw in (raw_rows(4003), raw_rows(1000, 1)))
+    model = LogisticRegression().fit(train[["age"]], train.y)
+    mlflow.sklearn.save_model(model, str(tmp_path / "model"), pip_requirements=[], serialization_format="cloudpickle")
+    verdict = judged_alone(run, model=str(tmp_path / "model"))
+    assert verdict.details["streamed_loss"] == pytest.approx(log_loss(rows.y, model.predict_proba(rows[["age"]])), 1e-3)
 
 
 def test_a_model_that_learnt_nothing_is_rejected(run, one_reference, tmp_path):

@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 import tensorflow as tf
 from keras import layers, ops
+from sklearn.linear_model import LogisticRegression
 
 import trimtab
 from foreign import foreign_dataset, image_file, saved
@@ -271,6 +272,34 @@ def test_mlflow_models_from_elsewhere_are_scanned(tmp_path, flavour):
     assert verdict.details["cause"] == (None if flavour == "h5" else "batch_size"), verdict.message
 
 
+@pytest.mark.parametrize(
+    ("output", "cause"),
+    [
+        (lambda a: a * 2, None),
+        (lambda a: a.where(a != 3), "output_not_finite"),
+        (lambda a: a - a.mean(), "batch_size"),
+        (lambda a: (a > a.mean()).map({True: "high", False: "low"}), "batch_size"),
+    ],
+)
+def test_any_pyfunc_is_scanned_by_its_predictions(tmp_path, output, cause):
+    folder, data = tmp_path / "model", str(parquet(tmp_path, a=np.arange(70.0)))
+    mlflow.pyfunc.save_model(folder, python_model=lambda model_input: output(model_input["a"]), pip_requirements=[])
+    assert (scanned(folder).passed, scanned(folder, data=data).details["cause"]) == (None, cause)
+
+
+def test_a_scikit_learn_model_is_scanned_on_its_input_example(tmp_path):
+    rows = pd.DataFrame({"a": np.arange(9.0)})
+    model = LogisticRegression().fit(rows, np.where(rows.a > 4, "yes", "no"))
+    options = {"pip_requirements": [], "serialization_format": "cloudpickle", "input_example": rows, "signature": False}
+    mlflow.sklearn.save_model(model, str(tmp_path / "sound"), **options)
+    assert scanned(tmp_path / "sound").passed
+    with pytest.raises(InputError, match="--data: the model does not run on these rows"):
+        scanned(tmp_path / "sound", data=str(parquet(tmp_path, b=[1.0])))
+    model.coef_[:] = np.nan
+    mlflow.sklearn.save_model(model, str(tmp_path / "spoilt"), **options)
+    assert scanned(tmp_path / "spoilt").details["cause"] == "output_not_finite"
+
+
 def test_the_command_scans_a_registered_model_in_another_process(tmp_path):
     finished(tmp_path, "line", "first", "float('inf') if __import__('os').environ.get('SPOIL') else 2.0")
     done = command("scan", "models:/line@champion", "--store", tmp_path, "--json", env=os.environ | {"SPOIL": "1"})
@@ -282,7 +311,7 @@ def test_the_command_scans_a_registered_model_in_another_process(tmp_path):
         scanned("models:/line/7", store=tmp_path)
 
 
-def test_another_flavour_and_a_store_with_no_mlflow_are_bad_input(tmp_path):
+def test_a_model_with_no_pyfunc_and_a_store_with_no_mlflow_are_bad_input(tmp_path):
     (tmp_path / "MLmodel").write_text("flavors: {sklearn: {}}")
     with pytest.raises(InputError, match="has the flavours sklearn"):
         scanned(tmp_path)

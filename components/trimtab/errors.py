@@ -1,6 +1,7 @@
 """Errors that users see, and the exit status of each."""
 
 import difflib
+import re
 from collections.abc import Iterable
 
 EXIT_PASSED = 0
@@ -42,3 +43,8 @@ def suggest(name: str, known: Iterable[str]) -> str:
         return f"Did you mean '{by_lower[nearest[0]]}'?"
     more = f", and {len(names) - 30} more" if len(names) > 30 else ""
     return f"Use one of: {', '.join(names[:30])}{more}."
+
+
+def brief(error: BaseException, most: int = 400) -> str:
+    """One line to go inside a sentence, without the terminal codes that Keras puts in its errors."""
+    return " ".join(re.sub(r"\x1b\[\d+m", "", describe(error)).split())[:most].rstrip(".")

@@ -12,7 +12,7 @@ import tensorflow as tf
 from trimtab.checks import model_faults as faults
 from trimtab.checks.foreign_inputs import Slot, from_columns, made_up
 from trimtab.checks.model_faults import Fault
-from trimtab.errors import InputError, describe
+from trimtab.errors import InputError, brief
 from trimtab.serving.columns import Array
 from trimtab.store.manifest import Verdict
 
@@ -44,7 +44,7 @@ def of_keras(model: keras.Model) -> Foreign:
     # Keras gives an input float32 unless told, also where it holds ids.
     id_counts = {t.name: e.input_dim for e in embeddings for node in e._inbound_nodes for t in node.input_tensors}
     fewest = min((embedding.input_dim for embedding in embeddings), default=2)
-    layout = _input_layout(model)
+    layout = input_layout(model)
     slots = [
         Slot.of(t.name, t.shape, t.dtype, id_counts.get(t.name, fewest if "int" in t.dtype else 0), t.sparse)
         for t in keras.tree.flatten(layout)
@@ -95,13 +95,13 @@ def scan_foreign(model: Foreign, given: Mapping[str, Array] | None) -> Verdict:
         try:
             return _judged(model, [values for _, values in found], "rows of --data")
         except _REFUSALS as error:
-            raise InputError(f"--data: the model does not run on these rows. {_brief(error)}") from None
+            raise InputError(f"--data: the model does not run on these rows. {brief(error)}.") from None
     for size in _OPEN_SIZES if any(None in slot.shape for slot in model.slots) else _OPEN_SIZES[:1]:
         try:
             return _on_made_up(model, size)
         except _REFUSALS as error:
-            refusal = _brief(error)
-    return faults.weights_alone([], f"it does not run on made-up rows: give real ones with --data. {refusal}")
+            refusal = brief(error)
+    return faults.weights_alone([], f"it does not run on made-up rows: give real ones with --data. {refusal}.")
 
 
 def _at_any_batch_size(model: Foreign) -> Foreign:
@@ -200,7 +200,7 @@ def _gradients(model: Foreign, inputs: list[Any]) -> faults.Named:
         return []
 
 
-def _input_layout(model: keras.Model) -> Any:
+def input_layout(model: keras.Model) -> Any:
     """Symbolic tensors, nested as the model takes them. A subclassed model recorded only shapes."""
     graph = model._functional if isinstance(model, keras.Sequential) else model
     if isinstance(graph, keras.Function):
@@ -215,7 +215,3 @@ def _input_layout(model: keras.Model) -> Any:
     if shapes and isinstance(shapes[0], list | tuple):
         return [tensor(shape, f"input_{index}") for index, shape in enumerate(shapes)]
     return tensor(shapes, "input") if shapes else None
-
-
-def _brief(error: Exception) -> str:
-    return " ".join(describe(error).replace("\x1b[1m", "").replace("\x1b[0m", "").split())[:400]

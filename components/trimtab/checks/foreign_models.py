@@ -8,6 +8,7 @@ import keras
 import numpy as np
 import pandas as pd
 
+from trimtab.checks.foreign_model import input_layout
 from trimtab.checks.reference import Rows
 from trimtab.serving import graph_inputs
 from trimtab.serving.columns import Array, folded
@@ -26,7 +27,10 @@ def keras_feedings(model: keras.Model) -> dict[str, Feeding]:
         parts = []
         for start in range(0, len(next(iter(columns.values()))), _BATCH_SIZE):
             batch = {name: values[start : start + _BATCH_SIZE] for name, values in columns.items()}
-            parts.append(np.asarray(model.predict_on_batch(_arranged(model, batch))))
+            outputs = keras.tree.flatten(model.predict_on_batch(_arranged(model, batch)))
+            if len(outputs) != 1:
+                raise ValueError(f"it has {len(outputs)} outputs, and only one can be scored")
+            parts.append(np.asarray(outputs[0]))
         return np.concatenate(parts)
 
     return {
@@ -101,10 +105,10 @@ def _side_by_side(columns: Mapping[str, Any]) -> Array:
 
 def _arranged(model: keras.Model, columns: Mapping[str, Any]) -> Any:
     """By the keys or names of the model's inputs; else side by side for one input, and in order for several."""
-    inputs = getattr(model, "inputs", None)
-    if not inputs:  # A subclassed model does not say.
+    layout = input_layout(model)
+    if layout is None or (isinstance(layout, Mapping) and not getattr(model, "inputs", None)):  # It records no types.
         return {name: graph_inputs.fed(values) for name, values in columns.items()}
-    layout = inputs[0] if isinstance(model, keras.Sequential) else model.input
+    inputs = getattr(model, "inputs", None) or keras.tree.flatten(layout)
     by_name = {folded(name): values for name, values in columns.items()}
     names = {tensor.name: key for key, tensor in layout.items()} if isinstance(layout, Mapping) else {}
     chosen = [by_name.get(folded(names.get(tensor.name, tensor.name))) for tensor in inputs]

@@ -96,15 +96,17 @@ class SavedModel:
     def _load_foreign(self, with_probabilities: bool) -> Predict:
         import mlflow.pyfunc
 
-        model, classifier = mlflow.pyfunc.load_model(str(self.folder)), None
-        if with_probabilities and "sklearn" in self._description["flavors"]:
-            classifier = model.get_raw_model()
+        model = mlflow.pyfunc.load_model(str(self.folder))
+        estimator: Any = model.get_raw_model() if "sklearn" in self._description["flavors"] else None
+        fitted_on = list(getattr(estimator, "feature_names_in_", ()))
 
         def predict(frame: Any) -> Any:
             frame = _in_types_of(self.signature("inputs"), frame)
+            if fitted_on and set(fitted_on) <= set(frame.columns):
+                frame = frame[fitted_on]  # It refuses any other column, and any other order.
             result = _as_frame(model.predict(frame))
-            if classifier is not None and hasattr(classifier, "predict_proba"):
-                for key, values in zip(classifier.classes_, classifier.predict_proba(frame).T, strict=True):
+            if with_probabilities and hasattr(estimator, "predict_proba"):
+                for key, values in zip(estimator.classes_, estimator.predict_proba(frame).T, strict=True):
                     result[f"probability_{key}"] = values
             return result
 

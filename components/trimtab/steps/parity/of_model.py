@@ -16,7 +16,7 @@ from trimtab.checks.foreign_models import Feeding
 from trimtab.checks.reference import Rows
 from trimtab.dataset.layout import ROW_ID
 from trimtab.dataset.reader import open_dataset
-from trimtab.errors import InputError, describe
+from trimtab.errors import InputError, brief
 from trimtab.serving.columns import Array
 from trimtab.serving.user_code import load_builder
 from trimtab.steps.parity.trial import Trial
@@ -80,7 +80,7 @@ def _load(trial: Trial, uri: str, path: Path, trust: bool) -> dict[str, Feeding]
     except Exception as error:
         traceback.print_exc()
         raise InputError(
-            f"--model: {uri} does not load: {' '.join(describe(error).split())[:400].rstrip('.')}. Give a .keras file "
+            f"--model: {uri} does not load: {brief(error)}. Give a .keras file "
             "or an MLflow model. Lambda layers need --trust, and custom layers must be in the builder's file."
         ) from None
 
@@ -97,7 +97,7 @@ def _best_way(trial: Trial, uri: str, feedings: dict[str, Feeding]) -> tuple[str
                 ways.append((rank, how, meaning))
         except Exception as error:  # The model's own code may raise anything for rows that are not its kind.
             traceback.print_exc()
-            errors.append(f"With {how}: {' '.join(describe(error).split())[:300].rstrip('.')}.")
+            errors.append(f"With {how}: {brief(error, 300)}.")
     if not ways:
         features = ", ".join(f"{feature.name} {feature.fed_shape}" for feature in trial.encoding.features[:30])
         raise InputError(

@@ -15,10 +15,11 @@ import keras
 import tensorflow as tf
 
 from trimtab.checks.foreign_model import Foreign, of_keras, of_signature
-from trimtab.errors import InputError, describe
+from trimtab.errors import InputError, brief, describe
 from trimtab.steps.doctor import default_pipeline
 from trimtab.steps.scan import MLFLOW_SCHEMES, MLMODEL, SAVED_MODEL, ModelRequest, model_suffix
 from trimtab.store.location import Location
+from trimtab.store.saved_model import Predict, SavedModel
 from trimtab.tracking.downloads import model_folder
 
 _IN_MLFLOW = ("data/model.keras", "data/model.h5", "data/model", "tf2model", "tfmodel")
@@ -50,23 +51,16 @@ def on_disk(request: ModelRequest) -> Iterator[Path]:
         yield file
 
 
-def weights_path(path: Path) -> Path:
-    """The Keras file or the SavedModel: itself, or the one inside an MLflow model."""
+def weights_path(path: Path) -> Path | None:
+    """The Keras file or the SavedModel: itself, or the one inside an MLflow model. None for another flavour."""
     if not (path / MLMODEL).exists():
         return path
-    flavors = _flavors(path)
-    found = [path / name for name in _IN_MLFLOW if (path / name).exists()]
-    if not found or not {"keras", "tensorflow"} & flavors.keys():
-        raise InputError(
-            f"This MLflow model has the flavours {', '.join(flavors)}. "
-            "Only Trimtab's own, `keras` and `tensorflow` models can be scanned."
-        )
-    return found[0]
+    names = _IN_MLFLOW if {"keras", "tensorflow"} & _flavors(path).keys() else ()
+    return next((path / name for name in names if (path / name).exists()), None)
 
 
-def load_foreign(path: Path, request: ModelRequest) -> Foreign:
+def load_foreign(path: Path, file: Path, request: ModelRequest) -> Foreign:
     """A file runs no code of its own unless it is trusted. An MLflow model runs what it carries, as at any loading."""
-    file = weights_path(path)
     options = {"custom_objects": _custom_objects(request.code), "compile": False, "safe_mode": not request.trust}
     try:
         if (file / SAVED_MODEL).exists():
@@ -81,6 +75,21 @@ def load_foreign(path: Path, request: ModelRequest) -> Foreign:
         raise
     except Exception as error:  # A model's own code may raise anything.
         raise NotLoaded(_why_not(error)) from None
+
+
+def load_pyfunc(path: Path) -> tuple[Predict, Any]:
+    """With the input example that was logged, or None."""
+    from mlflow.models import Model
+
+    if "python_function" not in (flavors := _flavors(path)):
+        raise InputError(
+            f"This MLflow model has the flavours {', '.join(flavors)}. "
+            "Only a `keras`, `tensorflow` or `python_function` model can be scanned."
+        )
+    try:
+        return SavedModel(path).load(with_probabilities=True), Model.load(str(path)).load_input_example(str(path))
+    except Exception as error:  # A model's own code may raise anything.
+        raise InputError(f"The model does not load: {brief(error)}. Install what its requirements.txt has.") from None
 
 
 def _saved_model(folder: Path) -> Foreign:
@@ -100,7 +109,7 @@ def _why_not(error: Exception) -> str:
         return "it has a Lambda layer, whose stored Python code was not run. If you trust the model, pass --trust."
     if unknown := re.search(r"(?:Could not locate (?:class|function)|Unknown [\w ]+:) '([^']+)'", said):
         return f"it needs the custom object '{unknown[1]}'. Name the file that defines it with --code FILE.py."
-    return f"it does not load: {' '.join(describe(error).split())[:300]}"
+    return f"it does not load: {brief(error, 300)}."
 
 
 def _custom_objects(code: str | None) -> dict[str, Any]:

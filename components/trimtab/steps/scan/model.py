@@ -12,6 +12,7 @@ from trimtab.checks import model_faults as faults
 from trimtab.checks.foreign_model import BATCH_SIZE, scan_foreign
 from trimtab.checks.model import Sample, rows_to_scan, served_faults
 from trimtab.checks.model_faults import Fault
+from trimtab.checks.pyfunc_model import scan_pyfunc
 from trimtab.checks.stored_weights import stored_weights
 from trimtab.errors import InputError, describe
 from trimtab.serving.columns import ColumnError
@@ -20,7 +21,7 @@ from trimtab.serving.recipe import load_weights
 from trimtab.steps.context import Outcome
 from trimtab.steps.scan import ModelRequest
 from trimtab.steps.scan.dataset import first_rows
-from trimtab.steps.scan.loading import NotLoaded, load_foreign, on_disk, weights_path
+from trimtab.steps.scan.loading import NotLoaded, load_foreign, load_pyfunc, on_disk, weights_path
 from trimtab.store.manifest import Verdict
 from trimtab.tracking.model_folder import NETWORK_FOLDER
 from trimtab.training.devices import use_available_device
@@ -79,13 +80,16 @@ def _scan_ours(folder: Path, request: ModelRequest) -> Verdict:
 
 
 def _scan_other(path: Path, request: ModelRequest) -> Verdict:
+    given = first_rows(request.data, request.columns, _GIVEN_ROWS) if request.data else None
+    if not (file := weights_path(path)):
+        return scan_pyfunc(*load_pyfunc(path), given)
     try:
-        model = load_foreign(path, request)
+        model = load_foreign(path, file, request)
     except NotLoaded as reason:
         try:
-            return faults.weights_alone(stored_weights(weights_path(path)), str(reason))
+            return faults.weights_alone(stored_weights(file), str(reason))
         except OSError as error:
             raise InputError(
                 f"{request.target} is no Keras model, or is damaged: {error}. Give a file that model.save wrote."
             ) from None
-    return scan_foreign(model, first_rows(request.data, request.columns, _GIVEN_ROWS) if request.data else None)
+    return scan_foreign(model, given)
