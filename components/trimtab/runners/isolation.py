@@ -15,6 +15,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from trimtab.errors import EXIT_FAILED, StepFailed, TrimtabError, describe, error_for
+from trimtab.spec.secrets import scrubbed
 from trimtab.steps.context import Outcome
 from trimtab.store.location import Location
 from trimtab.store.manifest import Verdict
@@ -24,6 +25,8 @@ from trimtab.workers.process import Child, collect_garbage_less_often, exit_with
 _GRACE_SECONDS = 25  # Workers save a checkpoint first, and a pod has 30 s.
 _POLL_SECONDS = 0.2
 _PARENT_VARIABLE = "TRIMTAB_PARENT_FD"
+# The keys of a result that hold sentences. Later steps act on its other texts, such as names and paths.
+_PROSE = ("message", "notes", "warnings", "finding", "evidence", "reason")
 _parent: Connection | None = None
 _sending = threading.Lock()
 
@@ -55,7 +58,10 @@ def call(
     libraries: Sequence[str] = (),
     python: str | None = None,
 ) -> Outcome:
-    """Calls `module.run(argument)`, under `python` if given. Raises a `TrimtabError` however that fails."""
+    """Calls `module.run(argument)`, under `python` if given. Raises a `TrimtabError` however that fails.
+
+    Secrets are hidden here in all that the step says, since a later step may run where they are not known.
+    """
     ours, theirs = Pipe()
     environment = {"MLFLOW_LOG_UV_FILES": "false", "MLFLOW_UV_AUTO_DETECT": "false"}
     command = python_command("trimtab.runners.child", module, python=python)
@@ -84,7 +90,8 @@ def call(
         ours.close()
     match last:
         case ["outcome", result, verdict]:
-            return Outcome(result, verdict and Verdict.model_validate(verdict))
+            verdict = verdict and Verdict.model_validate(scrubbed(verdict, scrub, ("message", "details")))
+            return Outcome(scrubbed(result, scrub, _PROSE), verdict)
         case ["error", status, message, is_worded]:
             raise error_for(status, scrub(message if is_worded else f"{message}\nThe traceback is in {log}"))
     raise StepFailed("it was stopped." if listener.stopping.is_set() else f"its process {child.account()}")

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from typing import Any
 
@@ -82,6 +82,16 @@ class Scrubber:
         for word in self._words:
             text = re.sub(rf"(?<!\w){re.escape(word)}(?!\w)", HIDDEN, text)
         return _without_uri_secrets(text)
+
+
+def scrubbed(value: Any, scrub: Callable[[str], str], only_under: Collection[str] | None = None) -> Any:
+    """A copy of JSON-like data with its texts scrubbed: all, or those at any depth below the keys `only_under`."""
+    if isinstance(value, dict):
+        keys = only_under or ()
+        return {key: scrubbed(item, scrub, None if key in keys else only_under) for key, item in value.items()}
+    if isinstance(value, list):
+        return [scrubbed(item, scrub, only_under) for item in value]
+    return scrub(value) if isinstance(value, str) and only_under is None else value
 
 
 def _without_uri_secrets(text: str) -> str:
