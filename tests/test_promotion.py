@@ -1,8 +1,12 @@
 """compare and publish on a real registry, with models whose scores are known."""
 
 import os
+import select
 import shutil
+import socket
+import threading
 from datetime import timedelta
+from unittest.mock import Mock
 
 import mlflow
 import numpy as np
@@ -12,14 +16,20 @@ from scipy import stats
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
-from made_runs import TRUE_SLOPE, compared, finished, log_losses, made_run, published, rows, splits_of
+from made_runs import TRUE_SLOPE, attempt, compared, finished, log_losses, made_run, published, rows, splits_of
 from stored_run import STORED
 from support import AS_OF, project
 from trimtab import InputError
+from trimtab.dataset.reader import Dataset
+from trimtab.errors import StepFailed
 from trimtab.spec.loading import load_pipeline
 from trimtab.spec.promotion import Promote
+from trimtab.steps import compare, kept_columns
 from trimtab.steps.context import StepContext
-from trimtab.steps.kept_columns import columns_to_keep
+from trimtab.steps.kept_columns import REGISTRY_AWAY, columns_to_keep
+from trimtab.store.location import Location
+from trimtab.store.run_folder import RunFolder
+from trimtab.store.saved_model import SavedModel
 from trimtab.store.summary import outdated_comparisons
 from trimtab.tracking import registry
 from trimtab.tracking.server import connect
@@ -166,7 +176,7 @@ def test_a_champion_gets_its_own_features_and_without_them_it_stays(store, clien
     run = made_run(
         store, "features", "kept", 1.0, features=["noise"], exclude=["x"], compare={"slices": ["Colour", "z"]}
     )
-    assert columns_to_keep(StepContext(run, None, {}, print, print)) == ["Colour", "z", "x", "colour"]
+    assert columns_to_keep(StepContext(run, None, {}, print, print)) == (["Colour", "z", "x", "colour"], False)
     found = compared(run)
     assert found["metrics"]["log_loss"]["champion"] == pytest.approx(log_losses(TEST, WEAK).mean())
     assert found["message"].startswith("Worse than version 1") and "no column 'z'" in found["notes"][-1]
@@ -174,6 +184,58 @@ def test_a_champion_gets_its_own_features_and_without_them_it_stays(store, clien
 
     lacking = finished(store, "features", "lacking", TRUE_SLOPE, rows().drop(columns="colour"), ["x"])
     assert decision(lacking) == (False, "incomparable") and "'colour'" in lacking["mlflow"]["promotion"]["reason"]
+
+
+def test_materialize_does_not_wait_for_a_silent_registry(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    monkeypatch.setattr(kept_columns, "_MOST_SECONDS", 0)
+    monkeypatch.setattr(mlflow, "set_tracking_uri", Mock())  # The other tests keep their registry.
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        uri, said = f"http://127.0.0.1:{silent.getsockname()[1]}", []
+        pipeline = load_pipeline(project(tmp_path, exclude=["x"], tracking={"uri": uri}))
+        run = RunFolder.open(pipeline, Location.of(tmp_path), "one")
+        before = set(threading.enumerate())
+        assert columns_to_keep(StepContext(run, None, {}, said.append, print)) == ([], True)
+        [asking] = set(threading.enumerate()) - before
+        silent.settimeout(120)
+        silent.accept()[0].close()
+        asking.join()
+        assert not select.select([silent], [], [], 0)[0], "It asked again."
+    assert "MLflow did not name" in said[0]
+
+
+def test_a_column_that_an_outage_lost_promotes_nothing(store, client, weak):
+    install_weak(client, weak, "lost")
+    frame = rows().drop(columns="colour")
+    run = made_run(store, "lost", "second", TRUE_SLOPE, frame, ["x"], promote={"if_incomparable": "promote"})
+
+    def after_an_outage(context):
+        context.result("materialize")[REGISTRY_AWAY] = True
+        return compare.run(context)
+
+    assert "Start a new run: the rows lack the column 'colour'" in attempt(run, "compare", after_an_outage)["message"]
+    assert decision(published(run)) == (False, "not_compared") and at_alias(client, "lost") == 1
+
+
+@pytest.mark.parametrize("away", ["files", "run summary", "held-out rows"])
+def test_an_outage_fails_the_step_and_is_no_verdict_on_the_champion(store, client, weak, monkeypatch, away):
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    name, sound = away.replace(" ", "-"), client.get_model_version("weak", "1")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        nowhere = f"http://127.0.0.1:{closed.getsockname()[1]}/api/2.0/mlflow-artifacts/artifacts/model"
+        run_id = client.create_run(client.create_experiment(f"{name}-away", nowhere)).info.run_id
+        origin = {"run_id": run_id, "tags": {"trimtab.run_id": "first"}} if away == "run summary" else {}
+        install(client, name, nowhere if away == "files" else sound.source, **origin)
+        run, load = made_run(store, name, "second", TRUE_SLOPE), SavedModel.load
+
+        def load_as_the_store_goes(*arguments):
+            monkeypatch.setattr(Dataset, "batches", Mock(side_effect=OSError("Couldn't connect to server")))
+            return load(*arguments)
+
+        monkeypatch.setattr(SavedModel, "load", load_as_the_store_goes)
+        with pytest.raises(StepFailed, match=f"did not give the {away}"):
+            compared(run)
 
 
 def test_drift_and_a_leak_are_warned_of(store, client, weak):
@@ -237,8 +299,10 @@ def test_a_model_from_elsewhere_is_compared_and_a_broken_one_stays(store, client
 
     (tmp_path / "m" / "model.pkl").write_bytes(b"cut short")
     assert "it fails on this run's rows" in compared(run)["message"]
-    shutil.rmtree(tmp_path / "m")
+    (tmp_path / "m" / "MLmodel").unlink()
     assert "its files cannot be read" in compared(run)["message"]
+    shutil.rmtree(tmp_path / "m")
+    assert "its files are gone" in compared(run)["message"]
     assert decision(published(run)) == (False, "incomparable") and at_alias(client, "foreign") == 1
 
 

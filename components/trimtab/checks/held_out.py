@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from trimtab.dataset.layout import ROW_ID, Batch
 from trimtab.dataset.reader import Dataset
+from trimtab.errors import StepFailed
 from trimtab.serving import columns, times
 from trimtab.serving.columns import Array, ColumnError
 from trimtab.serving.encoder import Column, Encoding
@@ -81,10 +82,13 @@ class HeldOut:
         row_bytes = sum(max(column.fed_bytes, column.stored_bytes) for column in self.encoding.columns)
         size = min(_MOST_BATCH_ROWS, max(1, _BATCH_BYTES // (row_bytes + 8 * self.encoding.outputs)))
         last = int(np.flatnonzero(self.chosen).max(initial=-1))
-        with closing(dataset.batches(size, names, shuffle=False)) as batches:
-            for start, batch in zip(range(0, last + 1, size), batches, strict=False):
-                if (kept := self.chosen[start : start + size]).any():
-                    yield {name: values[kept] for name, values in batch.items()}
+        try:
+            with closing(dataset.batches(size, names, shuffle=False)) as batches:
+                for start, batch in zip(range(0, last + 1, size), batches, strict=False):
+                    if (kept := self.chosen[start : start + size]).any():
+                        yield {name: values[kept] for name, values in batch.items()}
+        except OSError as error:  # Worded, so that it is not taken for a fault of the model that is being scored.
+            raise StepFailed(f"The store did not give the held-out rows: {error}. Check it, and run again.") from error
 
 
 def row_ids(dataset: Dataset) -> Array:

@@ -23,23 +23,30 @@ from trimtab.checks.seen_rows import seen_rows
 from trimtab.checks.slices import by_slice, usual_columns
 from trimtab.dataset.layout import SPLITS
 from trimtab.dataset.readers import open_split
-from trimtab.errors import InputError, describe
+from trimtab.errors import TrimtabError, describe
 from trimtab.serving.columns import ColumnError, folded
 from trimtab.serving.encoder import Encoding
 from trimtab.serving.scores import deciding_score
 from trimtab.spec.promotion import TASK_METRICS
 from trimtab.spec.secrets import Scrubber
 from trimtab.steps.context import Outcome, StepContext
+from trimtab.steps.kept_columns import REGISTRY_AWAY
 from trimtab.store.location import Location
 from trimtab.store.saved_model import SavedModel
 from trimtab.store.summary import DATASETS_FOLDER, MODEL_FOLDER, PREDICTIONS_FILE, RAW_FOLDER
-from trimtab.tracking.champion import Champion, find_champion, worded
+from trimtab.tracking.champion import Champion, find_champion, materialized_of, worded
 
 _LEAST_UNSEEN_ROWS, _MOST_SURVEYED_ROWS, _MOST_SURVEYED_CELLS = 30, 50_000, 10_000_000
+_PROBLEM_LENGTH = 400
 
 
 class _Incomparable(Exception):
     """Its text completes "... cannot be compared: "."""
+
+    def __init__(self, text: str, outcome: str = "incomparable") -> None:
+        """Another `outcome` is for where the current model is not at fault: `promote.if_incomparable` leaves it."""
+        super().__init__(text)
+        self.outcome = outcome
 
 
 def run(context: StepContext) -> Outcome:
@@ -77,14 +84,16 @@ class _Comparison:
 
     def result(self) -> dict[str, Any]:
         pipeline, new, old, problem = self.context.pipeline, None, None, ""
-        settings, is_at_fault = pipeline.promote, False
+        settings, fixed_outcome = pipeline.promote, ""
         if self.champion:
             try:
                 old = self._score_champion(self.champion)
                 new = self._score_new()
             except _Incomparable as error:
                 self.champion.check_server()
-                is_at_fault, problem = old is not None, Scrubber(pipeline.model_dump())(str(error))
+                # Hidden before it is cut, or the start of a secret would be left.
+                problem = Scrubber(pipeline.model_dump())(str(error))[:_PROBLEM_LENGTH].rstrip(".")
+                fixed_outcome = error.outcome
                 old, self.notes = None, []  # They tell of rows that are now not compared.
         new = new or self._scored_by_blend()
         metrics = {}
@@ -110,28 +119,32 @@ class _Comparison:
             "notes": self.notes,
         }
         outcome, message = words.conclusion(result, problem)
-        if is_at_fault:  # promote.if_incomparable must not put a model that fails in place of one that works.
-            outcome = "not_better"
+        outcome = fixed_outcome or outcome
         return {"outcome": outcome, "message": message, **result, "warnings": words.warnings(result)}
 
     def _score_champion(self, champion: Champion) -> Scored:
+        if not (folder := champion.download(self.scratch / "model")):
+            raise _Incomparable("its files are gone from MLflow's artifact store")
         with _blaming("its files cannot be read:"):
-            (self.scratch / "model").mkdir()
-            model = SavedModel(champion.download(self.scratch / "model"))
+            model = SavedModel(folder)
             theirs = model.encoding
         data = None
         if theirs:
             self.drifts = drift.from_encoding(theirs, self.surveyed)
-            with suppress(_Incomparable), _blaming("its data cannot be read:"):
-                if data := champion.materialized(self.context.run.store, self.scratch):
+            summary = champion.download_summary(self.scratch)
+            with _if_readable():
+                if data := summary and materialized_of(summary, self.context.run.store):
                     before = _held_out(data, "validation", theirs).at_most(self.surveyed_rows)
                     self.drifts = drift.between_rows(before.scalars(list(self.surveyed)), self.surveyed)
         try:
             names = model.columns_among(self.held.raw.columns)
         except ColumnError as error:
+            if self.context.result("materialize").get(REGISTRY_AWAY):
+                why = "MLflow was away when materialize asked which columns to keep for it. Start a new run"
+                raise _Incomparable(f"{why}: {error}", "not_compared") from None
             raise _Incomparable(f"{error}, which it needs") from None
         if data and theirs and names:
-            with suppress(_Incomparable), _blaming("its data cannot be read:"):
+            with _if_readable():
                 self._leave_out_seen_rows(data, theirs, names)
         if self.seen is None:
             self.notes.append(
@@ -158,7 +171,7 @@ class _Comparison:
     def _score_new(self) -> Scored:
         with (
             (self.context.folder("blend") / MODEL_FOLDER).on_disk() as folder,
-            _blaming("the new model cannot be scored:"),
+            _blaming("the new model cannot be scored:", "not_better"),
         ):
             return score_model(SavedModel(folder), self.held, self.metric == "auc")
 
@@ -211,15 +224,26 @@ def _use_device(context: StepContext) -> None:
 
 
 @contextmanager
-def _blaming(what: str) -> Iterator[None]:
+def _if_readable() -> Iterator[None]:
+    """Another run's folder may be damaged, half cleaned or closed to us. The comparison does without it."""
+    try:
+        yield
+    except Exception:
+        traceback.print_exc()
+
+
+@contextmanager
+def _blaming(what: str, outcome: str = "incomparable") -> Iterator[None]:
     """Another model's code may raise anything, or exit. None of that is this run's failure."""
     try:
         yield
+    except (TrimtabError, MemoryError):  # Of the store or the machine, and not of the model.
+        raise
     except (Exception, SystemExit) as error:
         if isinstance(error, SystemExit) and error.code == 128 + signal.SIGTERM:  # This step is being stopped.
             raise
         traceback.print_exc()
-        text = str(error) if isinstance(error, ColumnError | InputError) else describe(error)
+        text = str(error) if isinstance(error, ColumnError) else describe(error)
         # MLflow quotes the rows before it says what is wrong with them.
         text = " ".join(text.rpartition("'. Error: ")[2].split())
-        raise _Incomparable(f"{what} {text[:300].rstrip('.')}") from None
+        raise _Incomparable(f"{what} {text}", outcome) from None

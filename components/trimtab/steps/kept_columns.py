@@ -1,23 +1,54 @@
 """Columns that are no features, but that materialize must keep in the raw held-out rows for the compare step."""
 
+import importlib
 import os
+import threading
 import traceback
 
+from trimtab.errors import InputError
 from trimtab.steps.context import StepContext
 from trimtab.tracking.champion import find_champion
+from trimtab.tracking.server import is_sqlite, tracking_uri
 
-_WITHOUT_WAITING = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEOUT": "15"}
+REGISTRY_AWAY = "registry_was_away"
+"""A key of materialize's result."""
+
+_WITHOUT_WAITING = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "5"}
+_MOST_SECONDS = 10
 
 
-def columns_to_keep(context: StepContext) -> list[str]:
-    """The slices, and the inputs of the model at the alias. compare has no Spark, and cannot read them itself."""
+def columns_to_keep(context: StepContext) -> tuple[list[str], bool]:
+    """The slices, and the inputs of the model at the alias; and whether the registry failed to name those.
+
+    compare has no Spark, and cannot read them itself. Training needs no MLflow, so this does not wait for it.
+    """
     pipeline = context.pipeline
-    names = list(pipeline.compare.slices or [])
-    if pipeline.features or pipeline.exclude:  # Else every column is kept anyway.
-        os.environ.update(_WITHOUT_WAITING)  # The step has a process of its own, and this is its last call to MLflow.
+    inputs = _champions_inputs(context) if pipeline.features or pipeline.exclude else []  # Else all are kept anyway.
+    if inputs is None:
+        context.say("MLflow did not name the current model's columns, so none is kept for it beside the features.")
+    return list(dict.fromkeys([*(pipeline.compare.slices or []), *(inputs or [])])), inputs is None
+
+
+def _champions_inputs(context: StepContext) -> list[str] | None:
+    os.environ.update(_WITHOUT_WAITING)  # The step has a process of its own, and this is its last call to MLflow.
+    answers: list[list[str]] = []
+
+    def ask() -> None:
         try:
-            champion = find_champion(pipeline, context.run.store)
-            names += champion.inputs() if champion else []
-        except Exception:  # Training needs no MLflow. compare says so if it lacks a column.
+            champion = find_champion(context.pipeline, context.run.store)
+            answers.append(champion.inputs() if champion else [])
+        except Exception:
             traceback.print_exc()
-    return list(dict.fromkeys(names))
+
+    try:
+        uri = tracking_uri(context.pipeline, context.run.store)
+    except InputError:  # This step may be used alone, with no MLflow at all.
+        return None
+    if is_sqlite(uri):
+        ask()
+    else:  # MLflow tries a database or an artifact store for minutes, whatever it is told.
+        importlib.import_module("mlflow.models")  # On a busy machine, this alone could use up the time.
+        asking = threading.Thread(target=ask, daemon=True)
+        asking.start()
+        asking.join(_MOST_SECONDS)
+    return answers[0] if answers else None

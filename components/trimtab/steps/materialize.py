@@ -6,7 +6,7 @@ from trimtab.ingest.materialize import materialize
 from trimtab.ingest.session import spark_session
 from trimtab.ingest.writing import discard
 from trimtab.steps.context import ENCODING_FILE, Outcome, StepContext
-from trimtab.steps.kept_columns import columns_to_keep
+from trimtab.steps.kept_columns import REGISTRY_AWAY, columns_to_keep
 from trimtab.steps.warm_start import fetch_warm_start
 from trimtab.store.summary import DATASETS_FOLDER, RAW_FOLDER
 
@@ -14,7 +14,7 @@ from trimtab.store.summary import DATASETS_FOLDER, RAW_FOLDER
 def run(context: StepContext) -> Outcome:
     output, earlier = context.output, fetch_warm_start(context)
     folders = output / DATASETS_FOLDER, output / RAW_FOLDER
-    as_of, also_raw = context.run.record.as_of, columns_to_keep(context)
+    as_of, (also_raw, was_away) = context.run.record.as_of, columns_to_keep(context)
     try:
         with spark_session(context.pipeline) as spark:
             made = materialize(spark, context.pipeline, as_of, *folders, context.say, earlier, also_raw)
@@ -31,4 +31,4 @@ def run(context: StepContext) -> Outcome:
         if by_column:
             context.say(f"{what}: " + ", ".join(f"{name} {count:,}" for name, count in by_column.items()))
     found = {"rows": made.rows, "dropped": made.dropped, "filled": made.filled, "cut": made.cut, "versions": versions}
-    return Outcome({**found, "skipped": made.skipped, "first_bad_rows": made.first_bad_rows})
+    return Outcome({**found, "skipped": made.skipped, "first_bad_rows": made.first_bad_rows, REGISTRY_AWAY: was_away})

@@ -1,6 +1,8 @@
 """Finds the model at the alias, and the data that it was trained on."""
 
 import json
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,6 +16,7 @@ from trimtab.tracking.server import connect, is_new_database, tracking_uri
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
+    from mlflow.entities import FileInfo
     from mlflow.entities.model_registry import ModelVersion
 
 
@@ -30,10 +33,14 @@ class Champion:
     def uri(self) -> str:
         return f"models:/{self.version.name}/{self.number}"
 
-    def download(self, scratch: Path) -> Path:
-        from mlflow.artifacts import download_artifacts
+    def download(self, scratch: Path) -> Path | None:
+        """None if the artifact store answers that it has no such files. Any other failure ends the step."""
+        from mlflow.artifacts import download_artifacts, list_artifacts
 
-        return Path(download_artifacts(self.uri, dst_path=str(scratch)))
+        with self._fetching("files"):
+            if not _names(lambda: list_artifacts(self.uri)):
+                return None
+            return Path(download_artifacts(self.uri, dst_path=str(scratch)))
 
     def check_server(self) -> None:
         """Raises if MLflow does not answer now, which tells an outage from a model that is broken."""
@@ -45,16 +52,45 @@ class Champion:
         schema = Model.load(self.uri).get_input_schema()
         return [str(name) for name in schema.input_names()] if schema and schema.has_input_names() else []
 
-    def materialized(self, store: Location, scratch: Path) -> Location | None:
-        """Its run's materialize folder, if Trimtab made it and the folder is still there."""
-        if "trimtab.run_id" not in self.version.tags:
+    def download_summary(self, scratch: Path) -> Path | None:
+        """Of its run, if Trimtab made it. Fails as `download` does."""
+        if "trimtab.run_id" not in self.version.tags or not (run_id := self.version.run_id):
             return None
-        file = self.client.download_artifacts(str(self.version.run_id), SUMMARY_FILE, str(scratch))
-        summary = json.loads(Path(file).read_bytes())
-        stated = Location(summary["dataset"]["uri"]).parent
-        # The store may have moved, or be mounted elsewhere.
-        here = run_location(store, summary["name"], summary["run_id"]) / "materialize" / stated.name
-        return next((folder for folder in (here, stated) if (folder / DATASETS_FOLDER).exists()), None)
+        with self._fetching("run summary"):
+            if SUMMARY_FILE not in _names(lambda: self.client.list_artifacts(run_id)):
+                return None
+            return Path(self.client.download_artifacts(run_id, SUMMARY_FILE, str(scratch)))
+
+    @contextmanager
+    def _fetching(self, what: str) -> Iterator[None]:
+        failed = f"MLflow did not give the {what} of the current model, {self.uri}"
+        try:
+            yield
+        except ImportError as error:
+            raise InputError(f"{failed}: {error}. Install that package, which its artifact store needs.") from error
+        except Exception as error:  # Each kind of artifact store has a client with errors of its own.
+            raise worded(error, failed, "Check the MLflow server and its artifact store") from error
+
+
+def _names(listing: Callable[[], Iterable["FileInfo"]]) -> list[str]:
+    """A download's error does not tell absent files from a store that is away, and a listing's does."""
+    from mlflow.exceptions import MlflowException
+
+    try:
+        return [file.path for file in listing()]
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+            raise
+        return []
+
+
+def materialized_of(summary_file: Path, store: Location) -> Location | None:
+    """A run's materialize folder, if it is still there."""
+    summary = json.loads(summary_file.read_bytes())
+    stated = Location(summary["dataset"]["uri"]).parent
+    # The store may have moved, or be mounted elsewhere.
+    here = run_location(store, summary["name"], summary["run_id"]) / "materialize" / stated.name
+    return next((folder for folder in (here, stated) if (folder / DATASETS_FOLDER).exists()), None)
 
 
 def registered_name(pipeline: Pipeline) -> str:
@@ -82,10 +118,10 @@ def version_at(client: "MlflowClient", name: str, alias: str) -> "ModelVersion |
     return None if number is None else client.get_model_version(name, str(number))
 
 
-def worded(error: Exception, what: str) -> TrimtabError:
+def worded(error: Exception, what: str, advice: str = "Check the tracking URI") -> TrimtabError:
     """For an error of MLflow's that ends a step."""
     refused = getattr(error, "error_code", "") in ("UNAUTHENTICATED", "PERMISSION_DENIED")
-    advice = "Check MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD" if refused else "Check the tracking URI"
+    advice = "Check MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD" if refused else advice
     return (InputError if refused else StepFailed)(
         f"{what}: {str(error)[:400]} {advice}, then run again with the same --run-id: finished steps are kept."
     )

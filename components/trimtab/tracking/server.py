@@ -56,8 +56,12 @@ def has_artifact_store(uri: str) -> bool:
     return uri.startswith(("http", "databricks"))
 
 
+def is_sqlite(uri: str) -> bool:
+    return uri.startswith(_SQLITE)
+
+
 def is_new_database(uri: str) -> bool:
-    return uri.startswith(_SQLITE) and not os.path.exists(uri.removeprefix(_SQLITE))
+    return is_sqlite(uri) and not os.path.exists(uri.removeprefix(_SQLITE))
 
 
 def connect(uri: str) -> "MlflowClient":
