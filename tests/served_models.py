@@ -34,8 +34,9 @@ OTHERS = [
 CLASSES = Column("y", "class", "text", values=["no", "yes"], stored_as="int32")
 
 
-def write_untrained(folder, features, label=CLASSES):
-    encoding, recipe = Encoding(features, label, [1] * len(label.values)), Recipe("m", "mlp", {"units": [8]}, "", 0, 1)
+def write_untrained(folder, features, label=CLASSES, sources=None):
+    encoding = Encoding(features, label, [1] * len(label.values), sources=sources or {})
+    recipe = Recipe("m", "mlp", {"units": [8]}, "", 0, 1)
     weights = Network.build(recipe, encoding, folder).model.get_weights()
     write_model_folder(Location.of(folder), recipe, encoding, weights, folder, [])
     return folder

@@ -1,6 +1,7 @@
 """Scoring tables on Spark's executors. The oracle is the model as MLflow loads it."""
 
 import json
+from dataclasses import replace
 
 import mlflow
 import numpy as np
@@ -14,6 +15,7 @@ from sklearn.preprocessing import OneHotEncoder
 
 import trimtab
 from served_models import OTHERS, SCALARS, png, write_untrained
+from support import materialized, project
 from trimtab import InputError
 from trimtab.runners.predicting import pipeline_for
 from trimtab.serving.encoder import Column
@@ -101,6 +103,37 @@ def test_columns_that_only_pass_through_stay_as_they_were_written(spark, model, 
     assert written[["id", *others]].to_dict("list") == {"id": [0, 1, 2], **others}
     expected = mlflow.pyfunc.load_model(str(model)).predict(frame)
     np.testing.assert_allclose(written["probability_yes"], expected["probability_yes"], atol=1e-6)
+
+
+def test_a_file_is_read_as_the_training_file_was_unless_an_option_says_otherwise(spark, tmp_path):
+    """Each value of the new row could be read in another way, and only the training file tells which is meant."""
+    header, options = "day;price;stamp;land;city;since;y\n", {"dateFormat": "yyyyMMdd", "nullValue": ""}
+    lines = [f"{n % 28 + 1}/02/2026;1.{n:03},5;202601{n % 28 + 1:02};NA;Омск;25/01/2026;{n % 2}\n" for n in range(60)]
+    (tmp_path / "data.csv").write_bytes((header + "".join(lines)).encode("cp1251"))
+    sql = "SELECT *, month(since) AS month FROM source"
+    source = {"path": "data.csv", "sql": sql, "options": {**options, "encoding": "windows-1251"}}
+    features = {name: {} for name in ("day", "price", "land", "city", "month")} | {"stamp": "time"}
+    encoding = materialized(spark, project(tmp_path, source=source, features=features))[0].encoding
+    model = write_untrained(tmp_path / "model", encoding.features, encoding.label, encoding.sources)
+
+    (tmp_path / "new.csv").write_bytes(f"{header}03/04/2026;1.250;20260506;NA;Омск;07/08/2026;1\n".encode("cp1251"))
+    scored(spark, model, tmp_path / "new.csv", tmp_path / "out.jsonl", **{"source.sql": sql})
+    row = json.loads((tmp_path / "out.jsonl").read_text())
+    expected = {"day": "2026-04-03", "price": 1250, "stamp": "2026-05-06", "land": "NA", "city": "Омск", "month": 8}
+    assert {name: row[name] for name in expected} == expected
+
+    other = {"source.sql": sql.replace("*", "day, price, land, city, since AS stamp")}
+    other["source.options"] = {"dateFormat": "MM/dd/yyyy", "decimal": "."}
+    scored(spark, model, tmp_path / "new.csv", tmp_path / "other.jsonl", **other)
+    row = json.loads((tmp_path / "other.jsonl").read_text())
+    assert (row["day"], row["price"], row["month"], row["land"]) == ("2026-03-04", 1.25, 7, "NA")
+
+
+def test_a_model_that_knows_only_its_features_spellings_has_those_used(spark, tmp_path):
+    model = write_untrained(tmp_path / "model", [replace(SCALARS[2], spelling="day-first")])
+    (tmp_path / "new.csv").write_text("id,seen\n1,03/04/2026\n")
+    scored(spark, model, tmp_path / "new.csv", tmp_path / "out.jsonl")
+    assert json.loads((tmp_path / "out.jsonl").read_text())["seen"] == "2026-04-03"
 
 
 def test_a_table_with_nan_gives_json_that_any_parser_takes(spark, model, tmp_path):

@@ -1,7 +1,7 @@
 """From the source to encoded, shuffled datasets for training, validation and testing."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
@@ -79,6 +79,7 @@ def materialize(
         fitted = fit_encoding(selected, statistics, say, None if earlier else pipeline.class_weight)
         encoding = _with_spellings(fitted, selected, read)
         encoding = carried_over(earlier, encoding, pipeline.class_weight) if earlier else encoding
+        encoding = replace(encoding, sources={place: asdict(one) for place, one in read.conventions(pipeline).items()})
         share = ordering.order_share(rows, pipeline.materialize.shuffle)
         places = [(at(chosen.index), column) for chosen, column in zip(selected, encoding.columns, strict=True)]
 

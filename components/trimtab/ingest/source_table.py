@@ -1,7 +1,9 @@
 """A table as it was read, and the place of a row in its files."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -21,6 +23,22 @@ class Reading:
     """Sentences for the user: what was skipped, and each guess that could be wrong."""
     spellings: dict[str, str] = field(default_factory=dict)
     """For each column that was converted from text, a key of `serving.spellings.SPELLINGS`."""
+    options: dict[str, Any] = field(default_factory=dict)
+    """Those of the user's options that say what a value means, and not where it stands in the file."""
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """How one table of text was read, which settles what another from the same writer leaves open."""
+
+    spellings: dict[str, str] = field(default_factory=dict)
+    text: list[str] = field(default_factory=list)
+    """The columns that stayed text."""
+    options: dict[str, Any] = field(default_factory=dict)
+
+    def of_columns(self, is_kept: Callable[[str], bool]) -> "Conventions":
+        spellings = {name: spelling for name, spelling in self.spellings.items() if is_kept(name)}
+        return Conventions(spellings, list(filter(is_kept, self.text)), self.options)
 
 
 @dataclass(frozen=True)
@@ -28,6 +46,10 @@ class SourceTable:
     rows: DataFrame
     has_files: bool
     reading: Reading = field(default_factory=Reading)
+
+    def conventions(self) -> Conventions:
+        text = [name for name, kind in self.rows.dtypes if kind == "string"]
+        return Conventions(self.reading.spellings, text, self.reading.options)
 
     def with_places(self) -> DataFrame:
         """Adds each row's file, and a value that sorts the rows of a file as they stand in it."""

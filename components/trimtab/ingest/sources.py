@@ -1,7 +1,7 @@
 """Reads the source, its views and its SQL into one Spark frame."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
@@ -10,12 +10,13 @@ from pyspark.sql import functions as F
 
 from trimtab.errors import InputError
 from trimtab.ingest import parquet_files, s3
+from trimtab.ingest.column_roles import role_of
 from trimtab.ingest.holdout import with_same_types
 from trimtab.ingest.images import read_images
 from trimtab.ingest.jdbc import read_jdbc
 from trimtab.ingest.names import quoted
 from trimtab.ingest.petastorm_files import read_petastorm
-from trimtab.ingest.source_table import Reading, SourceTable
+from trimtab.ingest.source_table import Conventions, Reading, SourceTable
 from trimtab.ingest.spark_errors import worded_errors
 from trimtab.ingest.text_files import TEXT_FORMATS, read_text_files
 from trimtab.serving.columns import folded
@@ -51,18 +52,34 @@ class SourceRows:
                 return table.reading.spellings.get(alike[0], "")
         return ""
 
+    def conventions(self, pipeline: Pipeline) -> dict[str, Conventions]:
+        """Of the source and the views that are text files, for the columns that the pipeline uses."""
+        return {
+            place: table.conventions().of_columns(lambda name: role_of(pipeline, name) != "unused")
+            for place, table in self.tables.items()
+            if table.reading.form and place != TEST
+        }
+
     @property
     def skipped(self) -> dict[str, dict[str, int]]:
         """For each table that has any, the lines and files that are no rows of it."""
         return {place: table.reading.skipped for place, table in self.tables.items() if table.reading.skipped}
 
 
-def read_rows(spark: SparkSession, pipeline: Pipeline, as_of: datetime, say: Callable[[str], None]) -> SourceRows:
+def read_rows(
+    spark: SparkSession,
+    pipeline: Pipeline,
+    as_of: datetime,
+    say: Callable[[str], None],
+    like: Mapping[str, Conventions] | None = None,
+) -> SourceRows:
+    """`like` has, by their place in the pipeline file, how earlier files of these tables were read."""
     reader, sql = _Reader(spark, pipeline, as_of), pipeline.source.sql
-    source = reader.read("source")
-    tables = {"source": source} | {key_of(name): reader.read(name) for name in pipeline.source.views}
-    if pipeline.source.test:
-        tables[TEST] = reader.read(TEST, like=source)
+    names = {key_of(name): name for name in ("source", *pipeline.source.views)}
+    tables = {place: reader.read(name, (like or {}).get(place, Conventions())) for place, name in names.items()}
+    source = tables["source"]
+    if pipeline.source.test:  # The pipeline file decides which of the source's options it has.
+        tables[TEST] = reader.read(TEST, replace(source.conventions(), options={}))
     for place, table in tables.items():
         for note in table.reading.notes:
             say(f"{place}: {note}")
@@ -91,7 +108,7 @@ class _Reader:
     pipeline: Pipeline
     as_of: datetime
 
-    def read(self, name: str, like: SourceTable | None = None) -> SourceTable:
+    def read(self, name: str, like: Conventions) -> SourceTable:
         """`like` settles what the spellings in a text file leave open."""
         table, place = self.pipeline.source.tables()[name], key_of(name)
         with worded_errors(place):
@@ -106,7 +123,7 @@ class _Reader:
                 rows = reader.table(table.table) if table.table else reader.load()
             return SourceTable(rows, has_files=False)
 
-    def _files(self, name: str, table: Table, like: SourceTable | None) -> SourceTable:
+    def _files(self, name: str, table: Table, like: Conventions) -> SourceTable:
         spark, pipeline = self.spark, self.pipeline
         path = source_files.source_path(pipeline, name)
         for_spark = s3.connector_path(spark, path) if source_files.is_on_s3(path) else path
@@ -148,7 +165,7 @@ class _Reader:
         kind: str,
         path: str | list[str],
         files: Sequence[Location],
-        like: SourceTable | None,
+        like: Conventions,
     ) -> SourceTable:
         if kind in TEXT_FORMATS:
             return read_text_files(self.spark, self.pipeline, table, kind, path, files, like)

@@ -43,6 +43,8 @@ class TextFiles:
     """Empty where only Spark can list the files."""
     given: Mapping[str, Any]
     """The user's options, with their names in lower case."""
+    usual_encoding: str | None = None
+    """Of the same writer's other files. It is taken only for text that is not UTF-8."""
 
     @cached_property
     def names(self) -> list[str]:
@@ -126,7 +128,7 @@ class TextFiles:
                     f"{name} has text that is not UTF-8, {sample[:60]!r}, while other lines are. Save all text in one "
                     "encoding, or set options: {encoding: UTF-8} to read such bytes as a replacement sign."
                 )
-            encoding = text_samples.legacy_encoding(name, sample)
+            encoding = self.usual_encoding or text_samples.legacy_encoding(name, sample)
         return Census(encoding, blank, comments, bool(open_quotes), bool((all_quotes or 0) % 2), matching)
 
     def _are_small_and_plain(self, quote: str) -> bool:

@@ -13,7 +13,7 @@ from trimtab.ingest.cell_profiles import Profile
 from trimtab.ingest.column_roles import role_of
 from trimtab.ingest.column_types import Chooser, ColumnType
 from trimtab.ingest.names import quoted
-from trimtab.ingest.source_table import SourceTable
+from trimtab.ingest.source_table import Conventions
 from trimtab.serving.columns import folded
 from trimtab.spec.pipeline import Pipeline
 
@@ -22,14 +22,14 @@ from trimtab.spec.pipeline import Pipeline
 class Typing:
     pipeline: Pipeline
     given: Mapping[str, Any]
-    like: SourceTable | None
-    """A table from the same writer, whose text stays text here too."""
+    like: Conventions
+    """Of a table from the same writer, whose text stays text here too."""
     separator: str = ""
 
     def choose(self, rows: DataFrame, profiles: Mapping[str, Profile]) -> tuple[dict[str, ColumnType], list[str]]:
         """Each profiled column's type, and what the user should know of them."""
-        known = {folded(name): spelling for name, spelling in self.like.reading.spellings.items()} if self.like else {}
-        text = {folded(name) for name, kind in self.like.rows.dtypes if kind == "string"} if self.like else set()
+        known = {folded(name): spelling for name, spelling in self.like.spellings.items()}
+        text = set(map(folded, self.like.text))
         roles = {name: role_of(self.pipeline, name, profile.is_plain) for name, profile in profiles.items()}
         chooser = Chooser(profiles, roles, self.given, partial(text_survey.merges_codes, rows), self.separator, known)
 

@@ -222,6 +222,8 @@ class Encoding:
     """Training rows of each class."""
     weight: Column | None = None
     class_weights: list[float] = field(default_factory=list)
+    sources: dict[str, Any] = field(default_factory=dict)
+    """How training read its text files, so that `trimtab predict` can do the same. The encoder does not use it."""
 
     @property
     def columns(self) -> list[Column]:
@@ -265,4 +267,5 @@ class Encoding:
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
         features, label = [Column(**item) for item in stored["features"]], Column(**stored["label"])
         weight = Column(**stored["weight"]) if stored.get("weight") else None
-        return cls(features, label, stored["class_counts"], weight, stored.get("class_weights", []))
+        class_weights, sources = stored.get("class_weights", []), stored.get("sources", {})
+        return cls(features, label, stored["class_counts"], weight, class_weights, sources)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -9,10 +10,13 @@ import yaml
 from pyspark.sql import SparkSession
 
 from trimtab.errors import InputError
+from trimtab.ingest.column_roles import role_of
 from trimtab.ingest.scoring import score_rows
 from trimtab.ingest.session import spark_session
+from trimtab.ingest.source_table import Conventions
 from trimtab.ingest.sources import read_rows
 from trimtab.ingest.spark_errors import worded_errors
+from trimtab.serving.encoder import Encoding
 from trimtab.spec.data import Feature
 from trimtab.spec.pipeline import Pipeline
 from trimtab.steps.context import Outcome
@@ -31,7 +35,9 @@ def run(request: Request) -> Outcome:
 
 
 def score(spark: SparkSession, request: Request, model: SavedModel) -> dict[str, Any]:
-    read = read_rows(spark, _as_in_training(request.pipeline, model), datetime.now(UTC), request.say)
+    pipeline = _as_in_training(request.pipeline, model)
+    like = _conventions(pipeline, model.encoding) if model.encoding else None
+    read = read_rows(spark, pipeline, datetime.now(UTC), request.say, like)
     with worded_errors("predict"):
         rows, added = score_rows(read.rows, model, request.output, request.prefix)
     place = {"output": request.output.location.uri, "format": request.output.format}
@@ -47,6 +53,21 @@ def _as_in_training(pipeline: Pipeline, model: SavedModel) -> Pipeline:
         kinds = {spec["name"]: _KINDS.get(spec["type"]) for spec in model.signature("inputs") if "name" in spec}
     features = {str(name): Feature.model_validate({"kind": kind}) for name, kind in kinds.items()}
     return pipeline.model_copy(update={"features": features or None})
+
+
+def _conventions(pipeline: Pipeline, encoding: Encoding) -> dict[str, Conventions]:
+    """How training read the columns that the model or the query takes. The others stay as they are written."""
+    stored = {place: Conventions(**one) for place, one in encoding.sources.items()}
+    # A model of release 0.2.0 knows only these.
+    spellings = {feature.source_name or feature.name: feature.spelling for feature in encoding.features}
+    stored.setdefault("source", Conventions({name: spelling for name, spelling in spellings.items() if spelling}))
+
+    def needed(conventions: Conventions) -> Conventions:
+        used = conventions.of_columns(lambda name: role_of(pipeline, name) != "text")
+        # Text that the encoder made numbers or times of may be spelt in another way here.
+        return replace(used, text=[name for name in used.text if role_of(pipeline, name) not in ("number", "time")])
+
+    return {place: needed(conventions) for place, conventions in stored.items()}
 
 
 @contextmanager
