@@ -192,6 +192,14 @@ def test_mistakes_are_refused_before_spark_starts(tmp_path, output, options, sai
         trimtab.predict("models:/none/1", tmp_path / "rows.csv", tmp_path / output, **options)
 
 
+def test_no_file_that_is_read_can_be_the_output(tmp_path):
+    (tmp_path / "rows.csv").write_text("x\n1\n")
+    (tmp_path / "link").symlink_to(tmp_path)
+    for source in ("*.csv", "link/rows.csv"):
+        with pytest.raises(InputError, match="both the source and the output"):
+            trimtab.predict("models:/none/1", tmp_path / source, tmp_path / "rows.csv", overwrite=True)
+
+
 def test_a_store_without_a_database_is_named_and_gets_none(tmp_path):
     with (
         pytest.raises(InputError, match=f"no database at sqlite:///{tmp_path}"),

@@ -19,6 +19,7 @@ from trimtab import InputError, open_dataset
 from trimtab.serving.recipe import Recipe
 from trimtab.spec.loading import load_pipeline
 from trimtab.steps.context import StepContext
+from trimtab.steps.kept_columns import columns_to_keep
 from trimtab.steps.warm_start import fetch_warm_start
 from trimtab.store.location import Location
 from trimtab.store.run_folder import RunFolder
@@ -92,7 +93,7 @@ def test_a_whole_run_passes_on_s3_with_executors_of_their_own(s3, tracking_uri, 
     assert list(folder.files()) == ["notes.txt"]
 
 
-def test_the_model_at_a_servers_alias_is_compared_with_and_started_from(tracking_uri, tmp_path):
+def test_the_model_at_a_servers_alias_is_compared_with_and_started_from(tracking_uri, tmp_path, monkeypatch):
     def started_from(run_id, model):
         run = made_run(tmp_path, "served", run_id, 1.0, warm_start=model, **settings)
         return fetch_warm_start(StepContext(run, Location.of(tmp_path / run_id), {}, print, print))
@@ -107,6 +108,9 @@ def test_the_model_at_a_servers_alias_is_compared_with_and_started_from(tracking
         assert [feature.name for feature in started_from("warm", "models:/served@champion").features] == ["x", "colour"]
         with pytest.raises(InputError, match=r"^warm_start: MLflow does not give models:/served@none"):
             started_from("cold", "models:/served@none")
+        monkeypatch.setattr(os, "environ", dict(os.environ))
+        narrow = made_run(tmp_path, "served", "narrow", 1.0, exclude=["colour"], **settings)
+        assert columns_to_keep(StepContext(narrow, None, {}, print, print)) == (["x", "colour"], False)
     finally:
         mlflow.set_tracking_uri(None)
 

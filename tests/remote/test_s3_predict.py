@@ -1,13 +1,16 @@
 """`trimtab predict` with its source and output on a real S3 server."""
 
 import io
+import os
 
 import mlflow
 import numpy as np
 import pandas as pd
 import pytest
 
+import trimtab
 from served_models import SCALARS, write_untrained
+from support import trimtab as command
 from test_predict import rows, scored
 from trimtab import InputError
 from trimtab.store.location import Location
@@ -35,3 +38,13 @@ def test_rows_on_s3_are_scored_into_a_folder_and_a_file_there(s3, spark, tmp_pat
     scored(spark, model, bucket / "one.csv", file)
     np.testing.assert_allclose(pd.read_csv(io.BytesIO(file.read_bytes()))["probability_yes"], expected, atol=1e-6)
     assert bucket.children() == sorted([*before, folder.name, file.name])
+
+
+def test_an_output_that_is_the_source_or_is_closed_to_us_is_refused(s3, tmp_path):
+    for place in ("s3://bucket/own.csv", tmp_path / "own.csv"):
+        Location.of(place).write_bytes(b"x\n1\n")
+    with pytest.raises(InputError, match="both the source and the output"):
+        trimtab.predict("none", "s3://bucket/own.csv", "s3a://bucket/own.csv", overwrite=True)
+    mistyped = {**os.environ, "AWS_SECRET_ACCESS_KEY": "mistyped"}
+    done = command("predict", "none", tmp_path / "own.csv", "s3://bucket/out", env=mistyped)
+    assert done.returncode == 2 and "Check AWS_ACCESS_KEY_ID" in done.stderr

@@ -22,6 +22,7 @@ from trimtab.steps.predict_request import Request
 from trimtab.store.location import Location
 from trimtab.store.run_folder import default_store
 from trimtab.store.scored_table import ScoredTable
+from trimtab.store.source_files import access_advice, find_files, source_path
 
 Place = str | os.PathLike[str]
 
@@ -44,10 +45,8 @@ def predict(
     """
     pipeline = pipeline_for({"table" if table else "path": os.fspath(source)}, overrides or {})
     target = ScoredTable(Location.of(output), overwrite)
-    if target.location == Location.of(source):
-        raise InputError(f"{target.location} is both the source and the output. Choose another output.")
-    target.replaced_files()
     preflight.check_sources(pipeline)
+    _check_output(target, pipeline)
     preflight.check_installed("spark")
     location = Location.of(store or default_store(pipeline))
     request = Request(os.fspath(model_uri), pipeline, location, target, prefix, isolation.say)
@@ -59,6 +58,25 @@ def predict(
             return isolation.call("trimtab.steps.predict", request, log, scrub, listener).result
         finally:
             target.tidy()
+
+
+def _check_output(target: ScoredTable, pipeline: Pipeline) -> None:
+    place = target.location
+    try:
+        target.replaced_files()
+    except OSError as error:
+        raise InputError(f"Cannot list {place}: {str(error).rstrip('.')}. {access_advice(place.uri)}") from None
+    inside = _identity(place)
+    for name in pipeline.source.tables():
+        path = source_path(pipeline, name)
+        for file in find_files(pipeline, name) or ([Location(path)] if path else []):
+            if _identity(file).startswith(inside):
+                raise InputError(f"{file} is both the source and the output. Choose another output.")
+
+
+def _identity(place: Location) -> str:
+    """The same through a link, and for s3:// and s3a://. That of a file starts with its folder's."""
+    return (os.path.realpath(place.path) if place.is_local else place.path).rstrip("/") + "/"
 
 
 def pipeline_for(source: Mapping[str, str], overrides: Mapping[str, Any]) -> Pipeline:

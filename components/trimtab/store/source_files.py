@@ -55,6 +55,12 @@ def find_files(pipeline: Pipeline, table_name: str, as_of: datetime | None = Non
     return list_files(pipeline, table_name, as_of)
 
 
+def access_advice(path: str) -> str:
+    if is_on_s3(path):
+        return "Check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_REGION and AWS_ENDPOINT_URL."
+    return "Check that it is readable."
+
+
 def list_files(pipeline: Pipeline, table_name: str, as_of: datetime | None = None) -> Files:
     """As `find_files`, through PyArrow whatever the scheme. A folder of images comes with its stray files."""
     place, path = f"{key_of(table_name)}.path", source_path(pipeline, table_name)
@@ -73,10 +79,7 @@ def list_files(pipeline: Pipeline, table_name: str, as_of: datetime | None = Non
                 is_hidden = any(part.startswith((".", "_")) and "=" not in part for part in name.split("/"))
                 (hidden if is_hidden else files)[match / name if name else match] = info
     except OSError as error:
-        advice = "Check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_REGION and AWS_ENDPOINT_URL."
-        raise InputError(
-            f"{place}: cannot list {location}: {error}. {advice if is_on_s3(path) else 'Check that it is readable.'}"
-        ) from None
+        raise InputError(f"{place}: cannot list {location}: {error}. {access_advice(path)}") from None
     kind = (pipeline.source.tables()[table_name].format or "").lower()
     if kind in ("images", *_LOGGED_FORMATS) or (not kind and _mostly_images(files or hidden)):
         # Cameras give names such as _DSC0001.JPG.
