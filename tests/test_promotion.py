@@ -5,7 +5,9 @@ import select
 import shutil
 import socket
 import threading
+from contextlib import ExitStack
 from datetime import timedelta
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from unittest.mock import Mock
 
 import mlflow
@@ -32,6 +34,7 @@ from trimtab.store.run_folder import RunFolder
 from trimtab.store.saved_model import SavedModel
 from trimtab.store.summary import outdated_comparisons
 from trimtab.tracking import registry
+from trimtab.tracking.downloads import model_folder
 from trimtab.tracking.server import connect
 
 WEAK, TEST = 0.3, splits_of(rows())["test"]
@@ -236,6 +239,29 @@ def test_an_outage_fails_the_step_and_is_no_verdict_on_the_champion(store, clien
         monkeypatch.setattr(SavedModel, "load", load_as_the_store_goes)
         with pytest.raises(StepFailed, match=f"did not give the {away}"):
             compared(run)
+
+
+class CutOff(BaseHTTPRequestHandler):
+    """An artifact server that lists a file, and goes away in the middle of it."""
+
+    def do_GET(self):
+        listing = b'{"files": [{"path": "MLmodel", "is_dir": false}]}'
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(listing) + ("MLmodel" in self.path)))
+        self.end_headers()
+        self.wfile.write(listing)
+
+
+def test_a_download_that_breaks_off_is_worth_a_retry(store, client):
+    with HTTPServer(("127.0.0.1", 0), CutOff) as server, ExitStack() as stack:
+        threading.Thread(target=server.serve_forever, args=(0.02,)).start()
+        stack.callback(server.shutdown)
+        install(client, "cut", f"http://127.0.0.1:{server.server_port}/api/2.0/mlflow-artifacts/artifacts/model")
+        run = made_run(store, "cut", "second", TRUE_SLOPE)
+        with pytest.raises(StepFailed, match=r"(?s)did not give the files.*IncompleteRead"):
+            compared(run)
+        with pytest.raises(StepFailed, match="IncompleteRead"):
+            stack.enter_context(model_folder("models:/cut/1", run.pipeline, run.store))
 
 
 def test_drift_and_a_leak_are_warned_of(store, client, weak):

@@ -29,7 +29,13 @@ def model_folder(uri: str, pipeline: Pipeline, store: Location, advice: str = ""
             folder = Location.of(download_artifacts(uri, dst_path=scratch))
         except MlflowException as error:
             problem = f"MLflow does not give {uri}: {error.message[:400].rstrip('.')}."
-            if error.error_code in ("INTERNAL_ERROR", "TEMPORARILY_UNAVAILABLE") and "API request" in error.message:
-                raise StepFailed(f"{problem} Check the tracking URI.") from None
+            if error.error_code in ("INTERNAL_ERROR", "TEMPORARILY_UNAVAILABLE") and _is_outage(error.message):
+                raise StepFailed(f"{problem} Check the tracking URI and MLflow's artifact store.") from None
             raise InputError(f"{problem} Check the name. {advice}") from None
         yield folder
+
+
+def _is_outage(message: str) -> bool:
+    """MLflow gives a malformed URI the same error code, and keeps only the text of what broke a download."""
+    is_cut_off = "failures occurred while downloading" in message and "404 Client Error" not in message
+    return is_cut_off or "API request" in message
