@@ -307,7 +307,8 @@ def test_a_model_of_another_flavour_is_scored_by_its_probabilities(run, one_refe
     else:
         rows = raw_rows(4003)
         model = LogisticRegression(max_iter=999).fit(np.column_stack([rows["x"], rows["age"]]), rows["y"])
-    options = {"serialization_format": "cloudpickle"} if flavour == "sklearn" else {}
+    signature = mlflow.models.infer_signature(np.zeros((2, 5), np.float64))
+    options = {"serialization_format": "cloudpickle", "signature": signature} if flavour == "sklearn" else {}
     getattr(mlflow, flavour).save_model(model, str(tmp_path / "model"), pip_requirements=[], **options)
     verdict = judged_alone(run, model=str(tmp_path / "model"))
     assert verdict.passed and verdict.details["share"] == pytest.approx(1, abs=0.05)

@@ -120,6 +120,9 @@ def _in_types_of(inputs: Sequence[dict[str, Any]], frame: Any) -> Any:
     types = {"double": "float64", "float": "float32", "long": "int64", "integer": "int32"}
     frame = frame.copy()
     for spec in inputs:
+        if "name" not in spec and (tensor := spec.get("tensor-spec")) and tensor["dtype"].startswith("float"):
+            with suppress(ValueError, TypeError):  # The model takes all columns as one array.
+                frame = frame.astype(tensor["dtype"])
         if (name := spec.get("name")) not in frame.columns:
             continue
         if spec["type"] == "string" and pd.api.types.infer_dtype(frame[name]) == "integer":
