@@ -33,7 +33,7 @@ def call_aside(
     stopping = threading.Event()
     timer = threading.Timer(seconds or threading.TIMEOUT_MAX, stopping.set)
     listener = isolation.Listener(say, advance, stopping)
-    with temporary_log() as log:
+    with _temporary_log() as log:
         timer.start()
         try:
             return isolation.call(module, argument, log, scrub or Scrubber(), listener, python=python)
@@ -54,7 +54,7 @@ def call_as_step(name: str, module: str, argument: Any, pipeline: Pipeline, pyth
 
 
 @contextmanager
-def temporary_log() -> Iterator[Location]:
+def _temporary_log() -> Iterator[Location]:
     """Kept only after an unexpected failure, whose message points to it."""
     with tempfile.NamedTemporaryFile(prefix="trimtab-", suffix=".log", delete=False) as file:
         log = Location(file.name)

@@ -17,7 +17,6 @@ from trimtab.runners.local import run_step
 from trimtab.spec.graph import step_named
 from trimtab.spec.loading import load_pipeline
 from trimtab.spec.pipeline import Pipeline
-from trimtab.spec.secrets import Scrubber
 from trimtab.steps import preflight
 from trimtab.steps.context import StepContext
 from trimtab.steps.parity.request import Request
@@ -97,7 +96,7 @@ def _judged(request: Request) -> Verdict:
     python = worker_python("petastorm") if request.loader and _needs_petastorm(*request.loader) else None
     verdict = call_as_step("parity", "trimtab.steps.parity.alone", request, pipeline, python).verdict
     assert verdict
-    return verdict.model_copy(update={"message": Scrubber(pipeline.model_dump())(verdict.message)})
+    return verdict
 
 
 def _found_model(pipeline: Pipeline, uri: str) -> str:

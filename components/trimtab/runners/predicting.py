@@ -2,9 +2,7 @@
 
 import os
 import tempfile
-import threading
 from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +10,9 @@ import yaml
 
 from trimtab.errors import InputError
 from trimtab.runners import isolation
-from trimtab.runners.aside import temporary_log
-from trimtab.runners.progress import reporter
+from trimtab.runners.aside import call_as_step
 from trimtab.spec.loading import load_pipeline
 from trimtab.spec.pipeline import NO_LABEL, Pipeline
-from trimtab.spec.secrets import Scrubber
 from trimtab.steps import preflight
 from trimtab.steps.predict_request import Request
 from trimtab.store.location import Location
@@ -50,14 +46,10 @@ def predict(
     preflight.check_installed("spark")
     location = Location.of(store or default_store(pipeline))
     request = Request(os.fspath(model_uri), pipeline, location, target, prefix, isolation.say)
-    with reporter() as progress, temporary_log() as log:
-        scrub = Scrubber(pipeline.model_dump())
-        listener = isolation.Listener(partial(progress.say, "predict"), lambda *_: None, threading.Event())
-        progress.started("predict")
-        try:
-            return isolation.call("trimtab.steps.predict", request, log, scrub, listener).result
-        finally:
-            target.tidy()
+    try:
+        return call_as_step("predict", "trimtab.steps.predict", request, pipeline).result
+    finally:
+        target.tidy()
 
 
 def _check_output(target: ScoredTable, pipeline: Pipeline) -> None:
