@@ -75,6 +75,16 @@ def test_every_row_keeps_its_columns_and_gets_what_pyfunc_predicts(spark, model,
     assert list((empty := pd.read_parquet(tmp_path / "out")).columns) == list(expected.columns) and empty.empty
 
 
+def test_filled_and_unknown_values_are_counted_and_told(spark, model, tmp_path, capsys):
+    frame = rows(14).assign(code=["007", "7 7", None, "new", *["12"] * 10])
+    (tmp_path / "source").mkdir()
+    frame[:3].to_parquet(tmp_path / "source/a.parquet")
+    frame[3:].to_parquet(tmp_path / "source/b.parquet")
+    found = scored(spark, model, tmp_path / "source", tmp_path / "out")
+    assert (found["filled"], found["unknown"]) == ({"x.1": 2, "code": 1}, {"code": 2})
+    assert "never saw, taken as unknown: code 2" in capsys.readouterr().out
+
+
 def test_text_outputs_are_one_file_and_columns_must_fit(spark, model, tmp_path):
     frame, source = rows(20).assign(prediction="old"), tmp_path / "rows.parquet"
     frame.to_parquet(source)

@@ -2,10 +2,11 @@
 
 import json
 import os
+import pickle
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache
@@ -21,8 +22,10 @@ from pyspark.sql import types as T
 from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 
 from trimtab.errors import InputError, describe
+from trimtab.ingest import stand_ins
 from trimtab.ingest.names import positional
 from trimtab.serving.columns import ColumnError, folded
+from trimtab.serving.encoder import Column
 from trimtab.store.saved_model import Predict, SavedModel
 from trimtab.store.scored_table import ScoredTable
 
@@ -35,10 +38,11 @@ _MLFLOW_TYPES = {
     "datetime": "timestamp[ms]",
 }
 _NAMING_COLUMNS = 3
+_WRITTEN = "part string, rows long, counts binary"
 
 
-def score_rows(rows: DataFrame, model: SavedModel, output: ScoredTable, prefix: str) -> tuple[int, list[str]]:
-    """Returns the number of rows written, and the columns that were added."""
+def score_rows(rows: DataFrame, model: SavedModel, output: ScoredTable, prefix: str) -> dict[str, Any]:
+    """Returns the number of `rows` written, the `columns` that were added, and the counts of stand-ins."""
     names = rows.columns
     if twice := [name for name in names if names.count(name) > 1]:
         raise InputError(f"The source has two columns named '{twice[0]}'. Rename one with --set source.sql=...")
@@ -50,7 +54,8 @@ def score_rows(rows: DataFrame, model: SavedModel, output: ScoredTable, prefix: 
             f"The model cannot score this source: {error}. The source has: {has}. "
             "If training derived columns in source.sql, pass that query with --set source.sql=..."
         ) from None
-    scorer = _Scorer(f"trimtab-model-{output.token}.zip", rows.schema, inputs, prefix, output)
+    features = model.encoding.features if model.encoding else []
+    scorer = _Scorer(f"trimtab-model-{output.token}.zip", rows.schema, inputs, features, prefix, output)
     outputs = model.signature("outputs")
     stated = {c["name"]: pa.nulls(0, _MLFLOW_TYPES.get(c["type"], "float64")) for c in outputs if "name" in c}
     no_rows = scorer.joined(to_arrow_schema(rows.schema, timezone="UTC").empty_table(), stated)
@@ -58,8 +63,8 @@ def score_rows(rows: DataFrame, model: SavedModel, output: ScoredTable, prefix: 
     with tempfile.TemporaryDirectory(prefix="trimtab-") as scratch:
         archive = shutil.make_archive(f"{scratch}/{scorer.archive.removesuffix('.zip')}", "zip", model.folder)
         rows.sparkSession.sparkContext.addArchive(archive)
-        written = sorted(positional(rows).mapInArrow(scorer.write_part, "part string, rows long").collect())
-    parts = [output.aside / part for part, _ in written]
+        written = sorted(positional(rows).mapInArrow(scorer.write_part, _WRITTEN).collect())
+    parts = [output.aside / part for part, *_ in written]
     if not parts:
         parts = [output.aside / "empty.parquet"]
         with parts[0].open_write() as file:
@@ -67,7 +72,8 @@ def score_rows(rows: DataFrame, model: SavedModel, output: ScoredTable, prefix: 
     with parts[0].open_read() as file:
         added = pq.read_schema(file).names[len(names) :]
     output.commit(parts)
-    return sum(count for _, count in written), added
+    counts = sum((pickle.loads(part.counts) for part in written), stand_ins.Counts())
+    return {"rows": sum(part.rows for part in written), "columns": added, **stand_ins.by_kind(counts)}
 
 
 @dataclass(frozen=True)
@@ -76,6 +82,8 @@ class _Scorer:
     schema: T.StructType
     inputs: Mapping[str, str]
     """The source's column for each of the model's."""
+    features: Sequence[Column]
+    """Empty for a model that Trimtab did not make."""
     prefix: str
     output: ScoredTable
 
@@ -84,17 +92,20 @@ class _Scorer:
         task = TaskContext.get()
         assert task
         name, writer, rows = f"{task.partitionId():08d}-{task.taskAttemptId()}.parquet", None, 0
+        counts = stand_ins.Counts()
         with ExitStack() as stack:
             for batch in filter(len, batches):
                 table = pa.table(batch.columns, self.schema.names)
-                table = self.joined(table, self._predicted(table))
+                given = pa.table({own: table[column] for own, column in self.inputs.items()})
+                table = self.joined(table, self._predicted(given, table))
+                counts.update(stand_ins.count(self.features, given))
                 if writer is None:
                     file = stack.enter_context((self.output.aside / name).open_write())
                     writer = stack.enter_context(pq.ParquetWriter(file, self._with_spark_types(table.schema)))
                 writer.write_table(table.cast(writer.schema))
                 rows += len(table)
         if rows:
-            yield pa.record_batch([pa.array([name]), pa.array([rows])], ["part", "rows"])
+            yield pa.record_batch({"part": [name], "rows": [rows], "counts": [pickle.dumps(counts)]})
 
     def joined(self, table: pa.Table, predicted: Mapping[str, pa.Array]) -> pa.Table:
         taken = set(map(folded, table.column_names))
@@ -105,9 +116,9 @@ class _Scorer:
         self.output.check_columns(table.schema)
         return table
 
-    def _predicted(self, table: pa.Table) -> dict[str, pa.Array]:
+    def _predicted(self, given: pa.Table, table: pa.Table) -> dict[str, pa.Array]:
+        """`table` has the same rows with all their columns, to name one by."""
         predict = _loaded(SparkFiles.get(self.archive))
-        given = pa.table({name: table[column] for name, column in self.inputs.items()})
         try:
             result = predict(given.to_pandas(integer_object_nulls=True))
         except MemoryError:

@@ -10,6 +10,7 @@ import yaml
 from pyspark.sql import SparkSession
 
 from trimtab.errors import InputError
+from trimtab.ingest import stand_ins
 from trimtab.ingest.column_roles import role_of
 from trimtab.ingest.scoring import score_rows
 from trimtab.ingest.session import spark_session
@@ -39,9 +40,11 @@ def score(spark: SparkSession, request: Request, model: SavedModel) -> dict[str,
     like = _conventions(pipeline, model.encoding) if model.encoding else None
     read = read_rows(spark, pipeline, datetime.now(UTC), request.say, like)
     with worded_errors("predict"):
-        rows, added = score_rows(read.rows, model, request.output, request.prefix)
+        found = score_rows(read.rows, model, request.output, request.prefix)
+    for line in stand_ins.lines(found):
+        request.say(line)
     place = {"output": request.output.location.uri, "format": request.output.format}
-    return {**place, "rows": rows, "columns": added, "skipped": read.skipped}
+    return {**place, **found, "skipped": read.skipped}
 
 
 def _as_in_training(pipeline: Pipeline, model: SavedModel) -> Pipeline:
