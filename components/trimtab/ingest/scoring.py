@@ -26,7 +26,7 @@ from trimtab.ingest import stand_ins
 from trimtab.ingest.names import positional
 from trimtab.serving.columns import ColumnError, folded
 from trimtab.serving.encoder import Column
-from trimtab.store.saved_model import Predict, SavedModel
+from trimtab.store.saved_model import Predict, SavedModel, without_quoted_rows
 from trimtab.store.scored_table import ScoredTable
 
 _SPARK_SCHEMA = "org.apache.spark.sql.parquet.row.metadata"
@@ -154,8 +154,7 @@ def _loaded(folder: str) -> Predict:
 
 
 def _one_line(error: Exception) -> str:
-    """MLflow quotes the rows before it says what is wrong with them."""
-    return " ".join(describe(error).rpartition("'. Error: ")[2].split())[:400].rstrip(".") + "."
+    return without_quoted_rows(describe(error))[:400].rstrip(".") + "."
 
 
 def _row_in_words(table: pa.Table, row: int) -> str:

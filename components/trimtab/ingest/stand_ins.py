@@ -1,7 +1,7 @@
 """Counts the cells for which a model gets a stand-in, since its prediction would not show that."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -11,9 +11,9 @@ from trimtab.serving import columns
 from trimtab.serving.encoder import UNKNOWN, Column
 
 Counts = Counter[tuple[str, str]]
-"""By a key of `_WORDS`, and the feature's name."""
+"""By one of `_KINDS`, and the feature's name."""
 
-_WORDS = {"filled": "Missing values filled", "unknown": "Values that training never saw, taken as unknown"}
+_KINDS = ("filled", "unknown")
 
 
 def count(features: Sequence[Column], given: pa.Table) -> Counts:
@@ -21,19 +21,14 @@ def count(features: Sequence[Column], given: pa.Table) -> Counts:
     counts = Counts()
     for feature in features:
         raw = given[feature.name].combine_chunks()
-        is_missing = pc.is_null(raw, nan_is_null=True).to_numpy(zero_copy_only=False)
         if feature.kind == "category":
             is_missing = ~columns.is_valid(columns.keys(raw, feature.name, feature.value_type))
             counts["unknown", feature.name] = int(np.sum((feature.stored(raw) == UNKNOWN) & ~is_missing))
+        else:
+            is_missing = pc.is_null(raw, nan_is_null=True).to_numpy(zero_copy_only=False)
         counts["filled", feature.name] = int(is_missing.sum())
     return counts
 
 
 def by_kind(counts: Counts) -> dict[str, dict[str, int]]:
-    return {kind: {name: n for (of, name), n in counts.items() if of == kind and n} for kind in _WORDS}
-
-
-def lines(found: Mapping[str, Mapping[str, int]]) -> Iterator[str]:
-    for kind, words in _WORDS.items():
-        if found[kind]:
-            yield f"{words}: " + ", ".join(f"{name} {n:,}" for name, n in found[kind].items())
+    return {kind: {name: n for (of, name), n in counts.items() if of == kind and n} for kind in _KINDS}

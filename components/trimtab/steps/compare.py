@@ -32,7 +32,7 @@ from trimtab.spec.secrets import Scrubber
 from trimtab.steps.context import Outcome, StepContext
 from trimtab.steps.kept_columns import REGISTRY_AWAY
 from trimtab.store.location import Location
-from trimtab.store.saved_model import SavedModel
+from trimtab.store.saved_model import SavedModel, without_quoted_rows
 from trimtab.store.summary import DATASETS_FOLDER, MODEL_FOLDER, PREDICTIONS_FILE, RAW_FOLDER
 from trimtab.tracking.champion import Champion, find_champion, materialized_of, worded
 
@@ -244,6 +244,4 @@ def _blaming(what: str, outcome: str = "incomparable") -> Iterator[None]:
             raise
         traceback.print_exc()
         text = str(error) if isinstance(error, ColumnError) else describe(error)
-        # MLflow quotes the rows before it says what is wrong with them.
-        text = " ".join(text.rpartition("'. Error: ")[2].split())
-        raise _Incomparable(f"{what} {text}", outcome) from None
+        raise _Incomparable(f"{what} {without_quoted_rows(text)}", outcome) from None

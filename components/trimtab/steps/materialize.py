@@ -6,6 +6,7 @@ from trimtab.ingest.materialize import materialize
 from trimtab.ingest.session import spark_session
 from trimtab.ingest.writing import discard
 from trimtab.steps.context import ENCODING_FILE, Outcome, StepContext
+from trimtab.steps.counts import FILLED, say_counts
 from trimtab.steps.kept_columns import REGISTRY_AWAY, columns_to_keep
 from trimtab.steps.warm_start import fetch_warm_start
 from trimtab.store.summary import DATASETS_FOLDER, RAW_FOLDER
@@ -27,8 +28,7 @@ def run(context: StepContext) -> Outcome:
         raise
     (output / ENCODING_FILE).write_json(made.encoding.to_json())
     context.say("{source:,} rows: {train:,} train, {validation:,} validation, {test:,} test".format(**made.rows))
-    for what, by_column in (("Rows dropped for a missing value", made.dropped), ("Missing values filled", made.filled)):
-        if by_column:
-            context.say(f"{what}: " + ", ".join(f"{name} {count:,}" for name, count in by_column.items()))
+    say_counts(context.say, "Rows dropped for a missing value", made.dropped)
+    say_counts(context.say, FILLED, made.filled)
     found = {"rows": made.rows, "dropped": made.dropped, "filled": made.filled, "cut": made.cut, "versions": versions}
     return Outcome({**found, "skipped": made.skipped, "first_bad_rows": made.first_bad_rows, REGISTRY_AWAY: was_away})

@@ -10,7 +10,6 @@ import yaml
 from pyspark.sql import SparkSession
 
 from trimtab.errors import InputError
-from trimtab.ingest import stand_ins
 from trimtab.ingest.column_roles import role_of
 from trimtab.ingest.scoring import score_rows
 from trimtab.ingest.session import spark_session
@@ -21,6 +20,7 @@ from trimtab.serving.encoder import Encoding
 from trimtab.spec.data import Feature
 from trimtab.spec.pipeline import Pipeline
 from trimtab.steps.context import Outcome
+from trimtab.steps.counts import FILLED, say_counts
 from trimtab.steps.predict_request import Request
 from trimtab.store.saved_model import SavedModel
 from trimtab.tracking.downloads import model_folder
@@ -41,8 +41,8 @@ def score(spark: SparkSession, request: Request, model: SavedModel) -> dict[str,
     read = read_rows(spark, pipeline, datetime.now(UTC), request.say, like)
     with worded_errors("predict"):
         found = score_rows(read.rows, model, request.output, request.prefix)
-    for line in stand_ins.lines(found):
-        request.say(line)
+    say_counts(request.say, FILLED, found["filled"])
+    say_counts(request.say, "Values that training never saw, taken as unknown", found["unknown"])
     place = {"output": request.output.location.uri, "format": request.output.format}
     return {**place, **found, "skipped": read.skipped}
 

@@ -113,6 +113,11 @@ class SavedModel:
         return predict
 
 
+def without_quoted_rows(message: str) -> str:
+    """On one line. MLflow quotes the rows before it says what is wrong with them."""
+    return " ".join(message.rpartition("'. Error: ")[2].split())
+
+
 def _in_types_of(inputs: Sequence[dict[str, Any]], frame: Any) -> Any:
     """MLflow refuses a column of int64 where the signature has another type of number, or text."""
     import pandas as pd

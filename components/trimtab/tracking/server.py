@@ -26,7 +26,7 @@ def store_database_uri(store: Location) -> str:
 
 
 def tracking_uri(pipeline: Pipeline, store: Location) -> str:
-    if (uri := pipeline.tracking.uri) and uri.startswith(_SQLITE):
+    if (uri := pipeline.tracking.uri) and is_sqlite(uri):
         return _SQLITE + pipeline.resolve(uri.removeprefix(_SQLITE))
     if uri := uri or os.environ.get("MLFLOW_TRACKING_URI"):
         if uri.startswith("file:") or not ("://" in uri or uri.startswith("databricks")):
