@@ -60,6 +60,8 @@ def compared(metric: str, new: Scored, champion: Scored | None, confidence: floa
 
 
 def _measured(metric: str, scored: Scored) -> tuple[float, Array] | None:
+    if metric in ("pr_auc", "f1"):
+        return None
     if metric == "auc":
         return None if scored.probabilities is None or scored.classes is None else _auc(scored)
     values = {"accuracy": scored.hits, "mae": scored.absolute_errors}.get(metric, scored.losses)

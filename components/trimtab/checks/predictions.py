@@ -16,9 +16,9 @@ _PROBABILITY = "probability_"
 _MOST_CLASSES_FOR_AUC = 20
 
 
-def score_model(model: SavedModel, held: HeldOut, wants_auc: bool) -> Scored:
+def score_model(model: SavedModel, held: HeldOut, metric: str) -> Scored:
     """Each model gets the raw rows, and encodes them itself. Raises whatever loading or predicting raises."""
-    encoding, parts = held.encoding, []
+    encoding, parts, wants_auc = held.encoding, [], metric == "auc"
     if model.encoding:
         _check_label(model.encoding.label, encoding.label)
     names = model.columns_among(held.raw.columns) or {feature.name: feature.name for feature in encoding.features}
@@ -36,6 +36,15 @@ def score_model(model: SavedModel, held: HeldOut, wants_auc: bool) -> Scored:
     if all(part.losses is None and part.hits is not None and not part.hits.any() for part in parts):
         raise ColumnError(f"its predictions are not the classes of '{encoding.label.name}'")
     return Scored.joined(parts)
+
+
+def score_predictions(predicted: Array, held: HeldOut, metric: str, threshold: float | None) -> Scored | None:
+    """`predicted` is as `Network.read` gives it, for the held-out rows and perhaps more. None for no rows."""
+    parts = []
+    for labels in held.labels():
+        own, predicted = np.split(predicted, [len(labels[held.encoding.label.name])])
+        parts.append(score_values(own, labels, held.encoding, metric == "auc"))
+    return Scored.joined(parts) if parts else None
 
 
 def score_values(predicted: Array, stored: Mapping[str, Array], encoding: Encoding, wants_auc: bool) -> Scored:

@@ -16,6 +16,7 @@ from .columns import ColumnError
 from .encoder import Encoding, Fed
 from .network import Network
 from .recipe import Recipe, load_weights
+from .scores import chosen_classes
 from .user_code import CODE_FOLDER
 
 DESCRIPTION_FILE = "model.json"
@@ -32,6 +33,7 @@ class ServedModel:
     def __init__(self, folder: Path) -> None:
         description = json.loads((folder / DESCRIPTION_FILE).read_bytes())
         self.encoding = Encoding.from_json(description["encoding"])
+        self.threshold: float | None = description.get("threshold")
         states = random.getstate(), np.random.get_state()
         try:
             self.network = Network.build(Recipe(**description["recipe"]), self.encoding, folder / CODE_FOLDER)
@@ -77,7 +79,7 @@ class ServedModel:
         if not self.encoding.is_classification:
             return pd.DataFrame({"prediction": list(predicted) if label.shape else predicted[:, 0]}, frame.index)
         result = pd.DataFrame(predicted, frame.index, probability_columns(self.encoding))
-        result.insert(0, "prediction", label.classes()[predicted.argmax(axis=1)])
+        result.insert(0, "prediction", label.classes()[chosen_classes(self.encoding, predicted, self.threshold)])
         return result
 
 

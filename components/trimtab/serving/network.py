@@ -165,6 +165,7 @@ def _info(recipe: Recipe, encoding: Encoding) -> dict[str, Any]:
         "class_counts": list(encoding.class_counts),
         "label_shape": encoding.label.fed_shape,
         "steps_per_epoch": recipe.steps_per_epoch,
+        "epochs": recipe.epochs,
     }
 
 

@@ -22,6 +22,8 @@ class Recipe:
     steps_per_epoch: int
     batch_size: int = 0
     """0 stands for `train.batch_size`."""
+    epochs: int = 0
+    """Those that it was to train for; 0 where that is not known."""
 
 
 def dump_weights(weights: Sequence[Array]) -> bytes:

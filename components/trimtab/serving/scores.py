@@ -11,9 +11,27 @@ from .encoder import Encoding
 _SMALLEST_PROBABILITY = 1e-15
 
 
-def deciding_score(encoding: Encoding) -> str:
-    """The score that ranks models. Lower is better."""
-    return "weighted_" * encoding.is_weighted + ("log_loss" if encoding.is_classification else "rmse")
+def deciding_score(encoding: Encoding, metric: str | None = None) -> str:
+    """The score that ranks models. `metric` is the pipeline's, if it names one."""
+    return metric or "weighted_" * encoding.is_weighted + ("log_loss" if encoding.is_classification else "rmse")
+
+
+def is_higher_better(metric: str) -> bool:
+    return metric in ("accuracy", "auc", "pr_auc", "f1", "precision", "recall")
+
+
+def positive_class(encoding: Encoding) -> int:
+    """Of two classes, the second (yes, true, 1), unless the first is clearly the rare one."""
+    first, second = encoding.class_counts or (1, 1)
+    return int(2 * first >= second)
+
+
+def chosen_classes(encoding: Encoding, probabilities: Array, threshold: float | None = None) -> Array:
+    """(rows,) of class ids: the likeliest, or the positive class wherever its probability reaches `threshold`."""
+    if threshold is None:
+        return np.asarray(probabilities.argmax(axis=1))
+    positive = positive_class(encoding)
+    return np.where(probabilities[:, positive] >= threshold, positive, 1 - positive)
 
 
 def row_weights(encoding: Encoding, labels: Array, weights: Array | None) -> Array:

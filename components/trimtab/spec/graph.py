@@ -27,10 +27,10 @@ _DATA = ("seed", "source", "spark", "label", "task", "label_scale", "features", 
 _LABELLING = ("label_kind", "label_length", "sample_weight", "class_weight")
 
 STEPS = (
-    Step("materialize", (), "spark", (*_DATA, *_LABELLING, "materialize", "warm_start")),
+    Step("materialize", (), "spark", (*_DATA, *_LABELLING, "materialize", "warm_start", "baseline")),
     Step("shard", ("materialize",), "light", ("shards", "shard")),
     Step("scan-data", ("shard",), "light"),
-    Step("train", ("scan-data",), "light", ("models", "train")),
+    Step("train", ("scan-data",), "light", ("models", "train", "metric", "threshold")),
     Step("blend", ("train",), "tensorflow", ("blend",)),
     Step("scan-model", ("blend",), "tensorflow"),
     Step("parity", ("blend",), "tensorflow", ("parity",)),

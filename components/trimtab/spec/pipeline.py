@@ -11,7 +11,8 @@ from trimtab.spec.data import Feature, Missing
 from trimtab.spec.kubernetes import Kubernetes
 from trimtab.spec.models import Model, ModelPlan, WarmStart
 from trimtab.spec.parity import Parity
-from trimtab.spec.promotion import TASK_METRICS, Compare, Promote
+from trimtab.spec.promotion import Compare, Promote
+from trimtab.spec.scoring import TASK_METRICS, Metric, Threshold
 from trimtab.spec.section import Name, Section
 from trimtab.spec.sharding import Shard
 from trimtab.spec.source import Materialize, Source, Spark, Split
@@ -59,6 +60,12 @@ class Pipeline(Section):
     """A column with each row's weight in the loss, as in Keras's `fit`. It is no feature."""
     class_weight: Literal["balanced"] | dict[str, NonNegativeFloat] | None = None
     """Each class's weight in the training loss, by the label's value; 1 for others. `balanced` evens them out."""
+    metric: Metric | None = None
+    """[Ranks epochs and models](metrics.md), and serves parity and promotion. Default: `log_loss` or `rmse`."""
+    threshold: Threshold | None = None
+    """For two classes: `f1`, `{precision: 0.9}` or `{recall: 0.8}`. Default: the likelier class is predicted."""
+    baseline: str | None = Field(default=None, min_length=1)
+    """A column or SQL expression whose values are [predictions that the model must beat](yardsticks.md)."""
     features: dict[str, Feature] | None = Field(default=None, min_length=1)
     """Exactly these columns are inputs. A list infers their kinds. Default: all but `label` and `exclude`."""
     exclude: list[str] = []
@@ -113,10 +120,11 @@ class Pipeline(Section):
             raise ValueError("class_weight is for task: classification. Use sample_weight for a regression")
         if (self.label_kind != "auto" or self.label_length) and self.task != "regression":
             raise ValueError("label_kind and label_length are for task: regression. Remove them")
-        if self.promote.metric not in (metrics := TASK_METRICS[self.task]):
-            raise ValueError(
-                f"promote.metric is {self.promote.metric}, which a {self.task} lacks. Use one of: {', '.join(metrics)}"
-            )
+        for key, metric in (("metric", self.metric), ("promote.metric", self.promote.metric)):
+            if metric not in (None, "loss", *(metrics := TASK_METRICS[self.task])):
+                raise ValueError(f"{key} is {metric}, which a {self.task} lacks. Use one of: {', '.join(metrics)}")
+        if self.threshold and self.task != "classification":
+            raise ValueError("threshold is for task: classification. Remove it")
         if both := [name for name in self.exclude if name in features]:
             raise ValueError(f"'{both[0]}' is in both features and exclude. Keep one")
         if self.shards and self.shards < self.train.workers:

@@ -5,9 +5,8 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
+from trimtab.spec.scoring import Metric
 from trimtab.spec.section import Section
-
-TASK_METRICS = {"classification": ("loss", "log_loss", "accuracy", "auc"), "regression": ("loss", "rmse", "mae")}
 
 
 class Compare(Section):
@@ -22,8 +21,8 @@ class Compare(Section):
 class Promote(Section):
     """When a new version takes the alias. See [Promotion](promotion.md)."""
 
-    metric: Literal["loss", "log_loss", "accuracy", "auc", "rmse", "mae"] = "loss"
-    """`loss` is log loss, or `rmse` for a regression, with the pipeline's weights if it has any."""
+    metric: Literal["loss"] | Metric = "loss"
+    """`loss` is the pipeline's deciding `metric`. Name another to promote by that instead."""
     min_gain: float = 0.0
     """The whole interval of the gain must lie above this, in the metric's units. Below 0, an equal model wins."""
     confidence: float = Field(default=0.95, ge=0, lt=1)

@@ -8,23 +8,27 @@ from trimtab.spec.section import Section
 
 
 class Averaging(Section):
-    """How replicas' weights are merged. With no key set, the [default rule](training.md#averaging) applies."""
+    """How replicas' weights are merged. Each key changes one part of the [default rule](training.md#averaging)."""
 
     steps: PositiveInt | Literal["auto", "epoch"] = "auto"
-    """Batches that each shard trains on in a round. An epoch's end also ends one. 50 if only other keys are set."""
+    """Batches that each shard trains on in a round. An epoch's end also ends one."""
     rate: PositiveFloat | Literal["auto"] = "auto"
     """The outer optimizer's learning rate; `auto` is 0.7. One shard always uses 1."""
     momentum: Annotated[float, Field(ge=0, lt=1)] | Literal["auto"] = "auto"
-    """The outer optimizer's Nesterov momentum. 0.9 if only other keys are set. One shard always uses 0."""
+    """The outer optimizer's Nesterov momentum. One shard always uses 0."""
+    step_scale: PositiveFloat | Literal["auto"] = "auto"
+    """Multiplies each step of a replica's optimizer. `auto` is 1 under plain averaging: `rate: 1` and `momentum: 0`."""
+    smoothed_rounds: NonNegativeInt | Literal["auto"] = "auto"
+    """An epoch's result is the replicas' mean over this many last rounds. `auto` is 0 under plain averaging."""
 
 
 class EarlyStopping(Section):
-    """Ends a model's training once its validation score stops improving, and keeps its best weights."""
+    """Ends a model's training once its deciding `metric` stops improving on the validation rows."""
 
     patience: PositiveInt = 3
     """Validations in a row with no improvement."""
     min_delta: float = Field(default=0.0, ge=0)
-    """The least fall of `log_loss` or `rmse` that counts as an improvement."""
+    """The least change of the metric that counts as an improvement."""
 
 
 class Halving(Section):
@@ -78,6 +82,8 @@ class Train(Section):
     """What reads the training split: Trimtab, or the Petastorm library."""
     xla: bool | Literal["auto"] = "auto"
     """`auto` compiles with XLA where [a rule](training.md#compiling) expects that to pay."""
+    keep: Literal["best", "last"] = "best"
+    """The epoch whose weights a model ends with. The best is by the deciding `metric` on the validation rows."""
     validate_every: PositiveInt = 1
     """Validates after every this many epochs, and always after the last."""
     checkpoint_seconds: PositiveFloat = 300

@@ -18,7 +18,7 @@ from trimtab.checks import drift
 from trimtab.checks.gains import Scored, compared
 from trimtab.checks.held_out import HeldOut
 from trimtab.checks.leaks import find_leaks
-from trimtab.checks.predictions import score_model, score_values
+from trimtab.checks.predictions import score_model, score_predictions
 from trimtab.checks.seen_rows import seen_rows
 from trimtab.checks.slices import by_slice, usual_columns
 from trimtab.dataset.layout import SPLITS
@@ -27,7 +27,7 @@ from trimtab.errors import TrimtabError, describe
 from trimtab.serving.columns import ColumnError, folded
 from trimtab.serving.encoder import Encoding
 from trimtab.serving.scores import deciding_score
-from trimtab.spec.promotion import TASK_METRICS
+from trimtab.spec.scoring import TASK_METRICS
 from trimtab.spec.secrets import Scrubber
 from trimtab.steps.context import Outcome, StepContext
 from trimtab.steps.kept_columns import REGISTRY_AWAY
@@ -75,7 +75,7 @@ class _Comparison:
         self.split = "test" if self.context.split("test").num_rows else "validation"
         self.held = _held_out(self.context.folder("materialize"), self.split, self.encoding)
         metric = self.context.pipeline.promote.metric
-        self.metric = deciding_score(self.encoding) if metric == "loss" else metric
+        self.metric = deciding_score(self.encoding, self.context.pipeline.metric) if metric == "loss" else metric
         self.is_shuffled = self.context.pipeline.materialize.shuffle
         self.surveyed_rows = min(_MOST_SURVEYED_ROWS, _MOST_SURVEYED_CELLS // len(self.encoding.columns))
         validation = _held_out(self.context.folder("materialize"), "validation", self.encoding)
@@ -97,7 +97,7 @@ class _Comparison:
                 old, self.notes = None, []  # They tell of rows that are now not compared.
         new = new or self._scored_by_blend()
         metrics = {}
-        for name in dict.fromkeys([self.metric, *TASK_METRICS[pipeline.task][1:]]):
+        for name in dict.fromkeys([self.metric, *TASK_METRICS[pipeline.task]]):
             if new and (found := compared(name, new, old, settings.confidence)):
                 metrics[name] = found
         slices = by_slice(self._slices(), self.metric, new, old, settings.confidence) if new else []
@@ -154,7 +154,7 @@ class _Comparison:
         self.held = self.held.at_most(self.context.pipeline.compare.max_rows, self.is_shuffled)
         _use_device(self.context)
         with _blaming("it fails on this run's rows:"):
-            return score_model(model, self.held, self.metric == "auc")
+            return score_model(model, self.held, self.metric)
 
     def _leave_out_seen_rows(self, data: Location, theirs: Encoding, names: dict[str, str]) -> None:
         splits = {name: open_split(data / DATASETS_FOLDER / name) for name in SPLITS}
@@ -173,7 +173,7 @@ class _Comparison:
             (self.context.folder("blend") / MODEL_FOLDER).on_disk() as folder,
             _blaming("the new model cannot be scored:", "not_better"),
         ):
-            return score_model(SavedModel(folder), self.held, self.metric == "auc")
+            return score_model(SavedModel(folder), self.held, self.metric)
 
     def _scored_by_blend(self) -> Scored | None:
         """With no other model to score, blend's predictions for the first test rows spare loading TensorFlow."""
@@ -184,12 +184,9 @@ class _Comparison:
             predicted = stored["predicted"].astype(np.float64)
         held = _held_out(self.context.folder("materialize"), self.split, self.encoding)
         self.held = held.first(min(len(predicted), self.context.pipeline.compare.max_rows))
-        parts = []
+        threshold = (self.context.result("blend").get("threshold") or {}).get("value")
         with suppress(ColumnError):  # Predictions that are not finite are scan-model's to report.
-            for labels in self.held.labels():
-                own, predicted = np.split(predicted, [len(labels[self.encoding.label.name])])
-                parts.append(score_values(own, labels, self.encoding, self.metric == "auc"))
-            return Scored.joined(parts) if parts else None
+            return score_predictions(predicted, self.held, self.metric, threshold)
         return None
 
     def _slices(self) -> dict[str, Any]:

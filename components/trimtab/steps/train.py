@@ -157,6 +157,8 @@ def _prepare(context: StepContext) -> tuple[Job, dict[str, list[str]]]:
         shards=len(shard_rows),
         workers=workers,
         seed=pipeline.seed,
+        metric=pipeline.metric,
+        threshold=pipeline.threshold,
         first_weights=dict.fromkeys(warm, f"{materialized}/{warm_start.WEIGHTS_FILE}"),
     )
     job.save(context.output)
@@ -168,4 +170,5 @@ def _recipe(context: StepContext, plan: ModelPlan, builder: BuilderCode) -> Reci
     batch_size = plan.batch_size or pipeline.train.batch_size
     # What the model's optimizer counts: a hopping model's steps on all shards, and a replica's on its own.
     steps = sum(math.ceil(rows / batch_size) for rows in shard_rows[: None if pipeline.train.strategy == "hop" else 1])
-    return Recipe(plan.name, builder.reference, plan.params, builder.folder_name, pipeline.seed, steps, batch_size)
+    sizes = steps, batch_size, pipeline.train.epochs
+    return Recipe(plan.name, builder.reference, plan.params, builder.folder_name, pipeline.seed, *sizes)

@@ -12,6 +12,8 @@ DATASETS_FOLDER = "dataset"
 RAW_FOLDER = "raw"
 MODEL_FOLDER = "model"
 PREDICTIONS_FILE = "predictions.npz"
+BASELINE_COLUMN, GROUP_COLUMN = "_baseline", "_group"
+"""In the raw held-out rows: the value of `baseline`, and a number that rows share if they are not independent."""
 REPORT_FILE = "report.html"
 ALIAS_MOVED = "alias_moved"
 
@@ -61,6 +63,7 @@ def summarise(run: RunFolder, manifests: Manifests) -> Summary:
             "filled": data.get("filled", {}),
             "skipped": data.get("skipped", {}),
             "cut": data.get("cut", {}),
+            "warnings": data.get("warnings", []),
             "shard_rows": results["shard"].get("shard_rows", []),
             "shard_uris": [
                 (run.folder("shard", manifests["shard"].attempt) / path).uri
@@ -69,6 +72,9 @@ def summarise(run: RunFolder, manifests: Manifests) -> Summary:
         },
         "models": blend.get("models") or results["train"].get("models", []),
         "best": blend.get("best"),
+        "metric": blend.get("metric"),
+        "threshold": blend.get("threshold"),
+        "yardsticks": results["parity"].get("yardsticks", []),
         "workers": _workers(results["train"]),
         "checks": [manifest.verdict.model_dump() for manifest in manifests.values() if manifest.verdict],
         "comparison": results["compare"] or None,

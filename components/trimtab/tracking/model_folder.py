@@ -36,6 +36,7 @@ def write_model_folder(
     code: Path,
     imports: list[str],
     fits_label: bool = True,
+    threshold: float | None = None,
 ) -> None:
     """`code` holds the builders' folders; `imports` names what this builder needs from other packages."""
     sources = {file.name: file.read_text() for file in sorted(Path(serving.__file__).parent.glob("*.py"))}
@@ -47,7 +48,8 @@ def write_model_folder(
         for file, text in sources.items():
             (scratch / package / file).write_bytes(text.encode())
         data = scratch / "network"
-        (data / DESCRIPTION_FILE).write_json({"format": 1, "recipe": asdict(recipe), "encoding": encoding.to_json()})
+        description = {"recipe": asdict(recipe), "encoding": encoding.to_json(), "threshold": threshold}
+        (data / DESCRIPTION_FILE).write_json({"format": 1, **description})
         (data / WEIGHTS_FILE).write_bytes(dump_weights(weights))
         if recipe.code:
             (Location.of(code) / recipe.code).copy_to(data / CODE_FOLDER / recipe.code)

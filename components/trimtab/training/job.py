@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from trimtab.serving.encoder import Encoding
 from trimtab.serving.recipe import Recipe
+from trimtab.spec.scoring import Metric, Threshold
 from trimtab.spec.training import Train
 from trimtab.store.location import Location
 from trimtab.store.manifest import digest
@@ -34,6 +35,8 @@ class Job(BaseModel):
     shards: int
     workers: int
     seed: int
+    metric: Metric | None = None
+    threshold: Threshold | None = None
     first_weights: dict[str, str] = {}
     """For each model with a warm start, its weights' file. Relative as `datasets` is."""
 
