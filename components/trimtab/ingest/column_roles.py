@@ -39,6 +39,11 @@ def role_of(pipeline: Pipeline, name: str, is_plain: bool = False) -> Role:
     is_selected = not sql or re.search(r"(?:select|distinct|[,./])\s*\*(?![/+])", sql)
     if is_selected and not features and key not in map(folded, pipeline.exclude):
         return "inferred"
+    baseline = folded(pipeline.baseline or "")
+    if key == baseline:
+        return "inferred"
+    if re.search(reference, baseline):
+        return "text" if key in names_used_as_text(baseline) and not is_plain else "query"
     return "text" if pipeline.label == NO_LABEL else "unused"
 
 

@@ -1,5 +1,6 @@
 """From the source to encoded, shuffled datasets for training, validation and testing."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
@@ -13,7 +14,7 @@ from trimtab.dataset.images import Images
 from trimtab.dataset.layout import ROW_ID, SPLITS
 from trimtab.dataset.ragged import Ragged
 from trimtab.dataset.writer import Columns
-from trimtab.ingest import ordering
+from trimtab.ingest import baseline, ordering
 from trimtab.ingest.earlier_encoding import aligned, carried_over
 from trimtab.ingest.fitting import fit_encoding
 from trimtab.ingest.holdout import has_same
@@ -30,8 +31,11 @@ from trimtab.ingest.writing import Part, Target, write_parts
 from trimtab.serving.encoder import Column, Encoding
 from trimtab.spec.pipeline import Pipeline
 from trimtab.store.location import Location
+from trimtab.store.summary import BASELINE_COLUMN, GROUP_COLUMN
 
 _MOST_TRACED_COLUMNS = 3
+_MOST_SAMPLED_ROWS, _MOST_SAMPLED_CELLS, _WIDEST_SAMPLED_TENSOR = 100_000, 5_000_000, 256
+_SAMPLED = "_sampled"
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,8 @@ class Materialized:
     """Rows that lost steps, by sequence."""
     skipped: dict[str, dict[str, int]] = field(default_factory=dict)
     """As `SourceRows.skipped`."""
+    warnings: list[str] = field(default_factory=list)
+    """What was said about the data, for a reviewer."""
 
 
 def materialize(
@@ -61,10 +67,17 @@ def materialize(
 ) -> Materialized:
     """Writes each split below `datasets`, and the validation and test rows as they were below `raw`.
 
+    For a table, `raw` also gets a uniform sample of the training rows.
     `earlier` is the encoding of a model to start from, which the run then keeps. `also_raw` names more columns for
     `raw`. One is left out if the source or the test set lacks it, or if it holds vectors, structs or nested lists.
     """
-    read = read_rows(spark, pipeline, as_of, say)
+    warnings: list[str] = []
+
+    def warn(text: str) -> None:
+        warnings.append(text)
+        say(text)
+
+    read = read_rows(spark, pipeline, as_of, warn)
     selected = select_columns(pipeline, read.rows.schema)
     selected = aligned(selected, earlier) if earlier else selected
     for name in unnamed_index(read.rows.columns) if not pipeline.features else []:
@@ -72,14 +85,17 @@ def materialize(
     others = unselected_columns(also_raw, read.rows.schema, selected)
     others = {name: i for name, i in others.items() if not read.test or has_same(read.test, read.rows.schema[i])}
     with worded_errors("source"):
-        rows = with_splits(read.rows, selected, pipeline, read.test, say, others.values()).persist()
+        rows = with_splits(read.rows, selected, pipeline, read.test, warn, others.values()).persist()
         statistics, splits = gather(rows, selected)
         counts = row_counts(splits, selected, pipeline)
         # Under a warm start, class_weight may name a class that only the earlier model has.
-        fitted = fit_encoding(selected, statistics, say, None if earlier else pipeline.class_weight)
+        fitted = fit_encoding(selected, statistics, warn, None if earlier else pipeline.class_weight)
         encoding = _with_spellings(fitted, selected, read)
         encoding = carried_over(earlier, encoding, pipeline.class_weight) if earlier else encoding
         encoding = replace(encoding, sources={place: asdict(one) for place, one in read.conventions(pipeline).items()})
+        if pipeline.baseline:
+            baseline.check_values(rows.where(F.col(SPLIT) > 0), encoding.label)
+        added = [name for name in (BASELINE_COLUMN, GROUP_COLUMN) if name in rows.columns]
         share = ordering.order_share(rows, pipeline.materialize.shuffle)
         places = [(at(chosen.index), column) for chosen, column in zip(selected, encoding.columns, strict=True)]
 
@@ -90,14 +106,25 @@ def materialize(
         def as_read(batch: pa.RecordBatch) -> Columns:
             values = {column.name: storable(batch.column(place), column) for place, column in places}
             values |= {name: without_inner_nulls(batch.column(at(index))) for name, index in others.items()}
+            return {ROW_ID: batch.column(ROW_ID), **values, **{name: batch.column(name) for name in added}}
+
+        tabular = _tabular_columns(encoding)
+        cells = sum(math.prod(column.shape) if column.kind == "tensor" else 1 for column in tabular)
+        sampled_rows = min(_MOST_SAMPLED_ROWS, _MOST_SAMPLED_CELLS // max(1, cells))
+
+        def sampled(batch: pa.RecordBatch) -> Columns:
+            batch, names = batch.filter(batch.column(_SAMPLED)), {column.name for column in tabular}
+            values = {c.name: storable(batch.column(place), c) for place, c in places if c.name in names}
             return {ROW_ID: batch.column(ROW_ID), **values}
 
-        parts = [
-            Part(counts[name], [Target(datasets / name, encoded), *[Target(raw / name, as_read)] * (name != "train")])
-            for name in SPLITS
-        ]
+        raw_targets = {name: [Target(raw / name, as_read)] for name in SPLITS}
+        raw_targets["train"] = [Target(raw / "train", sampled)] if tabular else []
+        parts = [Part(counts[name], [Target(datasets / name, encoded), *raw_targets[name]]) for name in SPLITS]
         row_bytes = 8 + sum(column.stored_bytes for column in encoding.columns)
-        write_parts(rows.where(F.col(SPLIT) >= 0), F.col(SPLIT), share, parts, row_bytes)
+        is_sampled = ordering.is_sampled(pipeline.seed, sampled_rows / counts["train"])
+        write_parts(
+            rows.where(F.col(SPLIT) >= 0).withColumn(_SAMPLED, is_sampled), F.col(SPLIT), share, parts, row_bytes
+        )
         rows.unpersist()
         pairs = list(zip(selected, statistics, strict=True))
         return Materialized(
@@ -106,9 +133,23 @@ def materialize(
             dropped_counts(splits, selected, pipeline),
             {column.name: found.missing for column, found in pairs if found.missing and column.missing == "fill"},
             _first_bad_rows(read, selected, statistics),
-            _cut_rows(encoding, statistics, say),
+            _cut_rows(encoding, statistics, warn),
             read.skipped,
+            warnings,
         )
+
+
+def _tabular_columns(encoding: Encoding) -> list[Column]:
+    """The features that trees can take, the weight and the label; or none, if the rows are no such table."""
+    features = [
+        feature
+        for feature in encoding.features
+        if feature.kind in ("number", "category", "time")
+        or (feature.kind == "tensor" and len(feature.shape) == 1 and feature.shape[0] <= _WIDEST_SAMPLED_TENSOR)
+    ]
+    if not features or encoding.label.kind not in ("class", "number"):
+        return []
+    return [*features, *encoding.columns[len(encoding.features) :]]
 
 
 def _with_spellings(encoding: Encoding, selected: Sequence[Selected], read: SourceRows) -> Encoding:

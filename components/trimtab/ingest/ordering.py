@@ -1,5 +1,7 @@
 """Row ids, and the split and order that follow from them. None depends on how Spark partitions the table."""
 
+from collections.abc import Sequence
+
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
@@ -14,16 +16,21 @@ _PARTITION_SHIFT = 33  # Where `monotonically_increasing_id` keeps the partition
 def with_ids(frame: DataFrame, seed: int, shuffle: bool, apart: str = "") -> DataFrame:
     """Adds `_row_id`, from a row's content and its number among identical rows, and `_order` to sort by.
 
-    Takes a frame with positional column names. `apart` gives a second table other ids for the same rows.
+    Takes a frame with positional column names. Other columns, whose names start with `_`, are no part of the content.
+    `apart` gives a second table other ids for the same rows.
     """
     return _identified(numbered(frame), _copy_number(), seed, shuffle, apart)
 
 
 def numbered(frame: DataFrame, with_content: bool = True) -> DataFrame:
     """Adds `_order`, which is the frame's own, and a hash of each row's content."""
-    # A hash passes over nulls, so (1, null) and (null, 1) differ only by the flags.
-    content = F.xxhash64(*map(_hashable, frame.schema), F.array(*(F.isnull(name) for name in frame.columns)))
+    content = content_hash([field for field in frame.schema if not field.name.startswith("_")])
     return frame.select("*", *[content.alias(_CONTENT)] * with_content, F.monotonically_increasing_id().alias(ORDER))
+
+
+def content_hash(fields: Sequence[T.StructField]) -> Column:
+    # A hash passes over nulls, so (1, null) and (null, 1) differ only by the flags.
+    return F.xxhash64(*map(_hashable, fields), F.array(*(F.isnull(field.name) for field in fields)))
 
 
 def in_drawn_order(rows: DataFrame, seed: int) -> tuple[int, DataFrame]:
@@ -49,6 +56,11 @@ def split_index(seed: int, validation: float, test: float) -> Column:
     """An index into `SPLITS`. A row keeps its split when other rows come and go."""
     draw = _unit(_draw(seed, "split"))
     return F.when(draw < test, 2).when(draw < test + validation, 1).otherwise(0)
+
+
+def is_sampled(seed: int, share: float) -> Column:
+    """True for about this share of the rows. A smaller sample lies within a larger one."""
+    return _unit(_draw(seed, "sample")) < share
 
 
 def group_key(column: T.StructField, seed: int) -> Column:

@@ -11,9 +11,11 @@ from trimtab.serving.columns import folded
 from trimtab.serving.encoder import Kind
 from trimtab.spec.data import Feature, Missing
 from trimtab.spec.pipeline import Pipeline
+from trimtab.store.summary import BASELINE_COLUMN, GROUP_COLUMN
 
 KIND = "trimtab.kind"
 """In a Spark field's metadata: `image`, or `id` for a column that is no feature unless asked."""
+_ADDED = {"_row_id": "the id", BASELINE_COLUMN: "a column", GROUP_COLUMN: "a column"}
 
 
 @dataclass(frozen=True)
@@ -58,8 +60,8 @@ def select_columns(pipeline: Pipeline, schema: T.StructType) -> list[Selected]:
     for name, index in (*features.items(), *weights.items(), (pipeline.label, label)):
         if names.count(names[index]) > 1:
             raise InputError(f"{table.capitalize()} has two columns named '{name}'. Rename one with AS in source.sql.")
-        if name == "_row_id":
-            raise InputError("'_row_id' is the name of the id that Trimtab adds. Exclude that column, or rename it.")
+        if name in _ADDED:
+            raise InputError(f"'{name}' is the name of {_ADDED[name]} that Trimtab adds. Exclude it, or rename it.")
         if taken.setdefault(index, name) != name:
             raise InputError(f"'{taken[index]}' and '{name}' both name the column '{names[index]}'. Keep one.")
     return [
@@ -84,7 +86,7 @@ def find_column(key: str, name: str, names: Sequence[str], table: str = "the sou
 
 def unselected_columns(names: Sequence[str], schema: T.StructType, selected: Sequence[Selected]) -> dict[str, int]:
     """The places of those of `names` that the table has once, in a type that a dataset can hold whatever the values."""
-    taken, places = {column.name for column in selected} | {"_row_id"}, {}
+    taken, places = {column.name for column in selected} | set(_ADDED), {}
     for name in (name for name in names if name not in taken):
         with suppress(InputError):
             field = schema[index := find_column("", name, schema.names)]

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -10,6 +11,7 @@ from pyspark.sql import types as T
 from trimtab.dataset.layout import ROW_ID, SPLITS
 from trimtab.errors import InputError
 from trimtab.ingest import ordering
+from trimtab.ingest.baseline import baseline_of
 from trimtab.ingest.cuts import split_by_key, time_key
 from trimtab.ingest.holdout import place_in_test
 from trimtab.ingest.names import at, positional
@@ -18,11 +20,14 @@ from trimtab.ingest.spark_values import for_arrow, is_missing
 from trimtab.ingest.statistics import SPLIT
 from trimtab.spec.pipeline import Pipeline
 from trimtab.spec.source import TEST
+from trimtab.store.summary import BASELINE_COLUMN, GROUP_COLUMN
 
 
 def check_splits(source: DataFrame, selected: Sequence[Selected], pipeline: Pipeline, test: DataFrame | None) -> None:
     """Finds the mistakes that the columns' names and types show."""
     _split_key(source, pipeline)
+    for rows in filter(None, (source, test)):
+        _positional(rows, selected[-1], pipeline, rows is test)
     if test:
         for column in selected:
             place_in_test(test, column, source.schema[column.index])
@@ -36,7 +41,10 @@ def with_splits(
     say: Callable[[str], None],
     also: Collection[int] = (),
 ) -> DataFrame:
-    """The selected columns and those at `also`, under their positional names. A dropped row has a negative split."""
+    """The selected columns and those at `also`, under their positional names. A dropped row has a negative split.
+
+    The rows also have `_baseline` if the pipeline has one, and `_group` under `split.group`.
+    """
     seed, shuffle = pipeline.seed, pipeline.materialize.shuffle
     lacks = [
         F.when(is_missing(F.col(at(column.index)), column), -1 - index)
@@ -46,8 +54,11 @@ def with_splits(
     kinds = {index: source.schema[index].dataType for index in (*(column.index for column in selected), *also)}
     values = [for_arrow(F.col(at(index)), kind).alias(at(index)) for index, kind in kinds.items()]
 
-    def finished(rows: DataFrame, split: Column) -> DataFrame:
-        return rows.select(ROW_ID, ordering.ORDER, F.coalesce(*lacks, split).alias(SPLIT), *values)
+    baseline = [BASELINE_COLUMN] if pipeline.baseline else []
+
+    def finished(rows: DataFrame, split: Column, group: Column) -> DataFrame:
+        groups = [F.coalesce(group, ROW_ID).alias(GROUP_COLUMN)] if pipeline.split.group else []
+        return rows.select(ROW_ID, ordering.ORDER, F.coalesce(*lacks, split).alias(SPLIT), *values, *baseline, *groups)
 
     shares = pipeline.split.validation, 0.0 if test else pipeline.split.test
     split = ordering.split_index(seed, *shares)
@@ -60,14 +71,28 @@ def with_splits(
         elif alone := kept.where(key.isNull()).count():
             say(f"{place} is missing in {alone:,} rows. Each of them counts as a group of its own.")
         split = F.coalesce(split_by_key(kept, key, *shares, place), split)
-    rows = finished(ordering.with_ids(positional(source), seed, shuffle), split)
+    rows = ordering.with_ids(_positional(source, selected[-1], pipeline), seed, shuffle)
+    rows = finished(rows, split, keyed[2] if keyed else F.col(ROW_ID))
     if not test:
         return rows
     places = {column.index: place_in_test(test, column, source.schema[column.index]) for column in selected}
     places |= {index: test.columns.index(source.columns[index]) for index in also}
-    held_out = ordering.with_ids(positional(test), seed, shuffle, apart=TEST)
-    held_out = held_out.select(ROW_ID, ordering.ORDER, *(F.col(at(old)).alias(at(new)) for new, old in places.items()))
-    return rows.union(finished(held_out, F.lit(SPLITS.index("test"))))
+    group = F.col(ROW_ID)
+    if pipeline.split.group:
+        with suppress(InputError):  # A ready test set need not have the column.
+            group = (_split_key(test, pipeline) or (group,))[-1]
+    held_out = ordering.with_ids(_positional(test, selected[-1], pipeline, is_test=True), seed, shuffle, apart=TEST)
+    renamed = [F.col(at(old)).alias(at(new)) for new, old in places.items()]
+    held_out = held_out.select(ROW_ID, ordering.ORDER, *renamed, *baseline, group.alias(GROUP_COLUMN))
+    return rows.union(finished(held_out, F.lit(SPLITS.index("test")), F.col(GROUP_COLUMN)))
+
+
+def _positional(rows: DataFrame, label: Selected, pipeline: Pipeline, is_test: bool = False) -> DataFrame:
+    """Under positional names, and with the baseline's column."""
+    if not pipeline.baseline:
+        return positional(rows)
+    values = baseline_of(rows, pipeline.baseline, label, is_test)
+    return rows.select("*", values).toDF(*map(at, range(len(rows.columns))), BASELINE_COLUMN)
 
 
 def dropped_counts(splits: Counter[int], selected: Sequence[Selected], pipeline: Pipeline) -> dict[str, int]:

@@ -31,4 +31,5 @@ def run(context: StepContext) -> Outcome:
     say_counts(context.say, "Rows dropped for a missing value", made.dropped)
     say_counts(context.say, FILLED, made.filled)
     found = {"rows": made.rows, "dropped": made.dropped, "filled": made.filled, "cut": made.cut, "versions": versions}
+    found |= {"warnings": made.warnings}
     return Outcome({**found, "skipped": made.skipped, "first_bad_rows": made.first_bad_rows, REGISTRY_AWAY: was_away})
