@@ -36,8 +36,8 @@ def from_encoding(before: Encoding, now: Mapping[str, pa.Array]) -> list[dict[st
             found.append(_stability(column.name, np.array([*before.class_counts, 0]), _tally(values, keys)[:-1]))
         elif column.kind == "category" and is_text and len(keys) <= len(values) / _BINS and not column.hash_buckets:
             found.append(_entry(column.name, "unknown_share", _tally(values, keys)[-2] / len(values)))
-        elif column.kind == "number" and values.type == pa.float64() and (column.mean, column.spread) != (0, 1):
-            shift = (pc.mean(values).as_py() - column.mean) / column.spread
+        elif column.kind == "number" and values.type == pa.float64() and column.is_scaled:
+            shift = column.scalings[0](values.to_numpy()).mean()
             found.append(_entry(column.name, "mean_shift", shift, abs(shift) * len(values) ** 0.5 > 3.3))
     return _ranked(found)
 

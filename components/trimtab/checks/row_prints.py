@@ -10,6 +10,7 @@ import numpy as np
 from trimtab.checks.reference import Rows
 from trimtab.serving.columns import Array
 from trimtab.serving.encoder import Column, Encoding
+from trimtab.serving.scaling import Scaling
 from trimtab.serving.sparse import SparseRows
 
 _SCALING_ERROR = 1e-3
@@ -43,7 +44,7 @@ class Rounding:
     """Makes a number that was held as float32 before it was standardised equal to the one that was not."""
 
     def __init__(self, column: Column, stored: Sequence[Array]) -> None:
-        self._offset = abs(column.mean / column.spread)
+        self._offset = max(map(_offset, column.scalings))
         self._values = values = np.unique(np.concatenate(stored)).astype(np.float64)
         # Stored values that lie as close as the error count as one, or a value could be taken for its neighbour.
         is_first = np.concatenate([[True], np.diff(values) > 2 * self._error(values[1:])])
@@ -56,6 +57,12 @@ class Rounding:
 
     def _error(self, values: Array) -> Array:
         return _FLOAT32_ERROR * (np.abs(values) + self._offset)
+
+
+def _offset(scaling: Scaling) -> float:
+    """How far the raw zero lies from the scaled one, in scaled units where the scaling is steepest."""
+    offset = 0.0 if scaling.is_constant else abs(scaling.mean / scaling.spread)
+    return (offset + 1) / scaling.curve[1] if scaling.curve else offset
 
 
 @dataclass(frozen=True)

@@ -67,7 +67,7 @@ def _carried(old: Column, new: Column) -> Column:
         old,
         name=new.name,
         fill=new.fill if new.fill is None or old.fill is None else old.fill,
-        stored_as=new.stored_as if (old.mean, old.spread) == (0, 1) else old.stored_as,
+        stored_as=old.stored_as if old.is_scaled else new.stored_as,
         mean_bytes=new.mean_bytes,
         source_name=new.source_name,
         spelling=new.spelling,

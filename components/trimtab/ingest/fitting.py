@@ -44,7 +44,12 @@ def fit_encoding(
         )
     else:
         label = _fitted(target, found, warn)
-    if label.kind != "class" and not found.moments.squares and not found.not_finite:
+    if label.kind != "class" and len(set(found.train_range)) < 2 and not found.not_finite:
+        if target.value_type == "integer" and abs(found.moments.mean) > 2**53:
+            raise InputError(
+                f"label: '{label.name}' is about {found.moments.mean:g} in every training row, and a prediction has "
+                "too few digits to tell such values apart. Subtract a constant from it in source.sql."
+            )
         raise InputError(
             f"label: '{label.name}' is {found.moments.mean:g} in every training row, so there is nothing to "
             "learn. Check the label column and any filter in source.sql."

@@ -3,11 +3,13 @@
 import math
 import re
 from collections.abc import Callable
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from trimtab.errors import InputError
+from trimtab.ingest.scales import rounded
 from trimtab.ingest.selection import Selected
 from trimtab.ingest.statistics import MAX_CLASSES, ColumnStatistics, value_limit
 from trimtab.serving import spellings, times
@@ -16,19 +18,19 @@ from trimtab.serving.encoder import UNKNOWN, Column
 
 Warn = Callable[[str], None]
 
-_HASH_BUCKETS = 2**14
+_HASH_BUCKETS, _OPEN_SHARE = 2**14, 0.1
 _NUMBER = r"^[+-]?([\d.,'\pZ]*\d[.,]?)([eE][+-]?\d+)?$"
 
 
 def standardising(column: Selected, found: ColumnStatistics) -> tuple[float, float]:
-    """The mean and the spread, rounded so that the order in which Spark's partitions add up does not show."""
+    """The mean and the spread of all training values."""
     moments = found.moments
     spread = math.sqrt(moments.squares / moments.count) if moments.count else 0.0
-    if not math.isfinite(spread):
+    if not math.isfinite(spread) and (column.is_label or column.settings.scale == "standard"):
         raise InputError(f"Column '{column.name}' has values too large to scale. Correct them in source.sql.")
-    if spread <= abs(moments.mean) * 1e-13:
-        return float(f"{moments.mean:.12g}"), 1.0
-    return round(moments.mean, 7 - math.floor(math.log10(spread))), float(f"{spread:.8g}")
+    if found.train_range and found.train_range[0] == found.train_range[1]:
+        return found.train_range[0], 1.0
+    return rounded(moments.mean, spread)
 
 
 def number(column: Selected, found: ColumnStatistics, warn: Warn) -> Column:
@@ -38,7 +40,8 @@ def number(column: Selected, found: ColumnStatistics, warn: Warn) -> Column:
     fill = None if column.missing == "fail" else mean
     if column.settings.scale == "none":
         mean, spread = 0.0, 1.0
-    return Column(column.name, "number", column.value_type, fill=fill, mean=mean, spread=spread)
+    seen = [found.train_range] if found.train_range and not column.is_label else []
+    return Column(column.name, "number", column.value_type, fill=fill, mean=mean, spread=spread, seen=seen)
 
 
 def time(column: Selected, found: ColumnStatistics, warn: Warn) -> Column:
@@ -70,10 +73,9 @@ def category(column: Selected, found: ColumnStatistics, warn: Warn) -> Column:
     elif len(keys) > 100 and sum(found.counts.values()) < 1.1 * len(keys):
         warn(f"Column '{name}' has a different value in nearly every row. If it is an id, exclude it.")
     fill = None if column.missing == "fail" else UNKNOWN
-    values = keys[:limit]
-    return Column(
-        name, "category", column.value_type, fill=fill, values=values, stored_as="int32", hash_buckets=buckets
-    )
+    is_open = len(keys) > limit or list(found.counts.values()).count(1) > _OPEN_SHARE * sum(found.counts.values())
+    fitted = Column(name, "category", column.value_type, fill=fill, values=keys[:limit], stored_as="int32")
+    return replace(fitted, hash_buckets=buckets, is_open=is_open)
 
 
 def _refuse_spoilt_numbers(name: str, counts: dict[str, int], warn: Warn) -> None:

@@ -17,6 +17,7 @@ from trimtab.dataset.writer import Columns
 from trimtab.ingest import baseline, ordering
 from trimtab.ingest.earlier_encoding import aligned, carried_over
 from trimtab.ingest.fitting import fit_encoding
+from trimtab.ingest.fitting_scales import with_scales
 from trimtab.ingest.holdout import has_same
 from trimtab.ingest.names import at, quoted
 from trimtab.ingest.raw_values import storable, without_inner_nulls
@@ -90,6 +91,8 @@ def materialize(
         counts = row_counts(splits, selected, pipeline)
         # Under a warm start, class_weight may name a class that only the earlier model has.
         fitted = fit_encoding(selected, statistics, warn, None if earlier else pipeline.class_weight)
+        training = rows.where(F.col(SPLIT) == 0)
+        fitted = with_scales(fitted, selected, statistics, training, counts["train"], pipeline.seed, warn)
         encoding = _with_spellings(fitted, selected, read)
         encoding = carried_over(earlier, encoding, pipeline.class_weight) if earlier else encoding
         encoding = replace(encoding, sources={place: asdict(one) for place, one in read.conventions(pipeline).items()})

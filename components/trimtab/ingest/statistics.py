@@ -55,7 +55,7 @@ class ColumnStatistics:
     moments: Moments = field(default_factory=Moments)
     """Of training rows."""
     train_range: list[float] = field(default_factory=list)
-    """A tensor's least and greatest finite element in training rows."""
+    """The least and the greatest finite value or element in training rows."""
     fits_a_byte: bool = True
     """A tensor's elements in all splits: it decides how they are stored, not what the model is fed."""
     lengths: list[int] = field(default_factory=list)
@@ -181,7 +181,9 @@ def _scalars(column: Selected, raw: pa.Array, in_training: Array) -> ColumnStati
     values = (times.days if column.kind == "time" else columns.numbers)(raw, column.name)
     bad = np.isinf(values) | ((values < 0) & (column.kind == "weight"))
     found = ColumnStatistics(missing=int(np.isnan(values).sum()), not_finite=int(bad.sum()))
-    found.moments.add(values[in_training])
+    training = values[in_training & np.isfinite(values)]
+    found.moments.add(training)
+    found.train_range = [float(training.min()), float(training.max())] if training.size else []
     return found
 
 

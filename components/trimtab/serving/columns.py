@@ -3,6 +3,7 @@
 import math
 import unicodedata
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -90,6 +91,16 @@ def numbers(column: pa.Array, name: str) -> Array:
     except pa.ArrowException as error:
         raise ColumnError(f"Column '{name}' must hold numbers. {error}.") from None
     return values
+
+
+def centred(column: pa.Array, name: str, mean: float) -> Array:
+    """As `numbers`, less `mean`. If that is an `int`, integers lose no digit on the way, also where they are text."""
+    if isinstance(mean, int) and mean and not pa.types.is_floating(plain(column).type):
+        with suppress(pa.ArrowException):
+            whole = tidied(column).cast(pa.int64())
+            high, low = np.divmod(whole.fill_null(0).to_numpy(), 2**32)
+            return np.where(is_valid(whole), (high - mean // 2**32) * 2.0**32 + (low - mean % 2**32), np.nan)
+    return numbers(column, name) - float(mean)
 
 
 def elements(column: pa.Array, name: str) -> Array:

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from . import columns, hashing, images, sequences, sparse, times
 from .columns import Array, ColumnError
+from .scaling import Scaling
 from .sparse import SparseRows
 
 UNKNOWN = 0
@@ -54,6 +55,25 @@ class Column:
     """Where the source spells the name in another way than the pipeline file."""
     spelling: str = ""
     """A key of `SPELLINGS`, where a text file's values were converted."""
+    curve: list[float] = field(default_factory=list)
+    knees: list[float] = field(default_factory=list)
+    is_constant: bool = False
+    """These three, with `mean` and `spread`, are the column's `Scaling`."""
+    channels: list[dict[str, Any]] = field(default_factory=list)
+    """In place of that, a `Scaling` for each place along the last axis."""
+    seen: list[list[float]] = field(default_factory=list)
+    """A number's least and greatest training value but for outliers; then the same of the outliers on each side."""
+    is_open: bool = False
+    """Many of a category's training values came only once, so new ones are to be expected."""
+
+    @cached_property
+    def scalings(self) -> list[Scaling]:
+        own = Scaling(self.mean, self.spread, self.curve, self.knees, self.is_constant)
+        return [Scaling(**channel) for channel in self.channels] or [own]
+
+    @property
+    def is_scaled(self) -> bool:
+        return (self.mean, self.spread) != (0, 1) or bool(self.knees or self.channels or self.is_constant)
 
     @property
     def has_ids(self) -> bool:
@@ -114,18 +134,21 @@ class Column:
         fill = np.nan if self.fill is None else self.fill
         dtype = dtype or self.stored_as
         if self.kind == "time":
-            values = times.expanded(times.days(raw, self.name), self.mean, self.spread)
+            days = times.days(raw, self.name)
+            values = times.expanded(days, self.scalings[0](days))
             return np.where(np.isnan(values), np.float32(fill), values)
         if pa.types.is_struct(raw.type):
             raw = sparse.densified(raw, self.name, math.prod(self.shape))
         if self.kind in ("number", "weight"):
-            values = columns.numbers(raw, self.name)
-            values = np.where(np.isnan(values), fill, values)
-        elif (self.mean, self.spread) == (0, 1):
+            values = columns.centred(raw, self.name, self.mean)
+            with np.errstate(over="ignore"):
+                return self.scalings[0].of_centred(np.where(np.isnan(values), fill - self.mean, values)).astype(dtype)
+        if not self.is_scaled:
             return columns.tensors(raw, self.name, self.shape, dtype, fill)
-        else:
-            values = columns.tensors(raw, self.name, self.shape, np.float64, fill)
-        return self._scaled(values, dtype)
+        values = self._scaled(columns.tensors(raw, self.name, self.shape, np.float64, fill), dtype)
+        if self.fill is not None and (self.channels or self.curve):
+            values[~columns.is_valid(raw)] = 0
+        return values
 
     def feed(self, stored: Mapping[str, Array]) -> Fed:
         """This column's part of a dataset's batch, as the model gets it."""
@@ -182,7 +205,9 @@ class Column:
 
     def _scaled(self, values: Array, dtype: str) -> Array:
         with np.errstate(over="ignore"):
-            return ((values - self.mean) / self.spread).astype(dtype)
+            if not self.channels:
+                return self.scalings[0](values).astype(dtype)
+            return np.stack([scaling(values[..., i]) for i, scaling in enumerate(self.scalings)], -1).astype(dtype)
 
     def sparse_rows(self, raw: pa.Array) -> SparseRows:
         return sparse.read(raw, self.name, self.shape[0], np.nan if self.fill is None else 0.0)

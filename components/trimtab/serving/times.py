@@ -29,11 +29,11 @@ def days(column: pa.Array, name: str) -> Array:
     return columns.numbers(ticks, name) / _MICROSECONDS_A_DAY
 
 
-def expanded(values: Array, mean: float, spread: float) -> Array:
-    """(rows, WIDTH): the standardised time, then the sine and cosine of its place in the day, the week and the year."""
+def expanded(values: Array, scaled: Array) -> Array:
+    """(rows, WIDTH): the scaled time, then the sine and cosine of its place in the day, the week and the year."""
     angles = [2 * np.pi * (values % period) / period for period in PERIODS_DAYS]
     waves = [wave(angle) for angle in angles for wave in (np.sin, np.cos)]
-    return np.stack([(values - mean) / spread, *waves], axis=1).astype(np.float32)
+    return np.stack([scaled, *waves], axis=1).astype(np.float32)
 
 
 def _parsed(text: pa.Array) -> pa.Array:

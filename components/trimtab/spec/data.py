@@ -17,7 +17,7 @@ class Feature(Section):
     shape: list[PositiveInt] | None = Field(default=None, min_length=1)
     """A tensor's shape, a sparse `[width]`, or an image's `[height, width, channels]`. Default: from the source."""
     scale: Literal["auto", "none", "standard"] = "auto"
-    """`auto` standardises a number, and divides 8-bit values by 255. `standard` standardises a tensor or sequence."""
+    """`auto` [suits the values](features.md#scaling). `standard` only takes off the mean and divides by the spread."""
     missing: Missing | None = None
     """Overrides the pipeline's `missing` for this feature."""
     max_values: PositiveInt | None = None

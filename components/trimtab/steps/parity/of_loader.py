@@ -184,7 +184,7 @@ class _Passes:
     def _allow_rounding(self, reading: Reading) -> None:
         encoding = self._trial.encoding
         raw = [*(encoding.features * (reading.features == "raw")), *([encoding.label] * (reading.label == "raw"))]
-        scaled = [column for column in raw if not column.has_ids and (column.mean, column.spread) != (0, 1)]
+        scaled = [column for column in raw if not column.has_ids and column.is_scaled]
         if scaled := [column for column in scaled if column.kind != "time"]:
             parts = [[np.unique(self._printer.columns(rows)[c.name]) for c in scaled] for rows in self._scan(SPLITS)]
             pairs = zip(scaled, zip(*parts, strict=True), strict=True)
