@@ -1,6 +1,6 @@
 """Checks a model of Trimtab's as it will be served."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,8 @@ from trimtab.checks import model_faults as faults
 from trimtab.checks.model_faults import Fault
 from trimtab.serving.columns import Array
 from trimtab.serving.encoder import Encoding, Fed
+from trimtab.serving.network import Network
+from trimtab.serving.stored_network import StoredNetwork
 from trimtab.store.manifest import Verdict
 
 _MOST_ROWS, _MOST_BYTES = 1024, 64 << 20
@@ -33,64 +35,62 @@ def rows_to_scan(encoding: Encoding) -> int:
     return min(_MOST_ROWS, max(8, _MOST_BYTES // sum(max(c.fed_bytes, c.stored_bytes) for c in encoding.columns)))
 
 
-def scan_model(
-    pyfunc: Any, raw: pd.DataFrame, stored: Mapping[str, Array], batch_size: int, network: Any = None
-) -> Verdict:
-    """`raw` and `stored` are the same validation rows, as the source had them and as the dataset has them.
-
-    `network` stands in for the model's own, whose serving code may be of another release.
-    """
-    network = network or pyfunc.get_raw_model()
-    label = network.encoding.label
+def validation_sample(encoding: Encoding, raw: pd.DataFrame, stored: Mapping[str, Array]) -> Sample:
+    """`raw` and `stored` are the same validation rows, as the source had them and as the dataset has them."""
+    label = encoding.label
     mask = stored[label.mask_name] if label.kind == "sequence" else None
-    sample = Sample("validation rows", raw, network.encoding.inputs(stored), label.fed(stored[label.name]), mask)
-    if fault := next(served_faults(pyfunc, network, sample, batch_size), None):
-        return fault.verdict()
+    return Sample("validation rows", raw, encoding.inputs(stored), label.fed(stored[label.name]), mask)
+
+
+def scan_model(pyfunc: Any, raw: pd.DataFrame, stored: Mapping[str, Array], batch_size: int) -> Verdict:
+    """Checks the numbers of a model that is loaded in this process."""
+    network = pyfunc.get_raw_model()
+    sample = validation_sample(network.encoding, raw, stored)
+    fault = next(served_faults(pyfunc.predict, network, network.rebuilt, sample, batch_size), None)
+    return fault.verdict() if fault else sound_numbers(sample)
+
+
+def sound_numbers(sample: Sample, before: str = "", has_gradients: bool = True) -> Verdict:
+    """`before` is a sentence on what else was checked."""
+    parts = "weights, outputs and gradients" if has_gradients else "weights and outputs"
     return faults.sound(
-        f"Loaded in a new process. On {len(raw):,} raw rows its weights, outputs and gradients are finite, "
-        "and its predictions match training's at every batch size tried."
+        f"{before} On {len(sample.raw):,} {sample.name} its {parts} are finite, "
+        "and its predictions are the same at every batch size tried.".lstrip()
     )
 
 
-def served_faults(pyfunc: Any, network: Any, sample: Sample, batch_size: int) -> Iterator[Fault]:
-    """Only the first means anything: each check takes the earlier ones to have passed."""
-    model, encoding, batch_size = network.model, network.encoding, min(batch_size, len(sample.raw))
+def served_faults(
+    serve: Callable[[pd.DataFrame], Any],
+    network: StoredNetwork,
+    rebuilt: Network | None,
+    sample: Sample,
+    batch_size: int,
+) -> Iterator[Fault]:
+    """Only the first means anything: each check takes the earlier ones to have passed.
 
-    def some(start: int, stop: int) -> Fed:
-        return {name: values[start:stop] for name, values in sample.features.items()}
+    `serve` is the pyfunc's `predict`. Without `rebuilt`, gradients are not checked and no layer is named.
+    """
+    encoding, batch_size = network.encoding, min(batch_size, len(sample.raw))
 
-    def tensors(start: int, stop: int) -> Any:
-        x = network.arrange(some(start, stop))
-        return tf.nest.map_structure(lambda one: tf.constant(one) if isinstance(one, np.ndarray) else one, x)
+    def first_bad_layer(row: int) -> str | None:
+        return faults.first_bad_layer(rebuilt.model, _tensors(rebuilt, sample, row, batch_size)) if rebuilt else None
 
-    yield from faults.weight_faults((weight.path, weight.value) for weight in model.weights)
+    yield from map(faults.reads_outside, network.graph.files_read() if network.graph else ())
+    yield from faults.weight_faults(zip(network.weight_names, network.stored_weights(), strict=True))
 
     expected = network.predict(sample.features, batch_size)
-    yield from faults.output_faults(
-        expected, sample.name, lambda row: faults.first_bad_layer(model, tensors(row, row + batch_size))
-    )
-
-    x, y = tensors(0, batch_size), tf.constant(sample.labels[:batch_size])
-    mask = None if sample.label_mask is None else sample.label_mask[:batch_size]
-    weights = network.loss_weights(y, mask, None, training=False)
-    with tf.GradientTape() as tape:
-        outputs = model(x, training=False)
-        loss = (
-            model.compute_loss(x, y, outputs, weights)
-            if model.loss
-            else sum(map(tf.reduce_sum, tf.nest.flatten(outputs)))
-        )
-    gradients = tape.gradient(loss, [weight.value for weight in model.trainable_weights])
-    yield from faults.gradient_faults(zip((weight.path for weight in model.trainable_weights), gradients, strict=True))
+    yield from faults.output_faults(expected, sample.name, first_bad_layer)
+    if rebuilt:
+        yield from faults.gradient_faults(_gradients(rebuilt, sample, batch_size))
 
     gives_classes = encoding.is_classification and network.fits_label
     centre = encoding.label.mean if network.fits_label else 0.0
     scale = 1.0 if gives_classes else float(np.abs(expected - centre).max()) or 1.0
-    allowed = scale * faults.tolerance_for(layer.compute_dtype for layer in model._flatten_layers())
-    few = some(0, faults.ROWS_FOR_BATCH_SIZES)
+    allowed = scale * faults.tolerance_for(network.precisions)
+    few = _some(sample, 0, faults.ROWS_FOR_BATCH_SIZES)
     yield from faults.batch_size_faults(lambda size: network.predict(few, size), expected, batch_size, allowed)
 
-    served = pyfunc.predict(sample.raw)
+    served = serve(sample.raw)
     rows = served.iloc[:, 1:].to_numpy() if gives_classes else served["prediction"]
     # A sequence's prediction ends with its row's real steps.
     gaps = [np.ravel(row) - full.ravel()[: np.size(row)] for row, full in zip(rows, expected, strict=True)]
@@ -101,3 +101,27 @@ def served_faults(pyfunc: Any, network: Any, sample: Sample, batch_size: int) ->
             f"Predictions from raw rows differ by up to {gap:.3g} from those on the dataset's rows. "
             "Look for a layer that mixes the rows of a batch, or one that is random outside training.",
         )
+
+
+def _some(sample: Sample, start: int, rows: int) -> Fed:
+    return {name: values[start : start + rows] for name, values in sample.features.items()}
+
+
+def _tensors(network: Network, sample: Sample, start: int, rows: int) -> Any:
+    x = network.arrange(_some(sample, start, rows))
+    return tf.nest.map_structure(lambda one: tf.constant(one) if isinstance(one, np.ndarray) else one, x)
+
+
+def _gradients(network: Network, sample: Sample, rows: int) -> faults.Named:
+    model, x, y = network.model, _tensors(network, sample, 0, rows), tf.constant(sample.labels[:rows])
+    mask = None if sample.label_mask is None else sample.label_mask[:rows]
+    weights = network.loss_weights(y, mask, None, training=False)
+    with tf.GradientTape() as tape:
+        outputs = model(x, training=False)
+        loss = (
+            model.compute_loss(x, y, outputs, weights)
+            if model.loss
+            else sum(map(tf.reduce_sum, tf.nest.flatten(outputs)))
+        )
+    gradients = tape.gradient(loss, [weight.value for weight in model.trainable_weights])
+    return zip((weight.path for weight in model.trainable_weights), gradients, strict=True)

@@ -36,6 +36,17 @@ def sound(message: str) -> Verdict:
     return Verdict(name="scan-model", passed=True, message=message, details={"cause": None})
 
 
+def reads_outside(place: str | None, error: str = "") -> Fault:
+    """`place` is a path or a host. Without one, `error` names it."""
+    message = (
+        f"The model needs {place or 'something'} from outside its folder{f': {error}' if error else ''}. "
+        "What a builder reads is stored with the model only if the model is a TensorFlow graph that opens no file "
+        "itself. Read the data in the builder, compute with keras.ops in place of NumPy or tf.py_function, and start "
+        "a new run."
+    )
+    return Fault("reads_outside", message, {"place": place})
+
+
 def weight_faults(weights: Named) -> Iterator[Fault]:
     """One, which names the first and lists all."""
     if counts := {name: count for name, values in weights if (count := not_finite(values))}:

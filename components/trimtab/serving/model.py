@@ -1,7 +1,6 @@
 """The published model: raw rows in, predictions out. MLflow's pyfunc flavour calls `_load_pyfunc`."""
 
 import json
-import random
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,13 +13,10 @@ import pyarrow as pa
 from . import columns, raw_rows
 from .columns import ColumnError
 from .encoder import Encoding, Fed
-from .network import Network
-from .recipe import Recipe, load_weights
 from .scores import chosen_classes
-from .user_code import CODE_FOLDER
+from .stored_network import StoredNetwork
 
 DESCRIPTION_FILE = "model.json"
-WEIGHTS_FILE = "weights.npz"
 BATCH_SIZE = 256
 _BYTES_AT_ONCE = 64 << 20
 
@@ -34,15 +30,9 @@ class ServedModel:
         description = json.loads((folder / DESCRIPTION_FILE).read_bytes())
         self.encoding = Encoding.from_json(description["encoding"])
         self.threshold: float | None = description.get("threshold")
-        states = random.getstate(), np.random.get_state()
-        try:
-            self.network = Network.build(Recipe(**description["recipe"]), self.encoding, folder / CODE_FOLDER)
-        finally:  # Building seeds the global generators, which belong to the program that loads the model.
-            random.setstate(states[0])
-            np.random.set_state(states[1])
-        self.network.model.set_weights(load_weights((folder / WEIGHTS_FILE).read_bytes()))
+        self.network = StoredNetwork(folder, self.encoding, description)
 
-    def get_raw_model(self) -> Network:
+    def get_raw_model(self) -> StoredNetwork:
         return self.network
 
     def encode(self, frame: pd.DataFrame) -> Fed:

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,7 +15,7 @@ import tensorflow as tf
 from . import graph_inputs
 from .columns import Array
 from .encoder import Encoding, Fed
-from .outputs import give_loss_all_outputs, has_custom_loss, look_like_probabilities, misfit, stated_logits
+from .outputs import give_loss_all_outputs, has_custom_loss, look_like_probabilities, meaning, misfit, stated_logits
 from .recipe import Recipe
 from .sparse import SparseRows
 from .user_code import load_builder
@@ -96,36 +96,26 @@ class Network:
         return weights
 
     def read(self, outputs: Any) -> Array:
-        """The model's outputs as probabilities (rows, classes), or as (rows, *label shape) in the label's units.
+        """The model's outputs as `outputs.meaning` gives them."""
+        return meaning(self.prediction(outputs), self.encoding, self.fits_label, self.gives_logits)
 
-        Outputs that do not fit the label stay as they are; several of them are flattened and joined.
-        """
-        if not self.fits_label:
-            parts = [np.asarray(part, np.float64) for part in keras.tree.flatten(outputs)]
-            return np.hstack([p if len(parts) == 1 and p.ndim > 1 else p.reshape(len(p), -1) for p in parts])
-        values, label = np.asarray(_prediction(self.model, outputs), np.float64), self.encoding.label
-        if not self.encoding.is_classification:
-            return label.own_units(values.reshape(len(values), *label.fed_shape))
-        if values.ndim == 1 or values.shape[1] == 1:
-            values = values.reshape(-1, 1)
-            values = np.hstack([np.zeros_like(values) if self.gives_logits else 1 - values, values])
-        with np.errstate(invalid="ignore"):
-            if self.gives_logits:
-                values = np.exp(values - values.max(axis=1, keepdims=True))
-            probabilities: Array = values / values.sum(axis=1, keepdims=True)
-        return probabilities
+    def prediction(self, outputs: Any) -> list[Any]:
+        """The one tensor that stands for the label or, for outputs that do not fit the label, all of them."""
+        return list(keras.tree.flatten(_prediction(self.model, outputs)))
 
     def predict(self, features: Fed, batch_size: int) -> Array:
         """Encoded features to what `read` gives."""
-        rows = len(next(iter(features.values())))
-        outputs = [
-            self.model.predict_on_batch(self.arrange({k: v[start : start + batch_size] for k, v in features.items()}))
-            for start in range(0, rows, batch_size)
-        ]
+        outputs = [self.model.predict_on_batch(self.arrange(batch)) for batch in batches(features, batch_size)]
         return np.concatenate([self.read(batch) for batch in outputs])
 
 
-def _inputs(encoding: Encoding) -> dict[str, Any]:
+def batches(features: Fed, size: int) -> Iterator[Fed]:
+    for start in range(0, len(next(iter(features.values()))), size):
+        yield {name: values[start : start + size] for name, values in features.items()}
+
+
+def input_specs(encoding: Encoding) -> dict[str, dict[str, Any]]:
+    """The arguments of `keras.Input` for each tensor that a builder is given."""
     specs: dict[str, dict[str, Any]] = {}
     for feature in encoding.features:
         specs[feature.name] = {"shape": feature.fed_shape, "dtype": feature.fed_dtype}
@@ -133,6 +123,11 @@ def _inputs(encoding: Encoding) -> dict[str, Any]:
             specs[feature.name]["sparse"] = True
         elif feature.kind == "sequence":
             specs[feature.mask_name] = {"shape": feature.fed_shape[:1], "dtype": "bool"}
+    return specs
+
+
+def _inputs(encoding: Encoding) -> dict[str, Any]:
+    specs = input_specs(encoding)
     layers = _layer_names(list(specs))
     return {name: keras.Input(**specs[name], name=layer) for name, layer in zip(specs, layers, strict=True)}
 

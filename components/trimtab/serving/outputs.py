@@ -1,12 +1,35 @@
 """What a model's outputs mean: whether they are the label's values, and logits or probabilities."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from .columns import Array
 from .encoder import Encoding
+
+
+def meaning(prediction: Sequence[Any], encoding: Encoding, fits_label: bool, gives_logits: bool) -> Array:
+    """What `Network.prediction` gives, as probabilities (rows, classes) or (rows, *label shape) in the label's units.
+
+    Outputs that do not fit the label stay as they are; several of them are flattened and joined.
+    """
+    parts = [np.asarray(part, np.float64) for part in prediction]
+    if not fits_label:
+        return np.hstack([p if len(parts) == 1 and p.ndim > 1 else p.reshape(len(p), -1) for p in parts])
+    [values], label = parts, encoding.label
+    if not encoding.is_classification:
+        return label.own_units(values.reshape(len(values), *label.fed_shape))
+    if values.ndim == 1 or values.shape[1] == 1:
+        values = values.reshape(-1, 1)
+        values = np.hstack([np.zeros_like(values) if gives_logits else 1 - values, values])
+    with np.errstate(invalid="ignore"):
+        if gives_logits:
+            values = np.exp(values - values.max(axis=1, keepdims=True))
+        probabilities: Array = values / values.sum(axis=1, keepdims=True)
+    return probabilities
 
 
 def misfit(outputs: Any, encoding: Encoding, what: str = "the model's output") -> Exception | None:

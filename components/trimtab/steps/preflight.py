@@ -8,7 +8,6 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Iterable
 from pathlib import Path
 
 from trimtab import __version__
@@ -17,6 +16,7 @@ from trimtab.errors import InputError, StepFailed, suggest
 from trimtab.serving.builtin import BUILT_IN
 from trimtab.spec.models import Model
 from trimtab.spec.pipeline import Pipeline
+from trimtab.steps.builder_signature import check_call, signature_in
 from trimtab.store import builder_code
 from trimtab.store.source_files import detect_format, find_files
 from trimtab.workers.process import python_command
@@ -104,20 +104,18 @@ def check_java() -> str:
     return f"Java {version[1]}, at {java}"
 
 
-def find_function(file: Path, name: str, setting: str) -> ast.FunctionDef | None:
-    """Without running the file. None where the name may be made in another way, such as by an import or a class."""
+def find_function(file: Path, name: str, setting: str) -> None:
+    """Without running the file. The name may also be made in another way, such as by an import or a class."""
     tree = builder_code.parse(file)
-    functions = {node.name: node for node in tree.body if isinstance(node, ast.FunctionDef)}
+    functions = [node.name for node in tree.body if isinstance(node, ast.FunctionDef)]
     if not re.search(rf"\b{name}\b\s*[=:(]|import\b.*(\*|\b{name}\b)", ast.unparse(tree)):
         hint = suggest(name, functions) if functions else "Define it there."
         raise InputError(f"{setting}: {file} has no function '{name}'. {hint}")
-    return functions.get(name)
 
 
 def _check_builder(pipeline: Pipeline, model: Model) -> None:
-    given = model.argument_names()
     if model.build in BUILT_IN:
-        _check_arguments(model.build, given, list(inspect.signature(BUILT_IN[model.build]).parameters)[2:])
+        check_call(model, inspect.signature(BUILT_IN[model.build]))
         return
     entry, function = builder_code.find_builder(pipeline, model.build).entry, model.build.rpartition(":")[2]
     if not entry:
@@ -125,15 +123,6 @@ def _check_builder(pipeline: Pipeline, model: Model) -> None:
             f"build: there is no module '{model.build.partition(':')[0]}' beside the pipeline file or installed. "
             "Install it, or name a file, as in models.py:function."
         )
-    found = find_function(entry, function, "build")
-    if found and not found.args.kwarg and not found.decorator_list:
-        names = [argument.arg for argument in (*found.args.posonlyargs, *found.args.args, *found.args.kwonlyargs)]
-        _check_arguments(model.build, given, names[2:])
-
-
-def _check_arguments(build: str, given: Iterable[str], accepted: list[str]) -> None:
-    accepted = [name for name in accepted if name != "info"]
-    for name in given:
-        if name not in accepted:
-            hint = suggest(name, accepted) if accepted else "Remove it from params or grid."
-            raise InputError(f"{build} has no argument '{name}'. {hint}")
+    find_function(entry, function, "build")
+    if signature := signature_in(entry, function, [entry.parent, pipeline.folder]):
+        check_call(model, signature)

@@ -1,41 +1,53 @@
-"""Loads the model folder as a user would, and checks it."""
+"""Loads the model folder as a user would, with nothing else within reach, and checks it."""
 
 import sys
+from collections.abc import Iterator
 
-import mlflow.pyfunc
-
-from trimtab.checks.model import rows_to_scan, scan_model
+from trimtab.checks.model import rows_to_scan, served_faults, sound_numbers, validation_sample
 from trimtab.checks.model_faults import Fault
 from trimtab.dataset.reader import open_dataset
-from trimtab.errors import InputError, describe
 from trimtab.serving.model import ServedModel
+from trimtab.serving.recipe import load_weights
+from trimtab.serving.stored_network import StoredNetwork
 from trimtab.steps.context import Outcome, StepContext
+from trimtab.steps.scan.alone import predict_alone
+from trimtab.steps.scan.as_trained import changed_since_validation
 from trimtab.store.summary import MODEL_FOLDER, RAW_FOLDER
 from trimtab.tracking.model_folder import NETWORK_FOLDER
+from trimtab.training.building import builder_errors
 from trimtab.training.devices import use_available_device
+from trimtab.training.job import weights_file
+
+_WHAT_HELD = "It loads with no project folder, cache or network, and scores as it did in validation."
 
 
 def run(context: StepContext) -> Outcome:
-    use_available_device(context.pipeline.train.device)
-    validation, encoding = context.split("validation"), context.encoding()
+    settings, encoding = context.pipeline.train, context.encoding()
+    use_available_device(settings.device)
     rows = rows_to_scan(encoding)
-    stored = next(validation.batches(rows, shuffle=False))
+    stored = next(context.split("validation").batches(rows, shuffle=False))
     raw = next(open_dataset(context.folder("materialize") / RAW_FOLDER / "validation").batches(rows, shuffle=False))
-    frame = encoding.raw_frame(raw)
+    sample = validation_sample(encoding, encoding.raw_frame(raw), stored)
     sys.dont_write_bytecode = True  # The folder is published as it is.
     with (context.folder("blend") / MODEL_FOLDER).on_disk() as folder:
-        try:
-            model = mlflow.pyfunc.load_model(str(folder))
-        except ImportError as error:
-            raise InputError(f"The model does not load: {error}. Install that package where scan-model runs.") from None
-        except (FileNotFoundError, TypeError, ValueError) as error:
-            message = (
-                f"The model folder does not load: {describe(error)}. The builder runs again at loading, so it must "
-                "give the same model each time and need only its own code and installed packages."
-            )
-            return Outcome(verdict=Fault("not_loaded", message).verdict())
-        # A model that release 0.1.0 stored carries that release's serving code, which lacks what the scan calls.
-        network = (
-            None if hasattr(model.get_raw_model(), "loss_weights") else ServedModel(folder / NETWORK_FOLDER).network
-        )
-        return Outcome(verdict=scan_model(model, frame, stored, context.pipeline.train.batch_size, network))
+        answer = predict_alone(folder, sample.raw, context.pipeline.folder, settings.device)
+        if fault := answer.fault():
+            return Outcome(verdict=fault.verdict())
+        # Today's serving code stands in for the model's own, which may be another release's and must agree with it.
+        network = ServedModel(folder / NETWORK_FOLDER).network
+        with builder_errors(network.recipe):
+            keras_network = network.rebuilt
+        faults = served_faults(lambda _: answer.predictions, network, keras_network, sample, settings.batch_size)
+        fault = next(faults, None) or next(filter(None, _changes(context, network)), None)
+    return Outcome(verdict=fault.verdict() if fault else sound_numbers(sample, _WHAT_HELD))
+
+
+def _changes(context: StepContext, network: StoredNetwork) -> Iterator[Fault | None]:
+    """A blend is validated after training, so the trained model that it is built as must be unchanged too."""
+    blend, settings = context.result("blend"), context.pipeline.train
+    entries, best, leader = {entry["name"]: entry for entry in blend["models"]}, blend["best"], blend["built_as"]
+    how = context.split("validation"), network.recipe.batch_size or settings.batch_size, settings.device
+    yield changed_since_validation(network, entries[best], network.stored_weights(), *how)
+    if leader != best:
+        trained = load_weights(weights_file(context.folder("train"), leader).read_bytes())
+        yield changed_since_validation(network, entries[leader], trained, *how)

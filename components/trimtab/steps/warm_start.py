@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 from trimtab.errors import InputError, TrimtabError, suggest
 from trimtab.serving.encoder import Encoding
+from trimtab.spec.pipeline import Pipeline
 from trimtab.steps.context import StepContext
+from trimtab.steps.scan import MLFLOW_SCHEMES
 from trimtab.store.location import Location
 from trimtab.store.run_folder import MANIFEST_FILE, run_location
 from trimtab.store.summary import MODEL_FOLDER
@@ -22,15 +25,30 @@ def fetch_warm_start(context: StepContext) -> Encoding | None:
     if not wanted:
         return None
     with _model_folder(context, wanted.model, wanted.run) as folder:
-        description = (folder / "data/network/model.json").read_json()
-        if not description:
-            raise InputError(
-                f"warm_start: {wanted.model or folder} is no model that Trimtab made, so it has no encoding. "
-                "To start from other weights, load them in a builder."
-            )
+        description = _description(folder, wanted.model or str(folder))
         (context.output / WEIGHTS_FILE).write_bytes((folder / "data/network/weights.npz").read_bytes())
     context.say(f"Starting from the weights and the encoding of {wanted.model or f'run {wanted.run}'}")
     return Encoding.from_json(description["encoding"])
+
+
+def check_warm_start(pipeline: Pipeline) -> None:
+    """For a path. What a run id or an MLflow URI stands for depends on the store, which only a run is given."""
+    model = pipeline.warm_start.model if pipeline.warm_start else None
+    if model and not model.startswith(MLFLOW_SCHEMES):
+        folder = Location.of(pipeline.resolve_source(model))
+        if not folder.exists():
+            raise InputError(f"warm_start: {folder} does not exist. Name a model folder. {_FOR_A_FIRST_RUN}")
+        _description(folder, model)
+
+
+def _description(folder: Location, name: str) -> Any:
+    if folder.info().is_file or not (description := (folder / "data/network/model.json").read_json()):
+        raise InputError(
+            f"warm_start: {name} is no model that Trimtab made, so it has no encoding. Name a folder with an MLmodel "
+            "file that a run wrote, or models:/NAME@champion. To start from a Keras file, remove warm_start and load "
+            "the file in a builder: `old = keras.saving.load_model(PATH)`, then call `old` on the tensors in `inputs`."
+        )
+    return description
 
 
 @contextmanager

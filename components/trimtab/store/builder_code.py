@@ -56,8 +56,8 @@ def find_builder(pipeline: Pipeline, build: str) -> BuilderCode:
         files, imports = _with_imports([entry], [entry.parent, pipeline.folder])
         return BuilderCode(f"{entry.name}:{function}", files, entry, imports)
     top = place.partition(".")[0]
-    root = pipeline.folder if _module_files(place, pipeline.folder) else _import_root(top)
-    modules = _module_files(place, root) if root else []
+    root = pipeline.folder if module_files(place, pipeline.folder) else _import_root(top)
+    modules = module_files(place, root) if root else []
     if not root or not modules:
         return BuilderCode(build, imports=frozenset([top]))  # It may be installed only where the workers run.
     files, imports = _with_imports(modules, [root])
@@ -84,7 +84,7 @@ def _import_root(top: str) -> Path | None:
     return Path(next(iter(spec.submodule_search_locations or []), spec.origin or "")).parent
 
 
-def _module_files(module: str, root: Path) -> list[Path]:
+def module_files(module: str, root: Path) -> list[Path]:
     """What importing `module` from `root` runs: its packages' `__init__.py`, then itself."""
     files, place = [], root
     for part in filter(None, module.split(".")):
@@ -107,9 +107,9 @@ def _with_imports(entries: list[Path], roots: list[Path]) -> tuple[dict[str, byt
             continue
         files[name.as_posix()] = file.read_bytes()
         for module in _imported(parse(file), name.parts[:-1]):
-            home = next((place for place in roots if _module_files(module, place)), None)
+            home = next((place for place in roots if module_files(module, place)), None)
             if home:
-                waiting += [(found, home) for found in _module_files(module, home)]
+                waiting += [(found, home) for found in module_files(module, home)]
             else:
                 outside.add(module.partition(".")[0])
     local = {name.partition("/")[0].removesuffix(".py") for name in files}

@@ -14,8 +14,10 @@ from mlflow.types.schema import AnyType, Array, ColSpec, Schema
 from trimtab import serving
 from trimtab.serving import columns
 from trimtab.serving.encoder import Encoding
-from trimtab.serving.model import DESCRIPTION_FILE, WEIGHTS_FILE, probability_columns
-from trimtab.serving.recipe import Recipe, dump_weights
+from trimtab.serving.model import DESCRIPTION_FILE, probability_columns
+from trimtab.serving.network import Network
+from trimtab.serving.recipe import Recipe
+from trimtab.serving.stored_network import store_network
 from trimtab.serving.user_code import CODE_FOLDER
 from trimtab.store.location import Location
 from trimtab.store.manifest import digest
@@ -49,8 +51,8 @@ def write_model_folder(
             (scratch / package / file).write_bytes(text.encode())
         data = scratch / "network"
         description = {"recipe": asdict(recipe), "encoding": encoding.to_json(), "threshold": threshold}
+        description["network"] = store_network(Network.build(recipe, encoding, code), weights, imports, Path(data.path))
         (data / DESCRIPTION_FILE).write_json({"format": 1, **description})
-        (data / WEIGHTS_FILE).write_bytes(dump_weights(weights))
         if recipe.code:
             (Location.of(code) / recipe.code).copy_to(data / CODE_FOLDER / recipe.code)
         mlflow.pyfunc.save_model(

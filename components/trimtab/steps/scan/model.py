@@ -10,16 +10,18 @@ import pandas as pd
 from trimtab.checks import made_up_rows
 from trimtab.checks import model_faults as faults
 from trimtab.checks.foreign_model import BATCH_SIZE, scan_foreign
-from trimtab.checks.model import Sample, rows_to_scan, served_faults
+from trimtab.checks.model import Sample, rows_to_scan, served_faults, sound_numbers
 from trimtab.checks.model_faults import Fault
 from trimtab.checks.pyfunc_model import scan_pyfunc
 from trimtab.checks.stored_weights import stored_weights
-from trimtab.errors import InputError, describe
+from trimtab.errors import InputError, brief, describe
 from trimtab.serving.columns import ColumnError
-from trimtab.serving.model import DESCRIPTION_FILE, WEIGHTS_FILE, ServedModel
+from trimtab.serving.model import DESCRIPTION_FILE, ServedModel
 from trimtab.serving.recipe import load_weights
+from trimtab.serving.stored_network import WEIGHTS_FILE
 from trimtab.steps.context import Outcome
 from trimtab.steps.scan import ModelRequest
+from trimtab.steps.scan.alone import predict_alone
 from trimtab.steps.scan.dataset import first_rows
 from trimtab.steps.scan.loading import NotLoaded, load_foreign, load_pyfunc, on_disk, weights_path
 from trimtab.store.manifest import Verdict
@@ -71,12 +73,13 @@ def _scan_ours(folder: Path, request: ModelRequest) -> Verdict:
         sample = Sample(name, raw, served.encode(raw), *made_up_rows.labels(encoding.label, len(raw)))
     except ColumnError as error:
         raise InputError(f"{'--data' if request.data else 'Rows cannot be made up; give --data'}: {error}") from None
-    if fault := next(served_faults(pyfunc, served.network, sample, BATCH_SIZE), None):
-        return fault.verdict()
-    return faults.sound(
-        f"On {len(raw):,} {name} its weights, outputs and gradients are finite, "
-        "and its predictions are the same at every batch size tried."
-    )
+    try:
+        rebuilt, note = served.network.rebuilt, ""
+    except Exception as error:  # The builder may raise anything, and the stored graph predicts without it.
+        rebuilt, note = None, f"Gradients were not checked, since that needs the builder: {brief(error)}."
+    fault = None if served.network.graph else predict_alone(folder, raw, Path.cwd()).fault()
+    fault = fault or next(served_faults(pyfunc.predict, served.network, rebuilt, sample, BATCH_SIZE), None)
+    return fault.verdict() if fault else sound_numbers(sample, note, has_gradients=rebuilt is not None)
 
 
 def _scan_other(path: Path, request: ModelRequest) -> Verdict:

@@ -1,0 +1,128 @@
+"""A network's forward pass as a TensorFlow SavedModel, which runs without the builder and all that it read."""
+
+import gc
+import importlib
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from . import graph_inputs
+from .columns import Array
+from .encoder import Fed
+from .network import Network, input_specs
+
+_PYTHON_OPERATIONS = {"EagerPyFunc", "PyFunc", "PyFuncStateless"}
+
+
+class NoGraph(Exception):
+    """The network runs Python code whenever it predicts."""
+
+
+def save_graph(network: Network, folder: Path) -> list[str]:
+    """Returns the names of the features that the graph takes, in its order.
+
+    The values of the model's weights are left out where they are its only state, since the model has a file of them.
+    """
+    model, names = network.model, list(dict.fromkeys(keras.tree.flatten(network.layout)))
+    root = tf.Module()
+    try:
+        root.forward = _traced(network, names)
+        root.weights = [weight.value for weight in model.weights]
+        root.state = _other_state(root.forward, root.weights)
+        # With no signatures and no gradients, TensorFlow need not trace the function again.
+        tf.saved_model.save(root, str(folder), {}, tf.saved_model.SaveOptions(experimental_custom_gradients=False))
+    except (MemoryError, OSError, tf.errors.ResourceExhaustedError):
+        raise
+    except Exception as error:  # Code that needs a tensor's value may raise anything for a symbolic one.
+        shutil.rmtree(folder, ignore_errors=True)
+        raise NoGraph(f"{type(error).__name__}: {error}") from error
+    if not root.state:
+        shutil.rmtree(folder / tf.saved_model.VARIABLES_DIRECTORY)
+    return names
+
+
+class StoredGraph:
+    def __init__(self, folder: Path, names: Sequence[str], imports: Sequence[str]) -> None:
+        """`imports` are the builder's packages. They are imported only if an operation is not TensorFlow's own."""
+        has_state = (folder / tf.saved_model.VARIABLES_DIRECTORY).exists()
+        options = tf.saved_model.LoadOptions(experimental_skip_checkpoint=not has_state)
+        try:
+            self._root = tf.saved_model.load(str(folder), options=options)
+        except (FileNotFoundError, RuntimeError) as error:
+            if "Op type not registered" not in str(error):
+                raise
+            for package in imports:
+                importlib.import_module(package)
+            self._root = tf.saved_model.load(str(folder), options=options)
+        self._names = names
+
+    def set_weights(self, weights: Sequence[Array]) -> None:
+        for variable, values in zip(self._root.weights, weights, strict=True):
+            variable.assign(values)
+
+    def __call__(self, features: Fed) -> list[tf.Tensor]:
+        """What `Network.prediction` gives for one batch."""
+        fed = (graph_inputs.fed(features[name]) for name in self._names)
+        return list(self._root.forward(*(x if tf.is_tensor(x) else tf.constant(x) for x in fed)))
+
+    def files_read(self) -> list[str]:
+        """What the graph's own operations open whenever it runs: each path, or the operation where that is computed."""
+        graph, places = self._root.forward.graph.as_graph_def(), []
+        for nodes in _node_lists(graph):
+            constants = {node.name: node.attr["value"].tensor.string_val for node in nodes if node.op == "Const"}
+            for node in (node for node in nodes if node.op in ("ReadFile", "MatchingFiles")):
+                paths = [path.decode(errors="replace") for path in constants.get(node.input[0].partition(":")[0], ())]
+                places += paths or [f"the file of the operation {node.name}"]
+        return places
+
+
+def _traced(network: Network, names: Sequence[str]) -> Any:
+    def forward(*tensors: Any) -> list[Any]:
+        x = network.arrange(dict(zip(names, tensors, strict=True)))
+        return [*map(tf.convert_to_tensor, network.prediction(network.model(x, training=False)))]
+
+    specs = [
+        (tf.SparseTensorSpec if spec.get("sparse") else tf.TensorSpec)((None, *spec["shape"]), spec["dtype"])
+        for spec in map(input_specs(network.encoding).__getitem__, names)
+    ]
+    with _without_cudnn(network.model):
+        function = tf.function(forward, autograph=False).get_concrete_function(*specs)
+    if any(node.op in _PYTHON_OPERATIONS for nodes in _node_lists(function.graph.as_graph_def()) for node in nodes):
+        raise ValueError("the model calls tf.py_function or tf.numpy_function")
+    return function
+
+
+def _node_lists(graph: Any) -> list[Any]:
+    return [graph.node, *(function.node_def for function in graph.library.function)]
+
+
+@contextmanager
+def _without_cudnn(model: keras.Model) -> Iterator[None]:
+    """Where there is a GPU, Keras would trace a recurrent layer to an operation that no CPU can run."""
+    before = [(layer, layer.use_cudnn) for layer in model._flatten_layers() if hasattr(layer, "use_cudnn")]
+    for layer, _ in before:
+        layer.use_cudnn = False
+    try:
+        yield
+    finally:
+        for layer, value in before:
+            layer.use_cudnn = value
+
+
+def _other_state(function: Any, weights: Sequence[tf.Variable]) -> list[Any]:
+    """The variables and lookup tables that the function uses, apart from the weights."""
+    known = {id(weight) for weight in weights}
+    state = [variable for variable in function.variables if id(variable) not in known]
+    handles = {id(tensor) for tensor in function.captured_inputs if tensor.dtype == tf.resource}
+    if handles := handles - {id(variable.handle) for variable in function.variables}:
+        # A graph knows only a table's handle, and the table may be held by anything, such as a closure.
+        tables = (
+            one for one in gc.get_objects() if issubclass(type(one), tf.saved_model.experimental.TrackableResource)
+        )
+        state += [table for table in tables if id(vars(table).get("_resource_handle_value")) in handles]
+    return state
