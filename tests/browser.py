@@ -53,6 +53,11 @@ def mlflow_in_chromium(store):
         yield context
 
 
+def printed_address(store):
+    """The one that `trimtab ui` printed for `mlflow_in_chromium`."""
+    return (store.parent / "ui.log").read_text().splitlines()[0].split()[-1]
+
+
 def open_run(page, mlflow):
     """Returns the run's description, which must show without scrolling. `mlflow` is the summary's entry."""
     page.goto(f"/#/experiments/{mlflow['experiment_id']}/runs/{mlflow['run_id']}{TRAINING_VIEW}")

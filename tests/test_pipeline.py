@@ -102,7 +102,7 @@ def test_mlflow_has_a_parent_and_a_child_for_each_model(first):
     assert "could not be drawn" not in Path(summary["report"]).read_text()
     assert (parent.info.status, parent.data.params["train.epochs"]) == ("FINISHED", "4")
     assert parent.data.tags["trimtab.check.parity"] == "passed"
-    assert summary["dataset"]["uri"] in parent.inputs.dataset_inputs[0].dataset.source
+    assert "data.csv" in parent.inputs.dataset_inputs[0].dataset.source
     assert (children["own-3"].info.status, children["own-3"].data.tags["trimtab.status"]) == ("FAILED", "diverged")
     assert children["own-2"].data.params["rate"] == "0.05"
     curve = client.get_metric_history(children["own-1"].info.run_id, "validation_loss")

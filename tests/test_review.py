@@ -3,7 +3,8 @@
 import json
 import shutil
 import subprocess
-from html.parser import HTMLParser
+from dataclasses import replace
+from pathlib import Path
 
 import mlflow
 import numpy as np
@@ -14,15 +15,29 @@ from mlflow.exceptions import MlflowException
 from mlflow.protos.service_pb2 import LogBatch
 from mlflow.utils.proto_json_utils import message_to_json
 
-from reviewed_runs import HOSTILE, assessed, edit, folder_of, guesses, hostile_run, published
+from reviewed_runs import (
+    HOSTILE,
+    Page,
+    assessed,
+    drawn,
+    edit,
+    folder_of,
+    guesses,
+    hostile_run,
+    judged,
+    published,
+    registered,
+    summary_of,
+)
 from reviewed_runs import classes as class_encoding
 from stored_run import copied_run
 from support import trimtab, write_files
 from trimtab.cli.tables import show_summary
 from trimtab.serving.encoder import Column, Encoding
+from trimtab.spec.graph import step_named
+from trimtab.spec.loading import load_pipeline
 from trimtab.store.location import Location
-from trimtab.store.summary import current_manifests, summarise
-from trimtab.tracking.decision import decide
+from trimtab.store.summary import current_manifests
 from trimtab.tracking.lineage import dataset_digest, trace
 from trimtab.tracking.recorder import Recorder
 from trimtab.tracking.report import learning, page
@@ -30,21 +45,6 @@ from trimtab.tracking.report.plots import Axis
 from trimtab.tracking.server import connect
 
 REGISTERED = {"model_uri": "models:/stored/1", "registered_version": 1, "promoted": True}
-
-
-class Page(HTMLParser):
-    def __init__(self, html):
-        super().__init__()
-        self.tags, self.attributes, self.text = set(), [], ""
-        self.feed(html)
-        self.ids = {value for name, value in self.attributes if name == "id"}
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
-        self.attributes += attributes
-
-    def handle_data(self, data):
-        self.text += data
 
 
 @pytest.fixture(scope="module")
@@ -62,17 +62,6 @@ def settings(uri, request):
 @pytest.fixture
 def run(tmp_path, settings):
     return copied_run(tmp_path, settings)
-
-
-def summary_of(run):
-    return summarise(run, current_manifests(run, with_publish=False))
-
-
-def drawn(run, **changes):
-    manifests = current_manifests(run, with_publish=False)
-    found = Page(page.render(run, manifests, summary_of(run) | changes, trace(run, manifests)))
-    assert "could not be drawn" not in found.text
-    return found
 
 
 def everything(result):
@@ -95,8 +84,9 @@ def test_a_run_of_the_first_release_gets_a_verdict_a_report_and_its_lineage(run,
     result, report = published(run, lambda *_: REGISTERED)
     parent, shown = everything(result)["first"], Page(report)
     lines = parent["tags"]["mlflow.note.content"].splitlines()
-    assert lines[0].startswith("**Passed: ready to ship.** Registered models:/stored/1 as champion. [Open the report](")
-    assert len(lines) == 3 and "test accuracy 0.8529" in lines[2] and "reaches 104.7%" in lines[2]
+    headline = "Promoted, but not checked against simpler models"
+    assert lines[0].startswith(f"**{headline}.** Registered models:/stored/1 as champion. [Open the report](")
+    assert len(lines) == 5 and "accuracy 0.8529" in lines[3] and "reaches 104.7%" in lines[4]
     assert {"leaderboard", "curve-log_loss", "label-mix", "step-times"} <= shown.ids
     assert "could not be drawn" not in report and "did not time the wait for input" in report
     assert "tensorflow==2.22.0" in parent["tags"]["trimtab.packages"].split()
@@ -130,18 +120,20 @@ def test_a_weighted_runs_curves_are_of_the_scores_that_the_fits_have_too(run):
         entry["validation"] |= scores
     fit = [{"epoch": 1, "loss": 0.6, "validation": scores}]
     summary["checks"][2]["details"]["curves"] = {"in_memory": [fit]}
-    plots = learning.curve_plots(summary, "small-2")[:2]
+    plots = learning.curve_plots(summary, {"built_as": "small-2"}, {})[:2]
     assert [(plot.name, plot.marks[0].name) for plot in plots] == [(f"curve-{name}", "in memory") for name in scores]
 
 
-def test_runs_on_the_same_bytes_share_a_digest_and_each_names_its_own_folder(tmp_path, settings):
+def test_runs_on_the_same_bytes_share_a_digest_and_each_names_its_own_source_and_folder(tmp_path, settings):
     # Another setting gives the copy a parent run of its own.
     runs = [copied_run(tmp_path / alias, settings | {"promote.alias": alias}) for alias in ("one", "other")]
     digests = set()
     for run in [*runs, *runs]:
         result, _ = published(run)
-        [entry] = MlflowClient(result["tracking_uri"]).get_run(result["run_id"]).inputs.dataset_inputs
-        assert json.loads(entry.dataset.source)["uri"] == summary_of(run)["dataset"]["uri"]
+        logged = MlflowClient(result["tracking_uri"]).get_run(result["run_id"])
+        [entry] = logged.inputs.dataset_inputs
+        assert json.loads(entry.dataset.source) == {"uri": str(run.pipeline.folder / "data.parquet")}
+        assert logged.data.tags["trimtab.dataset"] == summary_of(run)["dataset"]["uri"]
         digests.add(entry.dataset.digest)
     assert len(digests) == 1
 
@@ -272,18 +264,6 @@ def test_the_comparison_and_its_warnings_are_in_the_report_and_the_terminal(run,
         assert "keep the current model" in text and "It lost." in text and r"'\x1b[2J' drifted" in text
 
 
-def test_only_a_promoted_model_without_warnings_is_ready_to_ship(run):
-    summary = summary_of(run)
-    assert decide(summary).headline == "Passed, but not promoted: yours to decide"
-    summary["checks"][2]["passed"] = None
-    assert decide(summary).headline.startswith("Inconclusive")
-    summary = summary_of(run) | {"mlflow": REGISTERED}
-    summary["models"][0]["warnings"] = [{"message": "Dead units."}]
-    assert (decide(summary).tone, decide(summary).warnings) == ("ship", [])
-    summary["models"][1]["warnings"] = [{"message": "Dead units."}]
-    assert (decide(summary).tone, decide(summary).warnings) == ("hold", ["small-2: Dead units."])
-
-
 def test_the_datasets_digest_follows_its_content_and_not_its_place(tmp_path):
     for place, last in (("a", 1.0), ("b", 1.0), ("c", 2.0)):
         for split in ("train", "validation", "test"):
@@ -319,10 +299,23 @@ def test_an_axis_holds_its_values_and_its_ticks_differ(values):
 
 def test_the_report_command_reports_on_a_stored_run_and_leaves_the_store_alone(tmp_path):
     run = copied_run(tmp_path)
-    before, command = list(run.store.files()), ["report", run.pipeline.folder / "pipeline.yaml", "--store", run.store]
+    file = run.pipeline.folder / "pipeline.yaml"
+    file.write_text(file.read_text().replace("epochs: 6", "epochs: 9"))
+    before, command = list(run.store.files()), ["report", file, "--store", run.store]
     done = trimtab(*command, "--run-id", "first", cwd=tmp_path)
     assert (done.returncode, done.stdout.strip()) == (0, str(tmp_path / "report.html")), done.stderr
-    assert "Registered models:/stored/1 as champion." in Page((tmp_path / "report.html").read_text()).text
+    shown = Page((tmp_path / "report.html").read_text())
+    assert "Registered models:/stored/1 as champion." in shown.text and {"leaderboard", "curves"} <= shown.ids
+    assert "has been edited since this run" in shown.text and "epochs: 9" not in shown.text
     done = trimtab(*command, "--run-id", "frist", cwd=tmp_path)
     assert done.returncode == 2 and "Did you mean 'first'?" in done.stderr
     assert list(run.store.files()) == before
+
+
+@pytest.mark.parametrize("edited", [{"train.epochs": 9}, {"label": "other"}, {"parity.enabled": False}])
+def test_a_published_run_keeps_its_own_report_until_a_step_runs_again(run, tmp_path, settings, edited):
+    own = Path(registered(judged(run))["report"]).read_bytes()
+    later = replace(run, pipeline=load_pipeline(run.pipeline.folder / "pipeline.yaml", settings | edited))
+    assert "publish" not in current_manifests(later) and page.stored_report(later) == own
+    later.new_attempt(step_named("train"))
+    assert "train: the step has not run, was stopped" in Page(page.stored_report(later).decode()).text

@@ -2,11 +2,13 @@
 
 import os
 import socket
+import sqlite3
 import sys
+from contextlib import closing, suppress
 
 from trimtab.errors import InputError
 from trimtab.store.location import Location
-from trimtab.tracking.server import ARTIFACTS_FOLDER, DATABASE_FILE, store_database_uri
+from trimtab.tracking.server import ARTIFACTS_FOLDER, DATABASE_FILE, TRAINING_VIEW, store_database_uri
 
 
 def serve(store_uri: str, port: int) -> None:
@@ -21,7 +23,8 @@ def serve(store_uri: str, port: int) -> None:
         socket.create_server(("127.0.0.1", port)).close()
     except OSError as error:
         raise InputError(f"Cannot use port {port}: {os.strerror(error.errno or 0)}. Choose one with --port.") from None
-    print(f"MLflow is starting at http://127.0.0.1:{port}. Ctrl-C stops it.", file=sys.stderr, flush=True)
+    address = f"http://127.0.0.1:{port}/#/{_newest_runs_page(store / DATABASE_FILE)}{TRAINING_VIEW}"
+    print(f"MLflow is starting, and Ctrl-C stops it. The runs are at {address}", file=sys.stderr, flush=True)
     options = {
         "--backend-store-uri": store_database_uri(store),
         "--artifacts-destination": (store / ARTIFACTS_FOLDER).path,
@@ -34,3 +37,12 @@ def serve(store_uri: str, port: int) -> None:
     environment["PATH"] = os.path.dirname(sys.executable)
     arguments = [word for pair in options.items() for word in pair]
     os.execve(sys.executable, [sys.executable, "-P", "-m", "mlflow", "server", *arguments], environment)
+
+
+def _newest_runs_page(database: Location) -> str:
+    """The run list of the experiment that ran last. Importing MLflow's client to ask would take seconds."""
+    query = "SELECT experiment_id FROM runs WHERE lifecycle_stage = 'active' ORDER BY start_time DESC LIMIT 1"
+    with suppress(sqlite3.Error), closing(sqlite3.connect(database.path)) as connection:
+        if found := connection.execute(query).fetchone():
+            return f"experiments/{found[0]}/runs"
+    return "experiments"

@@ -17,8 +17,10 @@ from trimtab.spec.pipeline import Pipeline
 from trimtab.store.cleaning import StoredRun
 from trimtab.store.location import Location
 from trimtab.store.summary import Summary
-from trimtab.tracking.decision import decide, shipped_models
+from trimtab.tracking.decision import decide, threshold_sentence
+from trimtab.tracking.leaderboard import main_columns, ranked_rows, shipped_models
 from trimtab.tracking.server import LOCAL_UI, TRAINING_VIEW, run_link, store_database_uri
+from trimtab.tracking.wording import metric_name, number
 
 _CHECKS = {True: ("passed", "green"), False: ("FAILED", "red"), None: ("inconclusive", "yellow")}
 _TONES = {"ship": "green", "hold": "yellow", "stop": "red"}
@@ -26,28 +28,35 @@ _TONES = {"ship": "green", "hold": "yellow", "stop": "red"}
 
 def show_summary(summary: Summary) -> None:
     if models := summary["models"]:
-        scores = [name for name in ("loss", "accuracy", "rmse") if any(name in m["validation"] for m in models)]
-        columns = [("validation", name) for name in scores] + [("test", name) for name in scores[1:]]
+        # With these two, the table of a classifier would not fit in 80 columns.
+        columns = [(split, name) for split, name in main_columns(summary) if name not in ("precision", "recall")]
         _table(
-            ["model", "status", *(f"{split} {name}" for split, name in columns)],
+            ["model", "status", *(f"{split}\n{metric_name(name)}" for split, name in columns)],
             (
-                [m["name"], "best" if m["name"] == summary["best"] else m["status"]]
-                + ["" if (value := m[split].get(name)) is None else f"{value:#.4g}" for split, name in columns]
-                for m in models
+                [row["name"], row["status"], *(number(row[split].get(name)) for split, name in columns)]
+                for row in ranked_rows(summary)
             ),
+            collapse_padding=True,
         )
+        if threshold := threshold_sentence(summary):
+            _line(printable(f"{summary['best']}: {threshold}"))
         for model in models:
             if model.get("message"):
                 _line(printable(f"{model['name']}: {model['message']}"))
             # The best model's warnings come with the verdict.
             for warning in [] if model["name"] in shipped_models(summary) else model.get("warnings", []):
                 _line(printable(f"{model['name']}: {warning['message']}"))
-    for check in summary["checks"]:
-        _line(Text.assemble(f"{check['name']} ", _CHECKS[check["passed"]], f": {printable(check['message'])}"))
     decision = decide(summary)
+    for check in summary["checks"]:
+        message = "see below." if check["message"] == decision.behind_trees != "" else printable(check["message"])
+        _line(Text.assemble(f"{check['name']} ", _CHECKS[check["passed"]], f": {message}"))
+    for gap in decision.gaps:
+        _line(Text.assemble(f"{gap.subject} ", ("not checked", "yellow"), f": {gap.message}"))
     for warning in decision.warnings:
         _line(Text.assemble(("warning", "yellow"), f": {printable(warning)}"))
     _line(Text(f"\n{decision.headline}.", f"bold {_TONES[decision.tone]}"))
+    if decision.behind_trees:
+        _line(printable(decision.behind_trees))
     # Why a run failed goes to standard error.
     reason = decision.reason if summary["status"] == "passed" else ""
     _line(printable(f"Run {summary['run_id']} {summary['status']}. {decision.registry} {reason}".strip()))
@@ -135,8 +144,8 @@ def _line(text: str | Text) -> None:
     _console().print(text, soft_wrap=True)
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    table = Table(*header, box=box.SIMPLE_HEAD, pad_edge=False)
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]], collapse_padding: bool = False) -> None:
+    table = Table(*header, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=collapse_padding)
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
     _console().print(table)

@@ -16,6 +16,7 @@ from trimtab.store.location import Location
 from trimtab.store.manifest import FORMAT, Fingerprint, Manifest, digest
 
 RUN_FILE, MANIFEST_FILE, FILES_FILE = "run.json", "manifest.json", "files.json"
+_STARTED_FILE = "started.json"
 ATTEMPT = re.compile(r"\d{4,}-[0-9a-f]{6}")
 
 
@@ -57,6 +58,8 @@ class RunFolder:
     pipeline: Pipeline
     store: Location
     record: RunRecord
+    is_as_stored: bool = False
+    """True to read a run as it was left: a step then stays current although the file has been edited since."""
 
     @classmethod
     def open(cls, pipeline: Pipeline, store: Location, run_id: str, as_of: datetime | None = None) -> Self:
@@ -101,7 +104,7 @@ class RunFolder:
         """Claims a folder. From here on the step's earlier attempts are no longer current."""
         last = self._last_attempt(step)
         attempt = f"{int(last.split('-')[0]) + 1 if last else 1:04d}-{secrets.token_hex(3)}"
-        (self.folder(step.name, attempt) / "started.json").write_json({"at": datetime.now(UTC).isoformat()})
+        (self.folder(step.name, attempt) / _STARTED_FILE).write_json({"at": datetime.now(UTC).isoformat()})
         return attempt
 
     def folder(self, step_name: str, attempt: str) -> Location:
@@ -117,13 +120,16 @@ class RunFolder:
         return None if stored is None else Manifest.model_validate(stored)
 
     def fingerprint(self, step: Step, known: dict[str, Manifest | None] | None = None) -> Fingerprint:
-        # Only keys that differ from their defaults count, so a release that adds a key makes nothing stale.
-        values = self.pipeline.model_dump(mode="json", include=set(step.settings), exclude_defaults=True)
-        if "shards" in step.settings:
-            values["shards"] = self.shards
         before = {name: self.current(name, known) for name in step.after}
         upstream = {name: m.attempt if m else "" for name, m in before.items() if m or not step_named(name).optional}
-        return Fingerprint(settings=digest(values), upstream=upstream)
+        return Fingerprint(settings=self._settings_digest(step), upstream=upstream)
+
+    def has_settings_of(self, manifest: Manifest) -> bool:
+        """True if the keys that the manifest's step reads are as they were when it ran."""
+        return manifest.fingerprint.settings == self._settings_digest(step_named(manifest.step))
+
+    def started_at(self, manifest: Manifest) -> datetime:
+        return datetime.fromisoformat((self.folder(manifest.step, manifest.attempt) / _STARTED_FILE).read_json()["at"])
 
     def current(self, step_name: str, known: dict[str, Manifest | None] | None = None) -> Manifest | None:
         """The newest attempt's manifest, if it was made from today's settings and the current steps before it.
@@ -135,10 +141,20 @@ class RunFolder:
             step = step_named(step_name)
             attempt = self._last_attempt(step)
             manifest = self.manifest(step_name, attempt) if attempt else None
-            if manifest and manifest.fingerprint.model_copy(update={"outside": ""}) != self.fingerprint(step, known):
+            if manifest and not (
+                manifest.fingerprint.upstream == self.fingerprint(step, known).upstream
+                and (self.is_as_stored or self.has_settings_of(manifest))
+            ):
                 manifest = None
             known[step_name] = manifest
         return known[step_name]
+
+    def _settings_digest(self, step: Step) -> str:
+        # Only keys that differ from their defaults count, so a release that adds a key makes nothing stale.
+        values = self.pipeline.model_dump(mode="json", include=set(step.settings), exclude_defaults=True)
+        if "shards" in step.settings:
+            values["shards"] = self.shards
+        return digest(values)
 
     def _last_attempt(self, step: Step) -> str | None:
         attempts = filter(ATTEMPT.fullmatch, (self.location / step.name).children())

@@ -8,7 +8,7 @@ from typing import Any
 
 from trimtab.store.summary import Summary
 from trimtab.tracking.decision import check_details
-from trimtab.tracking.recorder import Recorder, epoch_scores, prefixed
+from trimtab.tracking.recorder import NOTE, Recorder, epoch_scores, prefixed
 from trimtab.tracking.wording import as_markdown, shortened
 
 _NOTE_LENGTH = 2000
@@ -33,7 +33,7 @@ def log_models(recorder: Recorder, summary: Summary) -> None:
         tags |= {"trimtab.cause": entry["fault"]["cause"]} if entry.get("fault") else {}
         tags |= {f"trimtab.warning.{warning['kind']}": warning["message"] for warning in entry.get("warnings", [])}
         if entry["message"]:
-            tags["mlflow.note.content"] = as_markdown(shortened(entry["message"], _NOTE_LENGTH))
+            tags[NOTE] = as_markdown(shortened(entry["message"], _NOTE_LENGTH))
         recorder.set_tags(child, tags)
         recorder.client.set_terminated(child, "FAILED" if entry["status"] == "diverged" else "FINISHED")
 

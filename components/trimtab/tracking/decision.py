@@ -1,29 +1,41 @@
-"""Whether to ship, in the words that MLflow's description, the report and the terminal share."""
+"""Whether to ship, in the words that MLflow, the report, the terminal and Kubeflow's page share."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from trimtab.store.summary import REPORT_FILE, Summary
-from trimtab.tracking.server import TRAINING_VIEW
-from trimtab.tracking.wording import as_markdown, metric_name, number, shortened
+from trimtab.store.summary import Summary
+from trimtab.tracking.leaderboard import best_model, score_names, shipped_models
+from trimtab.tracking.wording import listed, metric_name, number
 
 VERDICTS = {True: "passed", False: "failed", None: "inconclusive"}
 
-_SCORES = ("weighted_log_loss", "weighted_rmse", "log_loss", "rmse", "accuracy", "mae")
-_LINE_LENGTH, _MOST_WARNINGS = 700, 3
-
 Tone = Literal["ship", "hold", "stop"]
+Outcome = Literal["promoted", "held back", "rejected", "crashed"]
+
+
+@dataclass(frozen=True)
+class Gap:
+    """Something that "ready to ship" would claim, and that no check of this run has shown."""
+
+    subject: str
+    clause: str
+    """Completes "not checked"."""
+    message: str
 
 
 @dataclass(frozen=True)
 class Decision:
+    outcome: Outcome
     tone: Tone
     headline: str
     registry: str
     """What was registered and promoted."""
     reason: str
     """Why the alias moved or stayed; or what made the run fail."""
+    behind_trees: str
+    """The yardsticks check's message, where the headline says that trees do better."""
+    gaps: list[Gap]
     warnings: list[str]
 
 
@@ -32,51 +44,27 @@ def decide(summary: Summary) -> Decision:
     promotion = mlflow.get("promotion") or {}
     registry = f"Registered {mlflow['model_uri']}" if mlflow["model_uri"] else "Nothing was registered"
     registry += f" as {promotion.get('alias', 'champion')}." if mlflow["promoted"] else "."
-    reason = summary["message"] if summary["status"] == "failed" else promotion.get("reason", "")
-    tone: Tone = "hold"
     if summary["status"] == "failed":
-        tone, headline = "stop", "Failed: nothing to ship"
-    elif summary["status"] == "rejected":
-        tone, headline = "stop", "Rejected: do not ship"
-    elif mlflow["promoted"] and warnings:
-        count = f"{len(warnings)} warnings" if warnings[1:] else "warning"
-        headline = f"Passed and promoted: read the {count} before you ship"
-    elif mlflow["promoted"]:
-        tone, headline = "ship", "Passed: ready to ship"
-    elif any(check["passed"] is None for check in summary["checks"]):
-        headline = "Inconclusive: not shown to be safe to ship"
-    elif promotion.get("outcome") in ("not_better", "older"):
-        headline = "Passed, but not promoted: keep the current model"
+        return Decision("crashed", "stop", "Failed: nothing to ship", registry, summary["message"], "", [], warnings)
+    if summary["status"] == "rejected":
+        return Decision("rejected", "stop", "Rejected: do not ship", registry, "", "", [], warnings)
+
+    gaps = _gaps(summary)
+    trees = next((check["message"] for check in summary["checks"] if check["details"].get("behind_trees")), "")
+    doubts = ["gradient-boosted trees do clearly better"] if trees else []
+    doubts += [f"not checked {listed([gap.clause for gap in gaps], 'or')}"] if gaps else []
+    reading = f"read the {f'{len(warnings)} warnings' if warnings[1:] else 'warning'} before you ship"
+    tone: Tone = "hold"
+    if not mlflow["promoted"]:
+        headline = "; ".join([_held_back(summary, promotion.get("outcome")), *doubts])
+    elif doubts:
+        headline = "Promoted, but " + "; ".join([*doubts, *[reading] * bool(warnings)])
+    elif warnings:
+        headline = f"Passed and promoted: {reading}"
     else:
-        headline = "Passed, but not promoted: yours to decide"
-    return Decision(tone, headline, registry, reason, warnings)
-
-
-def description(summary: Summary, scrub: Callable[[str], str]) -> str:
-    """The parent run's, in Markdown. MLflow folds it after four lines, so the most pressing comes first."""
-    decision, mlflow, checks = decide(summary), summary["mlflow"], summary["checks"]
-    warnings = [f"Warning: {warning}" for warning in decision.warnings[:_MOST_WARNINGS]]
-    if more := len(decision.warnings[_MOST_WARNINGS:]):
-        warnings[-1] += f" The report has {more} more."
-    reasons, findings = [decision.reason], []
-    for check in checks:
-        if not check["passed"]:
-            why, remedy, _ = explanation(check)
-            reasons += [f"What to do: {remedy}"] if remedy else []
-            findings.append(f"{check['name']} {VERDICTS[check['passed']]}: {why}")
-    passed = [check for check in checks if check["passed"]]
-    # Of the checks that passed, only parity has a figure to weigh.
-    last = [_best_line(summary), *(check["message"] for check in passed if check["name"] == "parity")]
-    last += [f"Passed: {', '.join(check['name'] for check in passed)}."] if passed else []
-
-    def line(text: str) -> str:
-        return as_markdown(shortened(scrub(text), _LINE_LENGTH))
-
-    link = f"#/experiments/{mlflow['experiment_id']}/runs/{mlflow['run_id']}/artifacts/{REPORT_FILE}{TRAINING_VIEW}"
-    head = f"**{decision.headline}.** {line(decision.registry)}"
-    head += f" [Open the report]({link})" if summary["report"] else ""
-    items = [f"- {line(item)}" for item in [*findings, *warnings, " ".join(last).strip()] if item]
-    return "\n".join([head, *map(line, filter(None, reasons)), "", *items]).strip()
+        tone, headline = "ship", "Passed: ready to ship"
+    outcome: Outcome = "promoted" if mlflow["promoted"] else "held back"
+    return Decision(outcome, tone, headline, registry, promotion.get("reason", ""), trees, gaps, warnings)
 
 
 def explanation(check: Mapping[str, Any]) -> tuple[str, str, str]:
@@ -85,44 +73,77 @@ def explanation(check: Mapping[str, Any]) -> tuple[str, str, str]:
     return message.partition(remedy) if (remedy := check["details"].get("remedy")) else (message, "", "")
 
 
-def best_model(summary: Summary) -> dict[str, Any] | None:
-    return next((model for model in summary["models"] if model["name"] == summary["best"]), None)
-
-
-def best_scores(summary: Summary) -> list[tuple[str, str]]:
-    """Names and values, on the test rows if there are any."""
-    if not (best := best_model(summary)):
-        return []
-    split = "test" if best["test"] else "validation"
-    return [(f"{split} {metric_name(name)}", number(best[split].get(name))) for name in score_names([best])]
-
-
-def score_names(models: Sequence[Mapping[str, Any]]) -> list[str]:
-    """The scores that mean the same for all models, the deciding one first; failing those, their own loss."""
-    known = {name for model in models for name in model["validation"]}
-    has_own_only = any(model["validation"] and model["validation"].keys().isdisjoint(_SCORES) for model in models)
-    return [name for name in _SCORES if name in known] + ["loss"] * has_own_only
-
-
 def check_details(summary: Summary, name: str) -> dict[str, Any]:
     return next((check["details"] for check in summary["checks"] if check["name"] == name), {})
 
 
-def shipped_models(summary: Summary) -> list[str]:
-    """The trained models whose weights are in the best one."""
-    best = best_model(summary)
-    return best.get("members", [best["name"]]) if best else []
+def checks_by_urgency(summary: Summary) -> list[dict[str, Any]]:
+    return sorted(summary["checks"], key=lambda check: [False, None, True].index(check["passed"]))
 
 
-def _best_line(summary: Summary) -> str:
-    if not (scores := ", ".join(f"{name} {value}" for name, value in best_scores(summary))):
+def cause(summary: Summary) -> str | None:
+    """That of the first check that rejected the run, or the check's own name if it gives none."""
+    failed = (check for check in summary["checks"] if check["passed"] is False)
+    return next((check["details"].get("cause") or check["name"] for check in failed), None)
+
+
+def best_scores(summary: Summary) -> list[tuple[str, str]]:
+    """Names and values, on the test rows if there are any. The deciding metric comes first."""
+    if not (best := best_model(summary)):
+        return []
+    split, names = "test" if best["test"] else "validation", score_names([best], summary.get("metric"))
+    return [(f"{split} {metric_name(name)}", number(best[split].get(name))) for name in names]
+
+
+def threshold_sentence(summary: Summary) -> str:
+    if not (found := summary.get("threshold")):
         return ""
-    diverged = sum(model["status"] == "diverged" for model in summary["models"])
-    return f"Best model: {summary['best']}, with {scores}." + f" Models that diverged: {diverged}." * bool(diverged)
+    return (
+        f"It predicts '{found['class']}' from a probability of {number(found['value'])}, aiming at {found['aim']}. "
+        f"That gives a validation precision of {number(found['precision'])} and recall of {number(found['recall'])}."
+    )
+
+
+def _held_back(summary: Summary, outcome: str | None) -> str:
+    if any(check["passed"] is None for check in summary["checks"]):
+        return "Inconclusive: not shown to be safe to ship"
+    if outcome in ("not_better", "older"):
+        return "Passed, but not promoted: keep the current model"
+    return "Passed, but not promoted: yours to decide"
+
+
+def _gaps(summary: Summary) -> list[Gap]:
+    """They come from what the run stored, and never from today's settings."""
+    checked, rows, gaps = {check["name"] for check in summary["checks"]}, summary["dataset"]["rows"], []
+    fitted_rows = check_details(summary, "parity").get("train_rows")
+    if "parity" not in checked:
+        message = "Switched off by parity.enabled: nothing shows that streaming trained as well as memory would."
+        gaps.append(Gap("parity", "for parity with in-memory training", message))
+    elif fitted_rows and fitted_rows < rows["train"]:
+        message = (
+            f"Parity was judged on a sample of {fitted_rows:,} of the {rows['train']:,} training rows. "
+            "Raise parity.max_fit_rows to judge it on all."
+        )
+        gaps.append(Gap("parity", "for parity on all training rows", message))
+    if "yardsticks" not in checked:
+        message = (
+            "No constant, baseline or trees were set against the model: it gives no prediction of the label, "
+            "or an earlier release checked it."
+        )
+        gaps.append(Gap("yardsticks", "against simpler models", message))
+    if not rows.get("test"):
+        message = "There is no test split, so the scores are of the rows that chose the model. Set split.test."
+        gaps.append(Gap("test rows", "on test rows", message))
+    if summary["mlflow"]["promoted"] and (summary["mlflow"].get("promotion") or {}).get("outcome") == "incomparable":
+        message = "It took the alias through promote.if_incomparable, and may be worse than the model that had it."
+        gaps.append(Gap("compare", "against the model that it replaced", message))
+    return gaps
 
 
 def _warnings(summary: Summary) -> list[str]:
     """Those of a model that lost are no reason to hold back the best one."""
     shipped = [model for model in summary["models"] if model["name"] in shipped_models(summary)]
     own = [f"{model['name']}: {warning['message']}" for model in shipped for warning in model.get("warnings", [])]
+    if (threshold := summary.get("threshold")) and not threshold["reached"]:
+        own.insert(0, f"No threshold reaches the aim. {threshold_sentence(summary)}")
     return [*(summary.get("comparison") or {}).get("warnings", []), *own]

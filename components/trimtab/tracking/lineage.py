@@ -14,6 +14,7 @@ from trimtab import __version__
 from trimtab.dataset.layout import SPLITS
 from trimtab.dataset.readers import open_split
 from trimtab.errors import InputError
+from trimtab.serving.encoder import Encoding
 from trimtab.serving.user_code import CODE_FOLDER, MARKER
 from trimtab.spec.secrets import redact
 from trimtab.store.location import Location
@@ -29,8 +30,12 @@ _GIT_SECONDS = 10
 class Lineage:
     dataset_digest: str | None
     """None where materialize did not finish, or its files cannot be read any more."""
-    settings: str
-    """As YAML: what the pipeline file and `--set` changed from the defaults, with secrets hidden."""
+    encoding: Encoding | None
+    settings: str | None
+    """As YAML: what the pipeline file and `--set` changed from the defaults, with secrets hidden.
+
+    None for a stored run whose settings were not those of today's file.
+    """
     code: dict[str, bytes]
     """The builders' files as training copied them, each below its builder's folder."""
     commit: str | None
@@ -39,8 +44,8 @@ class Lineage:
     versions: dict[str, str]
 
     @property
-    def settings_digest(self) -> str:
-        return digest(self.settings)[:_DIGEST_LENGTH]
+    def settings_digest(self) -> str | None:
+        return self.settings and digest(self.settings)[:_DIGEST_LENGTH]
 
     @property
     def code_digests(self) -> dict[str, str]:
@@ -74,11 +79,14 @@ def trace(run: RunFolder, manifests: Manifests) -> Lineage:
         # What the model was made with, which need not be installed where publish runs.
         versions |= dict(line.split("==", 1) for line in pins.read_bytes().decode().split() if "==" in line)
     settings = redact(run.pipeline.model_dump(mode="json", exclude_defaults=True))
+    is_edited = not all(map(run.has_settings_of, manifests.values()))
+    encoding = (folders["materialize"] / "encoding.json").read_json() if "materialize" in done else None
     return Lineage(
         dataset_digest(folders["materialize"] / DATASETS_FOLDER) if "materialize" in done else None,
-        as_yaml(settings),
+        encoding and Encoding.from_json(encoding),
+        None if is_edited else as_yaml(settings),
         code,
-        *_commit(run.pipeline.folder, code),
+        *((None, False) if is_edited else _commit(run.pipeline.folder, code)),
         versions,
     )
 

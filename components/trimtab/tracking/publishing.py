@@ -6,19 +6,24 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from mlflow.entities import Dataset, DatasetInput, InputTag, ViewType
-
 from trimtab.errors import describe
 from trimtab.spec.secrets import Scrubber, redact
 from trimtab.store.location import Location
-from trimtab.store.manifest import digest
 from trimtab.store.run_folder import RunFolder
 from trimtab.store.summary import REPORT_FILE, SUMMARY_FILE, Manifests, Summary, summarise
-from trimtab.tracking import children
-from trimtab.tracking.decision import VERDICTS, check_details, decide, description
+from trimtab.tracking import children, descriptions
+from trimtab.tracking.champion import registered_name
+from trimtab.tracking.datasets import log_dataset
+from trimtab.tracking.decision import VERDICTS, cause, check_details, decide
+from trimtab.tracking.leaderboard import deciding_score, yardstick_metrics
 from trimtab.tracking.lineage import Lineage, as_yaml, trace
-from trimtab.tracking.recorder import Recorder, prefixed
+from trimtab.tracking.model_pages import describe_model
+from trimtab.tracking.recorder import NOTE, OUTCOME, SOURCE, Recorder, listed_as, prefixed
 from trimtab.tracking.report.page import write_report
+
+_COLOURS = {"promoted": "#3574dc", "held back": "#e0a100", "rejected": "#d1433b", "crashed": "#5d6878"}
+_READY = "#1d9a6c"
+"""The dot beside a run's name is green only where its headline says that it is ready to ship."""
 
 Register = Callable[[Recorder, Summary], Mapping[str, Any]]
 
@@ -34,7 +39,10 @@ def publish(run: RunFolder, manifests: Manifests, output: Location, register: Re
         where = {"tracking_uri": redact(recorder.uri), "experiment_id": recorder.experiment_id}
         summary["mlflow"] |= {**where, "run_id": recorder.run_id}
         children.log_models(recorder, summary)
-        _log_dataset(recorder, summary, lineage)
+        _log_figures(recorder, summary)
+        dataset = None
+        if lineage.dataset_digest and lineage.encoding:
+            dataset = log_dataset(recorder, run.pipeline, summary, lineage.dataset_digest, lineage.encoding)
         if summary["status"] == "passed":
             summary["mlflow"] |= register(recorder, summary)
         report = write_report(output / REPORT_FILE, run, manifests, summary, lineage)
@@ -42,6 +50,9 @@ def publish(run: RunFolder, manifests: Manifests, output: Location, register: Re
         scrub = Scrubber(run.pipeline.model_dump())
         _log_files(recorder, summary, lineage, report, scrub)
         _log_verdict(recorder, summary, lineage, scrub)
+        if lineage.encoding:
+            description = descriptions.of_model(summary, lineage.encoding.features, scrub)
+            describe_model(recorder, summary, registered_name(run.pipeline), dataset, description)
         recorder.client.set_terminated(recorder.run_id, "FINISHED" if summary["status"] == "passed" else "FAILED")
         recorder.close_open_runs("FAILED")
     except Exception as error:
@@ -50,27 +61,6 @@ def publish(run: RunFolder, manifests: Manifests, output: Location, register: Re
         write_report(output / REPORT_FILE, run, manifests, summary, lineage)
         raise
     return dict(summary["mlflow"])
-
-
-def _log_dataset(recorder: Recorder, summary: Summary, lineage: Lineage) -> None:
-    data = summary["dataset"]
-    if lineage.dataset_digest:
-        source, profile = json.dumps({"uri": data["uri"]}), json.dumps({**data["rows"], "shards": data["shard_rows"]})
-        kind = "local" if Location(data["uri"]).is_local else data["uri"].partition(":")[0]
-        name = _dataset_name(recorder, summary["name"], lineage.dataset_digest, source)
-        dataset = Dataset(name, lineage.dataset_digest, kind, source, profile=profile)
-        recorder.client.log_inputs(recorder.run_id, [DatasetInput(dataset, [InputTag("mlflow.data.context", "train")])])
-    recorder.log_metrics(recorder.run_id, prefixed("rows", data["rows"]))
-
-
-def _dataset_name(recorder: Recorder, name: str, content: str, source: str) -> str:
-    """MLflow keeps the first source of a name and digest, so the same bytes in another place need another name."""
-    condition = f"dataset.name = '{name}' AND dataset.digest = '{content}'"
-    found = recorder.client.search_runs([recorder.experiment_id], condition, ViewType.ALL, max_results=1)
-    inputs = recorder.client.get_run(found[0].info.run_id).inputs if found else None
-    known = [entry.dataset for entry in inputs.dataset_inputs] if inputs else []
-    is_taken = any(dataset.digest == content and dataset.source != source for dataset in known)
-    return f"{name}-{digest(source)[:8]}" if is_taken else name
 
 
 def _log_files(recorder: Recorder, summary: Summary, lineage: Lineage, report: str | None, scrub: Scrubber) -> None:
@@ -86,22 +76,39 @@ def _log_files(recorder: Recorder, summary: Summary, lineage: Lineage, report: s
         recorder.client.log_artifacts(recorder.run_id, folder)
 
 
-def _log_verdict(recorder: Recorder, summary: Summary, lineage: Lineage, scrub: Scrubber) -> None:
-    parity, comparison = check_details(summary, "parity"), summary.get("comparison") or {}
-    if parity.get("share") is not None:
-        recorder.log_metrics(recorder.run_id, {"parity_share": parity["share"]})
+def _log_figures(recorder: Recorder, summary: Summary) -> None:
+    figures = {
+        **prefixed("rows", summary["dataset"]["rows"]),
+        **yardstick_metrics(summary),
+        "parity_share": check_details(summary, "parity").get("share"),
+        "threshold": (summary["threshold"] or {}).get("value"),
+    }
+    recorder.log_metrics(recorder.run_id, {name: value for name, value in figures.items() if value is not None})
+    comparison = summary["comparison"] or {}
     gains = {name: found["gain"] for name, found in comparison.get("metrics", {}).items() if found["gain"] is not None}
     # A run is compared again if the alias moves meanwhile, so the step is the version that it was compared with.
     recorder.log_metrics(recorder.run_id, prefixed("gain", gains), step=comparison.get("champion_version") or 0)
+
+
+def _log_verdict(recorder: Recorder, summary: Summary, lineage: Lineage, scrub: Scrubber) -> None:
+    decision = decide(summary)
+    known = {
+        "trimtab.cause": cause(summary),
+        "trimtab.metric": deciding_score(summary),
+        "trimtab.dataset": summary["dataset"]["uri"],
+    }
     tags = {
+        OUTCOME: decision.outcome,
         "trimtab.status": summary["status"],
-        "trimtab.verdict": decide(summary).headline,
+        "trimtab.verdict": decision.headline,
         "trimtab.best": summary["best"] or "",
         "trimtab.promoted": str(summary["mlflow"]["promoted"]).lower(),
-        **({"trimtab.cause": parity["cause"]} if parity.get("cause") else {}),
+        **{name: text for name, text in known.items() if text},
         **{f"trimtab.check.{check['name']}": VERDICTS[check["passed"]] for check in summary["checks"]},
         **{f"trimtab.device.worker-{worker['index']}": worker["device"] for worker in summary["workers"]},
         **lineage.tags(),
-        "mlflow.note.content": description(summary, scrub),
+        NOTE: descriptions.of_run(summary, scrub),
+        SOURCE: listed_as(summary["name"], decision.outcome),
+        "mlflow.runColor": _READY if decision.tone == "ship" else _COLOURS[decision.outcome],
     }
     recorder.set_tags(recorder.run_id, tags)

@@ -19,6 +19,8 @@ from trimtab.store.run_folder import RunFolder
 from trimtab.tracking import limits
 from trimtab.tracking.server import ARTIFACTS_FOLDER, connect, has_artifact_store, tracking_uri
 
+NOTE, SOURCE, OUTCOME = "mlflow.note.content", "mlflow.source.name", "trimtab.outcome"
+
 _UID, _KEY, _PARENT = "trimtab.uid", "trimtab.key", "mlflow.parentRunId"
 _KIND = {"mlflow.experimentKind": "custom_model_development"}
 
@@ -37,7 +39,7 @@ class Recorder:
         # MLflow lists tags in the order that they came, and in a narrow window above the description.
         tags = {"trimtab.verdict": "Not published yet", "trimtab.run_id": run.record.run_id}
         tags |= {"trimtab.version": __version__, _UID: run.record.uid}
-        self.run_id = self._find_or_create(run.record.run_id, key, {**tags, "mlflow.source.name": pipeline.name})
+        self.run_id = self._find_or_create(run.record.run_id, key, {**tags, SOURCE: pipeline.name})
         unnested = {name: value for name, value in self.settings.items() if name not in ("features", "models")}
         self.log_params(self.run_id, {**dict(_flattened(unnested)), "shards": run.shards})
         self._key = key
@@ -46,7 +48,7 @@ class Recorder:
         """Defaults are logged too, or MLflow would show a blank beside the model that sets the param."""
         if name not in self._children:
             pipeline = self._run.pipeline
-            tags = {_UID: self._run.record.uid, _PARENT: self.run_id, "mlflow.source.name": pipeline.name}
+            tags = {_UID: self._run.record.uid, _PARENT: self.run_id, SOURCE: pipeline.name}
             run_id = self._find_or_create(name, digest([self._key, name]), tags)
             common = {"batch_size": pipeline.train.batch_size, "seed": pipeline.seed}
             self.log_params(run_id, {**common, **_defaults(build), **redact(dict(params)), "build": build})
@@ -123,6 +125,11 @@ class Recorder:
         found = self._search(f"tags.`{_KEY}` = '{key}'")
         run = found[0] if found else self.client.create_run(self.experiment_id, None, {**tags, _KEY: key}, name)
         return str(run.info.run_id)
+
+
+def listed_as(pipeline_name: str, outcome: str) -> str:
+    """The text for MLflow's Source column. Its lists show no tags by default, and a run's name must stay its id."""
+    return f"{outcome} · {pipeline_name}"
 
 
 def prefixed(prefix: str, metrics: Mapping[str, Any]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 
 _UNSEEN = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _BY_BACKSLASH = r"[\\`*\[\]#|~]|(?<![a-z0-9])_|_(?![a-z0-9])"
@@ -24,7 +25,12 @@ def duration(seconds: float) -> str:
 
 
 def metric_name(key: str) -> str:
-    return " ".join(word.upper() if word in ("rmse", "mae", "auc", "psi") else word for word in key.split("_"))
+    words = (word.upper() if word in ("rmse", "mae", "pr", "auc", "f1", "psi") else word for word in key.split("_"))
+    return " ".join(words).replace("PR AUC", "PR-AUC")
+
+
+def listed(items: Sequence[str], conjunction: str = "and") -> str:
+    return f" {conjunction} ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
 def shortened(text: str, length: int) -> str:

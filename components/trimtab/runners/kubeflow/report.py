@@ -7,9 +7,12 @@ from typing import Any
 from trimtab.spec.graph import Step
 from trimtab.store.manifest import Manifest
 from trimtab.store.summary import Summary
+from trimtab.tracking.decision import decide, threshold_sentence
+from trimtab.tracking.leaderboard import best_model, ranked_rows, score_names, yardstick_metrics
+from trimtab.tracking.wording import metric_name
 
 _VERDICTS = {True: "passed", False: "rejected", None: "inconclusive"}
-_SIDES = ("new", "champion", "gain")
+_SIDES, _SPLITS = ("new", "champion", "gain"), ("validation", "test")
 _STYLE = (
     "body{font:14px sans-serif}table{border-collapse:collapse;margin:1em 0}"
     "td,th{border:1px solid #ccc;padding:4px 10px;text-align:left;vertical-align:top;white-space:pre-wrap}"
@@ -33,8 +36,11 @@ def metrics(step: Step, manifest: Manifest, summary: Summary) -> dict[str, float
             for name, scores in manifest.result.get("metrics", {}).items():
                 found |= _prefixed(name, scores)
         case "blend" | "publish":
-            best: dict[str, Any] = next((m for m in summary["models"] if m["name"] == summary["best"]), {})
+            best = best_model(summary) or {}
+            found["threshold"] = (summary["threshold"] or {}).get("value")
             found |= _prefixed("validation", best.get("validation")) | _prefixed("test", best.get("test"))
+    if step.name in ("parity", "publish"):
+        found |= yardstick_metrics(summary)
     if step.always:
         found |= {name: summary["mlflow"][name] for name in ("registered_version", "promoted")}
     return numbers(found)
@@ -46,24 +52,27 @@ def numbers(found: dict[str, Any]) -> dict[str, float]:
 
 def page(step: Step, summary: Summary, link: str | None, scrub: Callable[[str], str]) -> str:
     """A check's own verdict, compare's figures, or the whole run for publish."""
-    made = _Page(f"{summary['name']}: {summary['status'] if step.always else step.name}", scrub)
+    decision = decide(summary)
+    made = _Page(f"{summary['name']}: {decision.headline if step.always else step.name}", scrub)
     made.say(f"Run {summary['run_id']}, as of {summary['as_of']}")
-    checks = [check for check in summary["checks"] if step.always or check["name"] == step.name]
+    if step.always:
+        made.say(decision.behind_trees, f"{decision.registry} {decision.reason}".strip())
+        made.say(*(gap.message for gap in decision.gaps), *decision.warnings)
+    own = {step.name, "yardsticks"} if step.name == "parity" else {step.name}
+    checks = [check for check in summary["checks"] if step.always or check["name"] in own]
     made.verdicts(checks)
     if step.always:
-        made.say(summary["message"] or f"Registered as {summary['mlflow']['model_uri']}")
-        if promotion := summary["mlflow"].get("promotion"):
-            made.say(f"{'Promoted' if summary['mlflow']['promoted'] else 'Not promoted'}. {promotion['reason']}")
-        models = (
-            (m["name"], "best" if m["name"] == summary["best"] else m["status"], *map(_scores, _splits(m)))
-            for m in summary["models"]
+        columns = [(split, name) for split in _SPLITS for name in score_names(summary["models"], summary["metric"])]
+        rows = (
+            (row["name"], row["status"], *(_figure(row[split].get(name)) for split, name in columns))
+            for row in ranked_rows(summary)
         )
-        made.table(("model", "status", "validation", "test"), models)
+        made.table(("model", "status", *(f"{split} {metric_name(name)}" for split, name in columns)), rows)
+        made.say(threshold_sentence(summary), *summary["dataset"]["warnings"])
         if link:
             made.parts.append(f'<p>In MLflow: <a href="{made.text(link)}" target="_blank">{made.text(link)}</a></p>')
     elif step.name == "compare" and (comparison := summary["comparison"]):
-        for sentence in (comparison["message"], *comparison["warnings"]):
-            made.say(sentence)
+        made.say(comparison["message"], *comparison["warnings"])
         scores = ((name, *(_figure(one[side]) for side in _SIDES)) for name, one in comparison["metrics"].items())
         made.table(("metric", *_SIDES), scores)
     elif not checks:
@@ -88,8 +97,8 @@ class _Page:
     def text(self, value: Any) -> str:
         return html.escape(self._scrub(str(value)))
 
-    def say(self, sentence: str) -> None:
-        self.parts.append(f"<p>{self.text(sentence)}</p>")
+    def say(self, *paragraphs: str) -> None:
+        self.parts += [f"<p>{self.text(paragraph)}</p>" for paragraph in paragraphs if paragraph]
 
     def table(self, heads: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
         if body := "".join("<tr>" + "".join(f"<td>{self.text(cell)}</td>" for cell in row) + "</tr>\n" for row in rows):
@@ -108,11 +117,3 @@ def _figure(value: float | None) -> str:
 
 def _prefixed(prefix: str, values: dict[str, Any] | None) -> dict[str, Any]:
     return {f"{prefix}_{name}": value for name, value in (values or {}).items()}
-
-
-def _splits(model: dict[str, Any]) -> list[dict[str, float | None]]:
-    return [model.get(split) or {} for split in ("validation", "test")]
-
-
-def _scores(scores: dict[str, float | None]) -> str:
-    return ", ".join(f"{name} {value:.4g}" for name, value in scores.items() if value is not None)

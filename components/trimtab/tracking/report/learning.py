@@ -1,61 +1,72 @@
 """The report's view of training: the leaderboard, the curves and the shards."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from trimtab.store.summary import Summary
-from trimtab.tracking.decision import check_details, score_names
-from trimtab.tracking.report.plots import BLUE, GREY, ORANGE, PALETTE, Axis, Marks, Plot
+from trimtab.tracking.decision import check_details
+from trimtab.tracking.leaderboard import best_model, main_columns, ranked_models, ranked_rows, score_names
+from trimtab.tracking.report.plots import GREY, ORANGE, PALETTE, Axis, Marks, Plot
 from trimtab.tracking.wording import metric_name, number
 
 _MOST_MODELS, _MOST_CURVES, _MOST_SHARDS = 40, 8, 16
+_BLEND_COLOUR = PALETTE[2]
+_MODEL_COLOURS = [colour for colour in PALETTE if colour not in (ORANGE, _BLEND_COLOUR)]
 
 History = Sequence[Mapping[str, Any]]
 
 
 def leaderboard(summary: Summary) -> dict[str, Any]:
-    models, scores = _ranked(summary), score_names(summary["models"])
-    columns = [(split, name) for split in ("validation", "test") for name in scores]
-    columns = [(split, name) for split, name in columns if any(name in model[split] for model in models)]
-    return {"models": models[:_MOST_MODELS], "left_out": len(models[_MOST_MODELS:]), "columns": columns}
+    columns, names = main_columns(summary), score_names(summary["models"], summary["metric"])
+    return {
+        "rows": ranked_rows(summary, _MOST_MODELS),
+        "left_out": len(summary["models"][_MOST_MODELS:]),
+        "columns": columns,
+        "other_columns": [("validation", name) for name in names if ("validation", name) not in columns],
+    }
 
 
-def curve_plots(summary: Summary, built_as: str | None) -> list[Plot]:
-    """`built_as` is the model that trained for the best one, which may be a blend with no epochs of its own."""
-    models = [model for model in _ranked(summary) if model["history"]]
+def curve_plots(summary: Summary, blend: Mapping[str, Any], kept_epochs: Mapping[str, int]) -> list[Plot]:
+    """`blend` is that step's result. The best model may be a blend, with no epochs of its own."""
+    models = [model for model in ranked_models(summary) if model["history"]]
     if not models:
         return []
     parity = check_details(summary, "parity")
     curves = parity.get("curves") or {}
-    leader = next((model for model in models if model["name"] == built_as), models[0])
-    best = next((model for model in summary["models"] if model["name"] == summary["best"]), leader)
-    scores = score_names([{"validation": entry["validation"]} for entry in leader["history"]])
+    leader = next((model for model in models if model["name"] == blend.get("built_as")), models[0])
+    best = best_model(summary) or leader
+    shown = [leader, *(model for model in models if model is not leader)][:_MOST_CURVES]
+    colours = {model["name"]: colour for model, colour in zip(shown, _MODEL_COLOURS, strict=False)}
+    scores = score_names([{"validation": entry["validation"]} for entry in leader["history"]], summary["metric"])
     fitted = {name for fit in curves.get("in_memory", []) for entry in fit for name in entry["validation"]}
-    scores.sort(key=lambda score: score not in fitted)  # The fits have only some of the scores.
+    paired = [*scores[:1], *sorted(scores[1:], key=lambda score: score not in fitted)][:2]  # Fits have fewer scores.
+
+    def curve(model: Mapping[str, Any], score: str, name: str) -> list[Marks]:
+        points, colour = _curve(model["history"], score), colours[model["name"]]
+        kept = [point for point in points if point[0] == kept_epochs.get(model["name"])]
+        return [Marks("line", points, colour, name), Marks("rings", kept, colour)]
 
     def side_by_side(score: str) -> list[Marks]:
         fits = enumerate(curves.get("in_memory", []))
         marks = [Marks("line", _curve(fit, score), ORANGE, "" if index else "in memory") for index, fit in fits]
-        return [*marks, Marks("line", _curve(leader["history"], score), BLUE, f"{leader['name']}, streamed")]
+        return [*marks, *curve(leader, score, f"{leader['name']}, streamed")]
 
-    plots = []
-    for score in scores[:2]:
+    plots: list[Plot] = []
+    for score in paired:
         marks, end, note = side_by_side(score), len(leader["history"]), ""
-        if not curves and score == scores[0]:
+        if not curves and score.endswith(("loss", "rmse")) and not plots:
             # Before release 0.3.0, parity kept only each fit's last loss, which for a regression is squared.
             ends = [(end, loss ** (0.5 if "rmse" in score else 1)) for loss in parity.get("reference_losses", [])]
             marks.append(Marks("dots", ends, ORANGE, "in memory, at the end"))
-        if best is not leader and best["validation"].get(score) is not None:
-            marks.append(Marks("dots", [(end, best["validation"][score])], PALETTE[2], best["name"]))
+        if best is not leader and (value := best["validation"].get(score)) is not None:
+            marks.append(Marks("dots", [(blend.get("epochs") or end, value)], _BLEND_COLOUR, best["name"]))
         if score == curves.get("score") and curves.get("constant") is not None:
             note = f"A constant prediction gives {number(curves['constant'])}."
         plots.append(_by_epoch(f"curve-{score}", f"Validation {metric_name(score)}", score, marks, note))
     if len(models) > 1 and scores:
-        shown = zip(models[:_MOST_CURVES], PALETTE, strict=False)
-        marks = [Marks("line", _curve(m["history"], scores[0]), colour, m["name"]) for m, colour in shown]
+        marks = [one for model in shown for one in curve(model, scores[0], model["name"])]
         title = "Every model" if len(models) <= _MOST_CURVES else f"The best {_MOST_CURVES} models"
         plots.append(_by_epoch("curve-models", title, scores[0], marks))
     else:
@@ -87,16 +98,6 @@ def shard_balance(shard: Mapping[str, Any]) -> dict[str, Any]:
     return {"rows": rows, "legend": legend, "left_out": left_out, "stretch_distance": stretch_distance}
 
 
-def _ranked(summary: Summary) -> list[dict[str, Any]]:
-    score = next(iter(score_names(summary["models"])), "")
-
-    def standing(model: Mapping[str, Any]) -> tuple[bool, bool, float]:
-        value = model["validation"].get(score)
-        return model["name"] != summary["best"], model["status"] != "trained", math.inf if value is None else value
-
-    return sorted(summary["models"], key=standing)
-
-
 def _curve(history: History, score: str) -> list[tuple[int, float]]:
     """With no `score`, the training loss."""
     points = ((entry["epoch"], entry["validation"].get(score) if score else entry["loss"]) for entry in history)
@@ -105,10 +106,12 @@ def _curve(history: History, score: str) -> list[tuple[int, float]]:
 
 def _by_epoch(name: str, title: str, score: str, marks: list[Marks], note: str = "") -> Plot:
     marks = [one for one in marks if one.points]
+    note += " A ring marks the epoch whose weights were kept." * any(one.kind == "rings" for one in marks)
     values = [y for one in marks for _, y in one.points]
-    if name == "curve-models" and len(marks) > 2 and min(values) > 0:
+    lines = [one for one in marks if one.kind == "line"]
+    if name == "curve-models" and len(lines) > 2 and min(values) > 0:
         # One model that is on its way to diverging would flatten all other curves.
-        highest = 10 * float(np.median([max(y for _, y in one.points) for one in marks]))
+        highest = 10 * float(np.median([max(y for _, y in one.points) for one in lines]))
         values = [value for value in values if value <= highest]
     x = Axis.around("epoch", (x for one in marks for x, _ in one.points), 1)
-    return Plot(name, title, x, Axis.around(metric_name(score), values), marks, note)
+    return Plot(name, title, x, Axis.around(metric_name(score), values), marks, note.strip())

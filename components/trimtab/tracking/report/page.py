@@ -2,7 +2,7 @@
 
 import traceback
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -13,9 +13,9 @@ from trimtab.errors import describe
 from trimtab.spec.secrets import Scrubber
 from trimtab.store.location import Location
 from trimtab.store.run_folder import RunFolder
-from trimtab.store.summary import Manifests, Summary
+from trimtab.store.summary import Manifests, Summary, current_manifests, summarise
 from trimtab.tracking import decision, wording
-from trimtab.tracking.lineage import Lineage
+from trimtab.tracking.lineage import Lineage, trace
 from trimtab.tracking.report import ASSESSMENT_FILE, learning, predictions, timing
 
 
@@ -32,9 +32,19 @@ def write_report(
     return page
 
 
+def stored_report(run: RunFolder) -> bytes:
+    """The report that publish wrote. It is drawn anew if there is none, or if a step has run since."""
+    run = replace(run, is_as_stored=True)
+    manifests = current_manifests(run)
+    summary = summarise(run, manifests)
+    if summary["report"] and max(manifests.values(), key=run.started_at).step == "publish":
+        return Location(summary["report"]).read_bytes()
+    return render(run, manifests, summary, trace(run, manifests)).encode()
+
+
 def render(run: RunFolder, manifests: Manifests, summary: Summary, lineage: Lineage) -> str:
     templates, facts = _templates(Scrubber(run.pipeline.model_dump())), _Facts(run, manifests, summary)
-    common = {"summary": summary, "pipeline": run.pipeline, "lineage": lineage, "decision": decision.decide(summary)}
+    common = {"summary": summary, "lineage": lineage, "decision": decision.decide(summary)}
     sections: dict[str, Callable[[], dict[str, Any]]] = {
         "verdict": facts.verdict,
         "leaderboard": partial(learning.leaderboard, summary),
@@ -62,12 +72,18 @@ class _Facts:
     summary: Summary
 
     def verdict(self) -> dict[str, Any]:
-        checks = sorted(self.summary["checks"], key=lambda check: [False, None, True].index(check["passed"]))
-        return {"checks": checks, "scores": decision.best_scores(self.summary), "parity": self._parity}
+        return {
+            "checks": decision.checks_by_urgency(self.summary),
+            "scores": decision.best_scores(self.summary),
+            "threshold": decision.threshold_sentence(self.summary),
+            "parity": self._parity,
+        }
 
     def curves(self) -> dict[str, Any]:
-        plots = learning.curve_plots(self.summary, self._result("blend").get("built_as"))
-        return {"plots": plots, "parity": self._parity}
+        plots = learning.curve_plots(self.summary, self._result("blend"), self._result("train").get("epochs", {}))
+        is_known = "parity" in self.manifests and self.run.has_settings_of(self.manifests["parity"])
+        needed = self.run.pipeline.parity.min_share if is_known else None
+        return {"plots": plots, "parity": self._parity, "needed": needed}
 
     def shards(self) -> dict[str, Any]:
         return {"balance": learning.shard_balance(shard) if (shard := self._result("shard")) else None}

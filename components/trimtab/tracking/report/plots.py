@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
-BLUE, ORANGE, GREY = "#2563c9", "#d9730d", "#98a2b0"
-PALETTE = (BLUE, ORANGE, "#1d9a6c", "#c2418c", "#7a5cd6", "#0e9fb5", "#a3891a", "#d1433b", "#7b5a44", "#4d5b6b")
+BLUE, ORANGE, GREY = "#3574dc", "#d9730d", "#98a2b0"
+PALETTE = (BLUE, ORANGE, "#1d9a6c", "#c2418c", "#8568e0", "#0e9fb5", "#a3891a", "#d1433b", "#9a7158", "#6d7d90")
 
 Points = Sequence[Sequence[float]]
 
@@ -16,7 +16,7 @@ _MOST_LINE_POINTS = 400
 
 @dataclass(frozen=True)
 class Marks:
-    kind: Literal["line", "dashed", "dots", "bars"]
+    kind: Literal["line", "dashed", "dots", "rings", "bars"]
     points: Points
     """(x, y) each; for a bar, (left, height, right)."""
     colour: str = BLUE

@@ -52,7 +52,7 @@ def class_plots(found: Mapping[str, Any]) -> list[Plot]:
         ]
     points, of = calibration["points"], calibration["of"]
     shares = [(band / 10, share, band / 10 + 0.1) for said, _, share in points for band in [min(int(said * 10), 9)]]
-    marks = [Marks("bars", shares, "#dde2e9"), _DIAGONAL, Marks("line", points), Marks("dots", points)]
+    marks = [Marks("bars", shares, "#98a2b050"), _DIAGONAL, Marks("line", points), Marks("dots", points)]
     subject = "the predicted class" if of is None else f"'{of}'"
     note = f"The probability of {subject} is off by {calibration['error']:.3f} on average. Bars: the share of rows."
     return [*plots, unit_square("calibration", "Calibration", "predicted probability", "observed share", marks, note)]

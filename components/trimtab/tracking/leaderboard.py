@@ -1,0 +1,81 @@
+"""A run's models and yardsticks, ranked by the deciding metric, for the report, the terminal and Kubeflow's page."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from trimtab.serving.scores import is_higher_better
+from trimtab.store.summary import Summary
+
+YARDSTICK = "yardstick"
+"""The `status` of a row that is no model of the run."""
+
+_LOSSES = ("weighted_log_loss", "weighted_rmse", "log_loss", "rmse")
+_SCORES = (*_LOSSES, "accuracy", "auc", "pr_auc", "f1", "precision", "recall", "mae")
+
+Row = dict[str, Any]
+
+
+def best_model(summary: Summary) -> Row | None:
+    return next((model for model in summary["models"] if model["name"] == summary["best"]), None)
+
+
+def shipped_models(summary: Summary) -> list[str]:
+    """The trained models whose weights are in the best one."""
+    best = best_model(summary)
+    return best.get("members", [best["name"]]) if best else []
+
+
+def score_names(models: Sequence[Mapping[str, Any]], metric: str | None) -> list[str]:
+    """The scores that mean the same for all models, with `metric` first; failing those, their own loss."""
+    known = {name for model in models for name, value in model["validation"].items() if value is not None}
+    has_own_only = any(model["validation"] and model["validation"].keys().isdisjoint(_SCORES) for model in models)
+    names = [name for name in _SCORES if name in known] + ["loss"] * has_own_only
+    return sorted(names, key=lambda name: name != metric)
+
+
+def deciding_score(summary: Summary) -> str:
+    """Empty where no model has a score. A run that names no metric was ranked by its loss."""
+    return next(iter(score_names(summary["models"], summary.get("metric"))), "")
+
+
+def ranked_models(summary: Summary) -> list[Row]:
+    """The best comes first, and those that stopped or diverged come last."""
+    score = deciding_score(summary)
+    return sorted(summary["models"], key=lambda model: (model["name"] != summary["best"], *_standing(model, score)))
+
+
+def ranked_rows(summary: Summary, most_models: int | None = None) -> list[Row]:
+    """Each yardstick stands above the first model that it beats. The best model's `status` is `best`."""
+    score, rows = deciding_score(summary), ranked_models(summary)[:most_models]
+    for yardstick in summary.get("yardsticks", []):
+        row = {**yardstick, "status": YARDSTICK}
+        beaten = (place for place, other in enumerate(rows) if _standing(row, score) < _standing(other, score))
+        rows.insert(next(beaten, len(rows)), row)
+    best = best_model(summary)
+    return [{**row, "status": "best"} if row is best else row for row in rows]
+
+
+def main_columns(summary: Summary) -> list[tuple[str, str]]:
+    """A split and a score each: the one that ranks, then every score on the test rows, or else on validation."""
+    models = summary["models"]
+    names = score_names(models, summary.get("metric"))
+    tested = [("test", name) for name in names if any(model["test"].get(name) is not None for model in models)]
+    return [("validation", name) for name in (names[:1] if tested else names)] + tested
+
+
+def yardstick_metrics(summary: Summary) -> dict[str, float]:
+    """Under names such as `yardstick_trees_test_auc`."""
+    return {
+        f"{YARDSTICK}_{yardstick['name']}_{split}_{name}": value
+        for yardstick in summary.get("yardsticks", [])
+        for split in ("validation", "test")
+        for name, value in yardstick[split].items()
+        if value is not None
+    }
+
+
+def _standing(row: Mapping[str, Any], score: str) -> tuple[bool, float]:
+    value = row["validation"].get(score)
+    cost = math.inf if value is None else -value if is_higher_better(score) else value
+    return row["status"] not in ("trained", YARDSTICK), cost
