@@ -50,6 +50,15 @@ def test_runs_keep_their_names_and_their_outcomes_after_the_alias_has_moved_on(w
     assert runs[0].data.tags["trimtab.metric"] == "pr_auc"
 
 
+def test_a_run_that_was_stopped_in_training_says_so(run, client):
+    earlier = Recorder(run, "an earlier attempt")
+    child = earlier.child("small-1", "mlp", {})
+    registered(run)
+    parent = client.get_run(earlier.run_id)
+    assert (parent.info.status, parent.data.tags["mlflow.source.name"]) == ("KILLED", "stopped · stored")
+    assert "trimtab.outcome" not in client.get_run(child).data.tags
+
+
 def test_a_version_that_was_held_back_has_its_verdict_its_score_and_its_inputs(week, client):
     version = client.get_model_version("stored", "2")
     assert version.description.startswith("Held back by run tuesday.\n**Passed, but not promoted: keep the current")

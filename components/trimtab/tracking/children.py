@@ -8,7 +8,8 @@ from typing import Any
 
 from trimtab.store.summary import Summary
 from trimtab.tracking.decision import check_details
-from trimtab.tracking.recorder import NOTE, Recorder, epoch_scores, prefixed
+from trimtab.tracking.marks import NOTE
+from trimtab.tracking.recorder import Recorder, epoch_scores, prefixed
 from trimtab.tracking.wording import as_markdown, shortened
 
 _NOTE_LENGTH = 2000

@@ -8,7 +8,8 @@ from trimtab.store.summary import Summary
 from trimtab.tracking import limits
 from trimtab.tracking.decision import decide
 from trimtab.tracking.leaderboard import best_model
-from trimtab.tracking.recorder import NOTE, OUTCOME, SOURCE, Recorder, listed_as
+from trimtab.tracking.marks import NOTE, OUTCOME, outcome_tags
+from trimtab.tracking.recorder import Recorder
 
 _VERSIONS = "mlflow.modelVersions"
 
@@ -30,8 +31,7 @@ def describe_model(recorder: Recorder, summary: Summary, name: str, dataset: Dat
     tags = {
         _VERSIONS: json.dumps(versions),
         NOTE: limits.value(description),
-        SOURCE: listed_as(summary["name"], decision.outcome),
-        OUTCOME: decision.outcome,
+        **outcome_tags(summary["name"], decision.outcome, is_ready=decision.tone == "ship"),
         "trimtab.verdict": decision.headline,
         "trimtab.model": summary["best"],
     }

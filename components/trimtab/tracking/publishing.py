@@ -17,13 +17,10 @@ from trimtab.tracking.datasets import log_dataset
 from trimtab.tracking.decision import VERDICTS, cause, check_details, decide
 from trimtab.tracking.leaderboard import deciding_score, yardstick_metrics
 from trimtab.tracking.lineage import Lineage, as_yaml, trace
+from trimtab.tracking.marks import NOTE, outcome_tags
 from trimtab.tracking.model_pages import describe_model
-from trimtab.tracking.recorder import NOTE, OUTCOME, SOURCE, Recorder, listed_as, prefixed
+from trimtab.tracking.recorder import Recorder, prefixed
 from trimtab.tracking.report.page import write_report
-
-_COLOURS = {"promoted": "#3574dc", "held back": "#e0a100", "rejected": "#d1433b", "crashed": "#5d6878"}
-_READY = "#1d9a6c"
-"""The dot beside a run's name is green only where its headline says that it is ready to ship."""
 
 Register = Callable[[Recorder, Summary], Mapping[str, Any]]
 
@@ -98,7 +95,7 @@ def _log_verdict(recorder: Recorder, summary: Summary, lineage: Lineage, scrub: 
         "trimtab.dataset": summary["dataset"]["uri"],
     }
     tags = {
-        OUTCOME: decision.outcome,
+        **outcome_tags(summary["name"], decision.outcome, is_ready=decision.tone == "ship"),
         "trimtab.status": summary["status"],
         "trimtab.verdict": decision.headline,
         "trimtab.best": summary["best"] or "",
@@ -108,7 +105,5 @@ def _log_verdict(recorder: Recorder, summary: Summary, lineage: Lineage, scrub: 
         **{f"trimtab.device.worker-{worker['index']}": worker["device"] for worker in summary["workers"]},
         **lineage.tags(),
         NOTE: descriptions.of_run(summary, scrub),
-        SOURCE: listed_as(summary["name"], decision.outcome),
-        "mlflow.runColor": _READY if decision.tone == "ship" else _COLOURS[decision.outcome],
     }
     recorder.set_tags(recorder.run_id, tags)

@@ -17,9 +17,8 @@ from trimtab.spec.secrets import redact
 from trimtab.store.manifest import digest
 from trimtab.store.run_folder import RunFolder
 from trimtab.tracking import limits
+from trimtab.tracking.marks import COLOUR, SOURCE, UNDECIDED_COLOUR, outcome_tags
 from trimtab.tracking.server import ARTIFACTS_FOLDER, connect, has_artifact_store, tracking_uri
-
-NOTE, SOURCE, OUTCOME = "mlflow.note.content", "mlflow.source.name", "trimtab.outcome"
 
 _UID, _KEY, _PARENT = "trimtab.uid", "trimtab.key", "mlflow.parentRunId"
 _KIND = {"mlflow.experimentKind": "custom_model_development"}
@@ -38,7 +37,7 @@ class Recorder:
         self._logged: dict[tuple[str, str], set[int]] = {}
         # MLflow lists tags in the order that they came, and in a narrow window above the description.
         tags = {"trimtab.verdict": "Not published yet", "trimtab.run_id": run.record.run_id}
-        tags |= {"trimtab.version": __version__, _UID: run.record.uid}
+        tags |= {"trimtab.version": __version__, _UID: run.record.uid, COLOUR: UNDECIDED_COLOUR}
         self.run_id = self._find_or_create(run.record.run_id, key, {**tags, SOURCE: pipeline.name})
         unnested = {name: value for name, value in self.settings.items() if name not in ("features", "models")}
         self.log_params(self.run_id, {**dict(_flattened(unnested)), "shards": run.shards})
@@ -80,7 +79,11 @@ class Recorder:
         """Ends this parent and its children with `status`, and as killed any that an earlier attempt left open."""
         for found in self._search(f"tags.`{_UID}` = '{self._run.record.uid}' AND attributes.status = 'RUNNING'"):
             is_ours = self.run_id in (found.info.run_id, found.data.tags.get(_PARENT))
-            self.client.set_terminated(found.info.run_id, status if is_ours else "KILLED")
+            ending = status if is_ours else "KILLED"
+            if _PARENT not in found.data.tags:
+                outcome = "stopped" if ending == "KILLED" else "crashed"
+                self.set_tags(found.info.run_id, outcome_tags(self._run.pipeline.name, outcome))
+            self.client.set_terminated(found.info.run_id, ending)
 
     def log_points(self, run_id: str, points: Sequence[tuple[str, float | None, int]]) -> None:
         """A point counts as logged only once MLflow has taken it, and after a failure MLflow is asked again."""
@@ -125,11 +128,6 @@ class Recorder:
         found = self._search(f"tags.`{_KEY}` = '{key}'")
         run = found[0] if found else self.client.create_run(self.experiment_id, None, {**tags, _KEY: key}, name)
         return str(run.info.run_id)
-
-
-def listed_as(pipeline_name: str, outcome: str) -> str:
-    """The text for MLflow's Source column. Its lists show no tags by default, and a run's name must stay its id."""
-    return f"{outcome} · {pipeline_name}"
 
 
 def prefixed(prefix: str, metrics: Mapping[str, Any]) -> dict[str, Any]:
