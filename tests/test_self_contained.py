@@ -15,6 +15,8 @@ import pytest
 from in_process import context_for, run_step
 from jobs import builder
 from parity_runs import ENCODING, prepared, raw_rows, trained
+from reading_builders import forks as forks
+from reading_builders import run_with, source
 from support import project
 from trimtab import InputError
 from trimtab.checks.confinement import landlock_version
@@ -38,18 +40,6 @@ FED = {"x": RAW["x"], "age": ((RAW["age"][:, None] - 40) / 12.3).astype(np.float
 IN_PYTHON = "x = layers.Lambda(lambda x: tf.reshape(tf.numpy_function(np.tanh, [x], x.dtype), (-1, 4)), (4,))(x)"
 
 
-@pytest.fixture(scope="module")
-def forks(tmp_path_factory):
-    """As in a run, so that TensorFlow is imported once for all the processes that load a model."""
-    with (
-        fork_server((), Location.of(tmp_path_factory.mktemp("forks") / "log")) as server,
-        pytest.MonkeyPatch.context() as patch,
-    ):
-        if server:
-            patch.setenv(REQUESTS_VARIABLE, str(server.line().fileno()))
-        yield
-
-
 @pytest.fixture
 def downloads(tmp_path, monkeypatch):
     """Serves the folder `site` on loopback. Gives its address, and the paths that were asked for."""
@@ -67,14 +57,6 @@ def downloads(tmp_path, monkeypatch):
         server.shutdown()
 
 
-def source(middle, head="", loss="'sparse_categorical_crossentropy'"):
-    body = f"""x = inputs["x"]\n{textwrap.dedent(middle)}
-model = keras.Model(inputs, layers.Dense(outputs, activation="softmax")(x))
-model.compile(keras.optimizers.Adam(0.03), {loss})
-return model"""
-    return f"import os\nimport numpy as np\nimport tensorflow as tf\n{head}\n{builder(body)}"
-
-
 def stored(folder, text, encoding=ENCODING, fed=FED):
     """Writes an untrained model's folder. Also returns what Keras predicts with it."""
     (folder / "code/m").mkdir(parents=True)
@@ -85,12 +67,6 @@ def stored(folder, text, encoding=ENCODING, fed=FED):
         Location.of(folder / "model"), recipe, encoding, network.model.get_weights(), folder / "code", []
     )
     return folder / "model", network.predict(fed, 32)
-
-
-def run_with(folder, text, seed=0):
-    (folder / "models.py").write_text(text)
-    models = [{"name": "m", "build": "models.py:build"}]
-    return prepared(folder, rows=300, seed=seed, models=models, train={"epochs": 1, "xla": False})
 
 
 def save_scaler(file, seed):
@@ -309,3 +285,15 @@ def test_check_refuses_a_warm_start_that_is_no_model_of_ours(tmp_path, start, me
     (tmp_path / "foreign/MLmodel").write_text("flavors: {sklearn: {}}")
     with pytest.raises(InputError, match=message):
         check_pipeline(pipeline)
+
+
+def test_the_builders_packages_are_imported_for_an_operation_that_tensorflow_lacks(tmp_path, monkeypatch):
+    """A package's own operation cannot be compiled here, so importing this package mends the graph instead."""
+    folder, expected = stored(tmp_path, source("x = ops.softsign(x)"))
+    graph, description = folder / NETWORK_FOLDER / "graph/saved_model.pb", folder / NETWORK_FOLDER / "model.json"
+    shutil.copy(graph, whole := tmp_path / "whole.pb")
+    graph.write_bytes(graph.read_bytes().replace(b"Softsign", b"Unheard0"))
+    (tmp_path / "own_operations.py").write_text(f"import shutil\nshutil.copy({str(whole)!r}, {str(graph)!r})")
+    monkeypatch.syspath_prepend(tmp_path)
+    description.write_text(description.read_text().replace('"imports": []', '"imports": ["own_operations"]'))
+    np.testing.assert_allclose(probabilities(ServedModel(folder / NETWORK_FOLDER).predict(ROWS)), expected, atol=1e-6)
