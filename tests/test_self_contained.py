@@ -3,7 +3,6 @@
 import functools
 import http.server
 import shutil
-import textwrap
 import threading
 
 import keras
@@ -13,8 +12,7 @@ import pandas as pd
 import pytest
 
 from in_process import context_for, run_step
-from jobs import builder
-from parity_runs import ENCODING, prepared, raw_rows, trained
+from parity_runs import ENCODING, raw_rows, trained
 from reading_builders import forks as forks
 from reading_builders import run_with, source
 from support import project
@@ -31,8 +29,6 @@ from trimtab.steps.scan.alone import predict_alone
 from trimtab.steps.scan.model import scan
 from trimtab.store.location import Location
 from trimtab.tracking.model_folder import NETWORK_FOLDER, write_model_folder
-from trimtab.workers.forking import REQUESTS_VARIABLE
-from trimtab.workers.process import fork_server
 
 RAW = raw_rows(20, seed=9)
 ROWS = pd.DataFrame({"x": list(RAW["x"]), "age": RAW["age"]})

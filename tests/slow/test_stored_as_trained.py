@@ -8,7 +8,6 @@ from parity_runs import trained
 from reading_builders import forks as forks
 from reading_builders import run_with, source
 from trimtab import InputError
-from trimtab.training.blending import Blender
 
 NORMALISED = "x = layers.Dropout(0.2)(layers.BatchNormalization()(layers.Dense(8, activation='relu')(x)))"
 OWN_LOSS = "lambda y, out: ops.square(ops.cast(y, 'float32') - 2 * out[:, 0])"

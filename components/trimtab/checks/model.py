@@ -1,5 +1,6 @@
 """Checks a model of Trimtab's as it will be served."""
 
+import traceback
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,7 @@ import tensorflow as tf
 
 from trimtab.checks import model_faults as faults
 from trimtab.checks.model_faults import Fault
+from trimtab.errors import brief
 from trimtab.serving.columns import Array
 from trimtab.serving.encoder import Encoding, Fed
 from trimtab.serving.network import Network
@@ -48,6 +50,15 @@ def scan_model(pyfunc: Any, raw: pd.DataFrame, stored: Mapping[str, Array], batc
     sample = validation_sample(network.encoding, raw, stored)
     fault = next(served_faults(pyfunc.predict, network, network.rebuilt, sample, batch_size), None)
     return fault.verdict() if fault else sound_numbers(sample)
+
+
+def rebuilt_if_possible(network: StoredNetwork) -> tuple[Network | None, str]:
+    """The network as its builder makes it now, or else why it does not. The stored graph predicts either way."""
+    try:
+        return network.rebuilt, ""
+    except Exception as error:  # The builder may raise anything.
+        traceback.print_exc()
+        return None, brief(error)
 
 
 def sound_numbers(sample: Sample, before: str = "", has_gradients: bool = True) -> Verdict:

@@ -91,8 +91,8 @@ class StoredNetwork(Network):
         network.model.set_weights(self.stored_weights())
         if (self._folder / _SAMPLE_FILE).exists() and not _reproduces(network, np.load(self._folder / _SAMPLE_FILE)):
             raise BuilderChanged(
-                f"{self.recipe.build} no longer builds the model that was stored. Something that it reads has "
-                "changed, such as a file, a download or an environment variable. Put that back as it was."
+                f"{self.recipe.build} no longer builds the model that was stored. A file, a download or an "
+                "environment variable that it reads has changed, or it has a random generator with no seed."
             )
         return network
 

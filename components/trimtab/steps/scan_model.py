@@ -3,9 +3,10 @@
 import sys
 from collections.abc import Iterator
 
-from trimtab.checks.model import rows_to_scan, served_faults, sound_numbers, validation_sample
+from trimtab.checks.model import rebuilt_if_possible, rows_to_scan, served_faults, sound_numbers, validation_sample
 from trimtab.checks.model_faults import Fault
 from trimtab.dataset.reader import open_dataset
+from trimtab.errors import InputError
 from trimtab.serving.model import ServedModel
 from trimtab.serving.recipe import load_weights
 from trimtab.serving.stored_network import StoredNetwork
@@ -14,7 +15,6 @@ from trimtab.steps.scan.alone import predict_alone
 from trimtab.steps.scan.as_trained import changed_since_validation
 from trimtab.store.summary import MODEL_FOLDER, RAW_FOLDER
 from trimtab.tracking.model_folder import NETWORK_FOLDER
-from trimtab.training.building import builder_errors
 from trimtab.training.devices import use_available_device
 from trimtab.training.job import weights_file
 
@@ -35,10 +35,15 @@ def run(context: StepContext) -> Outcome:
             return Outcome(verdict=fault.verdict())
         # Today's serving code stands in for the model's own, which may be another release's and must agree with it.
         network = ServedModel(folder / NETWORK_FOLDER).network
-        with builder_errors(network.recipe):
-            keras_network = network.rebuilt
-        faults = served_faults(lambda _: answer.predictions, network, keras_network, sample, settings.batch_size)
-        fault = next(faults, None) or next(filter(None, _changes(context, network)), None)
+        rebuilt, problem = rebuilt_if_possible(network)
+        fault = next(served_faults(lambda _: answer.predictions, network, rebuilt, sample, settings.batch_size), None)
+        if not fault and (rebuilt or network.fits_label):
+            fault = next(filter(None, _changes(context, network)), None)
+    if problem and not fault:
+        raise InputError(
+            f"The gradients of model '{network.recipe.name}' cannot be checked without its builder: {problem}. "
+            "Run again with the same --run-id once the builder works as it did in training."
+        )
     return Outcome(verdict=fault.verdict() if fault else sound_numbers(sample, _WHAT_HELD))
 
 

@@ -10,11 +10,11 @@ import pandas as pd
 from trimtab.checks import made_up_rows
 from trimtab.checks import model_faults as faults
 from trimtab.checks.foreign_model import BATCH_SIZE, scan_foreign
-from trimtab.checks.model import Sample, rows_to_scan, served_faults, sound_numbers
+from trimtab.checks.model import Sample, rebuilt_if_possible, rows_to_scan, served_faults, sound_numbers
 from trimtab.checks.model_faults import Fault
 from trimtab.checks.pyfunc_model import scan_pyfunc
 from trimtab.checks.stored_weights import stored_weights
-from trimtab.errors import InputError, brief, describe
+from trimtab.errors import InputError, describe
 from trimtab.serving.columns import ColumnError
 from trimtab.serving.model import DESCRIPTION_FILE, ServedModel
 from trimtab.serving.recipe import load_weights
@@ -61,7 +61,7 @@ def _scan_ours(folder: Path, request: ModelRequest) -> Verdict:
     except ImportError as error:
         numbered = [(f"number {index}", values) for index, values in enumerate(weights)]
         return faults.weights_alone(numbered, f"it does not load: {error}. Install that package, and scan again.")
-    except Exception as error:  # The builder may raise anything.
+    except Exception as error:  # A model with no graph runs its builder, which may raise anything.
         return Fault("not_loaded", f"The model folder does not load: {describe(error)}").verdict()
     encoding, count = served.encoding, rows_to_scan(served.encoding)
     if request.data:
@@ -73,10 +73,8 @@ def _scan_ours(folder: Path, request: ModelRequest) -> Verdict:
         sample = Sample(name, raw, served.encode(raw), *made_up_rows.labels(encoding.label, len(raw)))
     except ColumnError as error:
         raise InputError(f"{'--data' if request.data else 'Rows cannot be made up; give --data'}: {error}") from None
-    try:
-        rebuilt, note = served.network.rebuilt, ""
-    except Exception as error:  # The builder may raise anything, and the stored graph predicts without it.
-        rebuilt, note = None, f"Gradients were not checked, since that needs the builder: {brief(error)}."
+    rebuilt, problem = rebuilt_if_possible(served.network)
+    note = problem and f"Gradients were not checked, since that needs the builder: {problem}."
     fault = None if served.network.graph else predict_alone(folder, raw, Path.cwd()).fault()
     fault = fault or next(served_faults(pyfunc.predict, served.network, rebuilt, sample, BATCH_SIZE), None)
     return fault.verdict() if fault else sound_numbers(sample, note, has_gradients=rebuilt is not None)
