@@ -112,7 +112,7 @@ class _Scaler:
         if origin:
             scaling, fill = replace(scaling, mean=origin + round(scaling.mean)), origin + round(fill)
         beyond = [part for part in np.split(fit.outliers, [fit.outliers.searchsorted(fit.body[0])]) if len(part)]
-        seen = [[float(part[0] + origin), float(part[-1] + origin)] for part in (fit.body, *beyond)]
+        seen = [[float(part[0] + origin), float(part[-1] + origin)] for part in [np.array(fit.body), *beyond]]
         fill = column.fill if column.fill is None or column.kind == "time" else fill
         return replace(column, **asdict(scaling), fill=fill, seen=seen)
 

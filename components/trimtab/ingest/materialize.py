@@ -14,7 +14,8 @@ from trimtab.dataset.images import Images
 from trimtab.dataset.layout import ROW_ID, SPLITS
 from trimtab.dataset.ragged import Ragged
 from trimtab.dataset.writer import Columns
-from trimtab.ingest import baseline, ordering
+from trimtab.ingest import baseline, identifiers, ordering
+from trimtab.ingest.copies import with_copies_together
 from trimtab.ingest.earlier_encoding import aligned, carried_over
 from trimtab.ingest.fitting import fit_encoding
 from trimtab.ingest.fitting_scales import with_scales
@@ -80,15 +81,19 @@ def materialize(
 
     read = read_rows(spark, pipeline, as_of, warn)
     selected = select_columns(pipeline, read.rows.schema)
+    with worded_errors("source"):
+        selected = identifiers.without_ids(read.rows, selected, pipeline, warn, earlier)
     selected = aligned(selected, earlier) if earlier else selected
     for name in unnamed_index(read.rows.columns) if not pipeline.features else []:
         say(f"Column '{name}' is an unnamed index, so it is not a feature.")
     others = unselected_columns(also_raw, read.rows.schema, selected)
     others = {name: i for name, i in others.items() if not read.test or has_same(read.test, read.rows.schema[i])}
     with worded_errors("source"):
-        rows = with_splits(read.rows, selected, pipeline, read.test, warn, others.values()).persist()
+        held = with_splits(read.rows, selected, pipeline, read.test, warn, others.values()).persist()
+        rows = with_copies_together(held, selected, pipeline, warn)
         statistics, splits = gather(rows, selected)
         counts = row_counts(splits, selected, pipeline)
+        identifiers.point_out_row_numbers(held, selected, statistics, counts["source"], pipeline, warn)
         # Under a warm start, class_weight may name a class that only the earlier model has.
         fitted = fit_encoding(selected, statistics, warn, None if earlier else pipeline.class_weight)
         training = rows.where(F.col(SPLIT) == 0)
@@ -99,7 +104,7 @@ def materialize(
         if pipeline.baseline:
             baseline.check_values(rows.where(F.col(SPLIT) > 0), encoding.label)
         added = [name for name in (BASELINE_COLUMN, GROUP_COLUMN) if name in rows.columns]
-        share = ordering.order_share(rows, pipeline.materialize.shuffle)
+        share = ordering.order_share(held, pipeline.materialize.shuffle)
         places = [(at(chosen.index), column) for chosen, column in zip(selected, encoding.columns, strict=True)]
 
         def encoded(batch: pa.RecordBatch) -> Columns:
@@ -128,7 +133,7 @@ def materialize(
         write_parts(
             rows.where(F.col(SPLIT) >= 0).withColumn(_SAMPLED, is_sampled), F.col(SPLIT), share, parts, row_bytes
         )
-        rows.unpersist()
+        held.unpersist()
         pairs = list(zip(selected, statistics, strict=True))
         return Materialized(
             encoding,

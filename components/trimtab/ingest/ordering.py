@@ -9,17 +9,20 @@ from pyspark.sql import types as T
 from trimtab.dataset.layout import ROW_ID
 
 ORDER, _CONTENT = "_order", "_content"
+FIRST_ID = "_first_id"
+"""The id of the first among identical rows, which a row has for as long as it has no copy."""
 _MOST_REPEATED = 1000
 _PARTITION_SHIFT = 33  # Where `monotonically_increasing_id` keeps the partition's number.
 
 
 def with_ids(frame: DataFrame, seed: int, shuffle: bool, apart: str = "") -> DataFrame:
-    """Adds `_row_id`, from a row's content and its number among identical rows, and `_order` to sort by.
+    """Adds `_row_id`, from a row's content and its number among identical rows; `_first_id`; and `_order`.
 
     Takes a frame with positional column names. Other columns, whose names start with `_`, are no part of the content.
     `apart` gives a second table other ids for the same rows.
     """
-    return _identified(numbered(frame), _copy_number(), seed, shuffle, apart)
+    rows = numbered(frame).withColumn(FIRST_ID, F.xxhash64(_CONTENT, F.lit(1)))
+    return _identified(rows, _copy_number(), seed, shuffle, apart)
 
 
 def numbered(frame: DataFrame, with_content: bool = True) -> DataFrame:

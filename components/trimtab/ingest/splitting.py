@@ -54,11 +54,11 @@ def with_splits(
     kinds = {index: source.schema[index].dataType for index in (*(column.index for column in selected), *also)}
     values = [for_arrow(F.col(at(index)), kind).alias(at(index)) for index, kind in kinds.items()]
 
-    baseline = [BASELINE_COLUMN] if pipeline.baseline else []
+    carried = [ROW_ID, ordering.FIRST_ID, ordering.ORDER, *[BASELINE_COLUMN] * bool(pipeline.baseline)]
 
     def finished(rows: DataFrame, split: Column, group: Column) -> DataFrame:
         groups = [F.coalesce(group, ROW_ID).alias(GROUP_COLUMN)] if pipeline.split.group else []
-        return rows.select(ROW_ID, ordering.ORDER, F.coalesce(*lacks, split).alias(SPLIT), *values, *baseline, *groups)
+        return rows.select(*carried, F.coalesce(*lacks, split).alias(SPLIT), *values, *groups)
 
     shares = pipeline.split.validation, 0.0 if test else pipeline.split.test
     split = ordering.split_index(seed, *shares)
@@ -83,7 +83,7 @@ def with_splits(
             group = (_split_key(test, pipeline) or (group,))[-1]
     held_out = ordering.with_ids(_positional(test, selected[-1], pipeline, is_test=True), seed, shuffle, apart=TEST)
     renamed = [F.col(at(old)).alias(at(new)) for new, old in places.items()]
-    held_out = held_out.select(ROW_ID, ordering.ORDER, *renamed, *baseline, group.alias(GROUP_COLUMN))
+    held_out = held_out.select(*carried, *renamed, group.alias(GROUP_COLUMN))
     return rows.union(finished(held_out, F.lit(SPLITS.index("test")), F.col(GROUP_COLUMN)))
 
 

@@ -8,6 +8,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from trimtab.errors import InputError
+from trimtab.ingest.identifiers import without_ids
 from trimtab.ingest.names import positional
 from trimtab.ingest.selection import select_columns
 from trimtab.ingest.session import spark_session
@@ -34,6 +35,7 @@ def describe(spark: SparkSession, pipeline: Pipeline) -> dict[str, Any]:
     check_splits(read.rows, selected, pipeline, read.test)
     with worded_errors("source"):
         sampled, found = _sample(read.rows)
+        selected = without_ids(read.rows.limit(_SAMPLE_ROWS), selected, pipeline, notes.append)
     if not pipeline.source.window and not sampled:
         raise InputError("source: it has no rows. Check source.path, and any filter in source.sql.")
     uses = {column.index: f"label ({column.kind})" if column.is_label else column.kind for column in selected}
