@@ -14,6 +14,7 @@ from trimtab.ingest import writing
 from trimtab.ingest.materialize import materialize
 from trimtab.spec.loading import load_pipeline
 from trimtab.store.location import Location
+from trimtab.store.query import Kept
 
 
 def scan(made, folder):
@@ -227,7 +228,7 @@ def test_more_raw_columns_reach_only_the_held_out_rows_and_change_nothing_else(s
     plain, before, _ = materialized(spark, file)
     after = Location.of(tmp_path / "more")
     names = ["ID", "colour", "pair", "x", "nested", "absent"]
-    assert materialize(spark, load_pipeline(file), AS_OF, after, after / "raw", print, None, names) == plain
+    assert materialize(spark, load_pipeline(file), AS_OF, after, after / "raw", print, None, Kept(names)) == plain
     for part in before.glob("*/*.parquet"):
         assert part.read_bytes() == (after / str(part.relative_to(before))).read_bytes()
     raw = whole(open_dataset(after / "raw/test"))

@@ -41,12 +41,14 @@ def rows(count):
     return pd.DataFrame({"id": range(count), "x.1": x, "code": random.choice(["007", "12", "3"], count), "seen": seen})
 
 
-def scored(spark, model, source, output, overwrite=False, prefix="", key="path", **overrides):
+def scored(spark, model, source, output, overwrite=False, prefix="", key="path", allow_out_of_range=False, **overrides):
     target = ScoredTable(Location.of(output), overwrite)
     pipeline = pipeline_for({key: str(source)}, overrides)
     try:
         return score(
-            spark, Request(str(model), pipeline, Location.of(output), target, prefix, print), SavedModel(model)
+            spark,
+            Request(str(model), pipeline, Location.of(output), target, prefix, print, allow_out_of_range),
+            SavedModel(model),
         )
     finally:
         target.tidy()

@@ -30,6 +30,7 @@ from trimtab.steps import compare, kept_columns
 from trimtab.steps.context import StepContext
 from trimtab.steps.kept_columns import REGISTRY_AWAY, columns_to_keep
 from trimtab.store.location import Location
+from trimtab.store.query import Kept
 from trimtab.store.run_folder import RunFolder
 from trimtab.store.saved_model import SavedModel
 from trimtab.store.summary import outdated_comparisons
@@ -179,7 +180,8 @@ def test_a_champion_gets_its_own_features_and_without_them_it_stays(store, clien
     run = made_run(
         store, "features", "kept", 1.0, features=["noise"], exclude=["x"], compare={"slices": ["Colour", "z"]}
     )
-    assert columns_to_keep(StepContext(run, None, {}, print, print)) == (["Colour", "z", "x", "colour"], False)
+    kept, was_away = columns_to_keep(StepContext(run, None, {}, print, print))
+    assert (kept.names, was_away) == (["Colour", "z", "x", "colour"], False)
     found = compared(run)
     assert found["metrics"]["log_loss"]["champion"] == pytest.approx(log_losses(TEST, WEAK).mean())
     assert found["message"].startswith("Worse than version 1") and "no column 'z'" in found["notes"][-1]
@@ -198,7 +200,7 @@ def test_materialize_does_not_wait_for_a_silent_registry(tmp_path, monkeypatch):
         pipeline = load_pipeline(project(tmp_path, exclude=["x"], tracking={"uri": uri}))
         run = RunFolder.open(pipeline, Location.of(tmp_path), "one")
         before = set(threading.enumerate())
-        assert columns_to_keep(StepContext(run, None, {}, said.append, print)) == ([], True)
+        assert columns_to_keep(StepContext(run, None, {}, said.append, print)) == (Kept(), True)
         [asking] = set(threading.enumerate()) - before
         silent.settimeout(120)
         silent.accept()[0].close()

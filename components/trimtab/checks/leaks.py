@@ -1,6 +1,6 @@
 """Finds a feature that alone gives the label away."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,15 +8,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trimtab.serving import columns
+from trimtab.serving.columns import Array
 
 _SUSPICIOUS, _LEAST_ROWS = 0.9, 10
+_BESIDE_THE_LAST, _NEAREST_SHARE = 0.5, 0.08
 
 
-def find_leaks(features: Mapping[str, pa.Array], label: pa.Array) -> list[dict[str, Any]]:
+def find_leaks(
+    features: Mapping[str, pa.Array], label: pa.Array, times: Sequence[pa.Array] = ()
+) -> list[dict[str, Any]]:
     """`explained` is the share of the label's variation that one feature accounts for, with no model fitted.
 
     With the rows sorted by the feature, it is how much less the labels of neighbours differ than those of any two
     rows. That holds for any shape of dependence, also on whether the value is missing, and is near 0 for an id.
+
+    Where the labels at successive `times` are alike, a feature must tell clearly more than the label before does.
+    The present value of a series explains most of its next one, and is no leak.
     """
     is_class = columns.is_text(label.type)
     # Equal values must stand in a random order: the stored one may follow the label.
@@ -28,10 +35,25 @@ def find_leaks(features: Mapping[str, pa.Array], label: pa.Array) -> list[dict[s
     if len(values) - counts.max(initial=0) < _LEAST_ROWS:
         return []
     between_any = 1 - np.square(counts / len(values)).sum() if is_class else 2 * values.var()
+
+    def unexplained(steps: Array) -> float:
+        return float(np.mean(steps != 0 if is_class else np.square(steps)) / between_any)
+
+    successive = [steps for time in times if len(steps := _successive(values, time.take(shuffled))) >= _LEAST_ROWS]
+    most = min([1 - _SUSPICIOUS, *(_BESIDE_THE_LAST * unexplained(steps) for steps in successive)])
     found = []
     for name, feature in features.items():
         steps = np.diff(values[pc.array_sort_indices(feature.take(shuffled)).to_numpy()])
-        explained = float(1 - np.mean(steps != 0 if is_class else np.square(steps)) / between_any)
-        if explained >= _SUSPICIOUS:
-            found.append({"column": name, "explained": explained})
+        if (rest := unexplained(steps)) <= most:
+            found.append({"column": name, "explained": 1 - rest})
     return sorted(found, key=lambda leak: -leak["explained"])
+
+
+def _successive(values: Array, time: pa.Array) -> Array:
+    """The changes in `values` between those rows that lie nearest in time. Held-out rows have gaps between them."""
+    order = pc.array_sort_indices(time).to_numpy()[: len(time) - time.null_count]
+    if columns.is_text(time.type) or len(order) < 2:
+        return np.diff(values[order])
+    gaps = np.diff(time.take(order).to_numpy(zero_copy_only=False)).astype(np.float64)
+    steps: Array = np.diff(values[order])[gaps <= np.quantile(gaps, _NEAREST_SHARE)]
+    return steps

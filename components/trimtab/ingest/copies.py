@@ -25,7 +25,7 @@ _KEY, _LABEL, _SIZE, _LABELS = "_key", "_label", "_size", "_labels"
 def with_copies_together(
     rows: DataFrame, selected: Sequence[Selected], pipeline: Pipeline, warn: Callable[[str], None]
 ) -> DataFrame:
-    """Takes the persisted rows of `with_splits`. Copies get the split of one of them and a `_group`; others keep theirs.
+    """Takes the persisted rows of `with_splits`. Copies get a `_group`, and the split of one of them.
 
     Rows are grouped by their features alone. Were the label part of it, a held-out row would have left behind in
     training just those of its kind that have another label.

@@ -33,6 +33,7 @@ from trimtab.ingest.writing import Part, Target, write_parts
 from trimtab.serving.encoder import Column, Encoding
 from trimtab.spec.pipeline import Pipeline
 from trimtab.store.location import Location
+from trimtab.store.query import Kept, Query
 from trimtab.store.summary import BASELINE_COLUMN, GROUP_COLUMN
 
 _MOST_TRACED_COLUMNS = 3
@@ -55,6 +56,10 @@ class Materialized:
     """As `SourceRows.skipped`."""
     warnings: list[str] = field(default_factory=list)
     """What was said about the data, for a reviewer."""
+    raw_query: Query = field(default_factory=Query)
+    """Of the columns of the raw held-out rows."""
+    logged_query: Query | None = None
+    """As `SourceRows.logged_query`."""
 
 
 def materialize(
@@ -65,12 +70,12 @@ def materialize(
     raw: Location,
     say: Callable[[str], None],
     earlier: Encoding | None = None,
-    also_raw: Sequence[str] = (),
+    kept: Kept | None = None,
 ) -> Materialized:
     """Writes each split below `datasets`, and the validation and test rows as they were below `raw`.
 
     For a table, `raw` also gets a uniform sample of the training rows.
-    `earlier` is the encoding of a model to start from, which the run then keeps. `also_raw` names more columns for
+    `earlier` is the encoding of a model to start from, which the run then keeps. `kept` names more columns for
     `raw`. One is left out if the source or the test set lacks it, or if it holds vectors, structs or nested lists.
     """
     warnings: list[str] = []
@@ -79,17 +84,17 @@ def materialize(
         warnings.append(text)
         say(text)
 
-    read = read_rows(spark, pipeline, as_of, warn)
-    selected = select_columns(pipeline, read.rows.schema)
+    read = read_rows(spark, pipeline, as_of, warn, kept=kept)
+    selected = select_columns(pipeline, read.schema)
     with worded_errors("source"):
         selected = identifiers.without_ids(read.rows, selected, pipeline, warn, earlier)
     selected = aligned(selected, earlier) if earlier else selected
     for name in unnamed_index(read.rows.columns) if not pipeline.features else []:
         say(f"Column '{name}' is an unnamed index, so it is not a feature.")
-    others = unselected_columns(also_raw, read.rows.schema, selected)
+    others = unselected_columns([*(kept.names if kept else []), *read.added], read.rows.schema, selected)
     others = {name: i for name, i in others.items() if not read.test or has_same(read.test, read.rows.schema[i])}
     with worded_errors("source"):
-        held = with_splits(read.rows, selected, pipeline, read.test, warn, others.values()).persist()
+        held = with_splits(read.rows, selected, pipeline, read.test, warn, others.values(), read.added).persist()
         rows = with_copies_together(held, selected, pipeline, warn)
         statistics, splits = gather(rows, selected)
         counts = row_counts(splits, selected, pipeline)
@@ -101,6 +106,8 @@ def materialize(
         encoding = _with_spellings(fitted, selected, read)
         encoding = carried_over(earlier, encoding, pipeline.class_weight) if earlier else encoding
         encoding = replace(encoding, sources={place: asdict(one) for place, one in read.conventions(pipeline).items()})
+        spelt = {chosen.name: read.rows.columns[chosen.index] for chosen in selected}
+        encoding = replace(encoding, query=read.query.under(spelt).to_json())
         if pipeline.baseline:
             baseline.check_values(rows.where(F.col(SPLIT) > 0), encoding.label)
         added = [name for name in (BASELINE_COLUMN, GROUP_COLUMN) if name in rows.columns]
@@ -144,6 +151,8 @@ def materialize(
             _cut_rows(encoding, statistics, warn),
             read.skipped,
             warnings,
+            read.query.under(spelt | {name: read.rows.columns[index] for name, index in others.items()}),
+            read.logged_query,
         )
 
 

@@ -15,19 +15,19 @@ _MOST_REPEATED = 1000
 _PARTITION_SHIFT = 33  # Where `monotonically_increasing_id` keeps the partition's number.
 
 
-def with_ids(frame: DataFrame, seed: int, shuffle: bool, apart: str = "") -> DataFrame:
+def with_ids(frame: DataFrame, seed: int, shuffle: bool, apart: str = "", width: int | None = None) -> DataFrame:
     """Adds `_row_id`, from a row's content and its number among identical rows; `_first_id`; and `_order`.
 
-    Takes a frame with positional column names. Other columns, whose names start with `_`, are no part of the content.
+    Takes a frame with positional column names. Only the first `width` of them are its content.
     `apart` gives a second table other ids for the same rows.
     """
-    rows = numbered(frame).withColumn(FIRST_ID, F.xxhash64(_CONTENT, F.lit(1)))
+    rows = numbered(frame, width=width).withColumn(FIRST_ID, F.xxhash64(_CONTENT, F.lit(1)))
     return _identified(rows, _copy_number(), seed, shuffle, apart)
 
 
-def numbered(frame: DataFrame, with_content: bool = True) -> DataFrame:
+def numbered(frame: DataFrame, with_content: bool = True, width: int | None = None) -> DataFrame:
     """Adds `_order`, which is the frame's own, and a hash of each row's content."""
-    content = content_hash([field for field in frame.schema if not field.name.startswith("_")])
+    content = content_hash(frame.schema.fields[:width])
     return frame.select("*", *[content.alias(_CONTENT)] * with_content, F.monotonically_increasing_id().alias(ORDER))
 
 

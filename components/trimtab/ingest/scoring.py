@@ -8,7 +8,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyspark import SparkFiles, TaskContext
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 from pyspark.sql import types as T
 from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 
@@ -41,13 +42,25 @@ _NAMING_COLUMNS = 3
 _WRITTEN = "part string, rows long, counts binary"
 
 
-def score_rows(rows: DataFrame, model: SavedModel, output: ScoredTable, prefix: str) -> dict[str, Any]:
-    """Returns the number of `rows` written, the `columns` that were added, and the counts of stand-ins."""
+def score_rows(
+    rows: DataFrame,
+    model: SavedModel,
+    output: ScoredTable,
+    prefix: str,
+    derived: Mapping[str, str],
+    allow_out_of_range: bool,
+) -> dict[str, Any]:
+    """Returns the number of `rows` written, the `columns` that were added, the counts of stand-ins and `out_of_range`.
+
+    `derived` has the SQL of features that the model gets, and that are not written.
+    """
     names = rows.columns
     if twice := [name for name in names if names.count(name) > 1]:
         raise InputError(f"The source has two columns named '{twice[0]}'. Rename one with --set source.sql=...")
+    hidden = {name: f"_trimtab_feature_{index}" for index, name in enumerate(derived)}
+    wide = rows.select("*", *(F.expr(text).alias(hidden[name]) for name, text in derived.items()))
     try:
-        inputs = model.columns_among(names) or {name: name for name in names}
+        inputs = replace(model, fed_from=hidden).columns_among(wide.columns) or {name: name for name in names}
     except ColumnError as error:
         has = ", ".join(names[:30]) + ", ..." * (len(names) > 30)
         raise InputError(
@@ -55,7 +68,7 @@ def score_rows(rows: DataFrame, model: SavedModel, output: ScoredTable, prefix: 
             "If training derived columns in source.sql, pass that query with --set source.sql=..."
         ) from None
     features = model.encoding.features if model.encoding else []
-    scorer = _Scorer(f"trimtab-model-{output.token}.zip", rows.schema, inputs, features, prefix, output)
+    scorer = _Scorer(f"trimtab-model-{output.token}.zip", rows.schema, wide.columns, inputs, features, prefix, output)
     outputs = model.signature("outputs")
     stated = {c["name"]: pa.nulls(0, _MLFLOW_TYPES.get(c["type"], "float64")) for c in outputs if "name" in c}
     no_rows = scorer.joined(to_arrow_schema(rows.schema, timezone="UTC").empty_table(), stated)
@@ -63,7 +76,7 @@ def score_rows(rows: DataFrame, model: SavedModel, output: ScoredTable, prefix: 
     with tempfile.TemporaryDirectory(prefix="trimtab-") as scratch:
         archive = shutil.make_archive(f"{scratch}/{scorer.archive.removesuffix('.zip')}", "zip", model.folder)
         rows.sparkSession.sparkContext.addArchive(archive)
-        written = sorted(positional(rows).mapInArrow(scorer.write_part, _WRITTEN).collect())
+        written = sorted(positional(wide).mapInArrow(scorer.write_part, _WRITTEN).collect())
     parts = [output.aside / part for part, *_ in written]
     if not parts:
         parts = [output.aside / "empty.parquet"]
@@ -71,15 +84,24 @@ def score_rows(rows: DataFrame, model: SavedModel, output: ScoredTable, prefix: 
             pq.write_table(no_rows, file)
     with parts[0].open_read() as file:
         added = pq.read_schema(file).names[len(names) :]
-    output.commit(parts)
     counts = sum((pickle.loads(part.counts) for part in written), stand_ins.Counts())
-    return {"rows": sum(part.rows for part in written), "columns": added, **stand_ins.by_kind(counts)}
+    if (strange := stand_ins.out_of_range(features, counts)) and not allow_out_of_range:
+        raise InputError(
+            f"{' '.join(list(strange.values())[:_NAMING_COLUMNS])} Nothing was written. Check the units and the "
+            "spelling, and whether training derived the column in source.sql. "
+            "To score the rows as they are, pass --allow-out-of-range."
+        )
+    output.commit(parts)
+    found = {"rows": sum(part.rows for part in written), "columns": added, "out_of_range": strange}
+    return found | stand_ins.by_kind(counts)
 
 
 @dataclass(frozen=True)
 class _Scorer:
     archive: str
     schema: T.StructType
+    names: Sequence[str]
+    """The schema's, and then those of the derived features."""
     inputs: Mapping[str, str]
     """The source's column for each of the model's."""
     features: Sequence[Column]
@@ -95,8 +117,9 @@ class _Scorer:
         counts = stand_ins.Counts()
         with ExitStack() as stack:
             for batch in filter(len, batches):
-                table = pa.table(batch.columns, self.schema.names)
+                table = pa.table(batch.columns, self.names)
                 given = pa.table({own: table[column] for own, column in self.inputs.items()})
+                table = table.select(self.schema.names)
                 table = self.joined(table, self._predicted(given, table))
                 counts.update(stand_ins.count(self.features, given))
                 if writer is None:

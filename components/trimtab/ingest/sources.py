@@ -1,15 +1,19 @@
 """Reads the source, its views and its SQL into one Spark frame."""
 
+import json
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import datetime, timedelta
+from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
+from pyspark.sql import types as T
 
 from trimtab.errors import InputError
-from trimtab.ingest import parquet_files, s3
+from trimtab.ingest import lineage, parquet_files, s3
 from trimtab.ingest.column_roles import role_of
 from trimtab.ingest.holdout import with_same_types
 from trimtab.ingest.images import read_images
@@ -21,22 +25,34 @@ from trimtab.ingest.spark_errors import worded_errors
 from trimtab.ingest.text_files import TEXT_FORMATS, read_text_files
 from trimtab.serving.columns import folded
 from trimtab.spec.pipeline import Pipeline
-from trimtab.spec.secrets import from_environment
+from trimtab.spec.secrets import Scrubber, from_environment
 from trimtab.spec.source import FILE_FORMATS, TEST, Table, key_of
 from trimtab.store import source_files
 from trimtab.store.location import Location
+from trimtab.store.query import Kept, Query
 
 
 @dataclass(frozen=True)
 class SourceRows:
     rows: DataFrame
-    """After `sql`."""
+    """After `sql`. Those columns that only the current model needs come last."""
     table: SourceTable | None
     """Where there are files and no `sql`, so that a row can be traced to its file."""
     test: DataFrame | None
     """`source.test` after `sql`, in the types of `rows` where its values fit them."""
     tables: dict[str, SourceTable]
     """Before `sql`, by their place in the pipeline file."""
+    query: Query
+    """Of all columns of `rows`."""
+    added: list[str]
+    """The columns that only the current model needs."""
+    logged_query: Query | None
+    """What `Kept.logged_source` makes of this run's tables, where it runs on them."""
+
+    @property
+    def schema(self) -> T.StructType:
+        """Of the query's own result."""
+        return T.StructType([column for column in self.rows.schema if column.name not in self.added])
 
     @property
     def source(self) -> SourceTable:
@@ -62,8 +78,31 @@ class SourceRows:
 
     @property
     def skipped(self) -> dict[str, dict[str, int]]:
-        """For each table that has any, the lines and files that are no rows of it."""
-        return {place: table.reading.skipped for place, table in self.tables.items() if table.reading.skipped}
+        return skipped_in(self.tables)
+
+
+def skipped_in(tables: Mapping[str, SourceTable]) -> dict[str, dict[str, int]]:
+    """For each table that has any, the lines and files that are no rows of it."""
+    return {place: table.reading.skipped for place, table in tables.items() if table.reading.skipped}
+
+
+def read_tables(
+    spark: SparkSession,
+    pipeline: Pipeline,
+    as_of: datetime,
+    say: Callable[[str], None],
+    like: Mapping[str, Conventions] | None = None,
+) -> dict[str, SourceTable]:
+    """`like` has, by their place in the pipeline file, how earlier files of these tables were read."""
+    reader = _Reader(spark, pipeline, as_of)
+    names = {key_of(name): name for name in ("source", *pipeline.source.views)}
+    tables = {place: reader.read(name, (like or {}).get(place, Conventions())) for place, name in names.items()}
+    if pipeline.source.test:  # The pipeline file decides which of the source's options it has.
+        tables[TEST] = reader.read(TEST, replace(tables["source"].conventions(), options={}))
+    for place, table in tables.items():
+        for note in table.reading.notes:
+            say(f"{place}: {note}")
+    return tables
 
 
 def read_rows(
@@ -72,34 +111,55 @@ def read_rows(
     as_of: datetime,
     say: Callable[[str], None],
     like: Mapping[str, Conventions] | None = None,
+    kept: Kept | None = None,
 ) -> SourceRows:
-    """`like` has, by their place in the pipeline file, how earlier files of these tables were read."""
-    reader, sql = _Reader(spark, pipeline, as_of), pipeline.source.sql
-    names = {key_of(name): name for name in ("source", *pipeline.source.views)}
-    tables = {place: reader.read(name, (like or {}).get(place, Conventions())) for place, name in names.items()}
-    source = tables["source"]
-    if pipeline.source.test:  # The pipeline file decides which of the source's options it has.
-        tables[TEST] = reader.read(TEST, replace(source.conventions(), options={}))
-    for place, table in tables.items():
-        for note in table.reading.notes:
-            say(f"{place}: {note}")
+    """`like` is as for `read_tables`."""
+    tables, kept = read_tables(spark, pipeline, as_of, say, like), kept or Kept()
+    source, sql, parameters = tables["source"], pipeline.source.sql, pipeline.source.sql_parameters(as_of)
     views = {name: tables[key_of(name)].rows for name in pipeline.source.views}
 
-    def queried(table: SourceTable, place: str) -> DataFrame:
+    def queried(table: SourceTable, place: str, sql: str | None, parameters: dict[str, Any]) -> DataFrame:
         rows = table.rows if pipeline.materialize.shuffle else table.in_file_order()
         if not sql:
             return rows
         for name, view in {**views, "source": rows}.items():
             view.createOrReplaceTempView(name)
         with worded_errors(place):
-            return spark.sql(sql, args=pipeline.source.sql_parameters(as_of))
+            return spark.sql(sql, args=parameters)
 
-    rows, test = queried(source, "source.sql"), None
+    def traced(rows: DataFrame, sql: str, parameters: dict[str, Any]) -> Query:
+        return lineage.traced(rows, source.rows, sql, parameters, Scrubber(pipeline.model_dump()))
+
+    rows, test = queried(source, "source.sql", sql, parameters), None
+    query, logged, definitions = traced(rows, sql, parameters) if sql else Query(), None, kept.definitions
+    if before := kept.logged_source:
+        with suppress(InputError):  # It may need a column or a view that is gone.
+            bound = _logged_parameters(before, as_of)
+            logged = traced(queried(source, "", before["sql"], bound), before["sql"], bound)
+            definitions = {name: logged.definition(name) for name in kept.names}
+    given = {query.definition(name).text for name in rows.columns}
+    lacking = {one.text: one for one in definitions.values() if one.text not in given}
+    wanted = {f"_champion_{index}": one for index, one in enumerate(lacking.values())}
+    rows = lineage.with_definitions(rows, wanted, bool(sql)) if wanted else rows
+    wanted = {name: one for name, one in wanted.items() if name in rows.columns}
     if TEST in tables:
-        test = queried(tables[TEST], f"source.sql, on {TEST}")
+        test = queried(tables[TEST], f"source.sql, on {TEST}", sql, parameters)
+        test = lineage.with_definitions(test, wanted, bool(sql)) if wanted else test
         with worded_errors(TEST):
             rows, test = with_same_types(rows, test)
-    return SourceRows(rows, source if source.has_files and not sql else None, test, tables)
+    table, query = source if source.has_files and not sql else None, replace(query, derived=query.derived | wanted)
+    return SourceRows(rows, table, test, tables, query, list(wanted), logged)
+
+
+def _logged_parameters(settings: Mapping[str, str], as_of: datetime) -> dict[str, Any]:
+    """MLflow has each value as text, and those that were none as JSON."""
+    values: dict[str, Any] = {"start": as_of - timedelta(days=1), "end": as_of} if "window" in settings else {}
+    for name, text in ((key.removeprefix("params."), settings[key]) for key in settings if key.startswith("params.")):
+        try:
+            values[name] = json.loads(text)
+        except ValueError:
+            values[name] = text
+    return values
 
 
 @dataclass(frozen=True)

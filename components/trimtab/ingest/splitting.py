@@ -40,10 +40,12 @@ def with_splits(
     test: DataFrame | None,
     say: Callable[[str], None],
     also: Collection[int] = (),
+    added: Collection[str] = (),
 ) -> DataFrame:
     """The selected columns and those at `also`, under their positional names. A dropped row has a negative split.
 
-    The rows also have `_baseline` if the pipeline has one, and `_group` under `split.group`.
+    The rows also have `_baseline` if the pipeline has one, and `_group` under `split.group`. The last columns, named
+    in `added`, do not count towards a row's id.
     """
     seed, shuffle = pipeline.seed, pipeline.materialize.shuffle
     lacks = [
@@ -71,8 +73,12 @@ def with_splits(
         elif alone := kept.where(key.isNull()).count():
             say(f"{place} is missing in {alone:,} rows. Each of them counts as a group of its own.")
         split = F.coalesce(split_by_key(kept, key, *shares, place), split)
-    rows = ordering.with_ids(_positional(source, selected[-1], pipeline), seed, shuffle)
-    rows = finished(rows, split, keyed[2] if keyed else F.col(ROW_ID))
+
+    def identified(rows: DataFrame, apart: str = "") -> DataFrame:
+        width = sum(name not in added for name in rows.columns)
+        return ordering.with_ids(_positional(rows, selected[-1], pipeline, bool(apart)), seed, shuffle, apart, width)
+
+    rows = finished(identified(source), split, keyed[2] if keyed else F.col(ROW_ID))
     if not test:
         return rows
     places = {column.index: place_in_test(test, column, source.schema[column.index]) for column in selected}
@@ -81,9 +87,8 @@ def with_splits(
     if pipeline.split.group:
         with suppress(InputError):  # A ready test set need not have the column.
             group = (_split_key(test, pipeline) or (group,))[-1]
-    held_out = ordering.with_ids(_positional(test, selected[-1], pipeline, is_test=True), seed, shuffle, apart=TEST)
     renamed = [F.col(at(old)).alias(at(new)) for new, old in places.items()]
-    held_out = held_out.select(*carried, *renamed, group.alias(GROUP_COLUMN))
+    held_out = identified(test, TEST).select(*carried, *renamed, group.alias(GROUP_COLUMN))
     return rows.union(finished(held_out, F.lit(SPLITS.index("test")), F.col(GROUP_COLUMN)))
 
 

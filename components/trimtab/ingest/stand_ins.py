@@ -2,18 +2,20 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trimtab.serving import columns
+from trimtab.serving import columns, ranges
 from trimtab.serving.encoder import UNKNOWN, Column
 
 Counts = Counter[tuple[str, str]]
-"""By one of `_KINDS`, and the feature's name."""
+"""By one of `_KINDS`, `given` or `far`, and the feature's name."""
 
 _KINDS = ("filled", "unknown")
+_LEAST_VALUES, _MOST_FAR, _MOST_UNKNOWN = 20, 0.5, 0.9
 
 
 def count(features: Sequence[Column], given: pa.Table) -> Counts:
@@ -26,8 +28,32 @@ def count(features: Sequence[Column], given: pa.Table) -> Counts:
             counts["unknown", feature.name] = int(np.sum((feature.stored(raw) == UNKNOWN) & ~is_missing))
         else:
             is_missing = pc.is_null(raw, nan_is_null=True).to_numpy(zero_copy_only=False)
+        if feature.kind == "number":
+            with suppress(columns.ColumnError):  # Text in a spelling of the source's, which only the model reads.
+                counts["far", feature.name] = int(ranges.is_far(feature, columns.numbers(raw, feature.name)).sum())
         counts["filled", feature.name] = int(is_missing.sum())
+        counts["given", feature.name] = int((~is_missing).sum())
     return counts
+
+
+def out_of_range(features: Sequence[Column], counts: Counts) -> dict[str, str]:
+    """A sentence for each feature of which most values are unlike any in training."""
+    found = {}
+    for feature in features:
+        name, given = feature.name, counts["given", feature.name]
+        if given < _LEAST_VALUES:  # A few odd rows may be just those that the user wants scored.
+            continue
+        if counts["far", name] > _MOST_FAR * given and (usual := ranges.training_range(feature)):
+            found[name] = (
+                f"Column '{name}': {counts['far', name]:,} of {given:,} values lie far outside those of training, "
+                f"which went from about {usual[0]:.4g} to {usual[1]:.4g}."
+            )
+        elif counts["unknown", name] > _MOST_UNKNOWN * given and not ranges.expects_new_values(feature):
+            found[name] = (
+                f"Column '{name}': {counts['unknown', name]:,} of {given:,} values never came in training, "
+                f"which had values such as {', '.join(map(repr, feature.values[:3]))}."
+            )
+    return found
 
 
 def by_kind(counts: Counts) -> dict[str, dict[str, int]]:

@@ -33,6 +33,7 @@ def predict(
     table: bool = False,
     overwrite: bool = False,
     prefix: str = "",
+    allow_out_of_range: bool = False,
 ) -> dict[str, Any]:
     """Writes each row of `source` to `output` with its predictions. Returns `output`, `rows` and the added `columns`.
 
@@ -45,7 +46,7 @@ def predict(
     _check_output(target, pipeline)
     preflight.check_installed("spark")
     location = Location.of(store or default_store(pipeline))
-    request = Request(os.fspath(model_uri), pipeline, location, target, prefix, isolation.say)
+    request = Request(os.fspath(model_uri), pipeline, location, target, prefix, isolation.say, allow_out_of_range)
     try:
         return call_as_step("predict", "trimtab.steps.predict", request, pipeline).result
     finally:

@@ -249,6 +249,8 @@ class Encoding:
     class_weights: list[float] = field(default_factory=list)
     sources: dict[str, Any] = field(default_factory=dict)
     """How training read its text files, so that `trimtab predict` can do the same. The encoder does not use it."""
+    query: dict[str, Any] | None = None
+    """What `source.sql` made of the source's columns, for predict and compare. None up to release 0.3.0."""
 
     @property
     def columns(self) -> list[Column]:
@@ -293,4 +295,4 @@ class Encoding:
         features, label = [Column(**item) for item in stored["features"]], Column(**stored["label"])
         weight = Column(**stored["weight"]) if stored.get("weight") else None
         class_weights, sources = stored.get("class_weights", []), stored.get("sources", {})
-        return cls(features, label, stored["class_counts"], weight, class_weights, sources)
+        return cls(features, label, stored["class_counts"], weight, class_weights, sources, stored.get("query"))

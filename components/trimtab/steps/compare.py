@@ -6,7 +6,7 @@ import tempfile
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -29,9 +29,11 @@ from trimtab.serving.encoder import Encoding
 from trimtab.serving.scores import deciding_score
 from trimtab.spec.scoring import TASK_METRICS
 from trimtab.spec.secrets import Scrubber
+from trimtab.steps import champion_inputs
 from trimtab.steps.context import Outcome, StepContext
-from trimtab.steps.kept_columns import REGISTRY_AWAY
+from trimtab.steps.kept_columns import LOGGED_QUERY, RAW_QUERY, REGISTRY_AWAY
 from trimtab.store.location import Location
+from trimtab.store.query import Query
 from trimtab.store.saved_model import SavedModel, without_quoted_rows
 from trimtab.store.summary import DATASETS_FOLDER, MODEL_FOLDER, PREDICTIONS_FILE, RAW_FOLDER
 from trimtab.tracking.champion import Champion, find_champion, materialized_of, worded
@@ -80,7 +82,10 @@ class _Comparison:
         self.surveyed_rows = min(_MOST_SURVEYED_ROWS, _MOST_SURVEYED_CELLS // len(self.encoding.columns))
         validation = _held_out(self.context.folder("materialize"), "validation", self.encoding)
         names = [column.name for column in self.encoding.columns]
-        self.surveyed = validation.at_most(self.surveyed_rows, self.is_shuffled).scalars(names)
+        surveyed = validation.at_most(self.surveyed_rows, self.is_shuffled)
+        self.surveyed = surveyed.scalars(names)
+        time = folded(self.context.pipeline.split.time or "")
+        self.times = surveyed.scalars([name for name in surveyed.raw.columns if folded(name) == time])
 
     def result(self) -> dict[str, Any]:
         pipeline, new, old, problem = self.context.pipeline, None, None, ""
@@ -136,13 +141,17 @@ class _Comparison:
                 if data := summary and materialized_of(summary, self.context.run.store):
                     before = _held_out(data, "validation", theirs).at_most(self.surveyed_rows)
                     self.drifts = drift.between_rows(before.scalars(list(self.surveyed)), self.surveyed)
+        problem = "{}"
         try:
+            model = replace(model, fed_from=self._columns_for(champion, theirs)) if theirs else model
+            problem = "{}, which it needs"
             names = model.columns_among(self.held.raw.columns)
         except ColumnError as error:
             if self.context.result("materialize").get(REGISTRY_AWAY):
                 why = "MLflow was away when materialize asked which columns to keep for it. Start a new run"
                 raise _Incomparable(f"{why}: {error}", "not_compared") from None
-            raise _Incomparable(f"{error}, which it needs") from None
+            raise _Incomparable(problem.format(error)) from None
+        self.drifts = [entry for entry in self.drifts if entry["column"] not in model.fed_from]
         if data and theirs and names:
             with _if_readable():
                 self._leave_out_seen_rows(data, theirs, names)
@@ -155,6 +164,32 @@ class _Comparison:
         _use_device(self.context)
         with _blaming("it fails on this run's rows:"):
             return score_model(model, self.held, self.metric)
+
+    def _columns_for(self, champion: Champion, theirs: Encoding) -> dict[str, str]:
+        """A column of one name need not be the same quantity in two runs, since each has its own `source.sql`."""
+        made = self.context.result("materialize")
+        ours = Query.from_json(made.get(RAW_QUERY) or Query().to_json())
+        if theirs.query:
+            query = Query.from_json(theirs.query)
+        elif (source := champion.logged_source()) is None:
+            champion_inputs.refuse_if_in_doubt(theirs, ours, self.surveyed)
+            return {}
+        else:
+            query = Query(source.get("sql", ""))
+            if (made.get(LOGGED_QUERY) or {}).get("sql") == query.sql:
+                query = Query.from_json(made[LOGGED_QUERY])
+            elif query.sql == self.context.pipeline.source.sql:
+                return {}
+            elif query.sql:
+                raise ColumnError("it was trained with another source.sql, which does not run on this run's tables")
+        if not made.get(RAW_QUERY) and self.context.pipeline.source.sql:  # Release 0.3.0 materialized this run.
+            if query.sql != self.context.pipeline.source.sql:
+                raise ColumnError("it was trained with another source.sql. Start a new run to compare the two")
+            return {}
+        found = champion_inputs.by_definition(theirs, query, ours, self.held.raw.columns)
+        if found:
+            self.notes.append(f"Version {champion.number} gets {', '.join(found)} as its own source.sql derived them.")
+        return found
 
     def _leave_out_seen_rows(self, data: Location, theirs: Encoding, names: dict[str, str]) -> None:
         splits = {name: open_split(data / DATASETS_FOLDER / name) for name in SPLITS}
@@ -206,7 +241,13 @@ class _Comparison:
     def _leaks(self) -> list[dict[str, Any]]:
         features = {f.name: self.surveyed[f.name] for f in self.encoding.features if f.name in self.surveyed}
         label = self.surveyed.get(self.encoding.label.name)
-        return [] if label is None else find_leaks(features, label)
+        if label is None:
+            return []
+        # A series moves with its time, and that is no leak. Classes that follow a time are one, unless it splits them.
+        clocks = [f.name for f in self.encoding.features if f.kind == "time" and not self.encoding.is_classification]
+        times = [values for name, values in self.surveyed.items() if name in clocks] + list(self.times.values())
+        clocks += [name for name in features if folded(name) == folded(self.context.pipeline.split.time or "")]
+        return find_leaks({name: values for name, values in features.items() if name not in clocks}, label, times)
 
 
 def _held_out(materialized: Location, split: str, encoding: Encoding) -> HeldOut:

@@ -7,7 +7,7 @@ from trimtab.ingest.session import spark_session
 from trimtab.ingest.writing import discard
 from trimtab.steps.context import ENCODING_FILE, Outcome, StepContext
 from trimtab.steps.counts import FILLED, say_counts
-from trimtab.steps.kept_columns import REGISTRY_AWAY, columns_to_keep
+from trimtab.steps.kept_columns import LOGGED_QUERY, RAW_QUERY, REGISTRY_AWAY, columns_to_keep
 from trimtab.steps.warm_start import fetch_warm_start
 from trimtab.store.summary import DATASETS_FOLDER, RAW_FOLDER
 
@@ -15,10 +15,10 @@ from trimtab.store.summary import DATASETS_FOLDER, RAW_FOLDER
 def run(context: StepContext) -> Outcome:
     output, earlier = context.output, fetch_warm_start(context)
     folders = output / DATASETS_FOLDER, output / RAW_FOLDER
-    as_of, (also_raw, was_away) = context.run.record.as_of, columns_to_keep(context)
+    as_of, (kept, was_away) = context.run.record.as_of, columns_to_keep(context)
     try:
         with spark_session(context.pipeline) as spark:
-            made = materialize(spark, context.pipeline, as_of, *folders, context.say, earlier, also_raw)
+            made = materialize(spark, context.pipeline, as_of, *folders, context.say, earlier, kept)
             versions = {"pyspark": spark.version}
     except Exception:
         # On a full disk, this makes room for the record of the failure, and for the next attempt.
@@ -31,5 +31,6 @@ def run(context: StepContext) -> Outcome:
     say_counts(context.say, "Rows dropped for a missing value", made.dropped)
     say_counts(context.say, FILLED, made.filled)
     found = {"rows": made.rows, "dropped": made.dropped, "filled": made.filled, "cut": made.cut, "versions": versions}
-    found |= {"warnings": made.warnings}
+    found |= {"warnings": made.warnings, RAW_QUERY: made.raw_query.to_json()}
+    found |= {LOGGED_QUERY: made.logged_query and made.logged_query.to_json()}
     return Outcome({**found, "skipped": made.skipped, "first_bad_rows": made.first_bad_rows, REGISTRY_AWAY: was_away})

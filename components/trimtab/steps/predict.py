@@ -11,10 +11,11 @@ from pyspark.sql import SparkSession
 
 from trimtab.errors import InputError
 from trimtab.ingest.column_roles import role_of
+from trimtab.ingest.model_inputs import AS_THEY_ARE, expressions_for, feature_query
 from trimtab.ingest.scoring import score_rows
 from trimtab.ingest.session import spark_session
 from trimtab.ingest.source_table import Conventions
-from trimtab.ingest.sources import read_rows
+from trimtab.ingest.sources import read_rows, read_tables, skipped_in
 from trimtab.ingest.spark_errors import worded_errors
 from trimtab.serving.encoder import Encoding
 from trimtab.spec.data import Feature
@@ -22,6 +23,7 @@ from trimtab.spec.pipeline import Pipeline
 from trimtab.steps.context import Outcome
 from trimtab.steps.counts import FILLED, say_counts
 from trimtab.steps.predict_request import Request
+from trimtab.store.query import Query
 from trimtab.store.saved_model import SavedModel
 from trimtab.tracking.downloads import model_folder
 
@@ -37,14 +39,29 @@ def run(request: Request) -> Outcome:
 
 def score(spark: SparkSession, request: Request, model: SavedModel) -> dict[str, Any]:
     pipeline = _as_in_training(request.pipeline, model)
+    # A query of the user's own gives the features themselves.
+    query = feature_query(model.encoding) if model.encoding and not pipeline.source.sql else Query()
+    if query.derived:  # This query is not run. It has a text file's columns typed for the expressions that take them.
+        sql = f"SELECT {', '.join(one.text for one in query.derived.values())} FROM source"
+        pipeline = pipeline.model_copy(update={"source": pipeline.source.model_copy(update={"sql": sql})})
     like = _conventions(pipeline, model.encoding) if model.encoding else None
-    read = read_rows(spark, pipeline, datetime.now(UTC), request.say, like)
+    if request.pipeline.source.sql:
+        read = read_rows(spark, pipeline, datetime.now(UTC), request.say, like)
+        rows, tables = read.rows, read.tables
+    else:
+        tables = read_tables(spark, pipeline, datetime.now(UTC), request.say, like)
+        rows = tables["source"].rows
+    if derived := expressions_for(query, rows.columns):
+        listed = "; ".join(f"{name} is {text[:100]}" for name, text in derived.items())
+        request.say(f"As in training, {listed}. If the source has these features already, pass {AS_THEY_ARE}.")
     with worded_errors("predict"):
-        found = score_rows(read.rows, model, request.output, request.prefix)
+        found = score_rows(rows, model, request.output, request.prefix, derived, request.allow_out_of_range)
+    for text in found["out_of_range"].values():
+        request.say(text)
     say_counts(request.say, FILLED, found["filled"])
     say_counts(request.say, "Values that training never saw, taken as unknown", found["unknown"])
     place = {"output": request.output.location.uri, "format": request.output.format}
-    return {**place, **found, "skipped": read.skipped}
+    return {**place, **found, "derived": derived, "skipped": skipped_in(tables)}
 
 
 def _as_in_training(pipeline: Pipeline, model: SavedModel) -> Pipeline:

@@ -17,3 +17,4 @@ class Request:
     output: ScoredTable
     prefix: str
     say: Callable[[str], None]
+    allow_out_of_range: bool = False

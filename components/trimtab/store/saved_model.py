@@ -3,9 +3,9 @@
 import importlib
 import json
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,8 @@ Predict = Callable[[Any], Any]
 @dataclass(frozen=True)
 class SavedModel:
     folder: Path
+    fed_from: Mapping[str, str] = field(default_factory=dict)
+    """The column for each input that is not to get the one of its own name."""
 
     @cached_property
     def _description(self) -> dict[str, Any]:
@@ -59,7 +61,7 @@ class SavedModel:
             return None
         found, absent = {}, []
         for name, other, is_required in wanted:
-            exact = [one for one in (name, other) if one in names][:1]
+            exact = [one for one in (self.fed_from.get(name), name, other) if one and one in names][:1]
             if len(alike := exact or [one for one in names if folded(one) == folded(name)]) == 1:
                 found[name] = alike[0]
             elif is_required:

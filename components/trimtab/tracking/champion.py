@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from trimtab.errors import InputError, StepFailed, TrimtabError
 from trimtab.spec.pipeline import Pipeline
 from trimtab.store.location import Location
+from trimtab.store.query import Query
 from trimtab.store.run_folder import run_location
 from trimtab.store.summary import DATASETS_FOLDER, SUMMARY_FILE
 from trimtab.tracking.server import connect, is_new_database, tracking_uri
@@ -46,11 +47,32 @@ class Champion:
         """Raises if MLflow does not answer now, which tells an outage from a model that is broken."""
         self.client.get_registered_model(self.version.name)
 
-    def inputs(self) -> list[str]:
+    def inputs(self) -> tuple[list[str], Query | None]:
+        """The names of its columns, and its query if it carries one. Its weights are not fetched."""
+        from mlflow.artifacts import load_dict
         from mlflow.models import Model
 
-        schema = Model.load(self.uri).get_input_schema()
-        return [str(name) for name in schema.input_names()] if schema and schema.has_input_names() else []
+        model = Model.load(self.uri)
+        schema, flavor = model.get_input_schema(), model.flavors.get("python_function") or {}
+        names = [str(name) for name in schema.input_names()] if schema and schema.has_input_names() else []
+        if not flavor.get("loader_module", "").startswith("trimtab_serving_"):
+            return names, None
+        stored = load_dict(f"{self.uri}/{flavor['data']}/model.json")["encoding"].get("query")
+        return names, Query.from_json(stored) if stored else None
+
+    def logged_source(self) -> dict[str, str] | None:
+        """The `source.*` params of its run, without that prefix. None if it has no run of Trimtab's."""
+        from mlflow.exceptions import MlflowException
+
+        if "trimtab.run_id" not in self.version.tags or not self.version.run_id:
+            return None
+        try:
+            params = self.client.get_run(self.version.run_id).data.params
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                raise
+            return None
+        return {key.removeprefix("source."): text for key, text in params.items() if key.startswith("source.")} or None
 
     def download_summary(self, scratch: Path) -> Path | None:
         """Of its run, if Trimtab made it. Fails as `download` does."""

@@ -16,6 +16,10 @@ def predict(
     table: Annotated[bool, typer.Option("--table", help="SOURCE names a table, as source.table does.")] = False,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replaces earlier predictions at OUTPUT.")] = False,
     prefix: Annotated[str, typer.Option(metavar="TEXT", help="Put before the names of the added columns.")] = "",
+    allow_out_of_range: Annotated[
+        bool,
+        typer.Option("--allow-out-of-range", help="Goes on where most of a column is unlike any value in training."),
+    ] = False,
     assignments: Sets = None,
     as_json: AsJson = False,
 ) -> None:
@@ -26,6 +30,14 @@ def predict(
 
     overrides = parse_assignments(assignments or [])
     found = predicting.predict(
-        model_uri, source, output, store, overrides, table=table, overwrite=overwrite, prefix=prefix
+        model_uri,
+        source,
+        output,
+        store,
+        overrides,
+        table=table,
+        overwrite=overwrite,
+        prefix=prefix,
+        allow_out_of_range=allow_out_of_range,
     )
     print(json.dumps(found, indent=1) if as_json else printable(f"{found['rows']:,} rows are in {found['output']}"))

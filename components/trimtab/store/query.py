@@ -1,0 +1,56 @@
+"""What `source.sql` made of the source's columns. It is stored with a model, in `Encoding.query`."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
+
+
+@dataclass(frozen=True)
+class Definition:
+    """Two columns with equal `text` hold the same quantity, whichever rows their queries keep."""
+
+    text: str
+    """Spark SQL over the source's columns."""
+    inputs: list[str] | None = None
+    """Those columns, if `text` can be computed from one row of them. None after a join, a window or an aggregate."""
+    shadows: bool = False
+    """The source has a column of the same name, so the name alone does not tell which of the two a table holds."""
+
+    @classmethod
+    def plain(cls, name: str) -> Self:
+        """Of the source's own column. Spark ignores the letter case of names."""
+        return cls("`" + name.lower().replace("`", "``") + "`", [name])
+
+
+@dataclass(frozen=True)
+class Query:
+    sql: str = ""
+    derived: dict[str, Definition] = field(default_factory=dict)
+    """By name, the columns that are not simply the source's of that name."""
+
+    def definition(self, name: str) -> Definition:
+        return self.derived.get(name) or Definition.plain(name)
+
+    def under(self, names: Mapping[str, str]) -> "Query":
+        """Only some columns. `names` has the query's name for each new one."""
+        found = {name: self.definition(own) for name, own in names.items()}
+        return Query(self.sql, {name: one for name, one in found.items() if one.text != Definition.plain(name).text})
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        return cls(stored["sql"], {name: Definition(**one) for name, one in stored["derived"].items()})
+
+
+@dataclass(frozen=True)
+class Kept:
+    """What the raw held-out rows should have beside the features, so that the current model can be scored on them."""
+
+    names: list[str] = field(default_factory=list)
+    """Columns of the query's result."""
+    definitions: dict[str, Definition] = field(default_factory=dict)
+    """Of the current model's features."""
+    logged_source: dict[str, str] | None = None
+    """In their place, for a model that carries no query: the `source` settings that its run logged, with `sql`."""
