@@ -340,7 +340,7 @@ def test_a_model_from_elsewhere_is_compared_and_a_broken_one_stays(store, client
         ({"alias": "Latest"}, "reserves"),
         ({"alias": "v12"}, "reserves"),
         ({"alias": "a b"}, "cannot be an alias"),
-        ({"metric": "rmse"}, "Use one of: loss, log_loss"),
+        ({"metric": "rmse"}, "Use one of: log_loss"),
     ],
 )
 def test_what_mlflow_or_the_task_rules_out_is_refused_at_loading(tmp_path, promote, said):

@@ -52,8 +52,9 @@ def find_leaks(
 def _successive(values: Array, time: pa.Array) -> Array:
     """The changes in `values` between those rows that lie nearest in time. Held-out rows have gaps between them."""
     order = pc.array_sort_indices(time).to_numpy()[: len(time) - time.null_count]
-    if columns.is_text(time.type) or len(order) < 2:
-        return np.diff(values[order])
+    steps: Array = np.diff(values[order])
+    if columns.is_text(time.type) or not len(steps):
+        return steps
     gaps = np.diff(time.take(order).to_numpy(zero_copy_only=False)).astype(np.float64)
-    steps: Array = np.diff(values[order])[gaps <= np.quantile(gaps, _NEAREST_SHARE)]
-    return steps
+    nearest: Array = steps[gaps <= np.quantile(gaps, _NEAREST_SHARE)]
+    return nearest

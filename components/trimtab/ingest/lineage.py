@@ -136,7 +136,7 @@ def _either(sides: Sequence[Definition]) -> Definition:
 
 def _with_source_columns(rows: DataFrame, names: Sequence[str]) -> tuple[DataFrame, list[str]]:
     """Lengthens the query's last select list by those of the source's columns that are within its reach."""
-    spark, walk, reached = rows.sparkSession, _Walk(), []
+    spark, walk, reached = rows.sparkSession, _Walk(), list[str]()
     java: Any = spark._jvm
     walk.over(_plan(rows))
 
