@@ -35,14 +35,15 @@ def run_step(run: RunFolder, name: str, spark=None, function=None) -> Manifest:
         if name == "train":
             stack.enter_context(mock.patch.multiple(module, run_group=_one_worker, Relay=mock.DEFAULT))
         done = (function or module.run)(context_for(run, run.folder(name, attempt)))
-    is_rejected = done.verdict is not None and done.verdict.passed is False
     manifest = Manifest(
         step=name,
         attempt=attempt,
         fingerprint=run.fingerprint(step),
         seconds=time.monotonic() - started,
-        exit_status=EXIT_REJECTED if is_rejected else EXIT_PASSED,
+        exit_status=EXIT_PASSED if done.rejection is None else EXIT_REJECTED,
+        message=done.rejection or "",
         verdict=done.verdict,
+        other_verdicts=done.other_verdicts,
         result=done.result,
     )
     run.record_attempt(manifest)

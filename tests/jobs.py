@@ -41,6 +41,7 @@ class TrainingJob:
         Another job under the same root is a later attempt of the same run, on the same datasets.
         """
         self.root, self.said, self.start = root, [], -1
+        scoring = {key: settings.pop(key, None) for key in ("metric", "threshold")}
         attempt = root / "train" / f"{len(list(root.glob('train/*'))) + 1:04d}-000000"
         self.folder, self.code = Location.of(attempt), attempt / "builders"
         rows = len(columns["y"])
@@ -65,8 +66,10 @@ class TrainingJob:
             shards=shards,
             workers=workers,
             seed=0,
+            **scoring,
         )
         self.job.save(self.folder)
+        self.job = Job.load(self.folder)
 
     def _next_start(self):
         self.start, self._result = self.start + 1, None

@@ -9,6 +9,7 @@ from trimtab.checks import drift, predictions
 from trimtab.checks.gains import Scored, compared
 from trimtab.checks.leaks import find_leaks
 from trimtab.checks.slices import by_slice
+from trimtab.metrics.scores import Labels
 from trimtab.serving.encoder import Column, Encoding
 
 YES_NO = Encoding([], Column("y", "class", "text", values=["no", "yes"]))
@@ -16,10 +17,10 @@ YES_NO = Encoding([], Column("y", "class", "text", values=["no", "yes"]))
 
 def classifier(labels, random, skill=1.0):
     chance = 1 / (1 + np.exp(-skill * (labels - 0.5) - random.normal(size=len(labels))))
-    return predictions.score_values(np.stack([1 - chance, chance], 1), {"y": labels}, YES_NO, True)
+    return predictions.score_rows(YES_NO, np.stack([1 - chance, chance], 1), Labels(labels))
 
 
-@pytest.mark.parametrize("metric", ["log_loss", "accuracy", "auc", "weighted_rmse"])
+@pytest.mark.parametrize("metric", ["log_loss", "accuracy", "auc", "pr_auc", "f1", "weighted_rmse"])
 def test_the_interval_of_two_equal_models_holds_0_as_often_as_it_says(metric):
     random, held = np.random.default_rng(0), []
     for _ in range(600):
@@ -32,20 +33,32 @@ def test_the_interval_of_two_equal_models_holds_0_as_often_as_it_says(metric):
     assert 0.92 < np.mean(held) < 0.98  # 3.3 standard errors.
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_the_interval_over_groups_holds_0_where_one_over_rows_would_not(seed):
+    random, groups, held = np.random.default_rng(seed), np.repeat(np.arange(40), 25), []
+    for _ in range(400):
+        losses = random.exponential(size=(2, 40))[:, groups] + random.exponential(size=(2, 1000)) / 4
+        for by in (groups, None):
+            pair = [Scored(np.ones(1000), np.ones(1000), side, groups=by) for side in losses]
+            low, high = compared("log_loss", *pair, 0.95)["interval"]
+            held.append(low <= 0 <= high)
+    assert 0.91 < np.mean(held[::2]) < 0.99 and np.mean(held[1::2]) < 0.5
+
+
 def test_classes_are_matched_by_their_values():
     label = Column("y", "class", "integer", values=["0", "1", "2"])
     result = pd.DataFrame({"probability_7": [0.6], "probability_1.0": [0.3], "probability_0.0": [0.1]})
     aligned = predictions._probabilities(result, label)
     assert aligned.tolist() == [[0.1, 0.3, 0, 0.6]]
-    scored = predictions.score_values(aligned, {"y": np.array([1])}, Encoding([], label), True)
-    assert scored.losses == pytest.approx([-np.log(0.3)]) and not scored.hits[0]
+    scored = predictions.score_rows(Encoding([], label), aligned, Labels(np.array([1])))
+    assert scored.losses == pytest.approx([-np.log(0.3)]) and scored.chosen[0] != 1
 
 
 def test_a_sequence_label_counts_its_real_steps():
     label = Column("y", "sequence", shape=[3], follows="x")
     stored = {"y": np.array([[1, 2, 0], [1, 1, 1]], "f"), "y_mask": np.array([[1, 1, 0], [1, 1, 1]], bool)}
     result = pd.DataFrame({"prediction": [np.array([1.0, 5.0]), np.array([1.0, 1.0, 0.0, 9.0])]})
-    scored = predictions.score_values(predictions._numbers(result, label, stored), stored, Encoding([], label), False)
+    scored = predictions._score_result(result, stored, Encoding([], label))
     assert compared("rmse", scored, None, 0.95)["new"] == pytest.approx(2**0.5)
 
 

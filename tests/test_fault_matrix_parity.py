@@ -87,7 +87,12 @@ def test_a_fault_in_our_own_stream_is_named(tmp_path, monkeypatch, fault):
 
 def test_a_fault_that_does_the_model_no_harm_is_named_too(run, monkeypatch):
     sound = Dataset.chunks
-    monkeypatch.setattr(Dataset, "chunks", lambda *args, **more: stream_faults.half_precision(sound(*args, **more)))
+
+    def chunks(self, sizes, columns, shuffle, *order, **more):
+        batches = sound(self, sizes, columns, shuffle, *order, **more)
+        return stream_faults.half_precision(batches) if shuffle else batches
+
+    monkeypatch.setattr(Dataset, "chunks", chunks)
     verdict = judged(trained(run))
     assert verdict.details["share"] > 0.97
     assert_rejected(verdict, "changed_type", "'age' cast to float16")

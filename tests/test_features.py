@@ -33,10 +33,10 @@ from trimtab.dataset.layout import SPLITS
 from trimtab.ingest.earlier_encoding import aligned, carried_over
 from trimtab.ingest.materialize import materialize
 from trimtab.ingest.selection import select_columns
+from trimtab.metrics.scores import Labels, Scores, Scoring
 from trimtab.serving.encoder import Column, Encoding
 from trimtab.serving.network import Network
 from trimtab.serving.recipe import Recipe
-from trimtab.serving.scores import Scores
 from trimtab.spec.loading import load_pipeline
 from trimtab.spec.pipeline import Pipeline
 from trimtab.steps.scan import ModelRequest
@@ -162,8 +162,12 @@ def test_a_comparison_scores_raw_rows_of_every_kind_as_training_scores_the_store
     network = Network.build(recipe, encoding, folder)
     write_model_folder(Location.of(tmp_path), recipe, encoding, network.model.get_weights(), folder, [])
     held = HeldOut.of(open_dataset(folder / "raw" / "test"), splits["test"], encoding)
-    scored, scores, stored = score_model(SavedModel(tmp_path), held, False), Scores(encoding), whole(splits["test"])
-    scores.add(network.predict(encoding.inputs(stored), 8), stored)
+    scored, scores, stored = (
+        score_model(SavedModel(tmp_path), held, "rmse"),
+        Scores(Scoring(encoding)),
+        whole(splits["test"]),
+    )
+    scores.add(network.predict(encoding.inputs(stored), 8), Labels.of(stored, encoding))
     for metric, expected in scores.result().items():
         assert compared(metric, scored, None, 0.95)["new"] == pytest.approx(expected, rel=1e-5)
 

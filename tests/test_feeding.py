@@ -14,11 +14,12 @@ from PIL import Image
 from jobs import CLASSES, TrainingJob, blobs, builder
 from trimtab.checks import reference
 from trimtab.dataset.ragged import Ragged
+from trimtab.metrics.scores import Labels, Scores, Scoring
 from trimtab.serving import hashing, images, raw_rows, times
 from trimtab.serving.encoder import Column, Encoding
 from trimtab.serving.network import Network
 from trimtab.serving.recipe import Recipe
-from trimtab.serving.scores import Scores, deciding_score
+from trimtab.serving.scores import deciding_score
 from trimtab.store.location import Location
 from trimtab.training.feeding import Feeder
 
@@ -71,9 +72,9 @@ def test_padding_counts_neither_in_the_loss_nor_in_the_scores(tmp_path, mask):
     network, feeder = Network.build(Recipe("m", "models.py:build", {}, "", 0, 1), encoding, tmp_path), Feeder(encoding)
     rows = [[1.0], [2.0, 5.0, 3.0], [], [7.0, 1.0]]
     stored = {name: values for column in encoding.columns for name, values in column.store(pa.array(rows)).items()}
-    predicted, scores = network.predict(encoding.inputs(stored), 4), Scores(encoding)
+    predicted, scores = network.predict(encoding.inputs(stored), 4), Scores(Scoring(encoding))
     errors = np.concatenate([guess[: len(row), 0] - row for guess, row in zip(predicted, rows, strict=True)])
-    scores.add(predicted, stored)
+    scores.add(predicted, Labels.of(stored, encoding))
     step = tf.function(lambda block: network.model.test_step(feeder.batch(network, block, 0, training=False)))
     assert scores.result() == pytest.approx({"rmse": np.sqrt(np.mean(errors**2)), "mae": np.abs(errors).mean()}, 1e-5)
     assert float(step(feeder.block(stored, 1))["loss"]) == pytest.approx(np.mean(errors**2) / 4, rel=1e-5)

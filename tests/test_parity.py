@@ -79,13 +79,8 @@ def test_where_there_is_nothing_to_learn_the_verdict_is_inconclusive(tmp_path):
     assert verdict.details["test_rows"] == 500
 
 
-def test_a_disabled_check_and_the_command_load_no_tensorflow():
-    code = """
-import sys, types, trimtab.runners.parity, trimtab.steps.parity as step
-off = types.SimpleNamespace(parity=types.SimpleNamespace(enabled=False))
-assert step.run(types.SimpleNamespace(pipeline=off, say=print)).verdict is None
-sys.exit("tensorflow" in sys.modules)
-"""
+def test_the_command_loads_no_tensorflow():
+    code = "import sys, trimtab.runners.parity; sys.exit('tensorflow' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 

@@ -47,7 +47,7 @@ def test_the_cause_follows_from_what_closes_the_gap(shards, settings, shares, ca
     context = SimpleNamespace(pipeline=pipeline, result=lambda step: {"label_mix": EVEN}, say=print)
     rows = SimpleNamespace(rows=200_000)
     trial = SimpleNamespace(context=context, train=rows, min_share=0.97, batch_size=64, epochs=5, compare=comparison)
-    job = SimpleNamespace(shards=shards, settings=train, hops=train.strategy == "hop")
+    job = SimpleNamespace(shards=shards, settings=train, averaging=train.averaging, hops=train.strategy == "hop")
     reruns = SimpleNamespace(train=lambda *_, **__: next(results))
     experiments = Experiments(trial, job, reruns, comparison(0.8))
     finding = experiments.explain()

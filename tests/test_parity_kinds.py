@@ -65,7 +65,8 @@ def test_no_kind_of_column_is_taken_for_a_fault(tmp_path, monkeypatch):
         assert of_run.check_stream(trial, job, 1) is None
         # On a copy of the rows in their stored order, training repeats itself.
         reruns = of_run.Reruns(trial, job)
-        np.testing.assert_allclose(reruns.train(False, 2)(trial.validation), streamed(trial.validation), atol=1e-5)
+        again, first = (contender(trial.validation).losses for contender in (reruns.train(False, 2), streamed))
+        np.testing.assert_allclose(again, first, atol=1e-5)
         return of_run.verdict(trial, name, trial.compare(streamed))
 
     monkeypatch.setattr(of_run, "_judge", judge)

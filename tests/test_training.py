@@ -51,7 +51,8 @@ def test_rounds_match_a_numpy_weighted_mean(tmp_path, rate, momentum):
         settings = {
             "shuffle": False,
             "batch_size": batch_size,
-            "averaging": {"steps": 1, "rate": rate, "momentum": momentum},
+            "averaging": {"steps": 1, "rate": rate, "momentum": momentum, "smoothed_rounds": 0},
+            "keep": "last",
         }
         job = TrainingJob(
             tmp_path / str(batch_size), {"x": x, "y": y}, {"m": (builder(LINE), {})}, NUMBERS, 3, epochs=2, **settings

@@ -1,4 +1,4 @@
-"""Why a model fell short of in-memory training. The names are stable: programs may read them."""
+"""Why a model fell short of in-memory training, or of a yardstick. The names are stable: programs may read them."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -16,8 +16,16 @@ Cause = Literal[
     "averaging_rule",
     "few_rows",
     "averaging",
+    "kept_epoch",
     "chance",
     "unexplained",
+    "misfit_loss",
+    "overfit",
+    "shifted_data",
+    "miscalibrated",
+    "not_learning",
+    "behind_baseline",
+    "unreached_aim",
 ]
 
 _TITLES: dict[Cause, str] = {
@@ -28,8 +36,16 @@ _TITLES: dict[Cause, str] = {
     "skewed_shards": "skew between the shards",
     "rounds_too_long": "averaging rounds that are too long",
     "averaging_rule": "the averaging's rate and momentum",
+    "kept_epoch": "the epoch whose weights were kept",
     "few_rows": "too few rows a shard",
     "averaging": "the averaging itself",
+    "misfit_loss": "a loss that does not suit the label",
+    "overfit": "overfitting",
+    "shifted_data": "a shift in the data",
+    "miscalibrated": "miscalibration",
+    "not_learning": "that it has not learnt",
+    "behind_baseline": "a gap to the baseline",
+    "unreached_aim": "a threshold's aim that is out of reach",
 }
 
 

@@ -1,19 +1,28 @@
 """Metrics that mean the same for any model, and the paired interval of the difference between two models.
 
 Each metric comes with every row's influence on it. Two models' influences are subtracted row by row, so rows that are
-hard for both cancel. For a mean that is the paired t-interval, and for AUC it is DeLong's.
+hard for both cancel. For a mean that is the paired t-interval, and for AUC it is DeLong's. The influences of a group's
+rows are added up first, so that the group counts as one draw.
 """
 
-from dataclasses import dataclass
-from typing import Any
+import math
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from trimtab.serving.columns import Array
+from trimtab.serving.scores import is_higher_better
 
-_HIGHER_IS_BETTER = ("accuracy", "auc")
+LOSS = "weighted_loss"
+"""The mean of `Scored.losses`, weighted as in training."""
 _ROUNDING = 1e-6
 """A difference below this share of the metric is float32's, and no gain."""
+
+
+class Estimate(NamedTuple):
+    value: float
+    influence: Array
 
 
 @dataclass(frozen=True)
@@ -25,70 +34,125 @@ class Scored:
     weights: Array
     losses: Array | None = None
     """Log loss, or squared error."""
-    hits: Array | None = None
     absolute_errors: Array | None = None
     classes: Array | None = None
+    chosen: Array | None = None
+    """The class that the model predicts."""
     probabilities: Array | None = None
     """(rows, classes)."""
+    groups: Array | None = None
+    """Equal for rows that are not independent."""
+    positive: int | None = None
+    """Where there are two classes, the one that `f1` and `pr_auc` are of."""
 
     def take(self, rows: Array) -> "Scored":
-        return Scored(**{name: None if values is None else values[rows] for name, values in vars(self).items()})  # type: ignore[arg-type]
+        return replace(self, **{name: values[rows] for name, values in self._arrays().items()})
 
     @staticmethod
     def joined(parts: "list[Scored]") -> "Scored":
-        names = [name for name, values in vars(parts[0]).items() if values is not None]
-        return Scored(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in names})
+        arrays: dict[str, Any] = {n: np.concatenate([getattr(part, n) for part in parts]) for n in parts[0]._arrays()}
+        return replace(parts[0], **arrays)
+
+    @property
+    def draws(self) -> int:
+        """How many independent rows or groups there are."""
+        return len(self.steps if self.groups is None else np.unique(self.groups))
+
+    def standard_error(self, influence: Array) -> float:
+        """Of the estimate, or the difference of estimates, on which these rows have this influence."""
+        if self.groups is not None:
+            influence = np.bincount(np.unique(self.groups, return_inverse=True)[1], influence)
+        count = len(influence)
+        return math.sqrt(float(np.square(influence).sum()) * count / (count - 1)) if count > 1 else math.inf
+
+    def _arrays(self) -> dict[str, Any]:
+        return {name: values for name, values in vars(self).items() if isinstance(values, np.ndarray)}
 
 
 def compared(metric: str, new: Scored, champion: Scored | None, confidence: float) -> dict[str, Any] | None:
     """`gain` is positive where the new model is better. None where these rows do not give the metric."""
-    if not (ours := _measured(metric, new)):
+    if not (ours := measured(metric, new)):
         return None
-    if not champion or not (theirs := _measured(metric, champion)):
-        return {"new": ours[0], "champion": None, "gain": None, "interval": None}
-    gain, rows = (ours[0] - theirs[0]) * (1 if metric in _HIGHER_IS_BETTER else -1), len(new.steps)
-    if abs(gain) <= _ROUNDING * abs(theirs[0]):
+    if not champion or not (theirs := measured(metric, champion)):
+        return {"new": ours.value, "champion": None, "gain": None, "interval": None}
+    gain = (ours.value - theirs.value) * (1 if is_higher_better(metric) else -1)
+    if abs(gain) <= _ROUNDING * abs(theirs.value):
         gain = 0.0
     interval = None
-    if rows > 1:
-        from scipy.special import stdtrit
-
-        error = np.sqrt(np.square(ours[1] - theirs[1]).sum() * rows / (rows - 1))
-        margin = float(stdtrit(rows - 1, (1 + confidence) / 2) * error)
+    if (draws := new.draws) > 1:
+        margin = t_quantile(draws, (1 + confidence) / 2) * new.standard_error(ours.influence - theirs.influence)
         interval = [gain - margin, gain + margin]
-    return {"new": ours[0], "champion": theirs[0], "gain": gain, "interval": interval}
+    return {"new": ours.value, "champion": theirs.value, "gain": gain, "interval": interval}
 
 
-def _measured(metric: str, scored: Scored) -> tuple[float, Array] | None:
-    if metric in ("pr_auc", "f1"):
-        return None
-    if metric == "auc":
-        return None if scored.probabilities is None or scored.classes is None else _auc(scored)
-    values = {"accuracy": scored.hits, "mae": scored.absolute_errors}.get(metric, scored.losses)
+def t_quantile(draws: int, share: float) -> float:
+    """How many standard errors cover this share of the outcomes of a mean of so many draws."""
+    from scipy.special import stdtrit
+
+    return float(stdtrit(draws - 1, share)) if draws > 1 else math.inf
+
+
+def measured(metric: str, scored: Scored) -> Estimate | None:
+    """None where the rows or the model do not give the metric, or it is not finite."""
+    if metric in ("auc", "pr_auc", "f1"):
+        return _over_classes(metric, scored)
+    values = scored.absolute_errors if metric == "mae" else scored.losses
+    if metric == "accuracy":
+        values = None if scored.chosen is None else scored.chosen == scored.classes
     weights = scored.weights if metric.startswith("weighted_") else 1.0
     if values is None or not (total := float((scored.steps * weights).sum())):
         return None
-    mean = float((values * weights).sum() / total)
-    influence = (values - mean * scored.steps) * weights / total
-    if not np.isfinite(np.square(influence).sum()):
-        return None
-    return (mean**0.5, influence / (2 * mean**0.5 or 1)) if metric.endswith("rmse") else (mean, influence)
+    with np.errstate(over="ignore", invalid="ignore"):
+        mean = float((values * weights).sum() / total)
+        influence = (values - mean * scored.steps) * weights / total
+        if not np.isfinite(np.square(influence).sum()):
+            return None
+    if metric.endswith("rmse"):
+        return Estimate(mean**0.5, influence / (2 * mean**0.5 or 1))
+    return Estimate(mean, influence)
 
 
-def _auc(scored: Scored) -> tuple[float, Array] | None:
-    """The mean over the classes that occur, each against the rest."""
-    assert scored.probabilities is not None and scored.classes is not None
-    present = np.unique(scored.classes)
-    if len(present) < 2:
+def _over_classes(metric: str, scored: Scored) -> Estimate | None:
+    """The positive class's score; or the mean over the classes that occur, each against the rest."""
+    classes, said = scored.classes, scored.chosen if metric == "f1" else scored.probabilities
+    if classes is None or said is None or len(present := np.unique(classes)) < 2:
         return None
-    areas, influence = [], np.zeros(len(scored.classes))
-    for index in present:
-        is_own, scores = scored.classes == index, scored.probabilities[:, index]
-        above, below = _share_below(scores[is_own], scores[~is_own]), 1 - _share_below(scores[~is_own], scores[is_own])
-        areas.append(above.mean())
-        influence[is_own] += (above - areas[-1]) / len(above)
-        influence[~is_own] += (below - areas[-1]) / len(below)
-    return float(np.mean(areas)), influence / len(present)
+    if metric == "f1":
+        present = np.union1d(present, said)
+    values, influence = [], np.zeros(len(classes))
+    for index in present if scored.positive is None else [scored.positive]:
+        if metric == "f1":
+            found = _f1(classes == index, said == index)
+        else:
+            found = (_auc if metric == "auc" else _average_precision)(classes == index, said[:, index])
+        values.append(found.value)
+        influence += found.influence
+    return Estimate(float(np.mean(values)), influence / len(values))
+
+
+def _f1(is_own: Array, is_chosen: Array) -> Estimate:
+    both, either = 2.0 * (is_own & is_chosen), is_own.astype(np.float64) + is_chosen
+    value = float(both.sum() / either.sum())
+    return Estimate(value, (both - value * either) / either.sum())
+
+
+def _auc(is_own: Array, scores: Array) -> Estimate:
+    above, below = _share_below(scores[is_own], scores[~is_own]), 1 - _share_below(scores[~is_own], scores[is_own])
+    area, influence = float(above.mean()), np.zeros(len(scores))
+    influence[is_own], influence[~is_own] = (above - area) / len(above), (below - area) / len(below)
+    return Estimate(area, influence)
+
+
+def _average_precision(is_own: Array, scores: Array) -> Estimate:
+    """A row also moves the precision at each of the class's rows that it does not rank below."""
+    own = np.sort(scores[is_own])
+    predicted = len(scores) - np.sort(scores).searchsorted(own)
+    precision = (len(own) - own.searchsorted(own)) / predicted
+    value, passed = float(precision.mean()), own.searchsorted(scores, "right")
+    influence = -np.r_[0, np.cumsum(precision / predicted)][passed]
+    places = passed[is_own] - 1
+    influence[is_own] += np.cumsum(1 / predicted)[places] + precision[places] - value
+    return Estimate(value, influence / len(own))
 
 
 def _share_below(values: Array, others: Array) -> Array:

@@ -12,10 +12,13 @@ import pyarrow.compute as pc
 
 from trimtab.dataset.layout import ROW_ID, Batch
 from trimtab.dataset.reader import Dataset
+from trimtab.dataset.readers import open_split
 from trimtab.errors import StepFailed
 from trimtab.serving import columns, times
 from trimtab.serving.columns import Array, ColumnError
 from trimtab.serving.encoder import Column, Encoding
+from trimtab.store.location import Location
+from trimtab.store.summary import DATASETS_FOLDER, GROUP_COLUMN, RAW_FOLDER
 
 _MOST_BATCH_ROWS, _BATCH_BYTES = 16_384, 32 << 20
 
@@ -34,6 +37,12 @@ class HeldOut:
     def of(cls, raw: Dataset, stored: Dataset, encoding: Encoding) -> Self:
         ids = row_ids(raw)
         return cls(raw.with_compressed(raw.images), stored, encoding, ids, np.ones(len(ids), bool))
+
+    @classmethod
+    def open(cls, materialized: Location, split: str, encoding: Encoding) -> Self:
+        """`materialized` is the folder of materialize's attempt."""
+        raw, stored = (open_split(materialized / folder / split) for folder in (RAW_FOLDER, DATASETS_FOLDER))
+        return cls.of(raw, stored, encoding)
 
     @property
     def rows(self) -> int:
@@ -65,6 +74,21 @@ class HeldOut:
         """The stored label and weight, in the same batches as `frames`."""
         kept = filter(None, (self.encoding.label, self.encoding.weight))
         return self._batches(self.stored, [name for column in kept for name in column.stored_names])
+
+    def features(self) -> Iterator[Batch]:
+        """The stored features, in the same batches."""
+        return self._batches(self.stored, [name for column in self.encoding.features for name in column.stored_names])
+
+    def column(self, name: str) -> Array | None:
+        """A raw column as it is stored, or None if there is none of that name."""
+        parts = [batch[name] for batch in self._batches(self.raw, [name])] if name in self.raw.columns else []
+        return np.concatenate(parts) if parts else None
+
+    def groups(self) -> Array | None:
+        return self.column(GROUP_COLUMN)
+
+    def among(self, ids: Array) -> Self:
+        return self.only(np.isin(self.ids[self.chosen], ids))
 
     def scalars(self, names: Sequence[str]) -> dict[str, pa.Array]:
         """Those columns that have one plain value a row, as float64, timestamps or text."""

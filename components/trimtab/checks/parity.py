@@ -1,12 +1,12 @@
-"""Judges a streamed model against in-memory references, from each model's loss on each validation row."""
+"""Judges a streamed model against in-memory references, from each model's results on each held-out row."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from trimtab.serving.columns import Array
+from trimtab.checks.gains import LOSS, measured
+from trimtab.checks.shortfalls import Aspects, Shortfall, Sides, find_shortfalls, mean_of
 
 _REFERENCES, _REFERENCES_FOR_A_CLOSE_CALL = 3, 6
 _MOST_USEFUL_NOISE = 0.25
@@ -24,8 +24,14 @@ class Comparison:
     """
     noise: float
     """Two standard deviations of the share: between the references' seeds, and from the validation rows' sampling."""
+    shortfalls: list[Shortfall] = field(default_factory=list)
+    """Of every part that was looked at, the gravest first."""
 
     def passes(self, min_share: float) -> bool | None:
+        results = [self.share_passes(min_share), *(shortfall.passed for shortfall in self.shortfalls)]
+        return False if False in results else None if None in results else True
+
+    def share_passes(self, min_share: float) -> bool | None:
         if self.share is None:
             return None
         if self.share >= min_share:
@@ -36,33 +42,45 @@ class Comparison:
 
     def is_clear_pass(self, min_share: float) -> bool:
         """Noise could only lower the bar, so more references need not be trained to measure it."""
-        return self.share is not None and self.share >= min_share
+        has_none = not any(shortfall.matters or shortfall.is_open for shortfall in self.shortfalls)
+        return self.share is not None and self.share >= min_share and has_none
+
+    def needs_more_rows(self, min_share: float) -> bool:
+        """True if the verdict is open, or passes only because a shortfall that would matter may be chance."""
+        passed = self.passes(min_share)
+        return passed is None or (passed and any(shortfall.matters for shortfall in self.shortfalls))
 
     def references_needed(self, min_share: float) -> int:
-        """Three seeds measure their own spread poorly, so a rejection that hangs on it gets more."""
+        """Three seeds measure their own spread poorly, so a verdict that hangs on it gets more."""
         if self.is_clear_pass(min_share):
             return 1
-        is_close = self.share is not None and min_share - 2 * self.noise <= self.share < min_share - self.noise
+        if any(shortfall.passed is False for shortfall in self.shortfalls):
+            return _REFERENCES
+        is_close = any(shortfall.is_close for shortfall in self.shortfalls)
+        if self.share is not None and self.share_passes(min_share) is False:
+            is_close = self.share >= min_share - 2 * self.noise
         return _REFERENCES_FOR_A_CLOSE_CALL if is_close else _REFERENCES
 
 
-def compare(constant: Array, streamed: Array, references: Sequence[Array]) -> Comparison:
-    """A reference that diverged is left out."""
-    references = [losses for losses in references if np.isfinite(losses).all()]
-    means = [float(losses.mean()) for losses in references]
-    known = float(constant.mean()), float(streamed.mean()), means
-    if not references:
+def compare(sides: Sides, aspects: Aspects | None) -> Comparison:
+    """A reference that diverged is left out. With no `aspects`, only the share of the gain is judged."""
+    sides = replace(sides, references=[scored for scored in sides.references if measured(LOSS, scored)])
+    ours, references = (
+        [one for scored in side if (one := measured(LOSS, scored))] for side in (sides.ours, sides.references)
+    )
+    rows, constant, means = sides.constant, measured(LOSS, sides.constant), [one.value for one in references]
+    streamed = mean_of(ours) if len(ours) == len(sides.ours) else None
+    known = constant.value if constant else math.nan, streamed.value if streamed else math.nan, means
+    if not (references and constant):
         return Comparison(*known, None, 0.0)
-    reference = np.mean(references, axis=0)
-    gain = float((constant - reference).mean())
-    if not gain > 2 * _standard_error(constant - reference):
+    reference = mean_of(references)
+    gain = constant.value - reference.value
+    if not gain > 2 * rows.standard_error(constant.influence - reference.influence):
         return Comparison(*known, None, 0.0)
-    if not np.isfinite(streamed).all():
+    if not streamed:
         return Comparison(*known, -math.inf, 0.0)
     between_seeds = float(np.std(means, ddof=1)) if len(means) > 1 else 0.0
-    noise = 2 * math.hypot(between_seeds, _standard_error(streamed - reference)) / gain
-    return Comparison(*known, float((constant - streamed).mean()) / gain, noise)
-
-
-def _standard_error(values: Array) -> float:
-    return float(values.std(ddof=1)) / math.sqrt(len(values)) if len(values) > 1 else math.inf
+    noise = 2 * math.hypot(between_seeds, rows.standard_error(streamed.influence - reference.influence)) / gain
+    shortfalls = find_shortfalls(sides, aspects) if aspects else []
+    shortfalls.sort(key=lambda one: ([False, None, True].index(one.passed), one.quality))
+    return Comparison(*known, (constant.value - streamed.value) / gain, noise, shortfalls)

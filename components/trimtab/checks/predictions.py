@@ -1,24 +1,25 @@
 """Reads any model's predictions against this run's labels."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from trimtab.checks.gains import Scored
 from trimtab.checks.held_out import HeldOut
+from trimtab.metrics.scores import Labels, Scoring
 from trimtab.serving.columns import Array, ColumnError, folded
 from trimtab.serving.encoder import Column, Encoding
-from trimtab.serving.scores import hits_or_errors, row_losses, row_weights
+from trimtab.serving.scores import chosen_classes, hits_or_errors, positive_class, row_losses, row_weights
 from trimtab.store.saved_model import SavedModel
 
 _PROBABILITY = "probability_"
-_MOST_CLASSES_FOR_AUC = 20
 
 
 def score_model(model: SavedModel, held: HeldOut, metric: str) -> Scored:
     """Each model gets the raw rows, and encodes them itself. Raises whatever loading or predicting raises."""
-    encoding, parts, wants_auc = held.encoding, [], metric == "auc"
+    encoding, parts = held.encoding, []
     if model.encoding:
         _check_label(model.encoding.label, encoding.label)
     names = model.columns_among(held.raw.columns) or {feature.name: feature.name for feature in encoding.features}
@@ -26,41 +27,62 @@ def score_model(model: SavedModel, held: HeldOut, metric: str) -> Scored:
         for frame, stored in zip(held.frames(names), held.labels(), strict=True):
             if len(result := predict(frame)) != len(frame):
                 raise ColumnError(f"it gives {len(result):,} predictions for {len(frame):,} rows")
-            if not encoding.is_classification:
-                parts.append(score_values(_numbers(result, encoding.label, stored), stored, encoding, wants_auc))
-            elif (probabilities := _probabilities(result, encoding.label)) is not None:
-                parts.append(score_values(probabilities, stored, encoding, wants_auc))
-            else:
-                hits = _class_ids(_prediction(result), encoding.label) == stored[encoding.label.name]
-                parts.append(Scored(np.ones(len(hits)), np.ones(len(hits)), hits=hits))
-    if all(part.losses is None and part.hits is not None and not part.hits.any() for part in parts):
+            parts.append(_lean(_score_result(result, stored, encoding), encoding, metric))
+    scored = replace(Scored.joined(parts), groups=held.groups())
+    if scored.losses is None and not np.any(scored.chosen == scored.classes):
         raise ColumnError(f"its predictions are not the classes of '{encoding.label.name}'")
-    return Scored.joined(parts)
+    return scored
 
 
 def score_predictions(predicted: Array, held: HeldOut, metric: str, threshold: float | None) -> Scored | None:
     """`predicted` is as `Network.read` gives it, for the held-out rows and perhaps more. None for no rows."""
-    parts = []
-    for labels in held.labels():
-        own, predicted = np.split(predicted, [len(labels[held.encoding.label.name])])
-        parts.append(score_values(own, labels, held.encoding, metric == "auc"))
-    return Scored.joined(parts) if parts else None
+    encoding, parts = held.encoding, []
+    for stored in held.labels():
+        own, predicted = np.split(predicted, [len(stored[encoding.label.name])])
+        parts.append(_lean(_score_values(own, stored, encoding, threshold), encoding, metric))
+    return replace(Scored.joined(parts), groups=held.groups()) if parts else None
 
 
-def score_values(predicted: Array, stored: Mapping[str, Array], encoding: Encoding, wants_auc: bool) -> Scored:
+def _score_result(result: pd.DataFrame, stored: Mapping[str, Array], encoding: Encoding) -> Scored:
+    """`result` is what a model's `predict` returns for the rows whose labels are in `stored`."""
+    label = encoding.label
+    if not encoding.is_classification:
+        return _score_values(_numbers(result, label, stored), stored, encoding)
+    if (probabilities := _probabilities(result, label)) is None:
+        ones, chosen = np.ones(len(result)), class_ids(_prediction(result), label)
+        return Scored(ones, ones, classes=stored[label.name], chosen=chosen, positive=_positive(encoding))
+    scored = _score_values(probabilities, stored, encoding)
+    if "prediction" in result.columns and any(str(name).startswith(_PROBABILITY) for name in result.columns):
+        return replace(scored, chosen=class_ids(result["prediction"], label))  # It may have a threshold.
+    return scored
+
+
+def score_rows(encoding: Encoding, predicted: Array, labels: Labels, threshold: float | None = None) -> Scored:
     """`predicted` is as `Network.read` gives it; for classes, one more column may stand for those of another model."""
+    values, mask = labels.values, labels.mask
+    steps = np.ones(len(values)) if mask is None else mask.sum(axis=1)
+    scored = Scored(steps, row_weights(encoding, values, labels.weights), row_losses(encoding, predicted, values, mask))
+    if not encoding.is_classification:
+        return replace(scored, absolute_errors=hits_or_errors(encoding, predicted, values, mask))
+    chosen, probabilities = chosen_classes(encoding, predicted, threshold), predicted.astype(np.float32)
+    return replace(scored, classes=values, chosen=chosen, probabilities=probabilities, positive=_positive(encoding))
+
+
+def _score_values(
+    predicted: Array, stored: Mapping[str, Array], encoding: Encoding, threshold: float | None = None
+) -> Scored:
     if not np.isfinite(predicted).all():
         raise ColumnError("its predictions are not finite")
-    label = encoding.label
-    labels, mask = label.fed(stored[label.name]), stored[label.mask_name] if label.kind == "sequence" else None
-    steps = np.ones(len(labels)) if mask is None else mask.sum(axis=1)
-    weights = row_weights(encoding, labels, stored[encoding.weight.name] if encoding.weight else None)
-    losses = row_losses(encoding, predicted, labels, mask)
-    second = hits_or_errors(encoding, predicted, labels, mask)
-    if not encoding.is_classification:
-        return Scored(steps, weights, losses, absolute_errors=second)
-    has_auc = wants_auc or len(label.values) <= _MOST_CLASSES_FOR_AUC
-    return Scored(steps, weights, losses, second, None, labels, predicted.astype(np.float32) if has_auc else None)
+    return score_rows(encoding, predicted, Labels.of(stored, encoding), threshold)
+
+
+def _positive(encoding: Encoding) -> int | None:
+    return positive_class(encoding) if encoding.outputs == 2 else None
+
+
+def _lean(scored: Scored, encoding: Encoding, metric: str) -> Scored:
+    """Without the probabilities of many classes, unless the metric ranks them."""
+    return scored if len(Scoring(encoding, metric).ranked_classes) else replace(scored, probabilities=None)
 
 
 def _check_label(theirs: Column, ours: Column) -> None:
@@ -86,7 +108,7 @@ def _probabilities(result: pd.DataFrame, label: Column) -> Array | None:
         cells = _prediction(result)
         if np.ndim(cells.iloc[0]):
             given = np.stack(list(cells)).astype(np.float64).reshape(len(cells), -1)
-        elif cells.dtype.kind == "f" and (cells != cells.round()).any() and (_class_ids(cells, label) < 0).all():
+        elif cells.dtype.kind == "f" and (cells != cells.round()).any() and (class_ids(cells, label) < 0).all():
             given = np.stack([1 - cells.to_numpy(np.float64), cells.to_numpy(np.float64)], axis=1)
         else:
             return None
@@ -102,7 +124,7 @@ def _probabilities(result: pd.DataFrame, label: Column) -> Array | None:
     return aligned
 
 
-def _class_ids(cells: pd.Series, label: Column) -> Array:
+def class_ids(cells: pd.Series, label: Column) -> Array:
     codes, distinct = pd.factorize(cells, use_na_sentinel=False)
     ids: Array = _ids_of(list(map(str, distinct)), label)[codes]
     return ids

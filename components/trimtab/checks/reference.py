@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from trimtab.metrics.scores import Labels
 from trimtab.serving.columns import Array
 from trimtab.serving.encoder import Column, Encoding, Fed
 from trimtab.serving.network import Network
@@ -50,6 +51,10 @@ class Rows:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    @property
+    def truth(self) -> Labels:
+        return Labels(self.labels, self.mask, self.weights)
 
     def take(self, rows: Array) -> "Rows":
         """A copy of the rows at these positions."""
@@ -191,7 +196,7 @@ def own_losses(network: Network, rows: Rows, batch_size: int) -> Array:
 
 
 def _prepare(network: Network, xla: bool) -> list[Any]:
-    """Returns the builder's callbacks. A fit gets the epochs that the streamed model kept, and no `EarlyStopping`."""
+    """Returns the builder's callbacks. A fit gets the epochs that the streamed model had, and no `EarlyStopping`."""
     model = network.model
     if not model.run_eagerly:
         # These change how fast `fit` runs, and not what it computes.

@@ -26,7 +26,7 @@ def by_slice(
     by: Mapping[str, pa.Array], metric: str, new: Scored, champion: Scored | None, confidence: float
 ) -> list[dict[str, Any]]:
     """`worse` allows for the number of slices, of which one in twenty would else look worse by chance."""
-    parts = [(name, value, rows) for name, values in by.items() for value, rows in _parts(values) if len(rows)]
+    parts = [(name, value, rows) for name, values in by.items() for value, rows in parts_of(values) if len(rows)]
     found = []
     for name, value, rows in parts:
         pair = new.take(rows), champion and champion.take(rows)
@@ -38,12 +38,12 @@ def by_slice(
     return found
 
 
-def _parts(values: pa.Array) -> Iterator[tuple[str, Array]]:
+def parts_of(values: pa.Array, most_values: int = _MOST_VALUES) -> Iterator[tuple[str, Array]]:
     """Each row is in one part: by value, or by quartile where there are many numbers or times."""
     valid = columns.is_valid(values)
     counts = pc.value_counts(values.drop_null())
-    if columns.is_text(values.type) or len(counts) <= _MOST_VALUES:
-        commonest = counts.field(0).take(pc.array_sort_indices(counts.field(1), "descending")[:_MOST_VALUES]).sort()
+    if columns.is_text(values.type) or len(counts) <= most_values:
+        commonest = counts.field(0).take(pc.array_sort_indices(counts.field(1), "descending")[:most_values]).sort()
         places = pc.index_in(values, commonest).fill_null(-1).to_numpy()
         for index, value in enumerate(commonest.to_pylist()):
             yield _text(value), np.flatnonzero(places == index)

@@ -79,8 +79,7 @@ def _execute(
             forks = None
         libraries = forking.BASE + forking.TENSORFLOW * (step.needs == "tensorflow")
         done = isolation.call(step.module, context, folder / LOG_FILE, scrub, listener, forks, libraries)
-        is_rejected = done.verdict is not None and done.verdict.passed is False
-        status, message = (EXIT_REJECTED, done.verdict.message) if is_rejected and done.verdict else (EXIT_PASSED, "")
+        status, message = (EXIT_PASSED, "") if done.rejection is None else (EXIT_REJECTED, done.rejection)
     except TrimtabError as error:
         done, status, message = Outcome(), error.exit_status, str(error)
     manifest = Manifest(
@@ -91,6 +90,7 @@ def _execute(
         exit_status=status,
         message=message,
         verdict=done.verdict,
+        other_verdicts=done.other_verdicts,
         result=done.result,
     )
     run.record_attempt(manifest)
@@ -130,6 +130,8 @@ def _outside_inputs(run: RunFolder, step: Step, before: Manifests) -> str:
             return source_fingerprint(run.pipeline, run.record.as_of)
         case "train":
             return code_fingerprint(run.pipeline)
+        case "parity" if slices := run.pipeline.compare.slices:
+            return digest(slices)
         case "compare":
             return digest([tracking_uri(run.pipeline, run.store), outdated_comparisons(run)])
         case "publish":

@@ -26,7 +26,7 @@ _GRACE_SECONDS = 25  # Workers save a checkpoint first, and a pod has 30 s.
 _POLL_SECONDS = 0.2
 _PARENT_VARIABLE = "TRIMTAB_PARENT_FD"
 # The keys of a result that hold sentences. Later steps act on its other texts, such as names and paths.
-_PROSE = ("message", "notes", "warnings", "finding", "evidence", "reason")
+_PROSE = ("message", "notes", "warnings", "finding", "evidence", "reason", "description")
 _parent: Connection | None = None
 _sending = threading.Lock()
 
@@ -89,9 +89,9 @@ def call(
         child.stop(_GRACE_SECONDS)
         ours.close()
     match last:
-        case ["outcome", result, verdict]:
-            verdict = verdict and Verdict.model_validate(scrubbed(verdict, scrub, ("message", "details")))
-            return Outcome(scrubbed(result, scrub, _PROSE), verdict)
+        case ["outcome", result, *said]:
+            own, *others = (v and Verdict.model_validate(scrubbed(v, scrub, ("message", "details"))) for v in said)
+            return Outcome(scrubbed(result, scrub, _PROSE), own, others)
         case ["error", status, message, is_worded]:
             raise error_for(status, scrub(message if is_worded else f"{message}\nThe traceback is in {log}"))
     raise StepFailed("it was stopped." if listener.stopping.is_set() else f"its process {child.account()}")
@@ -117,7 +117,8 @@ def serve() -> None:
     try:
         argument = pickle.loads(_parent.recv_bytes())
         outcome = importlib.import_module(sys.argv[1]).run(argument)
-        _send("outcome", outcome.result, outcome.verdict and outcome.verdict.model_dump())
+        verdicts = outcome.verdict, *outcome.other_verdicts
+        _send("outcome", outcome.result, *(verdict and verdict.model_dump() for verdict in verdicts))
     except Exception as error:
         traceback.print_exc()
         is_worded = isinstance(error, TrimtabError)

@@ -1,7 +1,4 @@
-"""Scores that mean the same for every model, whatever loss it was trained with."""
-
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+"""What a prediction comes to for each row: its class, its loss and its weight."""
 
 import numpy as np
 
@@ -9,6 +6,7 @@ from .columns import Array
 from .encoder import Encoding
 
 _SMALLEST_PROBABILITY = 1e-15
+_NO_AND_YES = ({"0", "1"}, {"-1", "1"}, {"false", "true"}, {"no", "yes"}, {"n", "y"})
 
 
 def deciding_score(encoding: Encoding, metric: str | None = None) -> str:
@@ -21,7 +19,9 @@ def is_higher_better(metric: str) -> bool:
 
 
 def positive_class(encoding: Encoding) -> int:
-    """Of two classes, the second (yes, true, 1), unless the first is clearly the rare one."""
+    """Of two classes: yes, true or 1. Of any other two, the second, unless the first has under half as many rows."""
+    if set(keys := [key.lower() for key in encoding.label.values]) in _NO_AND_YES:
+        return keys.index(max(keys))
     first, second = encoding.class_counts or (1, 1)
     return int(2 * first >= second)
 
@@ -63,31 +63,3 @@ def _by_row(errors: Array, mask: Array | None) -> Array:
     if mask is None:
         return np.mean(errors.reshape(len(errors), -1), axis=1)  # type: ignore[no-any-return]
     return np.sum(errors.reshape(*mask.shape, -1).mean(axis=2), axis=1, where=mask)  # type: ignore[no-any-return]
-
-
-@dataclass
-class Scores:
-    """Adds up batches, so a split is never held in memory. Each row counts once, or each real step of a sequence."""
-
-    encoding: Encoding
-    sums: Array = field(default_factory=lambda: np.zeros(5))
-    """Those of a split's parts add up to the whole split's."""
-
-    def add(self, predicted: Array, stored: Mapping[str, Array]) -> None:
-        """`stored` is the batch as the dataset holds it."""
-        encoding, label = self.encoding, self.encoding.label
-        labels, mask = label.fed(stored[label.name]), stored[label.mask_name] if label.kind == "sequence" else None
-        second = hits_or_errors(encoding, predicted, labels, mask)
-        counts = np.ones(len(labels)) if mask is None else mask.sum(axis=1)
-        losses = row_losses(encoding, predicted, labels, mask)
-        weights = row_weights(encoding, labels, stored.get(encoding.weight.name) if encoding.weight else None)
-        self.sums += counts.sum(), losses.sum(), second.sum(), (weights * counts).sum(), (weights * losses).sum()
-
-    def result(self) -> dict[str, float]:
-        with np.errstate(invalid="ignore"):
-            first, second, weighted = (self.sums[[1, 2, 4]] / self.sums[[0, 0, 3]]).tolist()
-        if self.encoding.is_classification:
-            scores = {"log_loss": first, "accuracy": second, "weighted_log_loss": weighted}
-        else:
-            scores = {"rmse": first**0.5, "mae": second, "weighted_rmse": weighted**0.5}
-        return {name: value for name, value in scores.items() if self.encoding.is_weighted or "weighted" not in name}

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from trimtab.metrics.ranking import Rank
 from trimtab.serving.user_code import CODE_FOLDER
 from trimtab.steps.context import Outcome, StepContext
 from trimtab.store.location import Location
@@ -17,7 +18,6 @@ from trimtab.training.assessment import Assessment
 from trimtab.training.blending import Blender, Candidate
 from trimtab.training.devices import use_available_device
 from trimtab.training.job import Job
-from trimtab.training.progress import rank
 
 
 def run(context: StepContext) -> Outcome:
@@ -28,9 +28,9 @@ def run(context: StepContext) -> Outcome:
     for name, family in trained["family"].items():
         families[family].append(entries[name])
 
-    def standing(candidate: Candidate) -> tuple[tuple[int, float], int]:
+    def standing(candidate: Candidate) -> tuple[Rank, int]:
         """Of equals, the first in the summary wins."""
-        return rank(candidate.entry["validation"]), list(entries).index(candidate.entry["name"])
+        return blender.rank(candidate.entry), list(entries).index(candidate.entry["name"])
 
     best: Candidate | None = None
     with (context.folder("train") / CODE_FOLDER).on_disk() as code:
@@ -48,14 +48,24 @@ def run(context: StepContext) -> Outcome:
         assert best
         name, leader = best.entry["name"], best.built_as
         recipe, imports = replace(blender.recipes[leader], name=name), trained["imports"][leader]
-        write_model_folder(
-            context.output / MODEL_FOLDER, recipe, job.encoding, best.weights, code, imports, best.fits_label
-        )
+        validation, folder = best.entry["validation"], context.output / MODEL_FOLDER
+        threshold = validation.get("threshold")
+        write_model_folder(folder, recipe, job.encoding, best.weights, code, imports, best.fits_label, threshold)
     if best.fits_label:
         _store(best.assessment, context.output)
     # The late average covers every epoch that its model trained for, and not only those up to its best.
     epochs = trained.get("late" if best.entry.get("members") == [leader] else "epochs", {}).get(leader)
-    return Outcome({"models": list(entries.values()), "best": name, "built_as": leader, "epochs": epochs})
+    return Outcome(
+        {
+            "models": list(entries.values()),
+            "best": name,
+            "built_as": leader,
+            "epochs": epochs,
+            "loss": best.loss,
+            "metric": job.scoring.deciding if best.fits_label else "loss",
+            "threshold": job.scoring.described_threshold(validation),
+        }
+    )
 
 
 def _store(assessment: Assessment, folder: Location) -> None:

@@ -20,6 +20,14 @@ ENCODING_FILE = "encoding.json"
 class Outcome:
     result: dict[str, Any] = field(default_factory=dict)
     verdict: Verdict | None = None
+    other_verdicts: list[Verdict] = field(default_factory=list)
+
+    @property
+    def rejection(self) -> str | None:
+        """What the checks that failed say, if any did."""
+        verdicts = filter(None, (self.verdict, *self.other_verdicts))
+        failed = [verdict.message for verdict in verdicts if verdict.passed is False]
+        return "\n".join(failed) if failed else None
 
 
 @dataclass(frozen=True)

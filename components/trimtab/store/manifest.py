@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -14,6 +15,15 @@ FORMAT = 1
 def digest(value: Any) -> str:
     """A fingerprint of JSON-like data. The order of keys counts: it decides the order of features."""
     return hashlib.sha256(json.dumps(value, default=str).encode()).hexdigest()
+
+
+def storable(value: Any) -> Any:
+    """The same with None for NaN and infinity, which JSON cannot hold."""
+    if isinstance(value, dict):
+        return {key: storable(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [storable(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 class Verdict(BaseModel):
@@ -43,7 +53,13 @@ class Manifest(BaseModel):
     message: str = ""
     """What went wrong, for any status but 0."""
     verdict: Verdict | None = None
+    other_verdicts: list[Verdict] = []
+    """Of checks that the step makes beside its own."""
     result: dict[str, Any] = {}
+
+    @property
+    def verdicts(self) -> list[Verdict]:
+        return [*filter(None, [self.verdict]), *self.other_verdicts]
 
     @property
     def finished(self) -> bool:

@@ -76,7 +76,7 @@ def summarise(run: RunFolder, manifests: Manifests) -> Summary:
         "threshold": blend.get("threshold"),
         "yardsticks": results["parity"].get("yardsticks", []),
         "workers": _workers(results["train"]),
-        "checks": [manifest.verdict.model_dump() for manifest in manifests.values() if manifest.verdict],
+        "checks": [verdict.model_dump() for manifest in manifests.values() for verdict in manifest.verdicts],
         "comparison": results["compare"] or None,
         "mlflow": {**unpublished, "promoted": False, "promotion": None, **results["publish"]},
         "report": report.uri if report and report.exists() else None,

@@ -7,6 +7,7 @@ import numpy as np
 
 from trimtab.serving.columns import Array
 from trimtab.serving.encoder import Encoding
+from trimtab.serving.scores import chosen_classes, positive_class
 
 MOST_CLASSES = 10
 _MOST_LOG_ODDS, _ODDS_BINS = 16.0, 1 << 15
@@ -19,14 +20,14 @@ _KEPT_ROWS, _KEPT_BYTES = 200_000, 32 << 20
 class Assessment:
     """A row counts with its own weight. Class weights are left out, since they only steer training."""
 
-    def __init__(self, encoding: Encoding, split: str) -> None:
+    def __init__(self, encoding: Encoding, split: str, threshold: float | None = None) -> None:
         self.split = split
         self._encoding, self._rows, self._not_finite = encoding, 0, 0
-        self._sums = _Classes(encoding) if encoding.is_classification else _Residuals(encoding)
+        self._sums = _Classes(encoding, threshold) if encoding.is_classification else _Residuals(encoding)
         self._first: list[Array] = []
 
     def add(self, predicted: Array, stored: Mapping[str, Array]) -> None:
-        """As `Scores.add`. A row with a prediction that is not finite is only counted."""
+        """`stored` is the batch as the dataset holds it. A row with a prediction that is not finite is only counted."""
         label, weight = self._encoding.label, self._encoding.weight
         labels = label.fed(stored[label.name])
         is_real = np.ones(predicted.shape, bool)
@@ -60,21 +61,20 @@ class Assessment:
 
 
 class _Classes:
-    def __init__(self, encoding: Encoding) -> None:
-        self._names = encoding.label.values
+    def __init__(self, encoding: Encoding, threshold: float | None) -> None:
+        self._encoding, self._threshold, self._names = encoding, threshold, encoding.label.values
         counts = np.array(encoding.class_counts or [1] * len(self._names))
         self._shown = np.sort(np.argsort(-counts, kind="stable")[:MOST_CLASSES])
         self._place = np.full(len(counts), len(self._shown))
         self._place[self._shown] = np.arange(len(self._shown))
         self._is_binary = len(counts) == 2
-        # Of two classes, the curves are of the second (yes, true, 1), unless the first is clearly the rare one.
-        self._curved = np.array([int(2 * counts[0] >= counts[1])]) if self._is_binary else self._shown
+        self._curved = np.array([positive_class(encoding)]) if self._is_binary else self._shown
         self._confusion = np.zeros((self._place.max() + 1,) * 2)
         self._by_odds = np.zeros((len(self._curved), 2, _ODDS_BINS))
         self._calibration = np.zeros((_CALIBRATION_BINS, 3))
 
     def add(self, predicted: Array, labels: Array, weights: Array, is_real: Array) -> None:
-        chosen = predicted.argmax(axis=1)
+        chosen = chosen_classes(self._encoding, predicted, self._threshold)
         np.add.at(self._confusion, (self._place[labels], self._place[chosen]), weights)
         scores, is_class = predicted[:, self._curved].clip(0, 1), labels[:, None] == self._curved
         with np.errstate(divide="ignore"):

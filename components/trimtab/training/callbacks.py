@@ -59,6 +59,11 @@ class Callbacks:
             elif validation:
                 raise ValueError(f"{type(callback).__name__} monitors '{monitor}'. {suggest(str(monitor), logs)}")
 
+    @property
+    def choose_best(self) -> bool:
+        """True if one of them restores the best weights, by a measure of its own."""
+        return bool(self._keeper)
+
     def is_best(self, epoch: int) -> bool:
         return bool(self._keeper and self._keeper.best is not None and self._keeper.best_epoch == epoch)
 

@@ -10,9 +10,9 @@ import numpy as np
 import tensorflow as tf
 
 from trimtab.dataset.reader import Dataset
+from trimtab.metrics.scores import Labels, Scores, Scoring
 from trimtab.serving.columns import Array
 from trimtab.serving.network import Network
-from trimtab.serving.scores import Scores
 from trimtab.training.feeding import Feeder
 from trimtab.training.group import Group
 from trimtab.training.progress import Metrics
@@ -20,20 +20,21 @@ from trimtab.training.progress import Metrics
 _BATCHES_AT_ONCE = 4  # With no gradients to keep, a larger batch fits where a training batch does.
 
 Watch = Callable[[Array, dict[str, Array]], None]
-"""Is given each batch as `Scores.add` is."""
+"""Is given what `Network.read` gives for each batch, and the batch as the dataset holds it."""
 
 
 class Evaluator:
-    def __init__(self, network: Network, batch_size: int) -> None:
+    def __init__(self, network: Network, batch_size: int, scoring: Scoring | None = None) -> None:
+        self._scoring = scoring or Scoring(network.encoding)
         self._network, self._batch_size = network, batch_size * _BATCHES_AT_ONCE
         self._feeder = Feeder(network.encoding)
         is_eager = network.model.run_eagerly
         self._step: Any = self._batch if is_eager else tf.function(self._batch, self._feeder.specs, autograph=False)
         self._adds_up: bool | None = None
 
-    def __call__(self, dataset: Dataset, watch: Watch | None = None) -> Metrics:
+    def __call__(self, dataset: Dataset, watch: Watch | None = None, threshold: float | None = None) -> Metrics:
         """The model's own loss and metrics, as `evaluate` gives them, and the scores that every model has."""
-        return self.together(dataset, Group([], 0), watch=watch) or {}
+        return self.together(dataset, Group([], 0), watch=watch, threshold=threshold) or {}
 
     def trace(self) -> None:
         """Ahead of the first batch, for a caller that times the two apart."""
@@ -41,7 +42,12 @@ class Evaluator:
             self._step.get_concrete_function()
 
     def together(
-        self, dataset: Dataset, group: Group, must_stop: Callable[[], bool] = bool, watch: Watch | None = None
+        self,
+        dataset: Dataset,
+        group: Group,
+        must_stop: Callable[[], bool] = bool,
+        watch: Watch | None = None,
+        threshold: float | None = None,
     ) -> Metrics | None:
         """Each worker takes a part of the rows, and their metrics' variables are added. All get the same result.
 
@@ -54,7 +60,7 @@ class Evaluator:
         network, model = self._network, self._network.model
         shard, shards = (group.index, group.size) if self._adds_up else (0, 1)
         model.reset_metrics()
-        scores, logs, is_cut = Scores(network.encoding), {}, False
+        scores, logs, is_cut = Scores(self._scoring, threshold), {}, False
         batches = dataset.batches(self._batch_size, self._feeder.names, False, shard=shard, num_shards=shards)
         with closing(batches):
             for batch in batches:
@@ -62,14 +68,14 @@ class Evaluator:
                     break
                 logs, outputs = self._step(*self._feeder.block(batch, 1))
                 if network.fits_label:
-                    scores.add(predicted := network.read(outputs), batch)
+                    scores.add(predicted := network.read(outputs), Labels.of(batch, network.encoding))
                     if watch:
                         watch(predicted, batch)
         if group.any(is_cut):
             return None
         if self._adds_up:
             sums = group.sum(np.concatenate([scores.sums, self._metric_values()]))
-            scores.sums, values = np.split(sums, [len(scores.sums)])
+            scores.sums[:], values = np.split(sums, [len(scores.sums)])
             for variable in model.metrics_variables:
                 part, values = np.split(values, [math.prod(variable.shape)])
                 variable.assign(part.reshape(variable.shape).astype(variable.dtype))

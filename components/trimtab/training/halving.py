@@ -5,19 +5,22 @@ from collections.abc import Mapping
 
 import optuna
 
-from trimtab.training.progress import Metrics, score_name
+from trimtab.metrics.ranking import loss_name, rank
+from trimtab.training.progress import Metrics
 
 
-def survivors(validations: Mapping[str, Metrics], factor: int) -> set[str]:
+def survivors(validations: Mapping[str, Metrics], factor: int, metric: str | None = None) -> set[str]:
     """About one in `factor`, among the models that have the same kind of score.
 
     Optuna's `SuccessiveHalvingPruner` judges each trial against those that came before it, so the first always goes
     on. All our models reach a rung before any is judged, which its percentile pruner can make use of.
     """
+    ranks = {name: rank(metrics, metric) for name, metrics in validations.items()}
+    places = {one: place for place, one in enumerate(sorted(set(ranks.values())))}
     by_score: dict[str, dict[str, float]] = {}
     for name, metrics in validations.items():
-        value = metrics[score_name(metrics)]
-        by_score.setdefault(score_name(metrics), {})[name] = math.nan if value is None else value
+        place = places[ranks[name]] if math.isfinite(ranks[name][-1]) else math.nan
+        by_score.setdefault(loss_name(metrics), {})[name] = place
     return {name for scores in by_score.values() for name in _unpruned(scores, factor)}
 
 

@@ -1,13 +1,15 @@
 """What the train step hands its workers. It needs no TensorFlow."""
 
+import json
 from typing import Literal
 
 from pydantic import BaseModel
 
+from trimtab.metrics.scores import Scoring
 from trimtab.serving.encoder import Encoding
 from trimtab.serving.recipe import Recipe
 from trimtab.spec.scoring import Metric, Threshold
-from trimtab.spec.training import Train
+from trimtab.spec.training import Averaging, Train
 from trimtab.store.location import Location
 from trimtab.store.manifest import digest
 
@@ -18,6 +20,7 @@ _DECIDING = {
     "strategy",
     "shuffle",
     "averaging",
+    "keep",
     "validate_every",
     "early_stopping",
     "halving",
@@ -39,16 +42,35 @@ class Job(BaseModel):
     threshold: Threshold | None = None
     first_weights: dict[str, str] = {}
     """For each model with a warm start, its weights' file. Relative as `datasets` is."""
+    former_averaging: bool = False
+    """True for training that began under release 0.3.0 or earlier, where any key of `averaging` replaced the rule."""
 
     @classmethod
     def load(cls, folder: Location) -> "Job":
-        return cls.model_validate_json((folder / JOB_FILE).read_bytes())
+        return cls.model_validate({"former_averaging": True, **json.loads((folder / JOB_FILE).read_bytes())})
 
     def save(self, folder: Location) -> None:
-        (folder / JOB_FILE).write_json(self.model_dump(mode="json"))
+        """The stored job takes over the averaging rule of any earlier attempt whose checkpoints it goes on from."""
+        attempts = (folder.parent / name for name in folder.parent.children())
+        earlier = (Job.load(attempt) for attempt in attempts if (attempt / JOB_FILE).is_file())
+        own = set(map(self.identity, self.recipes))
+        is_former = any(job.former_averaging and own.intersection(map(job.identity, job.recipes)) for job in earlier)
+        (folder / JOB_FILE).write_json(self.model_dump(mode="json") | {"former_averaging": is_former})
 
     def split(self, folder: Location, name: str) -> Location:
         return in_run(folder, self.datasets) / name
+
+    @property
+    def averaging(self) -> Averaging:
+        given = self.settings.averaging
+        if not self.former_averaging or given == Averaging():
+            return given
+        former = Averaging(steps=50, rate=0.7, momentum=0.9, step_scale=1, smoothed_rounds=0)
+        return former.model_copy(update=given.model_dump(exclude_defaults=True))
+
+    @property
+    def scoring(self) -> Scoring:
+        return Scoring(self.encoding, self.metric, self.threshold)
 
     @property
     def hops(self) -> bool:
@@ -69,6 +91,7 @@ class Job(BaseModel):
         settings = self.settings.model_dump(mode="json", include=_DECIDING, exclude_defaults=True)
         model = [recipe.build, recipe.code, recipe.params, recipe.seed, self.first_weights.get(recipe.name)]
         stream = [self.datasets, self.shards, self.seed, self.batch_size(recipe), self.first_shard(recipe)]
+        settings |= self.model_dump(mode="json", include={"metric", "threshold"}, exclude_none=True)
         return digest([model, stream, settings])
 
 

@@ -7,12 +7,13 @@ from pathlib import Path
 import tensorflow as tf
 
 from trimtab.errors import InputError
+from trimtab.metrics.ranking import LOSSES, rank
 from trimtab.serving.recipe import Recipe, load_weights
 from trimtab.training import by_averaging, by_hopping, health, memory, saving
 from trimtab.training.building import running_errors
 from trimtab.training.checkpoints import resume_points
 from trimtab.training.job import in_run, path_in_run
-from trimtab.training.progress import Metrics
+from trimtab.training.progress import Metrics, Progress
 from trimtab.training.signals import Stopped
 from trimtab.training.trainee import Trainee
 from trimtab.training.turns import wave_size
@@ -56,7 +57,7 @@ class TrainingLoop:
         assert self._job.settings.halving
         reached = {r.name: record for r in running if (record := self._place.records[r.name]).epoch >= epoch}
         scores = {name: record.validation(epoch) for name, record in reached.items()}
-        chosen = survivors(scores, self._job.settings.halving.factor)
+        chosen = survivors(scores, self._job.settings.halving.factor, self._job.metric)
         if self._place.group.index == 0:
             self._place.events.emit("halved", epoch=epoch, kept=sorted(chosen), stopped=sorted(reached.keys() - chosen))
         return [recipe for recipe in running if recipe.name in chosen]
@@ -145,7 +146,7 @@ class TrainingLoop:
                 raise Stopped
         place.save_together(trainees, last_epoch)
         for trainee in trainees if place.group.index == 0 else ():
-            place.events.emit("epoch", model=trainee.name, **trainee.progress.history[-1])
+            place.events.emit("epoch", model=trainee.name, metric=self._job.metric, **trainee.progress.history[-1])
 
     def _close_epoch(self, trainee: Trainee, last_epoch: int) -> bool:
         """False if SIGTERM cut the validation short."""
@@ -155,19 +156,20 @@ class TrainingLoop:
         validation = self._validate(trainee, may_stop=True) if is_validated else {}
         if validation is None:
             return False
+        validated, is_best = trainee.result, False
         if trainee.callbacks:
-            validated = trainee.result
             with trainee.open_to_callbacks():
                 trainee.callbacks.end_epoch(epoch - 1, loss, validation)
             is_best = trainee.callbacks.is_best(epoch - 1)
             if place.group.any(trainee.callbacks.want_to_stop):
                 progress.status = "stopped early"
-            if not validation and (is_best or progress.status == "stopped early"):
+            is_changed = place.group.any(trainee.result is not validated)
+            if is_changed if validation else is_best or progress.status == "stopped early":
                 # The model may end with these weights, so they need a score.
                 validation = self._validate(trainee, may_stop=False)
                 validated = trainee.result
-            if is_best:
-                trainee.best, progress.best_epoch = validated, epoch
+        if is_best or (validation and not trainee.callbacks.choose_best and self._improves(progress, validation)):
+            trainee.best, progress.best_epoch = validated, epoch
         entry = {"epoch": epoch, "rows": progress.rows, "loss": loss, "validation": validation}
         trainee.clock.book(progress)
         progress.history.append({**entry, "seconds": progress.seconds, "seconds_in": progress.seconds_in})
@@ -175,6 +177,12 @@ class TrainingLoop:
         progress.epoch, progress.turn, progress.step = epoch, 0, 0
         progress.rows, progress.loss_sum, progress.seconds, progress.seconds_in = 0, 0.0, 0.0, {}
         return True
+
+    def _improves(self, progress: Progress, validation: Metrics) -> bool:
+        ours = rank(validation, self._job.metric)
+        if self._job.settings.keep == "last" or ours[0] == len(LOSSES):
+            return False
+        return not progress.best_epoch or ours < rank(progress.validation(progress.best_epoch), self._job.metric)
 
     def _warn(self, trainee: Trainee, is_last: bool, is_loaded: bool) -> None:
         """Every worker looks, since any of them may write a hopping model's next checkpoint."""

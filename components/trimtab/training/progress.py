@@ -9,9 +9,6 @@ from trimtab.training.faults import Fault, HealthWarning
 Metrics = dict[str, float | None]
 """None stands for a value that is not finite, which JSON and MLflow cannot hold."""
 
-SCORES = ("weighted_log_loss", "weighted_rmse", "log_loss", "rmse", "loss")
-"""The first of these that a model has ranks it. Only one with no prediction of the label is left with its own loss."""
-
 
 class Progress(BaseModel):
     identity: str
@@ -35,7 +32,7 @@ class Progress(BaseModel):
     """Of this epoch, by the parts of `Clock`."""
     history: list[dict[str, Any]] = []
     best_epoch: int = 0
-    """The epoch, from 1, whose weights are kept for early stopping; 0 for none."""
+    """The epoch, from 1, whose weights are kept as the best; 0 for none."""
     late_count: int = 0
     callbacks: str = "[]"
     """The callbacks' state, as JSON text of its own, since it may hold infinity."""
@@ -58,14 +55,3 @@ class Progress(BaseModel):
     def validation(self, epoch: int) -> Metrics:
         metrics: Metrics = self.history[epoch - 1]["validation"]
         return metrics
-
-
-def score_name(metrics: Metrics) -> str:
-    return next(name for name in SCORES if name in metrics)
-
-
-def rank(metrics: Metrics) -> tuple[int, float]:
-    """Lower is better. A model's own loss cannot be set against a common score, so it comes after those."""
-    name = score_name(metrics)
-    value = metrics[name]
-    return (len(SCORES), 0.0) if value is None else (SCORES.index(name), value)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from trimtab.metrics.ranking import LOSSES
 from trimtab.serving.recipe import Recipe
 from trimtab.spec.secrets import redact
 from trimtab.store.events import Event
@@ -9,7 +10,7 @@ from trimtab.store.location import Location
 from trimtab.training.checkpoints import LATE, RESULT, Checkpoint
 from trimtab.training.faults import Fault
 from trimtab.training.job import Job, in_run, late_weights_file, weights_file
-from trimtab.training.progress import SCORES, Progress
+from trimtab.training.progress import Progress
 
 
 class Results:
@@ -79,7 +80,7 @@ class Results:
         if progress.status == "diverged":
             return record
         validation = progress.validation(progress.kept_epoch) if progress.weights_sha256 else {}
-        if None in (validation.get(name, 0) for name in SCORES):
+        if None in (validation.get(name, 0) for name in LOSSES):
             fault = Fault(cause="validation", model=recipe.name, finding="its validation loss is not finite")
             return record | {"message": fault.message, "fault": fault.model_dump(mode="json")}
         if recipe.name in self._halved and progress.is_due(self._job.settings.epochs):
@@ -103,7 +104,8 @@ def event_line(event: Event, epochs: int) -> str | None:
         return f"After epoch {event['epoch']}, {len(event['kept'])} of {count} go on: {', '.join(event['kept'])}"
     if event["kind"] != "epoch":
         return None
-    shown = {name: value for name, value in event["validation"].items() if name in ("loss", "accuracy", "rmse")}
+    names = ("loss", "accuracy", "rmse", event.get("metric"))
+    shown = {name: value for name, value in event["validation"].items() if name in names}
     validation = ", ".join(f"{name} {'not finite' if v is None else format(v, '.4g')}" for name, v in shown.items())
     line = f"{event['model']}, epoch {event['epoch']} of {epochs}: loss {event['loss']:.4g}"
     return f"{line}; validation {validation}" if validation else line

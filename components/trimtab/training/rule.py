@@ -1,7 +1,7 @@
 """The averaging rule that the settings stand for. docs/training.md gives the reasons."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from trimtab.spec.training import Averaging
 
@@ -9,6 +9,11 @@ _STEPS, _RATE, _MOMENTUM = 50, 0.7, 0.9
 _LEAST_STEPS, _ROUNDS_AN_EPOCH = 12, 8
 _MOST_SCALED_SHARDS, _SCALED_MOMENTUM = 8, 0.8
 _MOST_SMOOTHED_ROUNDS = 4
+
+
+def is_plain(settings: Averaging) -> bool:
+    """True for the replicas' plain mean, which by default has neither longer steps nor smoothing."""
+    return (settings.rate, settings.momentum) == (1, 0)
 
 
 @dataclass(frozen=True)
@@ -24,17 +29,18 @@ class Rule:
     @classmethod
     def of(cls, settings: Averaging, replicas: int, epoch_steps: int, is_adaptive: bool = False) -> "Rule":
         """An adaptive optimizer's steps do not grow with the gradient. `round_steps` is the same for any optimizer."""
-        steps = _STEPS if settings.steps == "auto" else epoch_steps if settings.steps == "epoch" else settings.steps
+        steps = epoch_steps if settings.steps == "epoch" else settings.steps
         if replicas == 1:
-            return cls(steps)
-        if settings != Averaging():
-            rate = _RATE if settings.rate == "auto" else settings.rate
-            return cls(steps, rate, _MOMENTUM if settings.momentum == "auto" else settings.momentum)
-        rounds = max(1, round(epoch_steps / min(_STEPS, max(_LEAST_STEPS, epoch_steps / _ROUNDS_AN_EPOCH))))
-        return cls(
-            math.ceil(epoch_steps / rounds),
+            return cls(_STEPS if steps == "auto" else steps)
+        if steps == "auto":
+            rounds = max(1, round(epoch_steps / min(_STEPS, max(_LEAST_STEPS, epoch_steps / _ROUNDS_AN_EPOCH))))
+            steps = math.ceil(epoch_steps / rounds)
+        usual = cls(
+            steps,
             _RATE,
             _SCALED_MOMENTUM if is_adaptive and replicas <= _MOST_SCALED_SHARDS else _MOMENTUM,
-            math.sqrt(min(replicas, _MOST_SCALED_SHARDS)) if is_adaptive else 1.0,
-            min(_MOST_SMOOTHED_ROUNDS, max(1, rounds // 2)),
+            math.sqrt(min(replicas, _MOST_SCALED_SHARDS)) if is_adaptive and not is_plain(settings) else 1.0,
+            0 if is_plain(settings) else min(_MOST_SMOOTHED_ROUNDS, max(1, math.ceil(epoch_steps / steps) // 2)),
         )
+        rule = replace(usual, **settings.model_dump(exclude={"steps"}, exclude_defaults=True))
+        return replace(rule, smoothed_rounds=min(rule.smoothed_rounds, math.ceil(epoch_steps / steps)))

@@ -15,7 +15,7 @@ import tensorflow as tf
 from trimtab.dataset.reader import Dataset
 from trimtab.serving.columns import Array
 from trimtab.serving.recipe import Recipe
-from trimtab.serving.scores import deciding_score
+from trimtab.serving.scores import is_higher_better
 from trimtab.training.averaging import OuterOptimizer, RoundSum
 from trimtab.training.batch_norm import BatchNormEstimator
 from trimtab.training.blocks import BlockTrainer, ShardState
@@ -66,16 +66,19 @@ class Trainee:
             with builder_errors(recipe):
                 optimizer = getattr(self.network.model.optimizer, "inner_optimizer", self.network.model.optimizer)
                 replicas, is_adaptive = 1 if job.hops else job.shards, isinstance(optimizer, _ADAPTIVE)
-                self._rule = Rule.of(job.settings.averaging, replicas, recipe.steps_per_epoch, is_adaptive)
+                self._rule = Rule.of(job.averaging, replicas, recipe.steps_per_epoch, is_adaptive)
                 _scale_steps(optimizer, self._rule.step_scale)
+                self._ema_replicas = replicas if optimizer.use_ema else 0
+                if optimizer.use_ema:  # A replica takes only its share of the steps, and should cover as many rows.
+                    optimizer.ema_momentum **= replicas
                 self.trainer = BlockTrainer(self.network, job.settings.xla, recipe.steps_per_epoch, self.clock)
                 self.callbacks = self._callbacks(job)
-        self.evaluate = Evaluator(self.network, self.batch_size)
+        self.evaluate = Evaluator(self.network, self.batch_size, job.scoring)
         self._estimate_batch_norm: BatchNormEstimator | None = None
         self._shards = list(shards)
         self.begin()
         self.smoothed: Array | None = None
-        """The mean of the epoch's last rounds, where the rule has that for its result."""
+        """The mean of the epoch's last rounds, where the rule has that for its result; or the optimizer's EMA."""
         self.best: Array | None = None
         self.late: Array | None = None
         self.outer = OuterOptimizer(self.trainer.trainable, self._rule.rate, self._rule.momentum)
@@ -133,7 +136,9 @@ class Trainee:
         return self.weights if self.smoothed is None else self.smoothed
 
     def load_result(self, train: Dataset, seed: int, group: Group) -> None:
-        if self.smoothed is not None:
+        if self._ema_replicas:
+            self.smoothed = self._moving_average(group)
+        if self.smoothed is not None and self._rule.smoothed_rounds:
             self.load(self.trainer.constrained(self.smoothed.copy()))
             if self._estimate_batch_norm is None:
                 self._estimate_batch_norm = BatchNormEstimator(
@@ -174,6 +179,15 @@ class Trainee:
     def _first(self) -> Replica:
         return next(iter(self.replicas.values()))
 
+    def _moving_average(self, group: Group) -> Array:
+        """The mean over all replicas of the weights that `fit` would end with under the optimizer's `use_ema`."""
+        model, total = self.network.model, np.zeros_like(self.weights)
+        for replica in self.replicas.values():
+            self.trainer.load(self.weights, replica.state)
+            model.optimizer.finalize_variable_values(model.trainable_weights)
+            total += self.trainer.weights()
+        return total if self._ema_replicas == 1 else group.sum(total) / np.float32(self._ema_replicas)
+
     def _advance(self, weights: Array, fed: RoundSum | Replica) -> None:
         progress, self.weights = self.progress, weights
         progress.rows += fed.rows
@@ -185,9 +199,9 @@ class Trainee:
     def _callbacks(self, job: Job) -> Callbacks:
         callbacks = list(self.network.callbacks)
         if rule := job.settings.early_stopping:
-            score = deciding_score(job.encoding) if self.network.fits_label else "loss"
-            stopper = keras.callbacks.EarlyStopping(f"val_{score}", rule.min_delta, rule.patience, mode="min")
-            stopper.restore_best_weights = True
+            score = job.scoring.deciding if self.network.fits_label else "loss"
+            mode = "max" if is_higher_better(score) else "min"
+            stopper = keras.callbacks.EarlyStopping(f"val_{score}", rule.min_delta, rule.patience, mode=mode)
             callbacks.insert(0, stopper)
         params = {"epochs": job.settings.epochs, "steps": self.recipe.steps_per_epoch, "verbose": 0}
         return Callbacks(callbacks, self.network.model, params)

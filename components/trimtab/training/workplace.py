@@ -55,7 +55,7 @@ class Workplace:
 
     def cutting(self, batch_size: int, shard: int = 0) -> Cutting:
         job, steps = self.job, math.ceil(self.shard_rows[shard] / batch_size)
-        round_steps = steps if job.hops else Rule.of(job.settings.averaging, job.shards, steps).round_steps
+        round_steps = steps if job.hops else Rule.of(job.averaging, job.shards, steps).round_steps
         return Cutting.of(self.shard_rows[shard], batch_size, round_steps, self._feeder.row_bytes)
 
     def blocks(self, cutting: Cutting, shards: Sequence[int], epoch: int, step: int) -> Blocks:

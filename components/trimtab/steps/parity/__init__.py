@@ -1,12 +1,23 @@
-"""Trains the best model's builder in memory, compares the two, and finds the cause of a shortfall."""
+"""Judges the best model: against its builder trained in memory, and against the yardsticks."""
 
 from trimtab.steps.context import Outcome, StepContext
+from trimtab.store.summary import MODEL_FOLDER
 
 
 def run(context: StepContext) -> Outcome:
-    if not context.pipeline.parity.enabled:
-        context.say("Switched off by parity.enabled")
-        return Outcome()
-    from trimtab.steps.parity.of_run import judge_run  # Loads TensorFlow.
+    # These load TensorFlow, which the command that imports this package's request must not.
+    from trimtab.serving.model import ServedModel
+    from trimtab.steps.parity.of_run import judge_run
+    from trimtab.steps.yardsticks.judging import judge
+    from trimtab.tracking.model_folder import NETWORK_FOLDER
+    from trimtab.training.devices import use_available_device
 
-    return Outcome(verdict=judge_run(context))
+    use_available_device(context.pipeline.train.device)
+    with (context.folder("blend") / MODEL_FOLDER / NETWORK_FOLDER).on_disk() as folder:
+        model, parity = ServedModel(folder), None
+        yardsticks, beside = judge(context, model) if model.network.fits_label else ([], None)
+        if context.pipeline.parity.enabled:
+            parity = judge_run(context, model.network, folder)
+        else:
+            context.say("Switched off by parity.enabled")
+    return Outcome({"yardsticks": yardsticks}, parity, [beside] if beside else [])

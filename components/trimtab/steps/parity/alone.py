@@ -20,9 +20,8 @@ def run(request: Request) -> Outcome:
     context, plan, pipeline = request.context, request.plan, request.context.pipeline
     use_available_device(pipeline.train.device)
     builder = find_builder(pipeline, plan.build)
-    recipe = Recipe(
-        plan.name, builder.reference, plan.params, builder.folder_name, pipeline.seed, 0, plan.batch_size or 0
-    )
+    sizes = 0, plan.batch_size or pipeline.train.batch_size, pipeline.train.epochs
+    recipe = Recipe(plan.name, builder.reference, plan.params, builder.folder_name, pipeline.seed, *sizes)
     is_warm = pipeline.warm_start and any(m.warm_start and plan.name in m.names() for m in pipeline.models)
     warm = (context.folder("materialize") / warm_start.WEIGHTS_FILE).read_bytes() if is_warm else None
     with tempfile.TemporaryDirectory(prefix="trimtab-") as name:

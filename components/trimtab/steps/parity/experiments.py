@@ -1,6 +1,7 @@
 """Once the stream is known to feed the stored rows: changes one thing at a time, and sees what closes the gap."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 from trimtab.checks.causes import Finding
@@ -11,7 +12,7 @@ from trimtab.steps.parity.reruns import Reruns
 from trimtab.steps.parity.trial import Trial
 from trimtab.steps.parity.wording import percent
 from trimtab.training.job import Job
-from trimtab.training.rule import Rule
+from trimtab.training.rule import Rule, is_plain
 
 _MANY_STEPS = 2000
 """On a shard, over all epochs. Beyond it, a lack of steps is not worth a run that is several times as long."""
@@ -21,13 +22,25 @@ class Experiments:
     def __init__(self, trial: Trial, job: Job, reruns: Reruns, shortfall: Comparison) -> None:
         assert shortfall.share is not None
         self._trial, self._job, self._reruns = trial, job, reruns
-        self._share, self._bar = shortfall.share, trial.min_share - shortfall.noise
+        self._share, self._bar, self._goal = shortfall.share, trial.min_share - shortfall.noise, trial.min_share
+        self._part = shortfall.shortfalls[0] if shortfall.share_passes(trial.min_share) is not False else None
+        """Where the share of the gain is no fault, the shortfall whose quality is followed in its place."""
+        if part := self._part:
+            self._share, self._goal = part.quality, part.theirs / min(part.ours, part.theirs + part.margin)
+            self._bar = min(self._goal, part.theirs / (part.theirs + part.noise))
         self._uneven = LabelMix.model_validate(trial.context.result("shard")["label_mix"]).unevenness()
         self._steps = math.ceil(trial.train.rows / job.shards / trial.batch_size)
         self.done: list[dict[str, Any]] = []
         """Each one's name and share of gain."""
 
     def explain(self) -> Finding:
+        finding = self._explained()
+        if not self._part:
+            return finding
+        unit = f"The shares that follow are the in-memory loss for {self._part.part} over that of each training."
+        return replace(finding, evidence=f"{unit} {finding.evidence}")
+
+    def _explained(self) -> Finding:
         job = self._job
         alone = self._share if job.shards == 1 else self._run("one shard", False, 1)
         # Where the run's shards made much of the gap, what one shard lacks is not the main cause.
@@ -75,7 +88,7 @@ class Experiments:
 
     def _rule(self, before: float) -> Finding | None:
         """Where train.averaging is set: whether the default does better, and for which of its parts."""
-        job, given = self._job, self._job.settings.averaging
+        job, given = self._job, self._job.averaging
         if given == Averaging():
             return None
         usual = self._run("the default averaging", True, job.shards, averaging=Averaging())
@@ -91,9 +104,10 @@ class Experiments:
             evidence += f"; with the default rule, {percent(usual)}."
             if not self._closes(share, before):
                 # Short rounds and momentum may work only together. Momentum alone must reach parity to clear them.
-                long = Averaging(steps=steps, rate=default.rate, momentum=default.momentum)
+                as_it_was = {"step_scale": 1, "smoothed_rounds": 0} if is_plain(given) else {}
+                long = given.model_copy(update={**as_it_was, "rate": "auto", "momentum": "auto"})
                 name = "the default rate and momentum"
-                is_long = self._run(name, True, job.shards, averaging=long) < self._trial.min_share
+                is_long = self._run(name, True, job.shards, averaging=long) < self._goal
         if is_long:
             remedy = f"Remove train.averaging, or lower train.averaging.steps to {short}."
             remedy = remedy if self._closes(share, before) else "Remove train.averaging.steps and the keys beside it."
@@ -121,14 +135,18 @@ class Experiments:
 
     def _run(self, name: str, reshuffled: bool, shards: int, **settings: Any) -> float:
         self._trial.context.say(f"Looking for the cause, with {name}")
-        share = self._trial.compare(self._reruns.train(reshuffled, shards, **settings)).share
+        comparison = self._trial.compare(self._reruns.train(reshuffled, shards, **settings))
+        share = comparison.share
+        if part := self._part:
+            same = (one for one in comparison.shortfalls if (one.part, one.measure) == (part.part, part.measure))
+            share = next((one.quality for one in same), None)
         self.done.append({"name": name, "share": share})
         return -math.inf if share is None else share
 
     def _closes(self, after: float, before: float, part: float = 0.5) -> bool:
         """Whether a change passes, or makes up that part of the gap. A worse loss than a constant's counts as 0."""
         before = max(before, 0.0)
-        return after >= self._bar or (before < self._bar and after - before >= part * (self._trial.min_share - before))
+        return after >= self._bar or (before < self._bar and after - before >= part * (self._goal - before))
 
     def _label_mix(self) -> str:
         return f" As stored, {self._uneven}." if self._uneven else ""

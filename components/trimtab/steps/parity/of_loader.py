@@ -50,7 +50,7 @@ def judge_loader(trial: Trial, loader_reference: str, folder: Path) -> Verdict:
         with closing(passes):
             history = trial.fit(network := trial.new_network(len(fits)), passes.parts, "fit on the loader")
         fits.append(trial.contender(network))
-        return trial.settle(lambda rows: np.mean([fit(rows) for fit in fits], axis=0)), history
+        return trial.settle(*fits), history
 
     try:
         passes.check_first()

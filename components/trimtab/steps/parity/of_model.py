@@ -1,7 +1,6 @@
 """Parity of a model that was trained elsewhere."""
 
 import traceback
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +12,11 @@ import yaml
 from trimtab.checks import foreign_models
 from trimtab.checks.causes import Finding
 from trimtab.checks.foreign_models import Feeding
+from trimtab.checks.gains import LOSS, Scored, measured
 from trimtab.checks.reference import Rows
 from trimtab.dataset.layout import ROW_ID
 from trimtab.dataset.reader import open_dataset
 from trimtab.errors import InputError, brief
-from trimtab.serving.columns import Array
 from trimtab.serving.user_code import load_builder
 from trimtab.steps.parity.trial import Trial
 from trimtab.steps.parity.wording import verdict
@@ -49,10 +48,14 @@ def judge_model(trial: Trial, uri: str, trust: bool) -> Verdict:
 
 def _judge(trial: Trial, uri: str, feedings: dict[str, Feeding]) -> Verdict:
     how, feeding, meaning = _best_way(trial, uri, feedings)
+    threshold = None
+    if trial.scoring.aim and not trial.counts_errors:
+        readings, _ = foreign_models.readings(feeding(trial.validation, _raw(trial, trial.validation)), trial.encoding)
+        threshold = trial.scoring.scores(readings[meaning], trial.validation.truth)["threshold"]
 
-    def contender(rows: Rows) -> Array:
+    def contender(rows: Rows) -> Scored:
         readings, _ = foreign_models.readings(feeding(rows, _raw(trial, rows)), trial.encoding)
-        return trial.losses(readings[meaning], rows)
+        return trial.scored(readings[meaning], rows, threshold)
 
     comparison = trial.settle(contender)
     passed, note = comparison.passes(trial.min_share), f"It was given {', '.join(filter(None, (how, meaning)))}."
@@ -92,8 +95,9 @@ def _best_way(trial: Trial, uri: str, feedings: dict[str, Feeding]) -> tuple[str
     for how, feeding in feedings.items():
         try:
             readings, trial.counts_errors = foreign_models.readings(feeding(rows, frame), trial.encoding)
-            for meaning, loss in zip(readings, map(partial(trial.losses, rows=rows), readings.values()), strict=True):
-                rank = trial.counts_errors, float(np.nan_to_num(loss.mean(), nan=np.inf))
+            for meaning, predicted in readings.items():
+                loss = measured(LOSS, trial.scored(predicted, rows))
+                rank = trial.counts_errors, loss.value if loss else np.inf
                 ways.append((rank, how, meaning))
         except Exception as error:  # The model's own code may raise anything for rows that are not its kind.
             traceback.print_exc()

@@ -4,7 +4,9 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from trimtab.serving.model import ServedModel
+from trimtab.checks.causes import Finding
+from trimtab.metrics.ranking import rank
+from trimtab.serving.network import Network
 from trimtab.serving.user_code import CODE_FOLDER
 from trimtab.steps.context import StepContext
 from trimtab.steps.parity.experiments import Experiments
@@ -13,25 +15,20 @@ from trimtab.steps.parity.stream import check_stream, miscounted
 from trimtab.steps.parity.trial import Contender, Trial
 from trimtab.steps.parity.wording import percent, verdict
 from trimtab.store.manifest import Verdict
-from trimtab.store.summary import MODEL_FOLDER
-from trimtab.tracking.model_folder import NETWORK_FOLDER
-from trimtab.training.devices import use_available_device
 from trimtab.training.job import Job, in_run
 
 
-def judge_run(context: StepContext) -> Verdict:
-    use_available_device(context.pipeline.train.device)
+def judge_run(context: StepContext, streamed: Network, folder: Path) -> Verdict:
+    """`folder` is what `streamed` was loaded from."""
     blend, trained = context.result("blend"), context.folder("train")
     job, name = Job.load(trained), blend["built_as"]
     recipe = next(recipe for recipe in job.recipes if recipe.name == name)
-    epochs, xla = blend.get("epochs") or context.pipeline.train.epochs, context.result("train")["xla"][name]
+    [entry] = (model for model in context.result("train")["models"] if model["name"] == name)
+    epochs, xla = len(entry["rows_per_epoch"]), context.result("train")["xla"][name]
     warm = in_run(trained, job.first_weights[name]).read_bytes() if name in job.first_weights else None
-    with (
-        (context.folder("blend") / MODEL_FOLDER / NETWORK_FOLDER).on_disk() as folder,
-        tempfile.TemporaryDirectory(prefix="trimtab-") as scratch,
-    ):
+    with tempfile.TemporaryDirectory(prefix="trimtab-") as scratch:
         trial = Trial(context, recipe, folder / CODE_FOLDER, Path(scratch), epochs, xla, warm)
-        return _judge(trial, job, blend["best"], trial.contender(ServedModel(folder).network))
+        return _judge(trial, job, blend["best"], trial.contender(streamed))
 
 
 def _judge(trial: Trial, job: Job, name: str, streamed: Contender) -> Verdict:
@@ -53,9 +50,28 @@ def _judge(trial: Trial, job: Job, name: str, streamed: Contender) -> Verdict:
         name, comparison = f"Streamed on the sample, {name}", trial.settle(reruns.train(False, job.shards))
     if comparison.passes(bar) is not False:
         return verdict(trial, name, comparison, note=note)
+    if finding := _earlier_epoch(trial, job):
+        return verdict(trial, name, comparison, finding, note)
     experiments = Experiments(trial, job, reruns, comparison)
     finding = experiments.explain()
     if is_stand_in and finding.cause in ("few_rows", "chance"):
         doubt = "Inconclusive: the sample is too small for these shards. Raise parity.max_fit_rows or parity.max_rows."
         return verdict(trial, name, comparison, note=note, doubt=doubt, experiments=experiments.done)
     return verdict(trial, name, comparison, finding, note, experiments=experiments.done)
+
+
+def _earlier_epoch(trial: Trial, job: Job) -> Finding | None:
+    """Where the model does not have its best epoch's weights: whether those would have closed half of the gap."""
+    [history] = (m["history"] for m in trial.context.result("train")["models"] if m["name"] == trial.recipe.name)
+    kept, score = history[(trial.context.result("blend").get("epochs") or 0) - 1], trial.curves()["score"]
+    best, reference = (
+        min((entry for entry in entries if entry["validation"]), key=lambda e: rank(e["validation"], job.metric))
+        for entries in (history, trial.histories[0])
+    )
+    ours, earlier, theirs = (entry["validation"].get(score) for entry in (kept, best, reference))
+    if best is kept or None in (ours, earlier, theirs) or 2 * abs(earlier - ours) < abs(theirs - ours):
+        return None
+    evidence = f"Its {score} is {ours:.4g} after epoch {kept['epoch']}, and was {earlier:.4g} after {best['epoch']}."
+    if job.settings.keep == "last":
+        return Finding("kept_epoch", evidence, "Remove train.keep, so that the best epoch ships.", "train.keep")
+    return Finding("kept_epoch", evidence, "Remove the EarlyStopping callback's restore_best_weights, or train anew.")

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from trimtab.checks.gains import Scored
 from trimtab.checks.reference import Rows
 from trimtab.dataset.layout import ROW_ID
 from trimtab.dataset.reader import Dataset
@@ -19,7 +20,7 @@ from trimtab.serving.columns import Array, plain
 from trimtab.serving.network import Network
 from trimtab.serving.recipe import load_weights
 from trimtab.steps.parity.stream import workplace
-from trimtab.steps.parity.trial import Contender, Trial
+from trimtab.steps.parity.trial import Contender, Trial, by_own_loss
 from trimtab.store.events import EventReader
 from trimtab.store.location import Location
 from trimtab.training import memory
@@ -42,13 +43,15 @@ class Reruns:
         changes = {**_FOR_ONE_MODEL, "epochs": trial.epochs, **({"shuffle": True} if reshuffled else {}), **settings}
         train, shards = self._job.settings.model_copy(update=changes), min(shards, trial.train.rows)
         steps = [math.ceil(rows / trial.batch_size) for rows in shard_sizes(trial.train.rows, shards)]
+        epoch_steps, planned = sum(steps) if self._job.hops else steps[0], max(trial.recipe.epochs, train.epochs)
         if trial.first_weights:
             (self._root / _FIRST_WEIGHTS).write_bytes(trial.first_weights)
         job = self._job.model_copy(
             update={
                 "datasets": self._copy(reshuffled),
-                "recipes": [replace(trial.recipe, steps_per_epoch=sum(steps) if self._job.hops else steps[0])],
+                "recipes": [replace(trial.recipe, steps_per_epoch=epoch_steps, epochs=planned)],
                 "settings": train,
+                "former_averaging": self._job.former_averaging and "averaging" not in settings,
                 "shards": shards,
                 "workers": 1,
                 "first_weights": {name: _FIRST_WEIGHTS} if trial.first_weights else {},
@@ -60,14 +63,15 @@ class Reruns:
         for event in EventReader(folder / "events", 1).new_events():
             results.add(event)
         if results.collect()["models"][0]["status"] != "trained":
-            return lambda rows: np.full(len(rows), np.nan)
-        weights, score = load_weights(weights_file(folder, name).read_bytes()), trial.contender(self._network)
+            return lambda rows: by_own_loss(np.full(len(rows), np.nan))
+        self._network.model.set_weights(weights := load_weights(weights_file(folder, name).read_bytes()))
+        score = trial.contender(self._network)
 
-        def losses(rows: Rows) -> Array:
+        def scored(rows: Rows) -> Scored:
             self._network.model.set_weights(weights)
             return score(rows)
 
-        return losses
+        return scored
 
     @cached_property
     def _network(self) -> Network:

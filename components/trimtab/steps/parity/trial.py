@@ -10,22 +10,28 @@ from typing import Any
 import numpy as np
 
 from trimtab.checks import parity, reference
+from trimtab.checks.best_epoch import BestEpoch
+from trimtab.checks.constant import constant_prediction
+from trimtab.checks.gains import Scored
 from trimtab.checks.parts import Parts
+from trimtab.checks.predictions import score_rows
 from trimtab.checks.reference import Rows
+from trimtab.checks.shortfalls import Aspects, Sides
+from trimtab.metrics.scores import Scoring
 from trimtab.serving.columns import Array
-from trimtab.serving.encoder import Encoding
 from trimtab.serving.network import Network
 from trimtab.serving.recipe import Recipe, load_weights
-from trimtab.serving.scores import deciding_score, row_losses, row_weights
 from trimtab.steps.context import StepContext
+from trimtab.steps.parity.held_out_parts import HeldOutParts, held_out_parts
 from trimtab.store.summary import DATASETS_FOLDER
 from trimtab.training.building import build_network, running_errors
 
-Contender = Callable[[Rows], Array]
-"""A model, as its loss on each of the rows."""
+Contender = Callable[[Rows], Scored]
+"""A model, as its results on each of the rows."""
 History = list[dict[str, Any]]
 
 _BATCHES_AT_ONCE = 4
+_MOST_PREDICTED_VALUES, _LEAST_HELD_OUT_ROWS = 20_000_000, 10_000
 
 
 class Trial:
@@ -49,7 +55,10 @@ class Trial:
         self.train = Parts(train, self.encoding, pipeline.parity, self.batch_size, pipeline.seed, scratch)
         steps = math.ceil(self.train.rows / self.batch_size)
         self.recipe = replace(recipe, batch_size=self.batch_size, steps_per_epoch=steps)
-        self.validation = reference.load_rows(self.datasets / "validation", self.encoding, self.limit, pipeline.seed)
+        self.scoring = Scoring(self.encoding, pipeline.metric, pipeline.threshold)
+        # Every fit's probabilities for every held-out row are kept.
+        self._room = min(self.limit, max(_LEAST_HELD_OUT_ROWS, _MOST_PREDICTED_VALUES // self.encoding.outputs))
+        self.validation = reference.load_rows(self.datasets / "validation", self.encoding, self._room, pipeline.seed)
         self.test: Rows | None = None
         """Joins the validation rows where those alone cannot decide."""
         self.counts_errors = False
@@ -57,35 +66,49 @@ class Trial:
         self.references: list[Network] = []
         self.histories: list[History] = []
         self._contenders: list[Contender] = []
-        self._losses: dict[tuple[Contender, bool], Array] = {}
+        self._results: dict[Contender, Scored] = {}
+        self._parts: HeldOutParts | None = None
 
-    def compare(self, contender: Contender) -> parity.Comparison:
-        """With the fits made so far, and at least one."""
+    def compare(self, *contenders: Contender) -> parity.Comparison:
+        """Their mean, with the fits made so far, and at least one."""
         if not self.references:
             self._add_reference()
-        return parity.compare(
-            self._scored(self._constant), self._scored(contender), [*map(self._scored, self._contenders)]
+        sides = Sides(
+            self._scored(self._constant), [*map(self._scored, contenders)], [*map(self._scored, self._contenders)]
         )
+        if not self.references[0].fits_label:  # A loss of the builder's own may have any sign and offset.
+            return parity.compare(sides, None)
+        if self._parts is None:
+            self._parts = held_out_parts(self.context, [self.validation, *filter(None, [self.test])])
+        groups, slices = self._parts
+        sides = sides.mapped(lambda scored: replace(scored, groups=groups))
+        return parity.compare(sides, Aspects(self.encoding, self.scoring.metric, slices))
 
-    def settle(self, contender: Contender) -> parity.Comparison:
+    def settle(self, *contenders: Contender) -> parity.Comparison:
         """With as many fits and held-out rows as a verdict takes."""
         while True:
-            comparison = self.compare(contender)
+            comparison = self.compare(*contenders)
+            is_only_open = comparison.share_passes(self.min_share) and comparison.passes(self.min_share) is None
+            if is_only_open and self._add_test_rows():  # Rows cost less than a fit.
+                continue
             if len(self.references) < comparison.references_needed(self.min_share):
                 self._add_reference()
-            elif comparison.passes(self.min_share) is not None or not self._add_test_rows():
+            elif not (comparison.needs_more_rows(self.min_share) and self._add_test_rows()):
                 return comparison
 
     def contender(self, network: Network) -> Contender:
+        """With the threshold that its validation rows give it, as training chooses one."""
         size = _BATCHES_AT_ONCE * self.batch_size
         if not network.fits_label:
-            return lambda rows: reference.own_losses(network, rows, size)
-        return lambda rows: self.losses(network.predict(rows.features, size), rows)
+            return lambda rows: by_own_loss(reference.own_losses(network, rows, size))
+        threshold = self._scores(network)["threshold"] if self.scoring.aim else None
+        return lambda rows: self.scored(network.predict(rows.features, size), rows, threshold)
 
-    def losses(self, predicted: Array, rows: Rows) -> Array:
+    def scored(self, predicted: Array, rows: Rows, threshold: float | None = None) -> Scored:
+        scored = score_rows(self.encoding, predicted, rows.truth, threshold)
         if self.counts_errors:
-            return _weighted(self.encoding, (predicted.argmax(axis=1) != rows.labels).astype(np.float64), rows)
-        return _weighted(self.encoding, row_losses(self.encoding, predicted, rows.labels, rows.mask), rows)
+            return replace(scored, losses=np.asarray(scored.chosen != rows.labels, np.float64), probabilities=None)
+        return scored
 
     def new_network(self, seed_offset: int = 0) -> Network:
         network = build_network(replace(self.recipe, seed=self.recipe.seed + seed_offset), self.encoding, self.code)
@@ -94,11 +117,12 @@ class Trial:
         return network
 
     def fit(self, network: Network, rows: Rows | Callable[[int], Iterable[Rows]], title: str) -> History:
-        """On rows that `fit` shuffles, or on each epoch's parts as they come."""
+        """On rows that `fit` shuffles, or on each epoch's parts as they come. It ends with its best epoch."""
         every, scores = self.context.pipeline.train.validate_every, []
+        best = BestEpoch(network, partial(self._scores, network), self.scoring.metric)
 
         def on_epoch(epoch: int) -> None:
-            scores.append(self._scores(network) if epoch % every == 0 or epoch == self.epochs else {})
+            scores.append(best.validate() if epoch % every == 0 or epoch == self.epochs else {})
             self.context.advance(epoch, self.epochs, title)
 
         how = self.epochs, self.batch_size, self._xla, on_epoch, self.validation, every
@@ -107,14 +131,17 @@ class Trial:
                 losses = reference.fit(network, rows, *how)
             else:
                 losses = reference.fit_in_parts(network, rows, *how)
+            best.restore()
         pairs = enumerate(zip(losses, scores, strict=True), 1)
         return [{"epoch": epoch, "loss": loss, "validation": validation} for epoch, (loss, validation) in pairs]
 
     def curves(self) -> dict[str, Any]:
         fits_label = self.references[0].fits_label
-        score = deciding_score(self.encoding) if fits_label else "loss"
-        constant = self._named(self._best_constant(self.validation))[score] if fits_label else None
-        constant = float(self._losses[self._constant, False].mean()) if constant is None else constant
+        score, rows = self.scoring.deciding if fits_label else "loss", self.validation
+        if fits_label:
+            constant = self.scoring.scores(self._best_constant(rows), rows.truth)[score]
+        else:
+            constant = float(np.mean(np.asarray(self._constant(rows).losses)))
         return {"score": score, "model": self.recipe.name, "constant": constant, "in_memory": self.histories}
 
     def _add_reference(self) -> None:
@@ -128,23 +155,23 @@ class Trial:
         self._contenders.append(self.contender(network))
 
     def _add_test_rows(self) -> bool:
-        room, folder = self.limit - len(self.validation), self.datasets / "test"
+        room, folder = self._room - len(self.validation), self.datasets / "test"
         if self.test is not None or room < 1 or not sum(reference.file_rows(folder).values()):
             return False
         self.test = reference.load_rows(folder, self.encoding, room, self.context.pipeline.seed)
+        self._results, self._parts = {}, None
         return True
 
-    def _scored(self, contender: Contender) -> Array:
-        key = contender, self.test is not None
-        if key not in self._losses:
+    def _scored(self, contender: Contender) -> Scored:
+        if contender not in self._results:
             rows = self.validation if self.test is None else Rows.joined([self.validation, self.test])
-            self._losses[key] = contender(rows)
-        return self._losses[key]
+            self._results[contender] = contender(rows)
+        return self._results[contender]
 
     @cached_property
     def _constant(self) -> Contender:
         if self.references[0].fits_label:
-            return lambda rows: self.losses(self._best_constant(rows), rows)
+            return lambda rows: self.scored(self._best_constant(rows), rows)
 
         # With the labels shuffled, a model can learn only their overall distribution: its own kind of constant.
         def unrelated(epoch: int) -> Iterable[Rows]:
@@ -154,39 +181,16 @@ class Trial:
         return self.contender(network)
 
     def _best_constant(self, rows: Rows) -> Array:
-        best = _constant_prediction(self.encoding, self.train.part(0))
+        best = constant_prediction(self.encoding, *self.train.part(0).truth)
         return np.broadcast_to(best, (len(rows), *best.shape))
 
     def _scores(self, network: Network) -> dict[str, float]:
+        """On the validation rows, with the names and units that training gives them."""
+        rows, size = self.validation, _BATCHES_AT_ONCE * self.batch_size
         if not network.fits_label:
-            return {"loss": float(self.contender(network)(self.validation).mean())}
-        return self._named(network.predict(self.validation.features, _BATCHES_AT_ONCE * self.batch_size))
-
-    def _named(self, predicted: Array) -> dict[str, float]:
-        """Scores on the validation rows, with the names and units that training gives them."""
-        encoding, rows = self.encoding, self.validation
-        loss = float(_weighted(encoding, row_losses(encoding, predicted, rows.labels, rows.mask), rows).mean())
-        if not encoding.is_classification:
-            return {deciding_score(encoding): math.sqrt(loss)}
-        return {deciding_score(encoding): loss, "accuracy": float(np.mean(predicted.argmax(axis=1) == rows.labels))}
+            return {"loss": float(reference.own_losses(network, rows, size).mean())}
+        return self.scoring.scores(network.predict(rows.features, size), rows.truth)
 
 
-def _weighted(encoding: Encoding, losses: Array, rows: Rows) -> Array:
-    """As in training, and scaled so that their mean is the weighted mean over rows or real steps."""
-    weights = row_weights(encoding, rows.labels, rows.weights)
-    scale = np.mean(weights if rows.mask is None else weights * rows.mask.sum(axis=1)) or 1.0
-    weighted: Array = losses * weights / scale
-    return weighted
-
-
-def _constant_prediction(encoding: Encoding, train: Rows) -> Array:
-    weights = row_weights(encoding, train.labels, train.weights)
-    weights /= weights.mean() or 1.0
-    if encoding.is_classification:
-        counts = np.bincount(train.labels, weights, encoding.outputs) + 0.5  # A class with no row is not impossible.
-        shares: Array = counts / counts.sum()
-        return shares
-    weights = weights if train.mask is None else weights[:, None] * train.mask
-    weights = weights.reshape(weights.shape + (1,) * (train.labels.ndim - weights.ndim))
-    # A step that no training row has gets the label's mean, which is 0 as fed.
-    return encoding.label.own_units((train.labels * weights).sum(axis=0) / np.maximum(weights.sum(axis=0), 1e-12))
+def by_own_loss(losses: Array) -> Scored:
+    return Scored(np.ones(len(losses)), np.ones(len(losses)), losses)

@@ -7,8 +7,12 @@ from typing import Any
 from trimtab.checks.causes import Finding
 from trimtab.checks.parity import Comparison
 from trimtab.checks.reference import Rows
+from trimtab.checks.shortfalls import Shortfall
 from trimtab.steps.parity.trial import Trial
-from trimtab.store.manifest import Verdict
+from trimtab.store.manifest import Verdict, storable
+
+_MOST_NAMED, _MOST_LISTED = 3, 50
+_NO_REFERENCE = "so there is nothing to compare with"
 
 
 def verdict(
@@ -24,35 +28,58 @@ def verdict(
     passed = False if finding else None if doubt or not comparison else comparison.passes(trial.min_share)
     sentences = [str(finding or ""), doubt, note]
     known: dict[str, Any] = dict.fromkeys(field.name for field in (*fields(Comparison), *fields(Finding)))
-    known |= {"reference_losses": [], "experiments": [], **(asdict(finding) if finding else {})}
+    known |= {"reference_losses": [], "shortfalls": [], "experiments": [], **(asdict(finding) if finding else {})}
     if comparison:
         is_beside_the_point = finding and comparison.passes(trial.min_share) is not False
-        sentences = [_reached(trial, subject, comparison), *sentences, _scope(trial)]
+        sentences = [_outcome(trial, subject, comparison), *sentences, _scope(trial)]
         sentences = sentences[1:-1] if is_beside_the_point else sentences
-        known |= {**asdict(comparison), "curves": trial.curves()}
+        unsettled = [one.described() for one in comparison.shortfalls if not one.passed]
+        known |= {**vars(comparison), "shortfalls": unsettled[:_MOST_LISTED], "curves": trial.curves()}
     known |= {"train_rows": trial.train.rows, "validation_rows": len(trial.validation)}
     known |= {"test_rows": len(trial.test or ()), **details}
-    return Verdict(name="parity", passed=passed, message=" ".join(filter(None, sentences)), details=_storable(known))
+    return Verdict(name="parity", passed=passed, message=" ".join(filter(None, sentences)), details=storable(known))
 
 
 def percent(share: float | None) -> str:
     return f"{share:.1%}" if share is not None and math.isfinite(share) else "none"
 
 
+def _outcome(trial: Trial, subject: str, comparison: Comparison) -> str:
+    """What decided comes first."""
+    reached, passed = _reached(trial, subject, comparison), comparison.passes(trial.min_share)
+    deciding = [one for one in comparison.shortfalls if one.passed is passed is not True]
+    if not deciding:
+        return reached
+    named = "; ".join(map(_figures, deciding[:_MOST_NAMED]))
+    named += f"; and {len(deciding) - _MOST_NAMED:,} more" * (len(deciding) > _MOST_NAMED)
+    by_share = comparison.share_passes(trial.min_share)
+    if passed is False and by_share is False:
+        return f"{reached} It falls short most in {named}."
+    if passed is False:
+        hidden = f"Its share of the gain in mean loss, {percent(comparison.share)}, hides that."
+        return f"{subject} falls short of in-memory training in {named}. {hidden}"
+    doubt = f"the held-out rows cannot rule out a large shortfall in {named}. Use more rows, or larger held-out splits."
+    return f"Inconclusive: {doubt} {reached}" if by_share else f"{reached} Also, {doubt}"
+
+
+def _figures(shortfall: Shortfall) -> str:
+    measure, ours, theirs = shortfall.figures()
+    return f"{shortfall.part} ({measure.replace('_', ' ')} {ours:.3g} against {theirs:.3g}, on {shortfall.rows:,} rows)"
+
+
 def _reached(trial: Trial, subject: str, comparison: Comparison) -> str:
     bar, share = trial.min_share, comparison.share
+    if not comparison.reference_losses:
+        return f"Inconclusive: every in-memory fit diverged, {_NO_REFERENCE}. Lower the learning rate."
     if share is None:
-        return (
-            "Inconclusive: in-memory training does not measurably beat a constant prediction, so there is nothing to "
-            "compare with. Try more rows, more telling features, or another learning rate or number of epochs."
-        )
+        return f"Inconclusive: in-memory training does not measurably beat a constant prediction, {_NO_REFERENCE}."
     if not math.isfinite(share):
         return f"{subject} has a loss that is not finite, where in-memory training learns."
     reached = f"{subject} reaches {share:.1%} of the gain of in-memory training; {bar:.0%} is needed"
     if share >= bar or len(trial.references) == 1:
         return f"{reached}."
     reached += f", less {comparison.noise:.1%} of measured noise."
-    if comparison.passes(bar) is None:
+    if comparison.share_passes(bar) is None:
         return f"Inconclusive: {reached} That is too much noise to tell: use more rows, or a larger validation split."
     return reached
 
@@ -69,12 +96,3 @@ def _scope(trial: Trial) -> str:
     splits: dict[str, Rows | None] = {"validation": trial.validation, "test": trial.test}
     held_out = [some(len(rows), rows.available, name) for name, rows in splits.items() if rows is not None]
     return f"{scope}, over {' and '.join(held_out)}."
-
-
-def _storable(value: Any) -> Any:
-    """JSON holds no NaN or infinity."""
-    if isinstance(value, dict):
-        return {key: _storable(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_storable(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -9,8 +9,8 @@ from typing import Any
 
 from trimtab.checks.model_faults import Fault, tolerance_for
 from trimtab.dataset.reader import Dataset
+from trimtab.metrics.scores import Labels, Scores, Scoring
 from trimtab.serving.columns import Array
-from trimtab.serving.scores import Scores
 from trimtab.serving.stored_network import StoredNetwork
 from trimtab.training.evaluation import Evaluator
 
@@ -69,8 +69,8 @@ def _scores(network: StoredNetwork, validation: Dataset, batch_size: int) -> dic
     if not network.fits_label:
         own = Evaluator(network.rebuilt, max(1, batch_size // _BATCHES_AT_ONCE))(validation)
         return {name: float("nan") if value is None else value for name, value in own.items()}
-    encoding, scores = network.encoding, Scores(network.encoding)
+    encoding, scores = network.encoding, Scores(Scoring(network.encoding))
     with closing(validation.batches(batch_size, encoding.stored_names, shuffle=False)) as batches:
         for batch in batches:
-            scores.add(network.predict(encoding.inputs(batch), batch_size), batch)
+            scores.add(network.predict(encoding.inputs(batch), batch_size), Labels.of(batch, encoding))
     return scores.result()

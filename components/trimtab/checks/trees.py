@@ -1,0 +1,121 @@
+"""Gradient-boosted trees on a table's raw columns. They share neither the encoding nor the builder with the model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from trimtab.metrics.scores import Labels, Scoring
+from trimtab.serving import columns, raw_rows, times
+from trimtab.serving.columns import Array
+from trimtab.serving.encoder import Column, Encoding
+from trimtab.serving.scores import row_weights
+
+_MOST_ROWS, _LEAST_ROWS, _MOST_CELLS = 50_000, 2000, 1_500_000
+"""Cells count once for each tree of a round, and a round has a tree for each class where there are over two."""
+_MOST_CATEGORIES, _MOST_CLASSES, _MOST_TENSOR_VALUES = 254, 30, 256
+_MOST_ROUNDS, _LEAST_ROUNDS, _MOST_COLUMN_ROUNDS = 200, 20, 30_000
+
+
+def table_features(encoding: Encoding) -> list[Column]:
+    """The features that trees can take. None unless the label is one number, or one of a few classes."""
+    if encoding.label.shape or encoding.outputs > _MOST_CLASSES:
+        return []
+    plain = [f for f in encoding.features if f.kind in ("number", "category", "time")]
+    flat = [f for f in encoding.features if f.kind == "tensor" and len(f.shape) == 1]
+    return plain + [f for f in flat if f.shape[0] <= _MOST_TENSOR_VALUES]
+
+
+def rows_to_fit(encoding: Encoding) -> int:
+    return min(_MOST_ROWS, max(_LEAST_ROWS, _MOST_CELLS // _work(encoding)))
+
+
+@dataclass(frozen=True)
+class Trees:
+    encoding: Encoding
+    vocabularies: Mapping[str, pd.Index]
+    origins: Mapping[str, int]
+    """What is taken from whole numbers before they become floats, which would round those of 64 bits."""
+    estimator: Any
+
+    @classmethod
+    def fit(cls, scoring: Scoring, seed: int, *splits: tuple[pd.DataFrame, Labels]) -> "Trees":
+        """`splits` are the training rows, and the validation rows that tell when to stop."""
+        from sklearn import ensemble
+
+        encoding, ((frame, labels), (held_frame, held_labels)) = scoring.encoding, splits
+        features = table_features(encoding)
+        vocabularies = {
+            f.name: _keys(frame, f).value_counts().index[:_MOST_CATEGORIES] for f in features if f.kind == "category"
+        }
+        whole = [f.name for f in features if f.kind == "number" and frame[f.name].dtype.kind == "i"]
+        if encoding.is_classification:
+            estimator = ensemble.HistGradientBoostingClassifier()
+        else:
+            loss = "absolute_error" if scoring.metric == "mae" else "squared_error"
+            estimator = ensemble.HistGradientBoostingRegressor(loss)
+        trees = cls(encoding, vocabularies, {name: int(frame[name].iloc[0]) for name in whole}, estimator)
+        # The library refuses validation rows of a class that it was not trained on.
+        known = np.isin(held_labels.values, labels.values) if encoding.is_classification else slice(None)
+        held = {"X_val": trees._matrix(held_frame)[known], "y_val": np.ravel(held_labels.values)[known]}
+        weights = row_weights(encoding, labels.values, labels.weights) if encoding.is_weighted else None
+        if weights is not None:
+            held["sample_weight_val"] = row_weights(encoding, held_labels.values, held_labels.weights)[known]
+        matrix = trees._matrix(frame)
+        matrix[0, np.isnan(matrix).all(axis=0)] = 0  # It refuses a column with no value, too.
+        estimator.set_params(
+            categorical_features=[f.kind == "category" for f in features for _ in range(_width(f))],
+            max_iter=min(_MOST_ROUNDS, max(_LEAST_ROUNDS, _MOST_COLUMN_ROUNDS // _work(encoding))),
+            l2_regularization=1.0,  # Or the leaves of a rare class grow without bound.
+            early_stopping=True,
+            random_state=seed,
+        )
+        with threadpool_limits(1):  # Beside the other checks, its threads would spin while they wait for a core.
+            estimator.fit(matrix, np.ravel(labels.values), weights, **held)
+        return trees
+
+    def predict(self, frame: pd.DataFrame) -> Array:
+        """As `Network.read` gives it."""
+        matrix = self._matrix(frame)
+        with threadpool_limits(1):
+            if not self.encoding.is_classification:
+                return self.encoding.label.own_units(self.estimator.predict(matrix)[:, None])
+            probabilities = np.zeros((len(frame), self.encoding.outputs))
+            probabilities[:, self.estimator.classes_] = self.estimator.predict_proba(matrix)
+        return probabilities
+
+    def _matrix(self, frame: pd.DataFrame) -> Array:
+        matrix = np.column_stack([self._values(frame, feature) for feature in table_features(self.encoding)])
+        return np.where(np.isfinite(matrix), matrix, np.nan)
+
+    def _values(self, frame: pd.DataFrame, feature: Column) -> Array:
+        name = feature.name
+        if feature.kind == "category":
+            places = self.vocabularies[name].get_indexer(_keys(frame, feature))
+            return np.where(places < 0, np.nan, places)
+        if name in self.origins and frame[name].dtype.kind == "i":
+            return np.asarray(frame[name].to_numpy(np.int64) - self.origins[name], np.float64)
+        raw = raw_rows.to_arrow(frame[name], feature)
+        if feature.kind == "tensor":
+            return columns.tensors(raw, name, feature.shape, np.float64, np.nan)
+        if feature.kind == "number":
+            return columns.numbers(raw, name) - self.origins.get(name, 0)
+        days = times.days(raw, name)
+        return np.column_stack([days, days % 1, np.floor(days) % 7, days % 365.25])
+
+
+def _keys(frame: pd.DataFrame, feature: Column) -> pd.Series:
+    keys = columns.keys(raw_rows.to_arrow(frame[feature.name], feature), feature.name, feature.value_type)
+    return keys.to_pandas()
+
+
+def _width(feature: Column) -> int:
+    return 4 if feature.kind == "time" else feature.shape[0] if feature.kind == "tensor" else 1
+
+
+def _work(encoding: Encoding) -> int:
+    """The columns that a round goes through."""
+    return sum(map(_width, table_features(encoding))) * (encoding.outputs if encoding.outputs > 2 else 1)

@@ -1,0 +1,51 @@
+"""Why a model is worse than a yardstick. The names are stable: programs may read them."""
+
+import numpy as np
+
+from trimtab.checks.causes import Finding
+from trimtab.checks.gains import Scored, compared
+from trimtab.serving.columns import folded
+from trimtab.steps.yardsticks.bench import Bench, Entrant
+
+_TRAINING_ROWS, _CONFIDENCE = 5000, 0.99
+
+
+def misfit_loss(bench: Bench) -> Finding | None:
+    """Cross-entropy wants labels from 0 to 1, and falls without end on standardised ones."""
+    label, loss = bench.encoding.label, bench.context.result("blend").get("loss", "")
+    if bench.encoding.is_classification or "crossentropy" not in loss.lower() or (label.mean, label.spread) == (0, 1):
+        return None
+    evidence = f"It was trained with {loss}, which needs labels from 0 to 1, and '{label.name}' is standardised."
+    return Finding("misfit_loss", evidence, "Use task: classification, or set label_scale: none.", "task")
+
+
+def behind_the_constant(bench: Bench, own: Entrant, constant: Entrant) -> Finding:
+    metric, split = bench.scoring.deciding, bench.context.pipeline.split
+    trained = compared(metric, *bench.on_training_rows(_TRAINING_ROWS), _CONFIDENCE)
+    if trained and trained["interval"] and trained["interval"][0] > 0:
+        evidence = f"On training rows its {metric} is {trained['new']:.4g}, against {trained['champion']:.4g}."
+        is_validation = np.flatnonzero(bench.split == "validation")
+        if split.time or _is_better(metric, own.scored.take(is_validation), constant.scored.take(is_validation)):
+            remedy = "Leave out features that only grow with time, and check how the held-out rows differ."
+            return Finding("shifted_data", f"{evidence} What it learnt does not hold for the held-out rows.", remedy)
+        remedy = "Use a smaller model, dropout or a lower learning rate, or more rows; and leave out ids."
+        return Finding("overfit", evidence, remedy, "models")
+    if bench.encoding.is_classification and _is_better("auc", own.scored, constant.scored):
+        evidence = "It ranks the rows better than chance, but its probabilities are far off, on training rows too."
+        remedy = "Check that the loss suits the last layer (from_logits) and has no class weights of its own."
+        return Finding("miscalibrated", evidence, remedy, "models")
+    remedy = "Check the builder's loss and last layer, and try another learning rate."
+    return Finding("not_learning", "It does not beat the constant on its own training rows either.", remedy, "models")
+
+
+def behind_the_baseline(bench: Bench, baseline: Entrant) -> Finding:
+    if any(folded(feature.name) == folded(baseline.description) for feature in bench.encoding.features):
+        remedy = "Train for longer, or make the label the difference from that column in source.sql."
+        return Finding("behind_baseline", "That column is one of the model's own features.", remedy, "train.epochs")
+    remedy = "Give the model the baseline's value as a feature, in source.sql, or go on using the baseline."
+    return Finding("behind_baseline", "The model has not learnt what the baseline knows.", remedy, "features")
+
+
+def _is_better(metric: str, own: Scored, other: Scored) -> bool:
+    found = compared(metric, own, other, _CONFIDENCE)
+    return bool(found and found["interval"] and found["interval"][0] > 0)

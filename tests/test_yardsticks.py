@@ -1,0 +1,111 @@
+"""The best model beside the constant, the baseline and the trees, on real Spark and TensorFlow."""
+
+import mlflow.pyfunc
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn import metrics
+
+from jobs import builder
+from support import whole
+from table_runs import best_of, table_run
+from trimtab import open_dataset
+
+QUICK = {"parity": {"enabled": False}, "models": [{"name": "m", "build": "linear", "params": {"learning_rate": 0.05}}]}
+
+
+def rows(seed=0, count=4000):
+    random = np.random.default_rng(seed)
+    x, hidden = random.normal(size=(2, count))
+    frame = pd.DataFrame({"x": x, "hidden": hidden, "city": random.choice(list("abc"), count)})
+    return frame.assign(amount=x + 2 * hidden + random.normal(0, 0.3, count))
+
+
+def yardstick(summary, name):
+    return next(one for one in summary["yardsticks"] if one["name"] == name)
+
+
+def held_out(summary, split):
+    return pd.DataFrame(whole(open_dataset(f"{summary['raw_folder']}/{split}")))
+
+
+def test_a_model_that_is_worse_than_the_baseline_is_rejected_with_parity_off(spark, tmp_path):
+    settings = {"label": "amount", "task": "regression", "exclude": ["hidden"], **QUICK}
+    summary = table_run(spark, tmp_path, rows(), baseline="IF(city = 'a', NULL, 2 * hidden)", **settings)
+    check, test = summary["checks"]["yardsticks"], held_out(summary, "test").dropna()
+    assert (summary["status"], check["details"]["cause"]) == ("rejected", "behind_baseline")
+    assert "m is worse than the baseline" in summary["message"] and "parity" not in summary["checks"]
+    expected = metrics.root_mean_squared_error(test["amount"], test["_baseline"])
+    assert yardstick(summary, "baseline")["test"]["rmse"] == pytest.approx(expected, rel=1e-5)
+    assert [one["name"] for one in summary["yardsticks"]] == ["constant", "baseline", "trees"]
+
+
+def test_trees_that_do_clearly_better_name_the_column_that_the_model_does_not_use(spark, tmp_path):
+    frame = rows().eval("y = x + 2 * hidden ** 2 > 2").drop(columns="amount")
+    summary = table_run(spark, tmp_path, frame, baseline="x > 0", **QUICK)
+    check, constant = summary["checks"]["yardsticks"], yardstick(summary, "constant")["test"]
+    assert check["details"]["behind_trees"] and check["details"]["unused_columns"] == ["hidden"]
+    assert check["passed"] is not False and "The trees use 'hidden'" in check["message"]
+    assert (
+        yardstick(summary, "trees")["test"]["log_loss"] < 0.2 < 0.5 < yardstick(summary, "baseline")["test"]["log_loss"]
+    )
+    assert constant["auc"] == 0.5 and constant["log_loss"] > yardstick(summary, "baseline")["test"]["log_loss"]
+
+
+def test_the_threshold_is_chosen_on_validation_rows_and_the_served_model_uses_it(spark, tmp_path):
+    frame = rows(count=8000).assign(y=lambda f: np.where(f.pop("amount") > 3, "fraud", "ok"))
+    frame["risk"] = 1 / (1 + np.exp(2 - frame["hidden"]))
+    settings = {"metric": "pr_auc", "threshold": {"recall": 0.98}, "baseline": "risk", "exclude": ["risk"], **QUICK}
+    summary = table_run(spark, tmp_path, frame, **settings)
+    check, model = summary["checks"]["yardsticks"], mlflow.pyfunc.load_model(summary["model_folder"])
+    assert check["passed"] and not check["details"]["behind_trees"], check["message"]
+    assert (summary["metric"], summary["threshold"]["class"], summary["threshold"]["reached"]) == (
+        "pr_auc",
+        "fraud",
+        True,
+    )
+    assert summary["threshold"]["value"] < 0.4 and yardstick(summary, "baseline")["test"]["auc"] > 0.9
+    for split in ("test", "validation"):
+        raw = held_out(summary, split)
+        served, is_fraud, scores = (
+            model.predict(raw[["x", "hidden", "city"]]),
+            raw["y"] == "fraud",
+            best_of(summary)[split],
+        )
+        assert scores["recall"] == pytest.approx(metrics.recall_score(is_fraud, served["prediction"] == "fraud"))
+        assert scores["pr_auc"] == pytest.approx(
+            metrics.average_precision_score(is_fraud, served["probability_fraud"]), abs=1e-3
+        )
+    assert scores["recall"] >= 0.98
+
+
+def test_a_precision_that_no_threshold_gives_rejects(spark, tmp_path):
+    frame = rows().eval("y = amount > 3")[["x", "y"]]
+    check = table_run(spark, tmp_path, frame, threshold={"precision": 0.95}, **QUICK)["checks"]["yardsticks"]
+    assert (check["passed"], check["details"]["cause"]) == (False, "unreached_aim")
+
+
+def line(activation, loss, optimizer="keras.optimizers.Adam(0.05)", units=1):
+    return builder(f"""
+        joined = layers.Concatenate()([inputs["x"], inputs["hidden"]])
+        model = keras.Model(inputs, layers.Dense({units}, {activation!r})(joined))
+        model.compile({optimizer}, {loss})
+        return model
+    """)
+
+
+BALANCING = "lambda y, p: keras.losses.binary_crossentropy(y, p) * (1 + 300 * ops.reshape(y, (-1,)))"
+CAUSES = {
+    "misfit_loss": (line("sigmoid", "'binary_crossentropy'"), "regression"),
+    "miscalibrated": (line("sigmoid", BALANCING), "classification"),
+    "not_learning": (line("sigmoid", "'binary_crossentropy'", "keras.optimizers.SGD(-0.01)"), "classification"),
+}
+
+
+@pytest.mark.parametrize("cause", CAUSES)
+def test_a_model_that_is_no_use_is_rejected_with_its_own_cause(spark, tmp_path, cause, seed=0):
+    frame, (source, task) = rows(seed).assign(y=lambda f: (f.pop("amount") > 3) * 1), CAUSES[cause]
+    frame["hidden"] += np.random.default_rng(9).normal(size=len(frame))
+    summary = table_run(spark, tmp_path, frame, source, task=task, parity={"enabled": False}, seed=seed)
+    details = summary["checks"]["yardsticks"]["details"]
+    assert (summary["status"], details["cause"]) == ("rejected", cause) and details["remedy"] in summary["message"]
