@@ -1,5 +1,6 @@
 """What a query's columns are made of, and `trimtab predict` deriving a model's features from that."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from datetime import timedelta
 
@@ -11,7 +12,9 @@ import pytest
 from support import AS_OF, materialized, project
 from test_predict import scored
 from trimtab import InputError
+from trimtab.ingest.model_inputs import refuse_if_redefined
 from trimtab.ingest.sources import read_rows
+from trimtab.serving.encoder import Column, Encoding
 from trimtab.serving.network import Network
 from trimtab.serving.recipe import Recipe
 from trimtab.spec.loading import load_pipeline
@@ -126,3 +129,13 @@ def test_predict_stops_where_a_column_is_unlike_training_unless_told_to_go_on(sp
     assert not (tmp_path / "out").exists()
     found = scored(spark, trained[0], source, tmp_path / "out", allow_out_of_range=True)
     assert (found["rows"], list(found["out_of_range"])) == (200, ["town", "beds"])
+
+
+@pytest.mark.parametrize(
+    ("selected", "is_refused"),
+    [("ln(size) AS size", True), ("size / 100 `size`", True), ("s.size AS size", False), ("area AS size", False)],
+)
+def test_a_logged_query_that_redefines_a_feature_is_recognised(selected, is_refused):
+    encoding = Encoding([Column("size", "number")], Column("y", "number"))
+    with pytest.raises(InputError, match="feature 'size'") if is_refused else nullcontext():
+        refuse_if_redefined(encoding, f"SELECT {selected}, y FROM source s WHERE y > 0")

@@ -134,3 +134,8 @@ def test_an_encoding_without_knees_stays_linear():
     values = np.array([1e9, -2.0, np.nan])
     expected = ((np.nan_to_num(values, nan=3.5) - 3.5) / 0.7).astype(np.float32)
     np.testing.assert_array_equal(Column(**stored).stored(pa.array(values)), expected)
+
+
+def test_frequent_outliers_beyond_a_long_tail_do_not_make_the_column_large():
+    values = np.append(np.random.default_rng(0).lognormal(size=5000), [999_999] * 5000)
+    assert np.sqrt(np.mean(np.square(scales.fit(values, NONE).scaling(values)))) < 6

@@ -2,18 +2,27 @@
 
 import os
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics import roc_auc_score
 
 from in_process import run_step
 from support import project
+from trimtab import InputError
+from trimtab.runners.predicting import pipeline_for
 from trimtab.spec.loading import load_pipeline
 from trimtab.steps import materialize
+from trimtab.steps.predict import score
+from trimtab.steps.predict_request import Request
 from trimtab.store.location import Location
 from trimtab.store.run_folder import RunFolder
+from trimtab.store.saved_model import SavedModel
+from trimtab.store.scored_table import ScoredTable
 from trimtab.store.summary import current_manifests, summarise
+from trimtab.tracking.downloads import model_folder
 
 seeds = pytest.mark.parametrize("seed", range(3))
 TRAINING = ("materialize", "shard", "scan-data", "train", "blend")
@@ -91,6 +100,17 @@ def test_the_champion_is_scored_through_its_own_sql(spark, tmp_path, monkeypatch
         steps = (*TRAINING, "scan-model", "parity", "compare", "publish")
         first = compared("first", "SELECT ln(size) AS size, x, y FROM source", steps)
     assert first["mlflow"]["promoted"]
+    table, output = tmp_path / "d.parquet", ScoredTable(Location.of(tmp_path / "out"), overwrite=False)
+    source, store = pipeline_for({"path": str(table)}, {}), Location.of(tmp_path / "store")
+    request = Request("models:/test@champion", source, store, output, "", print)
+    with model_folder(request.model_uri, source, store) as folder:
+        if carries_its_query:
+            score(spark, request, SavedModel(Path(folder.path)))
+            written = pd.read_parquet(tmp_path / "out")
+            assert len(written) == 4000 and roc_auc_score(written["y"], written["probability_true"]) > 0.78
+        else:
+            with pytest.raises(InputError, match="feature 'size' was derived in training"):
+                score(spark, request, SavedModel(Path(folder.path)))
     own = on_test_rows(first)["log_loss"]
     worse = compared("worse", "SELECT size, y FROM source")["comparison"]
     assert worse["outcome"] == "not_better" and abs(worse["metrics"]["log_loss"]["champion"] - own) < 0.1

@@ -39,7 +39,6 @@ def with_copies_together(
     groups = (
         rows.where(is_drawn)
         .select(key.alias(_KEY), label.alias(_LABEL), ordering.FIRST_ID)
-        .repartition(_KEY)
         .groupBy(_KEY)
         .agg(F.count("*").alias(_SIZE), F.count_distinct(_LABEL).alias(_LABELS), F.min(ordering.FIRST_ID).alias(ROW_ID))
     )

@@ -154,7 +154,7 @@ class _Scaler:
     def _point_out(self, column: Column, fit: scales.Fit, values: Array, origin: int = 0) -> None:
         if len(fit.outliers):
             self.warn(
-                f"Column {_outlier_words(column, fit, values, origin)} They are fed as just beyond the others. "
+                f"Column {_outlier_words(column, fit, values, origin)} "
                 "If they stand for an unknown value, make them null with nullif in source.sql."
             )
 

@@ -1,17 +1,35 @@
 """For `trimtab predict`: derives a model's features from a table as its training did, and leaves every row in."""
 
+import re
 from collections.abc import Sequence
 
 from trimtab.errors import InputError
 from trimtab.serving.columns import folded
 from trimtab.serving.encoder import Encoding
-from trimtab.store.query import Query
+from trimtab.store.query import Definition, Query
 
 AS_THEY_ARE = "--set source.sql='SELECT * FROM source'"
 
 
 def feature_query(encoding: Encoding) -> Query:
-    return Query.from_json(encoding.query or Query().to_json()).under({f.name: f.name for f in encoding.features})
+    """Of the features that are more than a column of the source, however that spells its name."""
+    query = Query.from_json(encoding.query) if encoding.query else Query()
+    own = {f.name: Definition.plain(f.source_name or f.name).text for f in encoding.features}
+    return Query(query.sql, {name: one for name, one in query.derived.items() if one.text != own.get(name, one.text)})
+
+
+def refuse_if_redefined(encoding: Encoding, sql: str) -> None:
+    """For a model that carries no query, whose run logged `sql`: a feature may differ from the column of its name."""
+    for feature in encoding.features:
+        spelt = re.escape(folded(feature.source_name or feature.name))
+        name = rf"(?:`{spelt}`|(?<![\w`']){spelt}(?![\w`'(]))"
+        rest = re.sub(rf"((?:select|distinct|,)\s+(?:\w+\.)?{name})\s+as\s+{name}", r"\1", folded(sql))
+        if len(re.findall(name, rest)) > 1 and re.search(rf"(?:\bas|\bend|[)\d])\s+{name}\s*(?:,|from\b)", rest):
+            raise InputError(
+                f"The model's feature '{feature.name}' was derived in training, and may differ from the source's column "
+                f"of that name. Pass a query that gives the features with --set source.sql=..., or {AS_THEY_ARE} if "
+                f"the source has them. Training's was: {' '.join(sql.split())[:2000]}"
+            )
 
 
 def expressions_for(query: Query, names: Sequence[str]) -> dict[str, str]:

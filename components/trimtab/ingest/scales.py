@@ -14,7 +14,7 @@ _HEAVY = 3.0
 """A tail is heavy if the standard deviation is this many times what the quartiles suggest."""
 _LEAST_KNEE, _ROOM, _ROOM_BEFORE_OUTLIERS = 6.0, 0.25, 0.1
 _LEAST_ROWS, _CHANCE_DEVIATIONS, _FILL_DISTANCE = 30, 4.5, 1.5
-_NORMAL_QUARTILES = 1.349
+_NORMAL_QUARTILES, _LARGEST_SIZE = 1.349, 3.0
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,11 @@ def fit(values: Array, ends: Array, label: Array | None = None, may_curve: bool 
         low, high, body, is_heavy = first, last, values, False
     scaling = _curved(body, varied) if is_heavy else Scaling(*rounded(float(body.mean()), float(body.std())))
     bottom, top = scaling(np.array([low, high])).tolist()
+    # Outliers are fed beyond an end. Where they are many and that end is far, the column as a whole would be large.
+    size = math.sqrt(bottom**2 * np.mean(values < low) + top**2 * np.mean(values > high))
+    if size > _LARGEST_SIZE and not is_heavy:
+        scaling = replace(scaling, spread=rounded(0, scaling.spread * size / _LARGEST_SIZE)[1])
+        bottom, top = scaling(np.array([low, high])).tolist()
     outliers = distinct[(distinct < low) | (distinct > high)]
     scaling = replace(scaling, knees=knees(bottom, top, first < low, last > high))
     return Fit(scaling, (low, high), outliers, not is_heavy and not len(outliers))

@@ -11,7 +11,7 @@ from pyspark.sql import SparkSession
 
 from trimtab.errors import InputError
 from trimtab.ingest.column_roles import role_of
-from trimtab.ingest.model_inputs import AS_THEY_ARE, expressions_for, feature_query
+from trimtab.ingest.model_inputs import AS_THEY_ARE, expressions_for, feature_query, refuse_if_redefined
 from trimtab.ingest.scoring import score_rows
 from trimtab.ingest.session import spark_session
 from trimtab.ingest.source_table import Conventions
@@ -25,6 +25,7 @@ from trimtab.steps.counts import FILLED, say_counts
 from trimtab.steps.predict_request import Request
 from trimtab.store.query import Query
 from trimtab.store.saved_model import SavedModel
+from trimtab.tracking.champion import find_version, worded
 from trimtab.tracking.downloads import model_folder
 
 _WHERE = "Name the store with --store, or the server with MLFLOW_TRACKING_URI."
@@ -37,8 +38,22 @@ def run(request: Request) -> Outcome:
         return Outcome(score(spark, request, model))
 
 
+def _check_logged_query(request: Request, encoding: Encoding) -> None:
+    """A model of release 0.3.0 carries no query, but the run of a registered one has logged it."""
+    from mlflow.exceptions import MlflowException
+
+    try:
+        version = find_version(request.model_uri, request.pipeline, request.store)
+        source = version.logged_source() if version else None
+    except MlflowException as error:
+        raise worded(error, f"MLflow did not give the run of {request.model_uri}") from error
+    refuse_if_redefined(encoding, (source or {}).get("sql", ""))
+
+
 def score(spark: SparkSession, request: Request, model: SavedModel) -> dict[str, Any]:
     pipeline = _as_in_training(request.pipeline, model)
+    if model.encoding and not model.encoding.query and not pipeline.source.sql:
+        _check_logged_query(request, model.encoding)
     # A query of the user's own gives the features themselves.
     query = feature_query(model.encoding) if model.encoding and not pipeline.source.sql else Query()
     if query.derived:  # This query is not run. It has a text file's columns typed for the expressions that take them.

@@ -1,6 +1,7 @@
 """Finds the model at the alias, and the data that it was trained on."""
 
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -125,6 +126,15 @@ def find_champion(pipeline: Pipeline, store: Location) -> Champion | None:
         return None
     client = connect(uri)
     version = version_at(client, registered_name(pipeline), pipeline.promote.alias)
+    return Champion(client, version) if version else None
+
+
+def find_version(uri: str, pipeline: Pipeline, store: Location) -> Champion | None:
+    """The registered version that a URI such as `models:/NAME@ALIAS` or `models:/NAME/3` names."""
+    if not (found := re.fullmatch(r"models:/([^/]+?)(?:@([\w-]+)|/(\d+))", uri)):
+        return None
+    client, (name, alias, number) = connect(tracking_uri(pipeline, store)), found.groups()
+    version = version_at(client, name, alias) if alias else client.get_model_version(name, number)
     return Champion(client, version) if version else None
 
 
