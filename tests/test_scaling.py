@@ -1,6 +1,7 @@
 """What a model is fed for awkward numbers: sentinels, heavy tails, constants and 64-bit values."""
 
 import json
+from dataclasses import asdict
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ import pytest
 
 from support import materialized, project, whole
 from trimtab import open_dataset
+from trimtab.checks.row_prints import Rounding
 from trimtab.ingest import fitting_scales, scales
 from trimtab.serving import raw_rows
 from trimtab.serving.encoder import Column, Encoding
@@ -139,3 +141,14 @@ def test_an_encoding_without_knees_stays_linear():
 def test_frequent_outliers_beyond_a_long_tail_do_not_make_the_column_large():
     values = np.append(np.random.default_rng(0).lognormal(size=5000), [999_999] * 5000)
     assert np.sqrt(np.mean(np.square(scales.fit(values, NONE).scaling(values)))) < 6
+
+
+@pytest.mark.parametrize("far", ["tail", "sentinel"])
+def test_a_loader_that_holds_raw_values_as_float32_is_still_matched(far):
+    random = np.random.default_rng(0)
+    values = 50 + random.lognormal(0, 3, 2000) if far == "tail" else np.append(random.random(2000), 999_999_999)
+    column = Column("x", "number", **asdict(scales.fit(values, NONE).scaling))
+    exact, rough = (column.stored(pa.array(values.astype(kind))).astype(np.float64) for kind in ("f8", "f4"))
+    rounding = Rounding(column, [exact])
+    assert bool(column.curve) == (far == "tail") and not np.array_equal(exact, rough)
+    assert np.array_equal(rounding(exact), rounding(rough)) and len(np.unique(rounding(exact))) > 1000

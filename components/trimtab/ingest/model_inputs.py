@@ -26,7 +26,7 @@ def refuse_if_redefined(encoding: Encoding, sql: str) -> None:
         rest = re.sub(rf"((?:select|distinct|,)\s+(?:\w+\.)?{name})\s+as\s+{name}", r"\1", folded(sql))
         if len(re.findall(name, rest)) > 1 and re.search(rf"(?:\bas|\bend|[)\d])\s+{name}\s*(?:,|from\b)", rest):
             raise InputError(
-                f"The model's feature '{feature.name}' was derived in training, and may differ from the source's column "
+                f"The model's feature '{feature.name}' was derived in training, and may differ from the column "
                 f"of that name. Pass a query that gives the features with --set source.sql=..., or {AS_THEY_ARE} if "
                 f"the source has them. Training's was: {' '.join(sql.split())[:2000]}"
             )

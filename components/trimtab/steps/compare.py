@@ -195,6 +195,12 @@ class _Comparison:
         splits = {name: open_split(data / DATASETS_FOLDER / name) for name in SPLITS}
         if (seen := seen_rows(self.held, splits, theirs, names)) is None:
             return
+        if (groups := self.held.groups()) is not None:
+            akin = np.isin(groups, groups[seen])
+            if len(akin) - akin.sum() >= _LEAST_UNSEEN_ROWS:
+                seen = akin
+            elif akin.sum() > seen.sum():
+                self.notes.append("The current model was trained on rows of nearly every group, which favours it.")
         self.seen = count = int(seen.sum())
         what = f"The current model was trained on {count:,} of the {len(seen):,} {self.split} rows"
         if count and len(seen) - count < _LEAST_UNSEEN_ROWS:
