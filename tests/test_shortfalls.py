@@ -54,6 +54,18 @@ def test_a_loss_well_above_the_references_own_is_rejected(seed):
 
 
 @SEEDS
+def test_one_poor_seed_among_the_references_does_not_let_a_gross_shortfall_pass(seed):
+    random = np.random.default_rng(seed)
+    y = random.normal(0, 10, (4000, 1))
+    constant, ours, *references = (
+        score_rows(NUMBER, predicted, Labels(y))
+        for predicted in [0 * y, *(y + random.normal(0, error, y.shape) for error in (0.55, 0.55, 0.3, 0.33))]
+    )
+    comparison = compare(Sides(constant, [ours], references), Aspects(NUMBER))
+    assert comparison.passes(0.97) is None and comparison.references_needed(0.97) == 6
+
+
+@SEEDS
 def test_a_real_shortfall_that_is_too_small_to_matter_passes_after_one_fit(seed):
     comparison = regression(seed, lambda random: random.normal(0, 0.06, 40_000), rows=40_000)
     [found] = comparison.shortfalls

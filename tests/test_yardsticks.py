@@ -103,7 +103,8 @@ CAUSES = {
 
 
 @pytest.mark.parametrize("cause", CAUSES)
-def test_a_model_that_is_no_use_is_rejected_with_its_own_cause(spark, tmp_path, cause, seed=0):
+@pytest.mark.parametrize("seed", range(3))
+def test_a_model_that_is_no_use_is_rejected_with_its_own_cause(spark, tmp_path, cause, seed):
     frame, (source, task) = rows(seed).assign(y=lambda f: (f.pop("amount") > 3) * 1), CAUSES[cause]
     frame["hidden"] += np.random.default_rng(9).normal(size=len(frame))
     summary = table_run(spark, tmp_path, frame, source, task=task, parity={"enabled": False}, seed=seed)

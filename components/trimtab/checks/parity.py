@@ -8,7 +8,7 @@ import numpy as np
 from trimtab.checks.gains import LOSS, measured
 from trimtab.checks.shortfalls import Aspects, Shortfall, Sides, find_shortfalls, mean_of
 
-_REFERENCES, _REFERENCES_FOR_A_CLOSE_CALL = 3, 6
+REFERENCES, _REFERENCES_FOR_A_CLOSE_CALL = 3, 6
 _MOST_USEFUL_NOISE = 0.25
 
 
@@ -42,7 +42,7 @@ class Comparison:
 
     def is_clear_pass(self, min_share: float) -> bool:
         """Noise could only lower the bar, so more references need not be trained to measure it."""
-        has_none = not any(shortfall.matters or shortfall.is_open for shortfall in self.shortfalls)
+        has_none = not any(shortfall.matters or not shortfall.passed for shortfall in self.shortfalls)
         return self.share is not None and self.share >= min_share and has_none
 
     def needs_more_rows(self, min_share: float) -> bool:
@@ -55,11 +55,11 @@ class Comparison:
         if self.is_clear_pass(min_share):
             return 1
         if any(shortfall.passed is False for shortfall in self.shortfalls):
-            return _REFERENCES
+            return REFERENCES
         is_close = any(shortfall.is_close for shortfall in self.shortfalls)
         if self.share is not None and self.share_passes(min_share) is False:
             is_close = self.share >= min_share - 2 * self.noise
-        return _REFERENCES_FOR_A_CLOSE_CALL if is_close else _REFERENCES
+        return _REFERENCES_FOR_A_CLOSE_CALL if is_close else REFERENCES
 
 
 def compare(sides: Sides, aspects: Aspects | None) -> Comparison:

@@ -1,7 +1,8 @@
 """Where a model does worse than its references: in all rows, in a class, in a slice, or by the deciding metric.
 
 A shortfall rejects if it is large enough to matter and too large to be chance. It leaves the verdict open if the rows
-cannot rule out a gross one. docs/parity.md has the rules in a table.
+cannot rule out a gross one, or if it is gross and only the references' spread excuses it.
+docs/parity.md has the rules in a table.
 """
 
 import math
@@ -23,7 +24,7 @@ LEAST_DRAWS = 20
 _FALSE_ALARMS, _CONFIDENCE = 0.01, 0.95
 _LEAST_SLICE_ROWS, _LEAST_TRAINING_ROWS = 5, 20
 _FEW_ROWS, _MOST_SMALL_PARTS = 30, 2
-_LOST_RECALL, _GROSS_RECALL, _GROSS_SHARE = 0.1, 0.4, 0.5
+_LOST_RECALL, _GROSS_RECALL, _OPEN_RECALL, _GROSS_SHARE = 0.1, 0.25, 0.4, 0.5
 _SMALLEST_PROBABILITY = 1e-7
 
 
@@ -60,8 +61,16 @@ class Shortfall:
     """The most that chance explains, from the rows and from the references' seeds."""
     is_open: bool
     """The rows cannot rule out a gross shortfall."""
+    behind_median: float
+    """How far ours is behind the median reference, if further than the rows explain; else 0."""
+    gross: float
     recalls: tuple[float, float] | None = None
     """Of a class: ours and theirs."""
+
+    @property
+    def is_gross(self) -> bool:
+        has_lost_recall = self.recalls is not None and self.recalls[1] - self.recalls[0] > _GROSS_RECALL
+        return self.behind_median > (0 if has_lost_recall else self.gross)
 
     @property
     def matters(self) -> bool:
@@ -70,12 +79,15 @@ class Shortfall:
 
     @property
     def passed(self) -> bool | None:
-        return False if self.matters and self.ours - self.theirs > self.noise else None if self.is_open else True
+        if self.matters and self.ours - self.theirs > self.noise:
+            return False
+        return None if self.is_open or self.is_gross else True
 
     @property
     def is_close(self) -> bool:
         """It matters, and might prove real once more seeds have measured their spread better."""
-        return self.matters and self.noise / 3 < self.ours - self.theirs <= self.noise
+        is_near = self.matters and self.ours - self.theirs > self.noise / 3
+        return (is_near or self.is_gross) and self.passed is not False
 
     @property
     def quality(self) -> float:
@@ -176,10 +188,12 @@ def _shortfall(
     # Our own model is one more draw among the seeds.
     seeds = len(values)
     by_seed = t_quantile(seeds, 1 - _FALSE_ALARMS) * np.std(values, ddof=1) * (1 + 1 / seeds) ** 0.5 if seeds > 1 else 0
-    noise = math.hypot(t_quantile(rows.draws, 1 - _FALSE_ALARMS / parts) * error, by_seed)
-    gross = max(_GROSS_SHARE * they.value, margins.gross_floor * constant[0].value)
+    by_rows, median = t_quantile(rows.draws, 1 - _FALSE_ALARMS / parts) * error, float(np.median(values))
+    gross = max(_GROSS_SHARE * median, margins.gross_floor * constant[0].value)
     is_open = we.value - max(values) + t_quantile(rows.draws, _CONFIDENCE) * error > gross
-    return Shortfall(part, measure, we.value, they.value, len(rows.steps), margin, noise, bool(is_open))
+    behind = we.value - median if we.value - median > by_rows else 0.0
+    noise = math.hypot(by_rows, by_seed)
+    return Shortfall(part, measure, we.value, they.value, len(rows.steps), margin, noise, bool(is_open), behind, gross)
 
 
 def mean_of(estimates: Sequence[Estimate]) -> Estimate:
@@ -215,4 +229,4 @@ def _recalls(within: Sides) -> tuple[tuple[float, float] | None, bool]:
     we, they, draws = mean_of(ours), mean_of(theirs), within.constant.draws
     # One more row on which the models differ, or a handful that agree would look like certainty.
     error = math.hypot(within.constant.standard_error(we.influence - they.influence), 1 / (draws + 1))
-    return (1 - we.value, 1 - they.value), we.value - max(one.value for one in theirs) + 2 * error > _GROSS_RECALL
+    return (1 - we.value, 1 - they.value), we.value - max(one.value for one in theirs) + 2 * error > _OPEN_RECALL

@@ -17,7 +17,7 @@ def run(context: StepContext) -> Outcome:
         model, parity = ServedModel(folder), None
         yardsticks, beside = judge(context, model) if model.network.fits_label else ([], None)
         if context.pipeline.parity.enabled:
-            parity = judge_run(context, model.network, folder)
+            parity = judge_run(context, model.network, folder, bool(beside and beside.details["behind_trees"]))
         else:
             context.say("Switched off by parity.enabled")
     return Outcome({"yardsticks": yardsticks}, parity, [beside] if beside else [])

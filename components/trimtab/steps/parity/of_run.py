@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from trimtab.checks.causes import Finding
+from trimtab.checks.parity import REFERENCES
 from trimtab.metrics.ranking import rank
 from trimtab.serving.network import Network
 from trimtab.serving.user_code import CODE_FOLDER
@@ -18,7 +19,7 @@ from trimtab.store.manifest import Verdict
 from trimtab.training.job import Job, in_run
 
 
-def judge_run(context: StepContext, streamed: Network, folder: Path) -> Verdict:
+def judge_run(context: StepContext, streamed: Network, folder: Path, is_behind_trees: bool) -> Verdict:
     """`folder` is what `streamed` was loaded from."""
     blend, trained = context.result("blend"), context.folder("train")
     job, name = Job.load(trained), blend["built_as"]
@@ -28,6 +29,8 @@ def judge_run(context: StepContext, streamed: Network, folder: Path) -> Verdict:
     warm = in_run(trained, job.first_weights[name]).read_bytes() if name in job.first_weights else None
     with tempfile.TemporaryDirectory(prefix="trimtab-") as scratch:
         trial = Trial(context, recipe, folder / CODE_FOLDER, Path(scratch), epochs, xla, warm)
+        if is_behind_trees and job.shards > 1:  # More could be learnt, so one unlucky fit must not set the bar.
+            trial.least_fits = REFERENCES
         return _judge(trial, job, blend["best"], trial.contender(streamed))
 
 

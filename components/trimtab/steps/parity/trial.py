@@ -63,6 +63,7 @@ class Trial:
         """Joins the validation rows where those alone cannot decide."""
         self.counts_errors = False
         """For a model that gives classes and no probabilities. Set it before the first comparison."""
+        self.least_fits = 1
         self.references: list[Network] = []
         self.histories: list[History] = []
         self._contenders: list[Contender] = []
@@ -91,7 +92,7 @@ class Trial:
             is_only_open = comparison.share_passes(self.min_share) and comparison.passes(self.min_share) is None
             if is_only_open and self._add_test_rows():  # Rows cost less than a fit.
                 continue
-            if len(self.references) < comparison.references_needed(self.min_share):
+            if len(self.references) < max(self.least_fits, comparison.references_needed(self.min_share)):
                 self._add_reference()
             elif not (comparison.needs_more_rows(self.min_share) and self._add_test_rows()):
                 return comparison

@@ -59,6 +59,11 @@ def _outcome(trial: Trial, subject: str, comparison: Comparison) -> str:
         hidden = f"Its share of the gain in mean loss, {percent(comparison.share)}, hides that."
         return f"{subject} falls short of in-memory training in {named}. {hidden}"
     doubt = f"the held-out rows cannot rule out a large shortfall in {named}. Use more rows, or larger held-out splits."
+    if any(one.is_gross for one in deciding):
+        doubt = (
+            f"{subject} is far behind the usual in-memory fit in {named}, but the fits differ too much between seeds "
+            "to tell why. Use fewer shards or more epochs."
+        )
     return f"Inconclusive: {doubt} {reached}" if by_share else f"{reached} Also, {doubt}"
 
 
