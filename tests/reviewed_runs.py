@@ -138,7 +138,7 @@ def judged(run, trees=0.88, **verdict):
     check = {"name": "yardsticks", "passed": True, "message": "It beats the constant.", "details": {}, **verdict}
     edit(run, "train", lambda manifest: manifest["result"].update(epochs={"small-1": 6, "small-2": 4}))
     edit(run, "blend", blend)
-    edit(run, "blend", lambda manifest: manifest.update(verdict=check))
+    edit(run, "parity", lambda manifest: manifest.update(other_verdicts=[check]))
     edit(run, "parity", lambda manifest: manifest["result"].update(yardsticks=yardsticks))
     return run
 
@@ -203,6 +203,10 @@ def week_of_runs(folder, overrides=None):
         (place / "run.json").write_json({**first.record.model_dump(mode="json"), "run_id": run_id, "uid": run_id})
         return RunFolder.open(first.pipeline, first.store, run_id)
 
-    edit(crashed := run("thursday"), "parity", lambda m: m.update(exit_status=1, message="it broke", verdict=None))
+    edit(
+        crashed := run("thursday"),
+        "parity",
+        lambda m: m.update(exit_status=1, message="it broke", verdict=None, other_verdicts=[], result={}),
+    )
     runs = [run("monday"), compared(run("tuesday"), "not_better", 1), rejected(run("wednesday")), crashed]
     return {one.record.run_id: registered(one) for one in [*runs, compared(run("friday"), "better", 1)]}

@@ -77,7 +77,7 @@ def test_the_headline_holds_every_doubt_at_once(run):
     summary["models"][1]["warnings"] = [{"message": "Dead units."}]
     assert decide(summary).headline == "Passed and promoted: read the warning before you ship"
     assert decide(summary).warnings == ["small-2: Dead units."]
-    summary["threshold"]["reached"] = False
+    summary["comparison"] = {"warnings": ["A column drifted."]}
     without("parity")(summary), summary["dataset"]["rows"].update(test=0)
     gaps = "not checked for parity with in-memory training or on test rows"
     assert decide(summary).headline == f"Promoted, but {gaps}; read the 2 warnings before you ship"
@@ -144,6 +144,7 @@ def test_a_rejections_cause_and_remedy_come_first_whichever_check_rejected(run, 
     summary = promoted(other) | {"status": "rejected"}
     lines = descriptions.of_run(summary, str).splitlines()
     assert lines[1:3] == ["It is worse than a constant.", "What to do: Train for fewer epochs."]
+    assert kubeflow.metrics(step_named("parity"), other.current("parity"), summary)["passed"] == 0
     assert cause(summary) == "worse_than_constant" and cause(promoted(judged(copied_run(tmp_path / "fine")))) is None
 
 

@@ -96,7 +96,7 @@ def best_scores(summary: Summary) -> list[tuple[str, str]]:
 
 
 def threshold_sentence(summary: Summary) -> str:
-    if not (found := summary.get("threshold")):
+    if not (found := summary.get("threshold")) or found["value"] is None:
         return ""
     return (
         f"It predicts '{found['class']}' from a probability of {number(found['value'])}, aiming at {found['aim']}. "
@@ -144,6 +144,4 @@ def _warnings(summary: Summary) -> list[str]:
     """Those of a model that lost are no reason to hold back the best one."""
     shipped = [model for model in summary["models"] if model["name"] in shipped_models(summary)]
     own = [f"{model['name']}: {warning['message']}" for model in shipped for warning in model.get("warnings", [])]
-    if (threshold := summary.get("threshold")) and not threshold["reached"]:
-        own.insert(0, f"No threshold reaches the aim. {threshold_sentence(summary)}")
     return [*(summary.get("comparison") or {}).get("warnings", []), *own]

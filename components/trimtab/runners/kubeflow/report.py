@@ -22,8 +22,9 @@ _STYLE = (
 def metrics(step: Step, manifest: Manifest, summary: Summary) -> dict[str, float]:
     """Flat numbers: Kubeflow shows nothing else as a metric."""
     found: dict[str, Any] = {"seconds": manifest.seconds}
-    if verdict := manifest.verdict:
-        found |= {**verdict.details, "passed": verdict.passed}
+    if manifest.verdicts:
+        found |= manifest.verdict.details if manifest.verdict else {}
+        found["passed"] = min((verdict.passed for verdict in manifest.verdicts), key=[False, None, True].index)
     match step.name:
         case "materialize":
             found |= _prefixed("rows", summary["dataset"]["rows"])

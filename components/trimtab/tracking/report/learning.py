@@ -106,7 +106,7 @@ def _curve(history: History, score: str) -> list[tuple[int, float]]:
 
 def _by_epoch(name: str, title: str, score: str, marks: list[Marks], note: str = "") -> Plot:
     marks = [one for one in marks if one.points]
-    note += " A ring marks the epoch whose weights were kept." * any(one.kind == "rings" for one in marks)
+    note += " A ring marks the kept epoch." * any(one.kind == "rings" for one in marks)
     values = [y for one in marks for _, y in one.points]
     lines = [one for one in marks if one.kind == "line"]
     if name == "curve-models" and len(lines) > 2 and min(values) > 0:
