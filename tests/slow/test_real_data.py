@@ -124,9 +124,9 @@ def test_mlflow_shows_why_the_rejected_run_cannot(page, rejected):
     assert_plots_are_drawn(report)
     assert report.locator("#experiments tr").count() == 1 + len(parity["experiments"]) > 1
     if file := os.environ.get("REVIEW_SCREENSHOT"):  # The README's picture.
-        page.set_viewport_size({"width": 1400, "height": 1260})
+        page.set_viewport_size({"width": 1400, "height": 1680})
         page.screenshot(path=file, mask=[page.get_by_text("Path:")], mask_color="white")
-        Image.open(file).convert("RGB").quantize(128).save(file, optimize=True)
+        Image.open(file).convert("RGB").quantize(256, Image.Quantize.FASTOCTREE).save(file, optimize=True)
 
 
 def test_mlflow_shows_hostile_names_and_labels_as_text(page, passed, tmp_path):
