@@ -1,9 +1,12 @@
 """The built-in builders. Keras is imported on use, so their arguments can be checked without it."""
 
+import itertools
 import math
 import random
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 Inputs = Mapping[str, Any]
 Info = Mapping[str, Any]
@@ -11,6 +14,15 @@ Info = Mapping[str, Any]
 _MOST_SPARSE_WEIGHTS = 4_000_000
 """Training holds some twenty copies of a weight: Adam's slots, the replica, the round's sums and their temporaries."""
 _STEP_UNITS, _STEP_WINDOW = 32, 5
+
+TABLE_KINDS = ("number", "category", "time")
+_MOST_RAMPS, _LEAST_RAMPS, _RAMPS_IN_ALL = 32, 4, 2048
+_SOFT_LIMIT, _RAMPS_END = 3.0, 2.6
+_NUMBER_WIDTH, _CATEGORY_WIDTH, _EMBEDDED_WIDTH = 4, 8, 1024
+_PLAIN_WIDTH = 128
+_EMBEDDING_L1, _FIRST_LAYER_L1, _JITTER = 1.5, 0.15, 100
+"""Each is divided by the training rows."""
+_MOST_JITTER = 0.3
 
 
 def linear(inputs: Inputs, outputs: int, info: Info, learning_rate: float = 0.003) -> Any:
@@ -91,7 +103,50 @@ def cnn(
     return _compiled(inputs, _head(vectors, units, "relu", dropout, outputs, info), info, learning_rate)
 
 
-BUILT_IN: dict[str, Callable[..., Any]] = {"linear": linear, "mlp": mlp, "cnn": cnn}
+def tabular(
+    inputs: Inputs,
+    outputs: int,
+    info: Info,
+    units: int | Sequence[int] = (64, 48),
+    members: int = 4,
+    learning_rate: float = 0.02,
+    weight_decay: float = 0.1,
+    rows: int = 10_000,
+) -> Any:
+    """The mean of several small networks, over embeddings of a table's numbers and categories that they share.
+
+    The fewer the training `rows`, the more it is regularised. They decide no weight's shape, so a warm start fits.
+    """
+    import keras
+    from keras import layers, ops
+
+    kinds, sizes = info["kinds"], info["vocabulary_sizes"]
+    table = [name for name in kinds if kinds[name] in TABLE_KINDS]
+    if not table or _along_the_label(inputs, info):
+        raise ValueError("tabular needs a number, a category or a time, and one prediction for each row. Use mlp")
+    if members < 1 or rows < 1:
+        raise ValueError(f"members is {members} and rows is {rows}, but each must be at least 1")
+    penalty = keras.regularizers.L1(_EMBEDDING_L1 / rows)
+    vectors = _vectors(inputs, [name for name in kinds if name not in table], info, _STEP_UNITS, None)
+    if numbers := [inputs[name] for name in table if name not in sizes]:
+        vectors += _embedded_numbers(_joined(numbers), penalty)
+    if categories := [name for name in table if name in sizes]:
+        ids = _joined([inputs[name] for name in categories])
+        vectors.append(_embedded_categories(ids, [sizes[name] for name in categories], penalty))
+    each = _members(_joined(vectors), members, [*_sizes(units), _output_size(outputs, info)], _FIRST_LAYER_L1 / rows)
+    output = ops.mean(each, axis=1)
+    if members > 1:
+        # The deviations sum to 0 but for the noise of training, which makes each member answer for its own error.
+        jitter = layers.GaussianDropout(min(_MOST_JITTER, _JITTER / rows), seed=random.randrange(2**30))
+        output = output + ops.sum(jitter(each - ops.expand_dims(output, 1)), axis=1)
+    if counts := info["class_counts"]:
+        # It starts from the classes' shares, so a rare class costs no steps to find rare.
+        output = output + np.log((np.array(counts) + 1) / (sum(counts) + len(counts)), dtype=np.float32)
+    schedule = _rise_and_fall(learning_rate, info["steps_per_epoch"] * info["epochs"])
+    return _compiled(inputs, output, info, keras.optimizers.AdamW(schedule, weight_decay, beta_2=0.99))
+
+
+BUILT_IN: dict[str, Callable[..., Any]] = {"linear": linear, "mlp": mlp, "cnn": cnn, "tabular": tabular}
 
 
 def _sizes(sizes: int | Sequence[int]) -> Sequence[int]:
@@ -186,7 +241,64 @@ def _head(
     return layers.Dense(outputs if by_step else _output_size(outputs, info))(x)
 
 
-def _compiled(inputs: Inputs, output: Any, info: Info, learning_rate: float) -> Any:
+def _embedded_numbers(numbers: Any, penalty: Any) -> list[Any]:
+    """(batch, n) as it is, and a few piecewise linear functions of each number, unless there are too many numbers."""
+    from keras import initializers, layers, ops
+
+    count = numbers.shape[1]
+    ramps = min(_MOST_RAMPS, _RAMPS_IN_ALL // count)
+    if ramps < _LEAST_RAMPS:
+        return [numbers]
+    # Each ramp rises from -1 to 1 over its own part of the range, which the soft limit narrows towards the tails.
+    bounded = numbers * ops.rsqrt(1 + ops.square(numbers / _SOFT_LIMIT))
+    offsets = np.arange(1 - ramps, ramps, 2, dtype=np.float32)
+    x = ops.clip(ops.expand_dims(bounded * (ramps / _RAMPS_END), -1) + offsets, -1, 1)
+    width, start = min(_NUMBER_WIDTH, _EMBEDDED_WIDTH // count), initializers.RandomNormal(0, 0.05 / math.sqrt(ramps))
+    x = layers.EinsumDense("bnr,nrw->bnw", (count, width), kernel_initializer=start, kernel_regularizer=penalty)(x)
+    return [numbers, _flat(x)]
+
+
+def _embedded_categories(ids: Any, sizes: list[int], penalty: Any) -> Any:
+    """All columns share one table, so that the graph does not grow with their number."""
+    from keras import layers
+
+    firsts = np.array([0, *itertools.accumulate(sizes[:-1])], np.int32)
+    width = max(2, min(_CATEGORY_WIDTH, _EMBEDDED_WIDTH // len(sizes)))
+    return _flat(layers.Embedding(sum(sizes), width, "random_normal", penalty)(ids + firsts))
+
+
+def _members(x: Any, members: int, sizes: Sequence[int], l1: float) -> Any:
+    """(batch, members, last size), from networks that share no weight and run as one. They start at 0."""
+    from keras import initializers, layers, regularizers
+
+    # Adam moves every weight equally far, so a wider input would otherwise move a unit further.
+    scale = math.sqrt(min(1, _PLAIN_WIDTH / x.shape[1]))
+    first, *later = sizes
+    start = initializers.VarianceScaling(scale**-2) if later else "zeros"
+    x = layers.Dense(
+        members * first,
+        "relu" if later else None,
+        kernel_initializer=start,
+        kernel_regularizer=regularizers.L1(l1 * scale),
+    )(x * scale)
+    x = layers.Reshape((members, first))(x)
+    for depth, size in enumerate(later, 1):
+        activation = "relu" if depth < len(later) else None
+        start = initializers.RandomNormal(0, math.sqrt(2 / x.shape[-1])) if activation else "zeros"
+        x = layers.EinsumDense("bmi,mio->bmo", (members, size), activation, "mo", kernel_initializer=start)(x)
+    return x
+
+
+def _rise_and_fall(peak: float, steps: int) -> Any:
+    """A learning rate that rises over the first tenth of the steps, and falls along a cosine to a hundredth."""
+    from keras.optimizers.schedules import CosineDecay
+
+    rising = max(1, steps // 10)
+    return CosineDecay(peak / 20, max(1, steps - rising), 0.01, warmup_target=float(peak), warmup_steps=rising)
+
+
+def _compiled(inputs: Inputs, output: Any, info: Info, optimizer: Any) -> Any:
+    """A number for `optimizer` is the learning rate of Adam."""
     import keras
 
     if info["task"] == "classification":
@@ -196,5 +308,5 @@ def _compiled(inputs: Inputs, output: Any, info: Info, learning_rate: float) -> 
         if len(info["label_shape"]) > 1:
             output = keras.layers.Reshape(tuple(info["label_shape"]))(output)
     model = keras.Model(list(inputs.values()), output)
-    model.compile(keras.optimizers.Adam(learning_rate), loss)
+    model.compile(optimizer if isinstance(optimizer, keras.Optimizer) else keras.optimizers.Adam(optimizer), loss)
     return model

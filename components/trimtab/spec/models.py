@@ -66,7 +66,7 @@ class Model(Section):
     name: Name
     """Its name in the summary and in MLflow. The points of a search are `NAME-1`, `NAME-2` and so on."""
     build: str = "mlp"
-    """`linear`, `mlp`, `cnn`, `models.py:function` or `package.module:function`."""
+    """`linear`, `mlp`, `cnn`, `tabular`, `models.py:function` or `package.module:function`."""
     params: dict[str, JsonValue] = {}
     """Keyword arguments for the builder."""
     grid: dict[str, Choices] = {}

@@ -78,7 +78,7 @@ class Pipeline(Section):
     """Parts of the training split, each with a replica of every model. Default: `train.workers` at a run's start."""
     shard: Shard = Shard()
     models: list[Model] = Field(default=[Model(name="mlp")], min_length=1)
-    """The models to train. Default: one built-in `mlp`."""
+    """The models to train. Default: the built-in [`tabular`](tabular.md) for a table, else `mlp`."""
     warm_start: WarmStart | None = None
     train: Train = Train()
     blend: Blend = Blend()

@@ -67,9 +67,9 @@ class Train(Section):
     strategy: Literal["average", "hop"] = "average"
     """`average` trains a replica on each shard and averages weights. `hop` takes a model to each shard in turn."""
     epochs: PositiveInt = 5
-    """Passes over the training split. An epoch is every row exactly once."""
+    """Passes over every training row. For `tabular`, [a rule](tabular.md#epochs-and-batch-size) gives the default."""
     batch_size: PositiveInt = 64
-    """Rows in a batch, on each shard."""
+    """Rows in a batch, on each shard. For `tabular`, the same rule gives the default."""
     workers: PositiveInt = 1
     """Worker processes. Each has one device and serves one or more shards."""
     device: Literal["cpu", "gpu"] = "cpu"

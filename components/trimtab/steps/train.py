@@ -10,9 +10,11 @@ from trimtab.dataset.readers import worker_python
 from trimtab.errors import StepFailed, error_for
 from trimtab.serving.recipe import Recipe
 from trimtab.spec.models import ModelPlan
+from trimtab.spec.pipeline import Pipeline
 from trimtab.spec.secrets import Scrubber
 from trimtab.steps import preflight, warm_start
 from trimtab.steps.context import Outcome, StepContext
+from trimtab.steps.defaults import with_defaults
 from trimtab.store.builder_code import BuilderCode, find_builder
 from trimtab.store.events import EventReader
 from trimtab.store.manifest import Verdict
@@ -77,7 +79,7 @@ def _train(context: StepContext, job: Job, relay: Relay) -> tuple[Results, int]:
         _tell_resume(context, job, plan_resume(job, folder, start, context.say), relay)
         results, events = Results(job, folder, results), events_folder(folder, start)
         watchdog = Watchdog(events, job.workers, job.settings.frozen_seconds, job.settings.stalled_seconds)
-        follow = partial(_follow, context, EventReader(events, job.workers), results, relay)
+        follow = partial(_follow, context, job, EventReader(events, job.workers), results, relay)
         try:
             launch(_WORKER, folder, job.workers, start, watchdog, follow)
             follow()
@@ -107,12 +109,12 @@ def _train(context: StepContext, job: Job, relay: Relay) -> tuple[Results, int]:
             context.say(f"{account}; starting the workers again ({lost} of {restarts})")
 
 
-def _follow(context: StepContext, events: EventReader, results: Results, relay: Relay) -> None:
+def _follow(context: StepContext, job: Job, events: EventReader, results: Results, relay: Relay) -> None:
     for event in events.new_events():
         results.add(event)
         if event["kind"] == "epoch":
             relay.epochs(event["model"], [event])
-        if line := event_line(event, context.pipeline.train.epochs):
+        if line := event_line(event, job.settings.epochs):
             context.say(line)
     if report := events.progress():
         context.advance(report["done"], report["total"], report["text"])
@@ -139,7 +141,11 @@ def _warn_of_small_shards(context: StepContext, job: Job) -> None:
 
 def _prepare(context: StepContext) -> tuple[Job, dict[str, list[str]]]:
     """Writes the job and a copy of the builders' code, so that editing the code meanwhile changes nothing."""
-    pipeline, shard_rows = context.pipeline, context.result("shard")["shard_rows"]
+    pipeline, shard_rows = with_defaults(context), context.result("shard")["shard_rows"]
+    if pipeline.train != context.pipeline.train:
+        context.say(
+            f"For {sum(shard_rows):,} rows: {pipeline.train.epochs} epochs, in batches of {pipeline.train.batch_size}"
+        )
     builders = {model.build: find_builder(pipeline, model.build) for model in pipeline.models}
     for builder in builders.values():
         builder.save(context.output)
@@ -152,7 +158,7 @@ def _prepare(context: StepContext) -> tuple[Job, dict[str, list[str]]]:
     job = Job(
         datasets=f"{materialized}/{DATASETS_FOLDER}",
         encoding=context.encoding(),
-        recipes=[_recipe(context, plan, builders[plan.build]) for plan in plans],
+        recipes=[_recipe(pipeline, shard_rows, plan, builders[plan.build]) for plan in plans],
         settings=pipeline.train,
         shards=len(shard_rows),
         workers=workers,
@@ -165,8 +171,7 @@ def _prepare(context: StepContext) -> tuple[Job, dict[str, list[str]]]:
     return job, {plan.name: sorted(builders[plan.build].imports) for plan in plans}
 
 
-def _recipe(context: StepContext, plan: ModelPlan, builder: BuilderCode) -> Recipe:
-    pipeline, shard_rows = context.pipeline, context.result("shard")["shard_rows"]
+def _recipe(pipeline: Pipeline, shard_rows: list[int], plan: ModelPlan, builder: BuilderCode) -> Recipe:
     batch_size = plan.batch_size or pipeline.train.batch_size
     # What the model's optimizer counts: a hopping model's steps on all shards, and a replica's on its own.
     steps = sum(math.ceil(rows / batch_size) for rows in shard_rows[: None if pipeline.train.strategy == "hop" else 1])

@@ -1,0 +1,43 @@
+"""The default model of a table, through the real steps, against the true probabilities."""
+
+import numpy as np
+import pytest
+
+from in_process import run_step
+from parity_runs import trained
+from tabular_runs import TABLE, table_rows, table_run
+from trimtab.serving.model import ServedModel
+from trimtab.store.summary import MODEL_FOLDER
+from trimtab.tracking.model_folder import NETWORK_FOLDER
+
+
+def predicted(run):
+    """For new rows: the model's probability of `yes`, and the true one."""
+    rows, chance = table_rows(20_000, 99)
+    with (run.folder("blend", run.current("blend").attempt) / MODEL_FOLDER / NETWORK_FOLDER).on_disk() as folder:
+        return ServedModel(folder).network.predict(TABLE.inputs(rows), 4000)[:, 1], chance
+
+
+def log_loss(said, chance):
+    return -np.mean(chance * np.log(said) + (1 - chance) * np.log1p(-said))
+
+
+def share_of_possible_gain(said, chance):
+    constant = log_loss(chance.mean(), chance)
+    return (constant - log_loss(said, chance)) / (constant - log_loss(chance, chance))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_300_rows_give_half_of_the_possible_gain(tmp_path, seed):
+    assert share_of_possible_gain(*predicted(trained(table_run(tmp_path, 300, seed=seed)))) > 0.5
+
+
+@pytest.mark.parametrize(("seed", "shards", "xla"), [(0, 1, True), (1, 4, False), (2, 16, False)])
+def test_it_is_calibrated_and_passes_parity(tmp_path, seed, shards, xla):
+    run = trained(table_run(tmp_path, 16_000, seed=seed, shards=shards, train={"xla": xla, "epochs": 12}))
+    said, chance = predicted(run)
+    assert share_of_possible_gain(said, chance) > 0.93
+    for tenth in np.array_split(np.argsort(said), 10):
+        assert said[tenth].mean() == pytest.approx(chance[tenth].mean(), abs=0.04)
+    verdict = run_step(run, "parity").verdict
+    assert verdict.passed, verdict.message
