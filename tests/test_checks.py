@@ -7,7 +7,9 @@ from jobs import CLASSES, TrainingJob, blobs, builder
 from support import write_files
 from trimtab import open_dataset
 from trimtab.checks import label_mix, parity, reference
+from trimtab.checks.gains import Scored
 from trimtab.checks.model import scan_model
+from trimtab.checks.shortfalls import Sides
 from trimtab.serving.encoder import Column, Encoding
 from trimtab.store.location import Location
 from trimtab.tracking.model_folder import write_model_folder
@@ -15,7 +17,7 @@ from trimtab.tracking.model_folder import write_model_folder
 
 def losses(mean, rows=10_000, spread=0.05, seed=0):
     noise = np.random.default_rng(seed).normal(0, spread, rows)
-    return mean + noise - noise.mean()
+    return Scored(np.ones(rows), np.ones(rows), mean + noise - noise.mean())
 
 
 @pytest.mark.parametrize(
@@ -33,7 +35,7 @@ def losses(mean, rows=10_000, spread=0.05, seed=0):
 )
 def test_parity_rejects_below_the_share_less_the_noise(streamed, references, share, verdict):
     fits = [losses(mean, seed=seed + 2) for seed, mean in enumerate(references)]
-    comparison = parity.compare(losses(1.0), losses(streamed, seed=1), fits)
+    comparison = parity.compare(Sides(losses(1.0), [losses(streamed, seed=1)], fits), None)
     assert comparison.share == pytest.approx(share)
     assert comparison.passes(0.97) is verdict
 

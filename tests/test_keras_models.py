@@ -57,7 +57,8 @@ def fitted_alike(job, epochs, batch_size, **options):
 
 def test_custom_parts_schedules_frozen_layers_augmentation_and_clipping_train_as_in_fit(tmp_path):
     models = {"m": (builder(EVERYTHING), {})}
-    job = TrainingJob(tmp_path / "one", blobs(150), models, epochs=3, batch_size=16, shuffle=False).train_here()
+    settings = {"epochs": 3, "batch_size": 16, "shuffle": False, "keep": "last"}
+    job = TrainingJob(tmp_path / "one", blobs(150), models, **settings).train_here()
     model, history = fitted_alike(job, 3, 16)
     assert_same_weights(job.weights("m"), model.get_weights(), 1e-5)
     for name in ("loss", "confidence"):

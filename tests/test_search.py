@@ -70,7 +70,7 @@ def test_halving_in_waves_trains_the_winner_as_it_would_train_alone(tmp_path, mo
     rates = {"a": 1e-4, "best": 0.03, "c": 1e-5, "second": 0.003}
     models = {name: ("linear", {"learning_rate": rate}) for name, rate in rates.items()}
     models["c"][1]["batch_size"] = 7
-    settings = {"shards": 2, "epochs": 5, "batch_size": 16, "validate_every": 3}
+    settings = {"shards": 2, "epochs": 5, "batch_size": 16, "validate_every": 3, "keep": "last"}
     search = TrainingJob(tmp_path / "s", blobs(200), models, halving={"factor": 2}, wave={"models": 3}, **settings)
     found = search.train_here().models()
     assert held == [1, 2, 3, 1, 1, 2, 1, 1]
