@@ -69,7 +69,7 @@ def judged(run, **parity):
 
 
 def judged_alone(run, **subject):
-    return alone.run(Request(context_for(run), run.pipeline.model_plans()[0], **subject)).verdict
+    return alone.run(Request(context_for(run), **subject)).verdict
 
 
 def judged_loader(run, folder, source):

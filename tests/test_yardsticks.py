@@ -64,6 +64,7 @@ def test_the_threshold_is_chosen_on_validation_rows_and_the_served_model_uses_it
         "fraud",
         True,
     )
+    assert yardstick(summary, "constant")["test"]["accuracy"] > 0.85
     assert summary["threshold"]["value"] < 0.4 and yardstick(summary, "baseline")["test"]["auc"] > 0.9
     for split in ("test", "validation"):
         raw = held_out(summary, split)

@@ -146,7 +146,7 @@ def test_the_flights_example_passes_every_check(tmp_path):
     assert trimtab("init", tmp_path, "--example", "flights").returncode == 0
     summary, _ = run_json(tmp_path / "pipeline.yaml")
     assert (summary["dataset"]["rows"]["source"], summary["dataset"]["rows"]["dropped"]) == (336_776, 9_430)
-    assert [check["passed"] for check in summary["checks"]] == [True] * 3
+    assert [check["passed"] for check in summary["checks"]] == [True] * 4
     assert summary["mlflow"]["registered_version"] == 1
     # Three flights in four are on time, and a column that gave the label away would lift accuracy to 0.9.
     assert all(0.76 < model["test"]["accuracy"] < 0.85 for model in summary["models"])

@@ -96,7 +96,7 @@ class Shortfall:
 
     def figures(self) -> tuple[str, float, float]:
         """The measure that a person would look at, and its value for us and for the references."""
-        if self.recalls and abs(self.recalls[1] - self.recalls[0]) > _LOST_RECALL / 2:
+        if self.recalls and self.recalls[1] - self.recalls[0] > _LOST_RECALL / 2:
             return "recall", *self.recalls
         if is_higher_better(self.measure):
             return self.measure, 1 - self.ours, 1 - self.theirs

@@ -14,8 +14,10 @@ from trimtab.errors import EXIT_PASSED, EXIT_REJECTED, InputError, error_for, su
 from trimtab.runners import isolation
 from trimtab.runners.aside import call_as_step
 from trimtab.runners.local import run_step
+from trimtab.serving.builtin import BUILT_IN
 from trimtab.spec.graph import step_named
 from trimtab.spec.loading import load_pipeline
+from trimtab.spec.models import Model
 from trimtab.spec.pipeline import Pipeline
 from trimtab.steps import preflight
 from trimtab.steps.context import StepContext
@@ -59,7 +61,9 @@ def parity_of(
 ) -> dict[str, Any]:
     if bool(model) == bool(loader):
         raise InputError("Give either --model URI or --loader FILE.py:FUNCTION.")
-    plans = {plan.name: plan for plan in pipeline.model_plans()}
+    if against in BUILT_IN and "models" not in pipeline.model_fields_set:
+        pipeline = pipeline.model_copy(update={"models": [Model(name=against, build=against)]})
+    plans = [plan.name for plan in pipeline.model_plans()]
     if against is not None and against not in plans:
         raise InputError(f"--against: the pipeline has no model '{against}'. {suggest(against, plans)}")
     uri = _found_model(pipeline, os.fspath(model)) if model else None
@@ -78,7 +82,7 @@ def parity_of(
     summary, verdict, started = summarise(run, manifests), manifests["scan-data"].verdict, time.monotonic()
     if not (verdict and verdict.passed is False):
         context = StepContext(run, run.location, manifests, isolation.say, isolation.advance)
-        verdict = _judged(Request(context, plans[against or next(iter(plans))], uri, function, trust))
+        verdict = _judged(Request(context, against, uri, function, trust))
         summary["seconds"]["parity"] = round(time.monotonic() - started, 2)
     is_rejected = verdict.passed is False
     return {

@@ -11,9 +11,7 @@ from trimtab.spec.pipeline import Pipeline
 from trimtab.store.location import Location
 from trimtab.store.manifest import Manifest, Verdict
 from trimtab.store.run_folder import RunFolder
-from trimtab.store.summary import DATASETS_FOLDER
-
-ENCODING_FILE = "encoding.json"
+from trimtab.store.summary import DATASETS_FOLDER, ENCODING_FILE
 
 
 @dataclass(frozen=True)

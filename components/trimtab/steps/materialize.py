@@ -5,11 +5,11 @@ from contextlib import suppress
 from trimtab.ingest.materialize import materialize
 from trimtab.ingest.session import spark_session
 from trimtab.ingest.writing import discard
-from trimtab.steps.context import ENCODING_FILE, Outcome, StepContext
+from trimtab.steps.context import Outcome, StepContext
 from trimtab.steps.counts import FILLED, say_counts
 from trimtab.steps.kept_columns import LOGGED_QUERY, RAW_QUERY, REGISTRY_AWAY, columns_to_keep
 from trimtab.steps.warm_start import fetch_warm_start
-from trimtab.store.summary import DATASETS_FOLDER, RAW_FOLDER
+from trimtab.store.summary import DATASETS_FOLDER, ENCODING_FILE, RAW_FOLDER
 
 
 def run(context: StepContext) -> Outcome:

@@ -9,6 +9,7 @@ from trimtab.store.run_folder import ATTEMPT, RunFolder
 
 SUMMARY_FILE = "summary.json"
 DATASETS_FOLDER = "dataset"
+ENCODING_FILE = "encoding.json"
 RAW_FOLDER = "raw"
 MODEL_FOLDER = "model"
 PREDICTIONS_FILE = "predictions.npz"

@@ -131,6 +131,9 @@ def _gaps(summary: Summary) -> list[Gap]:
             "or an earlier release checked it."
         )
         gaps.append(Gap("yardsticks", "against simpler models", message))
+    elif check_details(summary, "yardsticks").get("lacks_trees"):
+        message = "The run's datasets hold no raw training rows to fit trees on. Start a new run id."
+        gaps.append(Gap("yardsticks", "against gradient-boosted trees", message))
     if not rows.get("test"):
         message = "There is no test split, so the scores are of the rows that chose the model. Set split.test."
         gaps.append(Gap("test rows", "on test rows", message))

@@ -20,7 +20,7 @@ from trimtab.spec.secrets import redact
 from trimtab.store.location import Location
 from trimtab.store.manifest import digest
 from trimtab.store.run_folder import RunFolder
-from trimtab.store.summary import DATASETS_FOLDER, MODEL_FOLDER, Manifests
+from trimtab.store.summary import DATASETS_FOLDER, ENCODING_FILE, MODEL_FOLDER, Manifests
 
 _DIGEST_LENGTH = 16
 _GIT_SECONDS = 10
@@ -80,7 +80,7 @@ def trace(run: RunFolder, manifests: Manifests) -> Lineage:
         versions |= dict(line.split("==", 1) for line in pins.read_bytes().decode().split() if "==" in line)
     settings = redact(run.pipeline.model_dump(mode="json", exclude_defaults=True))
     is_edited = not all(map(run.has_settings_of, manifests.values()))
-    encoding = (folders["materialize"] / "encoding.json").read_json() if "materialize" in done else None
+    encoding = (folders["materialize"] / ENCODING_FILE).read_json() if "materialize" in done else None
     return Lineage(
         dataset_digest(folders["materialize"] / DATASETS_FOLDER) if "materialize" in done else None,
         encoding and Encoding.from_json(encoding),

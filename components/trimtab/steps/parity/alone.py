@@ -7,6 +7,7 @@ from trimtab.serving.recipe import Recipe
 from trimtab.serving.user_code import CODE_FOLDER
 from trimtab.steps import warm_start
 from trimtab.steps.context import Outcome
+from trimtab.steps.defaults import with_defaults
 from trimtab.steps.parity.of_loader import judge_loader
 from trimtab.steps.parity.of_model import judge_model
 from trimtab.steps.parity.request import Request
@@ -17,7 +18,8 @@ from trimtab.training.devices import use_available_device
 
 
 def run(request: Request) -> Outcome:
-    context, plan, pipeline = request.context, request.plan, request.context.pipeline
+    context, pipeline = request.context, with_defaults(request.context)
+    plan = next(plan for plan in pipeline.model_plans() if request.against in (None, plan.name))
     use_available_device(pipeline.train.device)
     builder = find_builder(pipeline, plan.build)
     sizes = 0, plan.batch_size or pipeline.train.batch_size, pipeline.train.epochs

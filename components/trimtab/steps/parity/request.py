@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from trimtab.spec.models import ModelPlan
 from trimtab.steps.context import StepContext
 
 
 @dataclass(frozen=True)
 class Request:
     context: StepContext
-    plan: ModelPlan
+    against: str | None = None
+    """The name of one of the pipeline's models; by default its first."""
     model: str | None = None
     loader: tuple[str, Path] | None = None
     """Its reference, and the folder that this starts from."""

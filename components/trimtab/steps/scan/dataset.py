@@ -11,11 +11,10 @@ from trimtab.dataset.metadata import METADATA_FILE
 from trimtab.dataset.reader import open_dataset
 from trimtab.errors import InputError, suggest
 from trimtab.serving.encoder import Encoding
-from trimtab.steps.context import ENCODING_FILE
 from trimtab.store.location import Location
 from trimtab.store.manifest import Verdict
 from trimtab.store.run_folder import MANIFEST_FILE
-from trimtab.store.summary import DATASETS_FOLDER, RAW_FOLDER
+from trimtab.store.summary import DATASETS_FOLDER, ENCODING_FILE, RAW_FOLDER
 
 
 def scan_location(location: Location, columns: Sequence[str] | None, allow_nulls: bool) -> Verdict:

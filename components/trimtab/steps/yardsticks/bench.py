@@ -20,6 +20,7 @@ from trimtab.dataset.readers import open_split
 from trimtab.metrics.scores import Labels, Scoring
 from trimtab.serving.columns import Array
 from trimtab.serving.model import BATCH_SIZE, ServedModel
+from trimtab.serving.scores import positive_class
 from trimtab.steps.context import StepContext
 from trimtab.store.summary import BASELINE_COLUMN, DATASETS_FOLDER, RAW_FOLDER
 
@@ -63,12 +64,14 @@ class Bench:
         )
 
     def constant(self) -> Entrant:
-        what = (
-            "class shares" if self.encoding.is_classification else "median" if self.scoring.metric == "mae" else "mean"
-        )
-        row = self.constant_row
+        encoding, metric, row = self.encoding, self.scoring.metric, self.constant_row
+        predicted = np.broadcast_to(row, (len(self.split), *row.shape))
+        if not encoding.is_classification:
+            return self._entrant("constant", f"the training rows' {'median' if metric == 'mae' else 'mean'}", predicted)
+        # The likelier class may have an F1 of 0, which would be too easy to beat.
+        best = positive_class(encoding) if metric == "f1" and encoding.outputs == 2 else row.argmax()
         return self._entrant(
-            "constant", f"the training rows' {what}", np.broadcast_to(row, (len(self.split), *row.shape))
+            "constant", "the training rows' class shares", predicted, chosen=np.full(len(predicted), best)
         )
 
     def baseline(self) -> Entrant | None:
@@ -143,7 +146,7 @@ class Bench:
                 scores[split] = self.scoring.scores(predicted[rows], self.labels.take(rows), threshold)
                 threshold = scores[split].get("threshold")
                 if chosen is not None:
-                    said = np.eye(self.encoding.outputs + 1, dtype=np.float32)[chosen[rows], :-1]
+                    said = (chosen[rows, None] == np.arange(self.encoding.outputs)).astype(np.float32)
                     by_class = replace(self.scoring, aim=None).scores(said, self.labels.take(rows))
                     scores[split] |= {key: by_class[key] for key in by_class.keys() & _OF_CLASSES}
         scored = replace(score_rows(self.encoding, predicted, self.labels, threshold), groups=self._groups)

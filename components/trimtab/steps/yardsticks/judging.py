@@ -51,6 +51,7 @@ def judge(context: StepContext, model: ServedModel) -> tuple[list[dict[str, Any]
         sentences = [behind, about_columns, *(standing.sentence for standing in standings), level * (not behind)]
     details: dict[str, Any] = asdict(finding) if finding else dict.fromkeys(field.name for field in fields(Finding))
     details |= {"behind_trees": bool(behind), "unused_columns": unused, "rows": len(bench.split)}
+    details["lacks_trees"] = bool(table_features(bench.encoding)) and not trees
     passed, message = False if finding else None if doubts else True, " ".join(filter(None, sentences))
     listed = [
         {"name": one.name, "description": one.description, "validation": {}, "test": {}, **one.scores}
