@@ -36,6 +36,12 @@ def with_copies_together(
     features = [rows.schema[at(column.index)] for column in selected[:-1] if column.kind != "weight"]
     key, label = ordering.content_hash(features), ordering.content_hash([rows.schema[at(selected[-1].index)]])
     is_drawn = F.col(SPLIT).between(0, SPLITS.index("test" if shares[1] else "validation"))
+    # Most tables have no equal rows, and this finds that out with one number a row.
+    [[drawn, distinct]] = (
+        rows.where(is_drawn).select(key.alias(_KEY)).agg(F.count("*"), F.count_distinct(_KEY)).collect()
+    )
+    if drawn == distinct:
+        return rows
     groups = (
         rows.where(is_drawn)
         .select(key.alias(_KEY), label.alias(_LABEL), ordering.FIRST_ID)
