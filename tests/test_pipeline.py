@@ -76,6 +76,7 @@ def test_the_summary_keeps_the_contract(first):
         "scan-data": True,
         "scan-model": True,
         "parity": True,
+        "yardsticks": True,
     }
     assert (summary["mlflow"]["registered_version"], summary["mlflow"]["promoted"]) == (1, True)
     assert (summary["comparison"]["outcome"], summary["comparison"]["warnings"]) == ("first", [])
