@@ -111,3 +111,27 @@ def test_a_model_that_is_no_use_is_rejected_with_its_own_cause(spark, tmp_path, 
     summary = table_run(spark, tmp_path, frame, source, task=task, parity={"enabled": False}, seed=seed)
     details = summary["checks"]["yardsticks"]["details"]
     assert (summary["status"], details["cause"]) == ("rejected", cause) and details["remedy"] in summary["message"]
+
+
+def test_a_class_that_is_never_predicted_is_pointed_out(spark, tmp_path):
+    frame = rows(count=8000).eval("y = amount > 3")[["x", "y"]]
+    check = table_run(spark, tmp_path, frame, **QUICK)["checks"]["yardsticks"]
+    [warning] = check["details"]["warnings"]
+    assert check["passed"] and "of 'true'. Set threshold" in warning
+
+
+def test_a_model_that_ages_between_validation_and_test_is_pointed_out(spark, tmp_path):
+    frame = rows().assign(day=pd.date_range("2020-01-01", periods=4000, freq="h").astype("datetime64[us]"))
+    frame.loc[3600:, "amount"] += frame["x"]
+    settings = {"label": "amount", "task": "regression", "split": {"time": "day"}, "exclude": ["day"], **QUICK}
+    check = table_run(spark, tmp_path, frame, **settings)["checks"]["yardsticks"]
+    assert check["passed"] and "on the test rows, against 0.3" in check["details"]["warnings"][0]
+
+
+def test_a_prediction_that_is_not_finite_for_one_test_row_rejects(spark, tmp_path):
+    frame = rows().rename(columns={"amount": "y"})
+    frame.head(200).assign(x=np.r_[-50, frame["x"][1:200]]).to_parquet(tmp_path / "test.parquet")
+    source = line(None, "'mse'").replace('[inputs["x"]', '[ops.sqrt(inputs["x"] + 6)')
+    settings = {"source": {"path": "data.parquet", "test": "test.parquet"}, "parity": {"enabled": False}}
+    check = table_run(spark, tmp_path, frame, source, task="regression", **settings)["checks"]["yardsticks"]
+    assert (check["passed"], check["details"]["cause"]) == (False, "not_finite") and "for 1 of" in check["message"]

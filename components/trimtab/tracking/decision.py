@@ -147,4 +147,5 @@ def _warnings(summary: Summary) -> list[str]:
     """Those of a model that lost are no reason to hold back the best one."""
     shipped = [model for model in summary["models"] if model["name"] in shipped_models(summary)]
     own = [f"{model['name']}: {warning['message']}" for model in shipped for warning in model.get("warnings", [])]
-    return [*(summary.get("comparison") or {}).get("warnings", []), *own]
+    beside = check_details(summary, "yardsticks").get("warnings", [])
+    return [*(summary.get("comparison") or {}).get("warnings", []), *beside, *own]

@@ -10,6 +10,13 @@ from trimtab.steps.yardsticks.bench import Bench, Entrant
 _TRAINING_ROWS, _CONFIDENCE = 5000, 0.99
 
 
+def not_finite(own: Entrant) -> Finding | None:
+    if not (count := int(np.sum(~np.isfinite(np.asarray(own.scored.losses))))):
+        return None
+    evidence = f"{own.name} gives NaN or infinity for {count:,} of the {len(own.scored.steps):,} held-out rows."
+    return Finding("not_finite", evidence, "Look in the builder for a log, a root or a division.", "models")
+
+
 def misfit_loss(bench: Bench) -> Finding | None:
     """Cross-entropy wants labels from 0 to 1, and falls without end on standardised ones."""
     label, loss = bench.encoding.label, bench.context.result("blend").get("loss", "")
@@ -38,12 +45,21 @@ def behind_the_constant(bench: Bench, own: Entrant, constant: Entrant) -> Findin
     return Finding("not_learning", "It does not beat the constant on its own training rows either.", remedy, "models")
 
 
-def behind_the_baseline(bench: Bench, baseline: Entrant) -> Finding:
+def behind_the_baseline(bench: Bench, own: Entrant, baseline: Entrant) -> Finding:
     if any(folded(feature.name) == folded(baseline.description) for feature in bench.encoding.features):
         remedy = "Train for longer, or make the label the difference from that column in source.sql."
         return Finding("behind_baseline", "That column is one of the model's own features.", remedy, "train.epochs")
     remedy = "Give the model the baseline's value as a feature, in source.sql, or go on using the baseline."
-    return Finding("behind_baseline", "The model has not learnt what the baseline knows.", remedy, "features")
+    return Finding("behind_baseline", f"{own.name} has not learnt what the baseline knows.", remedy, "features")
+
+
+def unreached_aim(bench: Bench) -> Finding | None:
+    if not (threshold := bench.context.result("blend").get("threshold")) or threshold["reached"]:
+        return None
+    evidence = f"No threshold gives {threshold['aim']} for '{threshold['class']}' on the validation rows."
+    if threshold["precision"] is not None:
+        evidence += f" The highest precision is {threshold['precision']:.3g}, at a recall of {threshold['recall']:.3g}."
+    return Finding("unreached_aim", evidence, "Aim lower, or use more rows or more telling features.", "threshold")
 
 
 def _is_better(metric: str, own: Scored, other: Scored) -> bool:

@@ -17,11 +17,12 @@ from trimtab.serving.scores import deciding_score, is_higher_better
 from trimtab.steps.context import StepContext
 from trimtab.steps.yardsticks import causes
 from trimtab.steps.yardsticks.bench import Bench, Entrant
+from trimtab.steps.yardsticks.cautions import cautions, missed_aim
 from trimtab.store.manifest import Verdict, storable
 
 _CONFIDENCE, _FAR_WORSE = 0.95, 2.0
 _BEHIND_OF_OWN, _BEHIND_OF_GAIN, _BEHIND_FLOOR, _BEHIND_RECALL = 0.1, 0.25, 0.01, 0.2
-_SHUFFLED_ROWS, _MISSED_AIM = 2000, 0.001
+_SHUFFLED_ROWS = 2000
 _TITLES = {"constant": "a constant prediction", "baseline": "the baseline", "trees": "gradient-boosted trees"}
 
 
@@ -31,15 +32,12 @@ def judge(context: StepContext, model: ServedModel) -> tuple[list[dict[str, Any]
     own, constant, baseline, trees = bench.own(), bench.constant(), bench.baseline(), bench.boosted_trees()
     standings = [_Standing.of(bench, own, other) for other in (constant, baseline) if other]
     lost = next((standing for standing in standings if standing.passed is False), None)
-    finding = causes.misfit_loss(bench) or _unreached_aim(context)
-    if lost and not (finding and finding.cause == "misfit_loss"):
-        is_constant = lost.other is constant
-        finding = (
-            causes.behind_the_constant(bench, own, constant)
-            if is_constant
-            else causes.behind_the_baseline(bench, lost.other)
-        )
-    doubts = [standing.sentence for standing in standings if standing.passed is None] + _missed_aim(bench, own)
+    finding = causes.not_finite(own) or causes.misfit_loss(bench)
+    if lost and not finding:
+        explain = causes.behind_the_constant if lost.other is constant else causes.behind_the_baseline
+        finding = explain(bench, own, lost.other)
+    finding = finding or causes.unreached_aim(bench)
+    doubts = [standing.sentence for standing in standings if standing.passed is None] + missed_aim(bench, own)
     behind = _behind(bench, own, constant, trees) if trees else ""
     unused, about_columns = _columns(bench) if behind else ([], "")
     if finding:
@@ -52,6 +50,7 @@ def judge(context: StepContext, model: ServedModel) -> tuple[list[dict[str, Any]
     details: dict[str, Any] = asdict(finding) if finding else dict.fromkeys(field.name for field in fields(Finding))
     details |= {"behind_trees": bool(behind), "unused_columns": unused, "rows": len(bench.split)}
     details["lacks_trees"] = bool(table_features(bench.encoding)) and not trees
+    details["warnings"] = [] if finding else cautions(bench, own)
     passed, message = False if finding else None if doubts else True, " ".join(filter(None, sentences))
     listed = [
         {"name": one.name, "description": one.description, "validation": {}, "test": {}, **one.scores}
@@ -142,27 +141,3 @@ def _columns(bench: Bench) -> tuple[list[str], str]:
 
 def _listed(names: list[str]) -> str:
     return ", ".join(f"'{name}'" for name in names)
-
-
-def _unreached_aim(context: StepContext) -> Finding | None:
-    if not (threshold := context.result("blend").get("threshold")) or threshold["reached"]:
-        return None
-    evidence = f"No threshold gives {threshold['aim']} for '{threshold['class']}' on the validation rows."
-    if threshold["precision"] is not None:
-        evidence += f" The highest precision is {threshold['precision']:.3g}, at a recall of {threshold['recall']:.3g}."
-    return Finding("unreached_aim", evidence, "Aim lower, or use more rows or more telling features.", "threshold")
-
-
-def _missed_aim(bench: Bench, own: Entrant) -> list[str]:
-    """A sentence if the test rows fall further below the threshold's aim than chance explains."""
-    from scipy.special import bdtr
-
-    aim, test = bench.scoring.aim, own.scored.take(np.flatnonzero(bench.split == "test"))
-    if not aim or not (least := aim.precision or aim.recall):
-        return []
-    name, among = ("precision", test.chosen) if aim.precision else ("recall", test.classes)
-    rows = np.asarray(among) == test.positive
-    hits = int(np.sum(np.asarray(test.chosen == test.classes)[rows]))
-    if not rows.any() or bdtr(hits, int(rows.sum()), least) > _MISSED_AIM:
-        return []
-    return [f"The threshold aims at a {name} of {least:g}, and gives {hits / rows.sum():.3g} on the test rows."]
