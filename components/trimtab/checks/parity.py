@@ -42,7 +42,7 @@ class Comparison:
 
     def is_clear_pass(self, min_share: float) -> bool:
         """Noise could only lower the bar, so more references need not be trained to measure it."""
-        has_none = not any(shortfall.matters or not shortfall.passed for shortfall in self.shortfalls)
+        has_none = not any(shortfall.is_close or not shortfall.passed for shortfall in self.shortfalls)
         return self.share is not None and self.share >= min_share and has_none
 
     def needs_more_rows(self, min_share: float) -> bool:

@@ -57,8 +57,9 @@ class Shortfall:
     """The references' mean. Both are losses: a score that ends at 1 counts by its distance from 1."""
     rows: int
     margin: float
-    noise: float
-    """The most that chance explains, from the rows and from the references' seeds."""
+    by_rows: float
+    by_seeds: float
+    """These two are the most that chance explains."""
     is_open: bool
     """The rows cannot rule out a gross shortfall."""
     behind_median: float
@@ -66,6 +67,10 @@ class Shortfall:
     gross: float
     recalls: tuple[float, float] | None = None
     """Of a class: ours and theirs."""
+
+    @property
+    def noise(self) -> float:
+        return math.hypot(self.by_rows, self.by_seeds)
 
     @property
     def is_gross(self) -> bool:
@@ -85,8 +90,8 @@ class Shortfall:
 
     @property
     def is_close(self) -> bool:
-        """It matters, and might prove real once more seeds have measured their spread better."""
-        is_near = self.matters and self.ours - self.theirs > self.noise / 3
+        """It matters, and might prove real with more fits, which shrink both kinds of noise."""
+        is_near = self.matters and self.ours - self.theirs > math.hypot(0.75 * self.by_rows, self.by_seeds / 3)
         return (is_near or self.is_gross) and self.passed is not False
 
     @property
@@ -192,8 +197,8 @@ def _shortfall(
     gross = max(_GROSS_SHARE * median, margins.gross_floor * constant[0].value)
     is_open = we.value - max(values) + t_quantile(rows.draws, _CONFIDENCE) * error > gross
     behind = we.value - median if we.value - median > by_rows else 0.0
-    noise = math.hypot(by_rows, by_seed)
-    return Shortfall(part, measure, we.value, they.value, len(rows.steps), margin, noise, bool(is_open), behind, gross)
+    chance = by_rows, float(by_seed), bool(is_open)
+    return Shortfall(part, measure, we.value, they.value, len(rows.steps), margin, *chance, behind, gross)
 
 
 def mean_of(estimates: Sequence[Estimate]) -> Estimate:

@@ -89,12 +89,13 @@ class Trial:
         """With as many fits and held-out rows as a verdict takes."""
         while True:
             comparison = self.compare(*contenders)
-            is_only_open = comparison.share_passes(self.min_share) and comparison.passes(self.min_share) is None
-            if is_only_open and self._add_test_rows():  # Rows cost less than a fit.
+            lacks_rows = comparison.needs_more_rows(self.min_share)
+            is_of_a_part = lacks_rows and comparison.share is not None and comparison.share >= self.min_share
+            if is_of_a_part and self._add_test_rows():  # Rows cost less than a fit.
                 continue
             if len(self.references) < max(self.least_fits, comparison.references_needed(self.min_share)):
                 self._add_reference()
-            elif not (comparison.needs_more_rows(self.min_share) and self._add_test_rows()):
+            elif not (lacks_rows and self._add_test_rows()):
                 return comparison
 
     def contender(self, network: Network) -> Contender:
