@@ -62,7 +62,8 @@ def test_other_kinds_of_feature_get_mlp(tmp_path):
     ("rows", "epochs", "batch_size"), [(1, 40, 16), (300, 40, 32), (40_000, 16, 256), (10**8, 3, 1024)]
 )
 def test_the_rule_gives_what_the_docs_say(rows, epochs, batch_size):
-    assert (epochs_for(rows), batch_size_for(rows)) == (epochs, batch_size)
+    assert (epochs_for(rows, 500), batch_size_for(rows)) == (epochs, batch_size)
+    assert epochs_for(rows, 2000) == max(3, epochs // 4)
 
 
 def test_a_run_that_began_with_mlp_resumes_with_it(tmp_path):

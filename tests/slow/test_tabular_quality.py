@@ -1,12 +1,17 @@
 """The default model of a table, through the real steps, against the true probabilities."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 from in_process import run_step
 from parity_runs import trained
 from tabular_runs import TABLE, table_rows, table_run
+from trimtab.serving.encoder import Column, Encoding
 from trimtab.serving.model import ServedModel
+from trimtab.serving.network import Network
+from trimtab.serving.recipe import Recipe
 from trimtab.store.summary import MODEL_FOLDER
 from trimtab.tracking.model_folder import NETWORK_FOLDER
 
@@ -41,3 +46,11 @@ def test_it_is_calibrated_and_passes_parity(tmp_path, seed, shards, xla):
         assert said[tenth].mean() == pytest.approx(chance[tenth].mean(), abs=0.04)
     verdict = run_step(run, "parity").verdict
     assert verdict.passed, verdict.message
+
+
+def test_it_finds_one_useful_number_among_2000():
+    x = np.random.default_rng(0).normal(size=(2600, 2000)).astype(np.float32)
+    y, encoding = (x[:, 0] > 0).astype(np.int32), Encoding([Column("x", "number", shape=[2000])], TABLE.label)
+    network = Network.build(Recipe("m", "tabular", {"rows": 1600}, "", 0, 25, 64, 10), encoding, Path())
+    network.model.fit(x[:1600], y[:1600], batch_size=64, epochs=10, verbose=0)
+    assert log_loss(network.predict({"x": x[1600:]}, 1000)[:, 1], y[1600:]) < 0.3

@@ -19,7 +19,7 @@ TABLE_KINDS = ("number", "category", "time")
 _MOST_RAMPS, _LEAST_RAMPS, _RAMPS_IN_ALL = 32, 4, 2048
 _SOFT_LIMIT, _RAMPS_END = 3.0, 2.6
 _NUMBER_WIDTH, _CATEGORY_WIDTH, _EMBEDDED_WIDTH = 4, 8, 1024
-_PLAIN_WIDTH = 128
+_PLAIN_WIDTH, _WIDE, _WIDTH_FOR_EACH_L1 = 128, 256, 64
 _EMBEDDING_L1, _FIRST_LAYER_L1, _JITTER = 1.5, 0.15, 100
 """Each is divided by the training rows."""
 _MOST_JITTER = 0.3
@@ -273,6 +273,8 @@ def _members(x: Any, members: int, sizes: Sequence[int], l1: float) -> Any:
 
     # Adam moves every weight equally far, so a wider input would otherwise move a unit further.
     scale = math.sqrt(min(1, _PLAIN_WIDTH / x.shape[1]))
+    # Among very many inputs, some fit the training rows by chance, so each must earn its weight more clearly.
+    l1 *= 1 + max(0, x.shape[1] - _WIDE) / _WIDTH_FOR_EACH_L1
     first, *later = sizes
     start = initializers.VarianceScaling(scale**-2) if later else "zeros"
     x = layers.Dense(

@@ -13,6 +13,7 @@ from trimtab.training.job import JOB_FILE
 
 _STEPS, _LEAST_EPOCHS, _MOST_EPOCHS = 2500, 3, 40
 _LEAST_BATCH_SIZE, _MOST_BATCH_SIZE = 16, 1024
+_MANY_FEATURES = 500
 
 
 def with_defaults(context: StepContext) -> Pipeline:
@@ -24,7 +25,10 @@ def with_defaults(context: StepContext) -> Pipeline:
     # Models share their epochs, and adding `tabular` to a list must not change how the others train.
     if all(model.build == "tabular" for model in models):
         replicas = 1 if train.strategy == "hop" else len(shard_rows)
-        chosen = {"epochs": epochs_for(rows), "batch_size": batch_size_for(rows / replicas)}
+        chosen = {
+            "epochs": epochs_for(rows, len(context.encoding().features)),
+            "batch_size": batch_size_for(rows / replicas),
+        }
         train = train.model_copy(update={key: chosen[key] for key in chosen.keys() - train.model_fields_set})
     return pipeline.model_copy(update={"models": [_told_rows(model, rows) for model in models], "train": train})
 
@@ -34,9 +38,10 @@ def batch_size_for(rows: float) -> int:
     return min(_MOST_BATCH_SIZE, max(_LEAST_BATCH_SIZE, 1 << round(math.log2(1.5 * math.sqrt(rows)))))
 
 
-def epochs_for(rows: int) -> int:
-    """As many as give one shard a set number of steps, within bounds."""
-    return min(_MOST_EPOCHS, max(_LEAST_EPOCHS, round(_STEPS * batch_size_for(rows) / rows)))
+def epochs_for(rows: int, features: int) -> int:
+    """As many as give one shard a set number of steps, within bounds. A wide table costs more, and gets fewer."""
+    epochs = min(_MOST_EPOCHS, _STEPS * batch_size_for(rows) / rows)
+    return max(_LEAST_EPOCHS, round(epochs * min(1, _MANY_FEATURES / features)))
 
 
 def _default_builder(context: StepContext) -> str:
