@@ -26,6 +26,7 @@ name: growth
 source: table
 label: label
 task: classification
+models: [{name: mlp}]
 train: {epochs: 1, batch_size: 256}
 """
 

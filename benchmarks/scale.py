@@ -27,6 +27,7 @@ name: scale
 source: frames
 label: phone
 task: classification
+models: [{name: mlp}]
 train: {epochs: 1, batch_size: 256}
 parity: {enabled: false}
 """

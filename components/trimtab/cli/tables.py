@@ -76,7 +76,8 @@ def show_check(file: Path, pipeline: Pipeline, found: dict[str, Any]) -> None:
     )
     for note in found["notes"]:
         _line(Text(printable(note), "yellow"))
-    _line(f"Models: {', '.join(name for model in pipeline.models for name in model.names())}")
+    names = ", ".join(name for model in pipeline.models for name in model.names())
+    _line(f"Models: {names if 'models' in pipeline.model_fields_set else 'tabular for a table, else mlp'}")
     _line(f"No mistake found in {file}.")
 
 

@@ -5,6 +5,7 @@ import os
 import threading
 import time
 from functools import partial
+from typing import Any
 
 from trimtab.errors import EXIT_PASSED, EXIT_REJECTED, InputError, StepFailed, TrimtabError
 from trimtab.runners import isolation
@@ -13,6 +14,7 @@ from trimtab.spec.graph import Step
 from trimtab.spec.secrets import Scrubber
 from trimtab.steps import preflight
 from trimtab.steps.context import Outcome, StepContext
+from trimtab.steps.defaults import with_defaults
 from trimtab.store.builder_code import code_fingerprint
 from trimtab.store.manifest import Manifest, digest
 from trimtab.store.run_folder import RunFolder
@@ -129,7 +131,8 @@ def _outside_inputs(run: RunFolder, step: Step, before: Manifests) -> str:
         case "materialize":
             return source_fingerprint(run.pipeline, run.record.as_of)
         case "train":
-            return code_fingerprint(run.pipeline)
+            code, chosen = code_fingerprint(run.pipeline), _chosen_defaults(run, before)
+            return digest([code, chosen]) if chosen else code
         case "parity" if slices := run.pipeline.compare.slices:
             return digest(slices)
         case "compare":
@@ -138,3 +141,15 @@ def _outside_inputs(run: RunFolder, step: Step, before: Manifests) -> str:
             attempts = [manifest.attempt for manifest in before.values()]
             return digest([tracking_uri(run.pipeline, run.store), attempts])
     return ""
+
+
+def _chosen_defaults(run: RunFolder, before: Manifests) -> dict[str, Any] | None:
+    """The models and `train` settings, if the data decided any. Writing out a key's usual default then changes them."""
+    if "shard" not in before or before["shard"].exit_status:
+        return None
+    chosen = with_defaults(StepContext(run, run.location, before, isolation.say, isolation.advance))
+    used, written = (
+        one.model_dump(mode="json", include={"models", "train"}, exclude_defaults=True)
+        for one in (chosen, run.pipeline)
+    )
+    return None if used == written else used

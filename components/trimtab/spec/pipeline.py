@@ -71,7 +71,7 @@ class Pipeline(Section):
     exclude: list[str] = []
     """Columns that are not inputs."""
     missing: Missing = "fill"
-    """A null or NaN feature is filled (the mean, the unknown category, zeros), drops its row, or fails the run."""
+    """A null or NaN feature is filled (the centre, the unknown category, zeros), drops its row, or fails the run."""
     split: Split = Split()
     materialize: Materialize = Materialize()
     shards: PositiveInt | None = None

@@ -8,8 +8,7 @@ from trimtab.spec.models import Model
 from trimtab.spec.pipeline import Pipeline
 from trimtab.steps import warm_start
 from trimtab.steps.context import StepContext
-from trimtab.store.run_folder import ATTEMPT
-from trimtab.training.job import JOB_FILE
+from trimtab.store.run_folder import ATTEMPT, JOB_FILE
 
 _STEPS, _LEAST_EPOCHS, _MOST_EPOCHS = 2500, 3, 40
 _LEAST_BATCH_SIZE, _MOST_BATCH_SIZE = 16, 1024

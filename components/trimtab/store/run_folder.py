@@ -17,6 +17,8 @@ from trimtab.store.manifest import FORMAT, Fingerprint, Manifest, digest
 
 RUN_FILE, MANIFEST_FILE, FILES_FILE = "run.json", "manifest.json", "files.json"
 _STARTED_FILE = "started.json"
+JOB_FILE = "job.json"
+"""In an attempt of the train step."""
 ATTEMPT = re.compile(r"\d{4,}-[0-9a-f]{6}")
 
 

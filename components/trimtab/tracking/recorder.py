@@ -15,7 +15,7 @@ from trimtab.errors import InputError
 from trimtab.serving.builtin import BUILT_IN
 from trimtab.spec.secrets import redact
 from trimtab.store.manifest import digest
-from trimtab.store.run_folder import RunFolder
+from trimtab.store.run_folder import JOB_FILE, RunFolder
 from trimtab.tracking import limits
 from trimtab.tracking.marks import COLOUR, SOURCE, UNDECIDED_COLOUR, outcome_tags
 from trimtab.tracking.server import ARTIFACTS_FOLDER, connect, has_artifact_store, tracking_uri
@@ -31,7 +31,7 @@ class Recorder:
         self.uri = tracking_uri(pipeline, run.store)
         self.client = connect(self.uri)
         self.experiment_id = self._experiment(pipeline.tracking.experiment or pipeline.name)
-        self.settings = redact(pipeline.model_dump(mode="json", exclude_none=True))
+        self.settings = redact(_settings_used(run, train_attempt))
         key = digest([run.record.uid, self.settings, train_attempt])
         self._children: dict[str, str] = {}
         self._logged: dict[tuple[str, str], set[int]] = {}
@@ -49,7 +49,7 @@ class Recorder:
             pipeline = self._run.pipeline
             tags = {_UID: self._run.record.uid, _PARENT: self.run_id, SOURCE: pipeline.name}
             run_id = self._find_or_create(name, digest([self._key, name]), tags)
-            common = {"batch_size": pipeline.train.batch_size, "seed": pipeline.seed}
+            common = {"batch_size": self.settings["train"]["batch_size"], "seed": pipeline.seed}
             self.log_params(run_id, {**common, **_defaults(build), **redact(dict(params)), "build": build})
             self._children[name] = run_id
         return self._children[name]
@@ -150,3 +150,13 @@ def _flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[
             yield from _flattened(value, f"{prefix}{name}.")
         elif value != []:
             yield f"{prefix}{name}", value
+
+
+def _settings_used(run: RunFolder, train_attempt: str) -> dict[str, Any]:
+    """The pipeline's, with the default model, epochs and batch size as the train step chose them."""
+    settings = run.pipeline.model_dump(mode="json", exclude_none=True)
+    if job := train_attempt and (run.folder("train", train_attempt) / JOB_FILE).read_json():
+        settings["train"] |= {key: job["settings"][key] for key in ("epochs", "batch_size")}
+        if "models" not in run.pipeline.model_fields_set:
+            settings["models"][0] |= {key: job["recipes"][0][key] for key in ("name", "build")}
+    return settings

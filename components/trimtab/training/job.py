@@ -12,8 +12,7 @@ from trimtab.spec.scoring import Metric, Threshold
 from trimtab.spec.training import Averaging, Train
 from trimtab.store.location import Location
 from trimtab.store.manifest import digest
-
-JOB_FILE = "job.json"
+from trimtab.store.run_folder import JOB_FILE
 
 # What decides a model's weights after a given batch. Not `epochs` or `workers`, so both can change.
 _DECIDING = {
