@@ -8,12 +8,13 @@ from pydantic import ValidationError
 from trimtab.errors import InputError
 from trimtab.serving.user_code import CODE_FOLDER
 from trimtab.store.location import Location
+from trimtab.store.run_folder import JOB_FILE
 from trimtab.training.building import running_errors
 from trimtab.training.checkpoints import Damaged
 from trimtab.training.devices import use_device
 from trimtab.training.diagnosis import described, load_case
 from trimtab.training.faults import Fault
-from trimtab.training.job import JOB_FILE, Job
+from trimtab.training.job import Job
 from trimtab.training.replay import Replay
 from trimtab.training.trainee import Trainee
 
