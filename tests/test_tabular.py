@@ -9,11 +9,15 @@ import pytest
 
 from in_process import context_for, run_step
 from tabular_runs import TABLE, edited, table_run
+from trimtab.runners.execution import _outside_inputs
 from trimtab.serving.encoder import Column, Encoding
 from trimtab.serving.network import Network
 from trimtab.serving.recipe import Recipe, dump_weights
+from trimtab.spec.graph import step_named
 from trimtab.steps import train, warm_start
 from trimtab.steps.defaults import batch_size_for, epochs_for, with_defaults
+from trimtab.store.builder_code import code_fingerprint
+from trimtab.store.summary import current_manifests
 
 TABULAR = {"name": "t", "build": "tabular"}
 HASHED = Column("user", "category", "text", values=["a"], hash_buckets=26_000, stored_as="int32")
@@ -124,3 +128,10 @@ def test_its_graph_does_not_grow_with_the_columns():
 def test_it_names_mlp_where_there_is_no_table():
     with pytest.raises(ValueError, match=r"tabular needs a number, a category or a time.* Use mlp"):
         built(Encoding(OTHER_KINDS[1:], TABLE.label))
+
+
+def test_writing_out_a_usual_default_makes_the_training_stale(tmp_path):
+    run = table_run(tmp_path, 80)
+    runs = run, edited(run, train={"epochs": 5}), edited(run, models=[{"name": "mlp"}])
+    prints = [_outside_inputs(one, step_named("train"), current_manifests(one)) for one in runs]
+    assert len(set(prints)) == 3 and prints[-1] == code_fingerprint(run.pipeline)

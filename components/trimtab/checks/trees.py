@@ -16,17 +16,13 @@ from trimtab.serving.scores import row_weights
 
 _MOST_ROWS, _LEAST_ROWS, _MOST_CELLS = 50_000, 2000, 1_500_000
 """Cells count once for each tree of a round, and a round has a tree for each class where there are over two."""
-_MOST_CATEGORIES, _MOST_CLASSES, _MOST_TENSOR_VALUES = 254, 30, 256
+_MOST_CATEGORIES, _MOST_CLASSES = 254, 30
 _MOST_ROUNDS, _LEAST_ROUNDS, _MOST_COLUMN_ROUNDS = 200, 20, 30_000
 
 
 def table_features(encoding: Encoding) -> list[Column]:
-    """The features that trees can take. None unless the label is one number, or one of a few classes."""
-    if encoding.label.shape or encoding.outputs > _MOST_CLASSES:
-        return []
-    plain = [f for f in encoding.features if f.kind in ("number", "category", "time")]
-    flat = [f for f in encoding.features if f.kind == "tensor" and len(f.shape) == 1]
-    return plain + [f for f in flat if f.shape[0] <= _MOST_TENSOR_VALUES]
+    """The features that the trees take. None where there are too many classes to fit a tree for each."""
+    return encoding.flat_features if encoding.outputs <= _MOST_CLASSES else []
 
 
 def rows_to_fit(encoding: Encoding) -> int:

@@ -55,7 +55,7 @@ def check_values(held_out: DataFrame, label: encoder.Column) -> None:
         return
     found = known.distinct().orderBy(values).limit(len(label.values) + 1).toArrow()[BASELINE_COLUMN]
     if odd := [value for value in found.to_pylist() if not _is_class(value, label)]:
-        probability = f", or the probability of '{label.values[-1]}'" * (len(label.values) == 2)
+        probability = ", or a probability" * (len(label.values) == 2)
         raise InputError(
             f"baseline: it gives {odd[0]!r}, which is no class of '{label.name}'. It must give one of "
             f"{', '.join(label.values[:10])}{', ...' * (len(label.values) > 10)}{probability}."

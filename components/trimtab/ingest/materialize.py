@@ -37,7 +37,7 @@ from trimtab.store.query import Kept, Query
 from trimtab.store.summary import BASELINE_COLUMN, GROUP_COLUMN
 
 _MOST_TRACED_COLUMNS = 3
-_MOST_SAMPLED_ROWS, _MOST_SAMPLED_CELLS, _WIDEST_SAMPLED_TENSOR = 100_000, 5_000_000, 256
+_MOST_SAMPLED_ROWS, _MOST_SAMPLED_CELLS = 100_000, 5_000_000
 _SAMPLED = "_sampled"
 
 
@@ -123,7 +123,7 @@ def materialize(
             values |= {name: without_inner_nulls(batch.column(at(index))) for name, index in others.items()}
             return {ROW_ID: batch.column(ROW_ID), **values, **{name: batch.column(name) for name in added}}
 
-        tabular = _tabular_columns(encoding)
+        tabular = encoding.flat_features and [*encoding.flat_features, *encoding.columns[len(encoding.features) :]]
         cells = sum(math.prod(column.shape) if column.kind == "tensor" else 1 for column in tabular)
         sampled_rows = min(_MOST_SAMPLED_ROWS, _MOST_SAMPLED_CELLS // max(1, cells))
 
@@ -154,19 +154,6 @@ def materialize(
             read.query.under(spelt | {name: read.rows.columns[index] for name, index in others.items()}),
             read.logged_query,
         )
-
-
-def _tabular_columns(encoding: Encoding) -> list[Column]:
-    """The features that trees can take, the weight and the label; or none, if the rows are no such table."""
-    features = [
-        feature
-        for feature in encoding.features
-        if feature.kind in ("number", "category", "time")
-        or (feature.kind == "tensor" and len(feature.shape) == 1 and feature.shape[0] <= _WIDEST_SAMPLED_TENSOR)
-    ]
-    if not features or encoding.label.kind not in ("class", "number"):
-        return []
-    return [*features, *encoding.columns[len(encoding.features) :]]
 
 
 def _with_spellings(encoding: Encoding, selected: Sequence[Selected], read: SourceRows) -> Encoding:

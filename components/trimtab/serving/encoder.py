@@ -15,6 +15,7 @@ from .columns import Array, ColumnError
 from .scaling import Scaling
 from .sparse import SparseRows
 
+_WIDEST_FLAT = 256
 UNKNOWN = 0
 NOT_FILLED = -1
 """The id stored for a missing category under `missing: fail`, or a null token, for the data scan to find."""
@@ -260,6 +261,13 @@ class Encoding:
     def stored_names(self) -> list[str]:
         """A dataset's columns after the row id, in their order."""
         return [name for column in self.columns for name in column.stored_names]
+
+    @property
+    def flat_features(self) -> list[Column]:
+        """Those that a model for tables, such as trees, can take. None unless the label is a class or one number."""
+        plain = [f for f in self.features if f.kind in ("number", "category", "time")]
+        vectors = [f for f in self.features if f.kind == "tensor" and len(f.shape) == 1 and f.shape[0] <= _WIDEST_FLAT]
+        return [] if self.label.shape else plain + vectors
 
     @property
     def is_weighted(self) -> bool:

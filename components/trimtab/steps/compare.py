@@ -35,7 +35,7 @@ from trimtab.steps.kept_columns import LOGGED_QUERY, RAW_QUERY, REGISTRY_AWAY
 from trimtab.store.location import Location
 from trimtab.store.query import Query
 from trimtab.store.saved_model import SavedModel, without_quoted_rows
-from trimtab.store.summary import DATASETS_FOLDER, MODEL_FOLDER, PREDICTIONS_FILE, RAW_FOLDER
+from trimtab.store.summary import DATASETS_FOLDER, MODEL_FOLDER, PREDICTIONS_FILE
 from trimtab.tracking.champion import Champion, find_champion, materialized_of, worded
 
 _LEAST_UNSEEN_ROWS, _MOST_SURVEYED_ROWS, _MOST_SURVEYED_CELLS = 30, 50_000, 10_000_000
@@ -75,12 +75,12 @@ class _Comparison:
 
     def __post_init__(self) -> None:
         self.split = "test" if self.context.split("test").num_rows else "validation"
-        self.held = _held_out(self.context.folder("materialize"), self.split, self.encoding)
+        self.held = HeldOut.open(self.context.folder("materialize"), self.split, self.encoding)
         metric = self.context.pipeline.promote.metric
         self.metric = deciding_score(self.encoding, self.context.pipeline.metric) if metric == "loss" else metric
         self.is_shuffled = self.context.pipeline.materialize.shuffle
         self.surveyed_rows = min(_MOST_SURVEYED_ROWS, _MOST_SURVEYED_CELLS // len(self.encoding.columns))
-        validation = _held_out(self.context.folder("materialize"), "validation", self.encoding)
+        validation = HeldOut.open(self.context.folder("materialize"), "validation", self.encoding)
         names = [column.name for column in self.encoding.columns]
         surveyed = validation.at_most(self.surveyed_rows, self.is_shuffled)
         self.surveyed = surveyed.scalars(names)
@@ -139,7 +139,7 @@ class _Comparison:
             summary = champion.download_summary(self.scratch)
             with _if_readable():
                 if data := summary and materialized_of(summary, self.context.run.store):
-                    before = _held_out(data, "validation", theirs).at_most(self.surveyed_rows)
+                    before = HeldOut.open(data, "validation", theirs).at_most(self.surveyed_rows)
                     self.drifts = drift.between_rows(before.scalars(list(self.surveyed)), self.surveyed)
         problem = "{}"
         try:
@@ -223,7 +223,7 @@ class _Comparison:
             return None
         with np.load(io.BytesIO(file.read_bytes()), allow_pickle=False) as stored:
             predicted = stored["predicted"].astype(np.float64)
-        held = _held_out(self.context.folder("materialize"), self.split, self.encoding)
+        held = HeldOut.open(self.context.folder("materialize"), self.split, self.encoding)
         self.held = held.first(min(len(predicted), self.context.pipeline.compare.max_rows))
         threshold = (self.context.result("blend").get("threshold") or {}).get("value")
         with suppress(ColumnError):  # Predictions that are not finite are scan-model's to report.
@@ -254,11 +254,6 @@ class _Comparison:
         times = [values for name, values in self.surveyed.items() if name in clocks] + list(self.times.values())
         clocks += [name for name in features if folded(name) == folded(self.context.pipeline.split.time or "")]
         return find_leaks({name: values for name, values in features.items() if name not in clocks}, label, times)
-
-
-def _held_out(materialized: Location, split: str, encoding: Encoding) -> HeldOut:
-    raw, stored = (open_split(materialized / folder / split) for folder in (RAW_FOLDER, DATASETS_FOLDER))
-    return HeldOut.of(raw, stored, encoding)
 
 
 def _use_device(context: StepContext) -> None:

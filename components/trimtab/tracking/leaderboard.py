@@ -4,14 +4,14 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from trimtab.metrics.ranking import LOSSES
 from trimtab.serving.scores import is_higher_better
 from trimtab.store.summary import Summary
 
 YARDSTICK = "yardstick"
 """The `status` of a row that is no model of the run."""
 
-_LOSSES = ("weighted_log_loss", "weighted_rmse", "log_loss", "rmse")
-_SCORES = (*_LOSSES, "accuracy", "auc", "pr_auc", "f1", "precision", "recall", "mae")
+_SCORES = (*LOSSES[:-1], "accuracy", "auc", "pr_auc", "f1", "precision", "recall", "mae")
 
 Row = dict[str, Any]
 
