@@ -7,7 +7,7 @@ import pytest
 
 from trimtab.checks.parity import compare
 from trimtab.checks.predictions import score_rows
-from trimtab.checks.shortfalls import Aspects, Sides
+from trimtab.checks.shortfalls import Aspects, Shortfall, Sides
 from trimtab.metrics.scores import Labels
 from trimtab.serving.encoder import Column, Encoding
 
@@ -114,3 +114,15 @@ def test_equal_models_pass_with_hundreds_of_small_classes(seed):
     odds = np.exp([0 * shared, *(shared + random.normal(0, 0.3, (4, 2000, 200)))])
     constant, ours, *references = (score_rows(encoding, o / o.sum(axis=1)[:, None], Labels(labels)) for o in odds)
     assert compare(Sides(constant, [ours], references), Aspects(encoding)).passes(0.97)
+
+
+def test_a_slice_that_is_one_group_is_judged_by_its_rows():
+    groups, slices = np.arange(4000) // 100, {"first": np.arange(100)}
+    assert regression(0, lambda _: np.zeros(4000), groups=groups, slices=slices).passes(0.97)
+    worse = regression(0, lambda random: random.normal(0, 0.4, 4000) * (groups == 0), groups=groups, slices=slices)
+    assert failed(worse) == [("first", "squared_error")]
+
+
+def test_beside_references_with_no_error_a_worse_model_has_a_lower_quality():
+    found = Shortfall("all rows", "accuracy", 0.015, 0.0, 1000, 0.005, 0.001, 0.0, False, 0.015, 0.1)
+    assert found.quality_at(0.03) < found.quality < found.quality_at(0.0) == 1

@@ -10,6 +10,10 @@ from jobs import builder
 from support import whole
 from table_runs import best_of, table_run
 from trimtab import open_dataset
+from trimtab.checks.baseline import read_baseline
+from trimtab.checks.trees import Trees
+from trimtab.metrics.scores import Labels, Scoring
+from trimtab.serving.encoder import Column, Encoding
 
 QUICK = {"parity": {"enabled": False}, "models": [{"name": "m", "build": "linear", "params": {"learning_rate": 0.05}}]}
 
@@ -135,3 +139,28 @@ def test_a_prediction_that_is_not_finite_for_one_test_row_rejects(spark, tmp_pat
     settings = {"source": {"path": "data.parquet", "test": "test.parquet"}, "parity": {"enabled": False}}
     check = table_run(spark, tmp_path, frame, source, task="regression", **settings)["checks"]["yardsticks"]
     assert (check["passed"], check["details"]["cause"]) == (False, "not_finite") and "for 1 of" in check["message"]
+
+
+@pytest.mark.parametrize(
+    ("names", "value_type", "flags"),
+    [
+        (["0", "1"], "integer", [0, 1]),
+        (["no", "yes"], "text", [0, 1]),
+        (["fraud", "ok"], "text", [1.0, 0.0]),
+        (["2026-01-01", "2026-02-01"], "date", pd.to_datetime(["2026-01-01", "2026-02-01"])),
+    ],
+)
+def test_a_baseline_of_two_values_has_one_log_loss_however_they_are_spelt(names, value_type, flags):
+    labels, encoding = np.arange(2000) % 2, Encoding([], Column("y", "class", value_type, values=names))
+    said = np.where(np.arange(2000) % 40 < 2, 1 - labels, labels)
+    found = read_baseline(pd.Series(flags).iloc[said], Labels(labels), np.arange(2000) < 1000, encoding)
+    assert np.array_equal(found.chosen, said)
+    assert metrics.log_loss(labels, found.predicted) == pytest.approx(0.1985, abs=1e-3)
+
+
+def test_the_size_of_the_weights_does_not_change_the_trees():
+    frame, features = rows(), [Column("x", "number"), Column("hidden", "number")]
+    scoring = Scoring(Encoding(features, Column("y", "class", values=["a", "b"]), weight=Column("w", "weight")))
+    splits = [(frame, Labels((frame["amount"] > 0).to_numpy(int), None, np.full(4000, size))) for size in (1, 2.0**-20)]
+    usual, small = (Trees.fit(scoring, 0, split, split).predict(frame) for split in splits)
+    assert np.array_equal(usual, small) and usual.std() > 0.4

@@ -97,7 +97,11 @@ class Shortfall:
     @property
     def quality(self) -> float:
         """The references' loss over ours: 1 for an equal model."""
-        return self.theirs / self.ours if self.ours else 1.0
+        return self.quality_at(self.ours)
+
+    def quality_at(self, loss: float) -> float:
+        """Losses count as at least the margin, or references with no error at all would make every quality 0."""
+        return max(self.theirs, self.margin) / max(loss, self.margin) if loss or self.margin else 1.0
 
     def figures(self) -> tuple[str, float, float]:
         """The measure that a person would look at, and its value for us and for the references."""
@@ -133,6 +137,8 @@ class Aspects:
     metric: str | None = None
     slices: dict[str, Array] = field(default_factory=dict)
     """Each slice's rows, by its description."""
+    is_split_by_time: bool = False
+    """A class that the held-out rows lack has then died out, and leaves nothing open."""
 
 
 def find_shortfalls(sides: Sides, aspects: Aspects) -> list[Shortfall]:
@@ -144,11 +150,13 @@ def find_shortfalls(sides: Sides, aspects: Aspects) -> list[Shortfall]:
         found.append(_shortfall(ALL_ROWS, metric, metric, sides, _ABSOLUTE_ERROR if metric == "mae" else _SCORE))
     found = [one and replace(one, is_open=one.is_open or sides.constant.draws < LEAST_DRAWS) for one in found]
     if encoding.is_classification:
-        found += class_shortfalls(sides, encoding)
+        found += (one for one in class_shortfalls(sides, encoding) if one.rows or not aspects.is_split_by_time)
     slices = {part: rows for part, rows in aspects.slices.items() if len(rows) >= _LEAST_SLICE_ROWS}
     has_many_small = sum(len(rows) < _FEW_ROWS for rows in slices.values()) > _MOST_SMALL_PARTS
     for part, rows in slices.items():
         within = sides.mapped(partial(Scored.take, rows=rows))
+        if within.constant.draws < _LEAST_SLICE_ROWS:  # Such as a slice by the group's own column.
+            within = within.mapped(lambda scored: replace(scored, groups=None))
         if one := _shortfall(part, name, LOSS, within, margins._replace(of_own=0.2), len(slices)):
             found.append(replace(one, is_open=one.is_open and not (has_many_small and len(rows) < _FEW_ROWS)))
     return [one for one in found if one]

@@ -1,12 +1,13 @@
 """Gradient-boosted trees on a table's raw columns. They share neither the encoding nor the builder with the model."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from trimtab.metrics.scores import Labels, Scoring
 from trimtab.serving import columns, raw_rows, times
@@ -59,7 +60,9 @@ class Trees:
         held = {"X_val": trees._matrix(held_frame)[known], "y_val": np.ravel(held_labels.values)[known]}
         weights = row_weights(encoding, labels.values, labels.weights) if encoding.is_weighted else None
         if weights is not None:
-            held["sample_weight_val"] = row_weights(encoding, held_labels.values, held_labels.weights)[known]
+            unit = weights.mean() or 1.0  # The library's limits on a leaf take a weight for a count of rows.
+            held["sample_weight_val"] = row_weights(encoding, held_labels.values, held_labels.weights)[known] / unit
+            weights = weights / unit
         matrix = trees._matrix(frame)
         matrix[0, np.isnan(matrix).all(axis=0)] = 0  # It refuses a column with no value, too.
         estimator.set_params(
@@ -69,17 +72,33 @@ class Trees:
             early_stopping=True,
             random_state=seed,
         )
-        with threadpool_limits(1):  # Beside the other checks, its threads would spin while they wait for a core.
+        with _threads().limit(limits=1):  # Beside the other checks, its threads would spin while they wait for a core.
             estimator.fit(matrix, np.ravel(labels.values), weights, **held)
         return trees
 
     def predict(self, frame: pd.DataFrame) -> Array:
         """As `Network.read` gives it."""
-        matrix = self._matrix(frame)
-        with threadpool_limits(1):
+        return self._predicted(self._matrix(frame))
+
+    def with_shuffled_column(self, frame: pd.DataFrame, order: Array) -> Callable[[str | None], Array]:
+        """Predicts for these rows with the named feature's values in `order`. The rows are read only once."""
+        matrix, features = self._matrix(frame), table_features(self.encoding)
+        owners = np.repeat([feature.name for feature in features], [_width(feature) for feature in features])
+
+        def predict(name: str | None) -> Array:
+            places = np.flatnonzero(owners == name)
+            usual = matrix[:, places]
+            matrix[:, places] = usual[order]
+            predicted, matrix[:, places] = self._predicted(matrix), usual
+            return predicted
+
+        return predict
+
+    def _predicted(self, matrix: Array) -> Array:
+        with _threads().limit(limits=1):
             if not self.encoding.is_classification:
                 return self.encoding.label.own_units(self.estimator.predict(matrix)[:, None])
-            probabilities = np.zeros((len(frame), self.encoding.outputs))
+            probabilities = np.zeros((len(matrix), self.encoding.outputs))
             probabilities[:, self.estimator.classes_] = self.estimator.predict_proba(matrix)
         return probabilities
 
@@ -101,6 +120,12 @@ class Trees:
             return columns.numbers(raw, name) - self.origins.get(name, 0)
         days = times.days(raw, name)
         return np.column_stack([days, days % 1, np.floor(days) % 7, days % 365.25])
+
+
+@cache
+def _threads() -> Any:
+    """Call it once the library is imported. Finding its thread pools takes longer than a prediction."""
+    return ThreadpoolController()
 
 
 def _keys(frame: pd.DataFrame, feature: Column) -> pd.Series:

@@ -26,8 +26,8 @@ class Experiments:
         self._part = shortfall.shortfalls[0] if shortfall.share_passes(trial.min_share) is not False else None
         """Where the share of the gain is no fault, the shortfall whose quality is followed in its place."""
         if part := self._part:
-            self._share, self._goal = part.quality, part.theirs / min(part.ours, part.theirs + part.margin)
-            self._bar = min(self._goal, part.theirs / (part.theirs + part.noise))
+            self._share, self._goal = part.quality, part.quality_at(min(part.ours, part.theirs + part.margin))
+            self._bar = min(self._goal, part.quality_at(part.theirs + part.noise))
         self._uneven = LabelMix.model_validate(trial.context.result("shard")["label_mix"]).unevenness()
         self._steps = math.ceil(trial.train.rows / job.shards / trial.batch_size)
         self.done: list[dict[str, Any]] = []

@@ -31,7 +31,7 @@ Contender = Callable[[Rows], Scored]
 History = list[dict[str, Any]]
 
 _BATCHES_AT_ONCE = 4
-_MOST_PREDICTED_VALUES, _LEAST_HELD_OUT_ROWS = 20_000_000, 10_000
+_MOST_PREDICTED_VALUES = 20_000_000
 
 
 class Trial:
@@ -57,7 +57,7 @@ class Trial:
         self.recipe = replace(recipe, batch_size=self.batch_size, steps_per_epoch=steps)
         self.scoring = Scoring(self.encoding, pipeline.metric, pipeline.threshold)
         # Every fit's probabilities for every held-out row are kept.
-        self._room = min(self.limit, max(_LEAST_HELD_OUT_ROWS, _MOST_PREDICTED_VALUES // self.encoding.outputs))
+        self._room = min(self.limit, max(1, _MOST_PREDICTED_VALUES // self.encoding.outputs))
         self.validation = reference.load_rows(self.datasets / "validation", self.encoding, self._room, pipeline.seed)
         self.test: Rows | None = None
         """Joins the validation rows where those alone cannot decide."""
@@ -74,6 +74,8 @@ class Trial:
         """Their mean, with the fits made so far, and at least one."""
         if not self.references:
             self._add_reference()
+        needed = {self._constant, *contenders, *self._contenders}
+        self._results = {one: scored for one, scored in self._results.items() if one in needed}
         sides = Sides(
             self._scored(self._constant), [*map(self._scored, contenders)], [*map(self._scored, self._contenders)]
         )
@@ -83,7 +85,8 @@ class Trial:
             self._parts = held_out_parts(self.context, [self.validation, *filter(None, [self.test])])
         groups, slices = self._parts
         sides = sides.mapped(lambda scored: replace(scored, groups=groups))
-        return parity.compare(sides, Aspects(self.encoding, self.scoring.metric, slices))
+        is_timed = bool(self.context.pipeline.split.time)
+        return parity.compare(sides, Aspects(self.encoding, self.scoring.metric, slices, is_timed))
 
     def settle(self, *contenders: Contender) -> parity.Comparison:
         """With as many fits and held-out rows as a verdict takes."""

@@ -68,6 +68,8 @@ def _outcome(trial: Trial, subject: str, comparison: Comparison) -> str:
 
 
 def _figures(shortfall: Shortfall) -> str:
+    if not shortfall.rows:
+        return f"{shortfall.part}, which they lack"
     measure, ours, theirs = shortfall.figures()
     return f"{shortfall.part} ({measure.replace('_', ' ')} {ours:.3g} against {theirs:.3g}, on {shortfall.rows:,} rows)"
 

@@ -4,14 +4,14 @@ from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from trimtab.checks import column_use
 from trimtab.checks.causes import Finding
-from trimtab.checks.gains import Scored, compared, measured
+from trimtab.checks.gains import compared, measured
 from trimtab.checks.predictions import score_rows
 from trimtab.checks.shortfalls import Sides, class_shortfalls
 from trimtab.checks.trees import table_features
+from trimtab.serving.columns import Array
 from trimtab.serving.model import BATCH_SIZE, ServedModel
 from trimtab.serving.scores import deciding_score, is_higher_better
 from trimtab.steps.context import StepContext
@@ -22,7 +22,7 @@ from trimtab.store.manifest import Verdict, storable
 
 _CONFIDENCE, _FAR_WORSE = 0.95, 2.0
 _BEHIND_OF_OWN, _BEHIND_OF_GAIN, _BEHIND_FLOOR, _BEHIND_RECALL = 0.1, 0.25, 0.01, 0.2
-_SHUFFLED_ROWS = 2000
+_SHUFFLED_ROWS, _LEAST_SHUFFLED_ROWS, _SHUFFLED_CELLS = 2000, 200, 400_000
 _TITLES = {"constant": "a constant prediction", "baseline": "the baseline", "trees": "gradient-boosted trees"}
 
 
@@ -119,19 +119,20 @@ def _behind(bench: Bench, own: Entrant, constant: Entrant, trees: Entrant) -> st
 
 def _columns(bench: Bench) -> tuple[list[str], str]:
     assert bench.trees
-    (frame, labels), encoding, (trees, _) = bench.validation_rows(_SHUFFLED_ROWS), bench.encoding, bench.trees
+    encoding, network, (trees, _) = bench.encoding, bench.model.network, bench.trees
+    names = [feature.name for feature in table_features(encoding)]
+    frame, labels = bench.validation_rows(min(_SHUFFLED_ROWS, max(_LEAST_SHUFFLED_ROWS, _SHUFFLED_CELLS // len(names))))
+    order, fed = np.random.default_rng(0).permutation(len(frame)), bench.model.encode(frame)
+    by_trees = trees.with_shuffled_column(frame, order)
 
-    def loss_of(scored: Scored) -> float:
-        found = measured(deciding_score(encoding), scored)
+    def loss_of(predicted: Array) -> float:
+        found = measured(deciding_score(encoding), score_rows(encoding, predicted, labels))
         return found.value if found else np.inf
 
-    def theirs(rows: pd.DataFrame) -> float:
-        return loss_of(score_rows(encoding, trees.predict(rows), labels))
+    def ours(name: str | None) -> float:
+        return loss_of(network.predict(fed | ({name: fed[name][order]} if name else {}), BATCH_SIZE))
 
-    def ours(rows: pd.DataFrame) -> float:
-        return loss_of(score_rows(encoding, bench.model.network.predict(bench.model.encode(rows), BATCH_SIZE), labels))
-
-    used, unused = column_use.used_and_unused(theirs, ours, frame, [f.name for f in table_features(encoding)])
+    used, unused = column_use.used_and_unused(lambda name: loss_of(by_trees(name)), ours, names)
     if unused:
         return unused, f"The trees use {_listed(unused)}, and the model hardly does. Check how each is encoded."
     if used:
