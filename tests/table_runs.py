@@ -1,8 +1,9 @@
-"""A table's run from materialize to parity: the real steps, in this process and on a shared Spark session."""
+"""A table's run from materialize to parity: the real steps but scan-model, in this process and on a shared Spark."""
 
 from in_process import run_step
 from support import project
 from trimtab.spec.loading import load_pipeline
+from trimtab.steps.context import Outcome
 from trimtab.store.location import Location
 from trimtab.store.run_folder import RunFolder
 from trimtab.store.summary import current_manifests, summarise
@@ -19,6 +20,7 @@ def table_run(spark, folder, frame, builder="", **settings):
     run_step(run, "materialize", spark)
     for name in ("shard", "scan-data", "train", "blend", "parity"):
         run_step(run, name)
+    run_step(run, "scan-model", function=lambda _: Outcome())
     summary = summarise(run, current_manifests(run))
     summary["checks"] = {check["name"]: check for check in summary["checks"]}
     summary["model_folder"] = (run.folder("blend", run.current("blend").attempt) / "model").path

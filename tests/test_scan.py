@@ -1,7 +1,6 @@
 """`trimtab scan` on datasets and models that no run of these tests made."""
 
 import json
-import os
 import shutil
 import zipfile
 
@@ -301,8 +300,8 @@ def test_a_scikit_learn_model_is_scanned_on_its_input_example(tmp_path):
 
 
 def test_the_command_scans_a_registered_model_in_another_process(tmp_path):
-    finished(tmp_path, "line", "first", "float('inf') if __import__('os').environ.get('SPOIL') else 2.0")
-    done = command("scan", "models:/line@champion", "--store", tmp_path, "--json", env=os.environ | {"SPOIL": "1"})
+    finished(tmp_path, "line", "first", "float('inf')")
+    done = command("scan", "models:/line@champion", "--store", tmp_path, "--json")
     result = json.loads(done.stdout)
     assert (done.returncode, result["kind"], result["checks"][0]["name"]) == (3, "model", "scan-model")
     assert result["checks"][0]["details"]["cause"] == "output_not_finite"

@@ -93,7 +93,7 @@ def test_a_precision_that_no_threshold_gives_rejects(spark, tmp_path):
 def line(activation, loss, optimizer="keras.optimizers.Adam(0.05)", units=1):
     return builder(f"""
         joined = layers.Concatenate()([inputs["x"], inputs["hidden"]])
-        model = keras.Model(inputs, layers.Dense({units}, {activation!r})(joined))
+        model = keras.Model(inputs, layers.Dense({units}, {activation!r}, kernel_initializer="zeros")(joined))
         model.compile({optimizer}, {loss})
         return model
     """)

@@ -25,6 +25,7 @@ Cause = Literal[
     "shifted_data",
     "miscalibrated",
     "not_learning",
+    "useless_output",
     "behind_baseline",
     "unreached_aim",
 ]
@@ -46,6 +47,7 @@ _TITLES: dict[Cause, str] = {
     "shifted_data": "a shift in the data",
     "miscalibrated": "miscalibration",
     "not_learning": "that it has not learnt",
+    "useless_output": "an output that is worse than a constant",
     "behind_baseline": "a gap to the baseline",
     "unreached_aim": "a threshold's aim that is out of reach",
 }

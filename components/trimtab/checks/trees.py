@@ -16,8 +16,8 @@ from trimtab.serving.encoder import Column, Encoding
 from trimtab.serving.scores import row_weights
 
 _MOST_ROWS, _LEAST_ROWS, _MOST_CELLS = 50_000, 2000, 1_500_000
-"""Cells count once for each tree of a round, and a round has a tree for each class where there are over two."""
-_MOST_CATEGORIES, _MOST_CLASSES = 254, 30
+"""Cells count once for each tree of a round, and a round has a tree for each output, or each of over two classes."""
+_MOST_CATEGORIES, _MOST_CLASSES = 254, 100
 _MOST_ROUNDS, _LEAST_ROUNDS, _MOST_COLUMN_ROUNDS = 200, 20, 30_000
 
 
@@ -36,12 +36,13 @@ class Trees:
     vocabularies: Mapping[str, pd.Index]
     origins: Mapping[str, int]
     """What is taken from whole numbers before they become floats, which would round those of 64 bits."""
-    estimator: Any
+    estimators: list[Any]
+    """One for each number of a regression's label, or one for all classes."""
 
     @classmethod
     def fit(cls, scoring: Scoring, seed: int, *splits: tuple[pd.DataFrame, Labels]) -> "Trees":
         """`splits` are the training rows, and the validation rows that tell when to stop."""
-        from sklearn import ensemble
+        from sklearn import clone, ensemble
 
         encoding, ((frame, labels), (held_frame, held_labels)) = scoring.encoding, splits
         features = table_features(encoding)
@@ -54,10 +55,10 @@ class Trees:
         else:
             loss = "absolute_error" if scoring.metric == "mae" else "squared_error"
             estimator = ensemble.HistGradientBoostingRegressor(loss)
-        trees = cls(encoding, vocabularies, {name: int(frame[name].iloc[0]) for name in whole}, estimator)
+        trees = cls(encoding, vocabularies, {name: int(frame[name].iloc[0]) for name in whole}, [])
         # The library refuses validation rows of a class that it was not trained on.
         known = np.isin(held_labels.values, labels.values) if encoding.is_classification else slice(None)
-        held = {"X_val": trees._matrix(held_frame)[known], "y_val": np.ravel(held_labels.values)[known]}
+        held = {"X_val": trees._matrix(held_frame)[known]}
         weights = row_weights(encoding, labels.values, labels.weights) if encoding.is_weighted else None
         if weights is not None:
             unit = weights.mean() or 1.0  # The library's limits on a leaf take a weight for a count of rows.
@@ -73,7 +74,9 @@ class Trees:
             random_state=seed,
         )
         with _threads().limit(limits=1):  # Beside the other checks, its threads would spin while they wait for a core.
-            estimator.fit(matrix, np.ravel(labels.values), weights, **held)
+            targets, held_targets = (side.values.reshape(len(side.values), -1).T for side in (labels, held_labels))
+            for y, held_y in zip(targets, held_targets, strict=True):
+                trees.estimators.append(clone(estimator).fit(matrix, y, weights, y_val=held_y[known], **held))
         return trees
 
     def predict(self, frame: pd.DataFrame) -> Array:
@@ -97,9 +100,9 @@ class Trees:
     def _predicted(self, matrix: Array) -> Array:
         with _threads().limit(limits=1):
             if not self.encoding.is_classification:
-                return self.encoding.label.own_units(self.estimator.predict(matrix)[:, None])
+                return self.encoding.label.own_units(np.column_stack([one.predict(matrix) for one in self.estimators]))
             probabilities = np.zeros((len(matrix), self.encoding.outputs))
-            probabilities[:, self.estimator.classes_] = self.estimator.predict_proba(matrix)
+            probabilities[:, self.estimators[0].classes_] = self.estimators[0].predict_proba(matrix)
         return probabilities
 
     def _matrix(self, frame: pd.DataFrame) -> Array:
@@ -139,4 +142,6 @@ def _width(feature: Column) -> int:
 
 def _work(encoding: Encoding) -> int:
     """The columns that a round goes through."""
-    return sum(map(_width, table_features(encoding))) * (encoding.outputs if encoding.outputs > 2 else 1)
+    return sum(map(_width, table_features(encoding))) * (
+        1 if encoding.is_classification and encoding.outputs == 2 else encoding.outputs
+    )

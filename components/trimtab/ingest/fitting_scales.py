@@ -18,6 +18,7 @@ from trimtab.ingest.statistics import ColumnStatistics
 from trimtab.serving import columns, sequences, sparse, times
 from trimtab.serving.columns import Array
 from trimtab.serving.encoder import Column, Encoding
+from trimtab.serving.scaling import Scaling
 
 _MOST_ROWS, _MOST_CELLS, _LEAST_ROWS = 50_000, 4_000_000, 50
 _MOST_CHANNELS, _MOST_CLASSES, _MOST_SHOWN = 256, 20, 3
@@ -39,7 +40,7 @@ def with_scales(
     """`training` has the `rows` training rows. The sample goes by their ids, so partitioning does not change it."""
     fitted = list(zip(encoding.columns, selected, statistics, strict=True))
     wanted = [(column, chosen, found) for column, chosen, found in fitted[:-1] if _is_sampled(column, chosen)]
-    wanted += fitted[-1:] if encoding.label.kind in ("class", "number") else []
+    wanted += fitted[-1:] if encoding.label.kind in ("class", "number") or _has_outputs(encoding.label) else []
     if all(column.kind == "class" for column, _, _ in wanted):
         return encoding
     cells = sum(max(found.lengths, default=1) * math.prod(column.shape[1:]) for column, _, found in wanted)
@@ -67,9 +68,14 @@ def _is_sampled(column: Column, chosen: Selected) -> bool:
     return column.kind in ("number", "time", "sequence")
 
 
+def _has_outputs(label: Column) -> bool:
+    """True for a standardised label of a few numbers, which may each be in units of their own."""
+    return label.kind == "tensor" and len(label.shape) == 1 and label.shape[0] <= _MOST_CHANNELS and label.is_scaled
+
+
 def _label_values(label: Column, raw: pa.Array | None) -> tuple[Array | None, Array | None]:
     """A regression's label if all its values are finite, and `targets` as `scales.telling_fill` takes them."""
-    if raw is None:
+    if raw is None or label.shape:
         return None, None
     if label.kind == "class":
         ids = label.stored(raw)
@@ -118,6 +124,8 @@ class _Scaler:
 
     def label(self, column: Column, raw: pa.Array, found: ColumnStatistics) -> Column:
         """It stays linear, since its error is measured in its own units."""
+        if column.shape:
+            return _by_output(column, raw)
         if column.kind == "class" or not np.isfinite(values := columns.numbers(raw, column.name)).any():
             return column
         fit = scales.fit(values[np.isfinite(values)], np.array(found.train_range))
@@ -157,6 +165,21 @@ class _Scaler:
                 f"Column {_outlier_words(column, fit, values, origin)} "
                 "If they stand for an unknown value, make them null with nullif in source.sql."
             )
+
+
+def _by_output(label: Column, raw: pa.Array) -> Column:
+    """Under one scale for all, an output in small units would be lost in the errors of one in large units."""
+    if pa.types.is_struct(raw.type):
+        raw = sparse.densified(raw, label.name, label.shape[0])
+    values = columns.tensor_rows(raw, label.name)[0].astype(np.float64)
+    if len(values := values[np.isfinite(values).all(axis=1)]) < 2:
+        return label
+    means, spreads = values.mean(axis=0), values.std(axis=0)
+    varies = spreads > 1e-12 * np.abs(means)
+    if not varies.any() or (least := spreads[varies].min()) > label.spread / 4:
+        return label
+    pairs = zip(means.tolist(), np.where(varies, spreads, least).tolist(), strict=True)
+    return replace(label, channels=[asdict(Scaling(*scales.rounded(*pair))) for pair in pairs])
 
 
 def _origin(column: Column, raw: pa.Array) -> int:

@@ -18,10 +18,10 @@ from trimtab.serving.encoder import Encoding
 from trimtab.spec.pipeline import Pipeline
 
 _THINGS = "user|customer|client|account|member|patient|item|product|store|shop|merchant|seller|movie|session|device"
-_CODE = re.compile(
-    rf"(.* )?(id|uid|uuid|guid|code|zip|zipcode|postcode|sku|isbn|fips)|id .*|({_THINGS})( ?(id|key|no|nr|nbr|number))?"
-    r"|(row|order|record|case|transaction)id"
+_ID = re.compile(
+    rf"(.* )?(id|uid|uuid|guid)|id .*|({_THINGS})( ?(id|key|no|nr|nbr|number))?|(row|order|record|case|transaction)id"
 )
+_CODE = re.compile(rf"{_ID.pattern}|(.* )?(code|zip|zipcode|postcode|sku|isbn|fips)")
 _SERIAL = re.compile(r"index|idx|row|row ?(num|number|no|index)|serial|pk|unnamed \d+|(.* )?(key|no|nr|nbr|number)")
 """These name an id only where each row has its own."""
 _TIME = re.compile(r"(.* )?(t|ts|time|timestamp|step|epoch|period|second|minute|hour|day|date|week|month|year)s?( .*)?")
@@ -92,7 +92,15 @@ def _is_undeclared(column: Selected, pipeline: Pipeline) -> bool:
     return is_integer and not is_time and not column.settings.kind and column.settings.scale == "auto"
 
 
+def names_an_entity(name: str) -> bool:
+    """True for the name of an id, such as a customer's, and not for that of a code, such as a zip code."""
+    return bool(_ID.fullmatch(_words(name)))
+
+
 def _is(pattern: re.Pattern[str], column: Selected) -> bool:
-    """By the words of its name, as in `userID`, `user_id` and `User Id`."""
-    words = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column.name).lower())
-    return bool(pattern.fullmatch(" ".join(words)))
+    return bool(pattern.fullmatch(_words(column.name)))
+
+
+def _words(name: str) -> str:
+    """The same for `userID`, `user_id` and `User Id`."""
+    return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))

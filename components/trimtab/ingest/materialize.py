@@ -21,6 +21,7 @@ from trimtab.ingest.fitting import fit_encoding
 from trimtab.ingest.fitting_scales import with_scales
 from trimtab.ingest.holdout import has_same
 from trimtab.ingest.names import at, quoted
+from trimtab.ingest.overlaps import copied_test_rows, repeated_entities
 from trimtab.ingest.raw_values import storable, without_inner_nulls
 from trimtab.ingest.selection import KIND, Selected, select_columns, unnamed_index, unselected_columns
 from trimtab.ingest.source_table import first_place
@@ -60,6 +61,8 @@ class Materialized:
     """Of the columns of the raw held-out rows."""
     logged_query: Query | None = None
     """As `SourceRows.logged_query`."""
+    overlaps: list[str] = field(default_factory=list)
+    """Why the held-out scores may be too good."""
 
 
 def materialize(
@@ -99,6 +102,9 @@ def materialize(
         statistics, splits = gather(rows, selected)
         counts = row_counts(splits, selected, pipeline)
         identifiers.point_out_row_numbers(held, selected, statistics, counts["source"], pipeline, warn)
+        shared = [*repeated_entities(read.rows, selected, pipeline), *copied_test_rows(held, selected, pipeline)]
+        for text in shared:
+            say(text)
         # Under a warm start, class_weight may name a class that only the earlier model has.
         fitted = fit_encoding(selected, statistics, warn, None if earlier else pipeline.class_weight)
         training = rows.where(F.col(SPLIT) == 0)
@@ -153,6 +159,7 @@ def materialize(
             warnings,
             read.query.under(spelt | {name: read.rows.columns[index] for name, index in others.items()}),
             read.logged_query,
+            shared,
         )
 
 

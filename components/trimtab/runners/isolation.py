@@ -26,7 +26,7 @@ _GRACE_SECONDS = 25  # Workers save a checkpoint first, and a pod has 30 s.
 _POLL_SECONDS = 0.2
 _PARENT_VARIABLE = "TRIMTAB_PARENT_FD"
 # The keys of a result that hold sentences. Later steps act on its other texts, such as names and paths.
-_PROSE = ("message", "notes", "warnings", "finding", "evidence", "reason", "description")
+_PROSE = ("message", "notes", "warnings", "finding", "evidence", "reason", "description", "overlaps")
 _parent: Connection | None = None
 _sending = threading.Lock()
 

@@ -15,7 +15,7 @@ from .columns import Array, ColumnError
 from .scaling import Scaling
 from .sparse import SparseRows
 
-_WIDEST_FLAT = 256
+_WIDEST_FLAT, _WIDEST_FLAT_LABEL = 256, 32
 UNKNOWN = 0
 NOT_FILLED = -1
 """The id stored for a missing category under `missing: fail`, or a null token, for the data scan to find."""
@@ -193,7 +193,10 @@ class Column:
         return values if self.divisor == 1 else values / np.float32(self.divisor)
 
     def own_units(self, fed: Array) -> Array:
-        return fed.astype(np.float64) * self.spread + self.mean
+        """For a label, whose scaling is linear."""
+        means, spreads = (np.array([getattr(one, name) for one in self.scalings], float) for name in ("mean", "spread"))
+        units: Array = fed.astype(np.float64) * spreads + means
+        return units
 
     def classes(self) -> Array:
         """The label's own values, by class id."""
@@ -264,10 +267,11 @@ class Encoding:
 
     @property
     def flat_features(self) -> list[Column]:
-        """Those that a model for tables, such as trees, can take. None unless the label is a class or one number."""
+        """Those that a model for tables, such as trees, can take. None unless the label is a class or a few numbers."""
         plain = [f for f in self.features if f.kind in ("number", "category", "time")]
         vectors = [f for f in self.features if f.kind == "tensor" and len(f.shape) == 1 and f.shape[0] <= _WIDEST_FLAT]
-        return [] if self.label.shape else plain + vectors
+        is_flat = self.label.kind != "sequence" and len(self.label.shape) <= 1
+        return plain + vectors if is_flat and math.prod(self.label.shape) <= _WIDEST_FLAT_LABEL else []
 
     @property
     def is_weighted(self) -> bool:

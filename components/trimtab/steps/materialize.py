@@ -31,6 +31,6 @@ def run(context: StepContext) -> Outcome:
     say_counts(context.say, "Rows dropped for a missing value", made.dropped)
     say_counts(context.say, FILLED, made.filled)
     found = {"rows": made.rows, "dropped": made.dropped, "filled": made.filled, "cut": made.cut, "versions": versions}
-    found |= {"warnings": made.warnings, RAW_QUERY: made.raw_query.to_json()}
+    found |= {"warnings": made.warnings, "overlaps": made.overlaps, RAW_QUERY: made.raw_query.to_json()}
     found |= {LOGGED_QUERY: made.logged_query and made.logged_query.to_json()}
     return Outcome({**found, "skipped": made.skipped, "first_bad_rows": made.first_bad_rows, REGISTRY_AWAY: was_away})

@@ -65,6 +65,7 @@ def summarise(run: RunFolder, manifests: Manifests) -> Summary:
             "skipped": data.get("skipped", {}),
             "cut": data.get("cut", {}),
             "warnings": data.get("warnings", []),
+            "overlaps": data.get("overlaps", []),
             "shard_rows": results["shard"].get("shard_rows", []),
             "shard_uris": [
                 (run.folder("shard", manifests["shard"].attempt) / path).uri

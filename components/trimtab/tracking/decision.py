@@ -132,7 +132,7 @@ def _gaps(summary: Summary) -> list[Gap]:
         )
         gaps.append(Gap("yardsticks", "against simpler models", message))
     elif check_details(summary, "yardsticks").get("lacks_trees"):
-        message = "The run's datasets hold no raw training rows to fit trees on. Start a new run id."
+        message = "No trees were fitted: there are over 100 classes, or release 0.3.0 wrote the run's datasets."
         gaps.append(Gap("yardsticks", "against gradient-boosted trees", message))
     if not rows.get("test"):
         message = "There is no test split, so the scores are of the rows that chose the model. Set split.test."
@@ -148,4 +148,5 @@ def _warnings(summary: Summary) -> list[str]:
     shipped = [model for model in summary["models"] if model["name"] in shipped_models(summary)]
     own = [f"{model['name']}: {warning['message']}" for model in shipped for warning in model.get("warnings", [])]
     beside = check_details(summary, "yardsticks").get("warnings", [])
+    beside = [*summary["dataset"].get("overlaps", []), *beside]
     return [*(summary.get("comparison") or {}).get("warnings", []), *beside, *own]

@@ -13,6 +13,8 @@ from trimtab.checks import parity, reference
 from trimtab.checks.best_epoch import BestEpoch
 from trimtab.checks.constant import constant_prediction
 from trimtab.checks.gains import Scored
+from trimtab.checks.held_out import HeldOut
+from trimtab.checks.held_out_parts import HeldOutParts, held_out_parts
 from trimtab.checks.parts import Parts
 from trimtab.checks.predictions import score_rows
 from trimtab.checks.reference import Rows
@@ -22,7 +24,6 @@ from trimtab.serving.columns import Array
 from trimtab.serving.network import Network
 from trimtab.serving.recipe import Recipe, load_weights
 from trimtab.steps.context import StepContext
-from trimtab.steps.parity.held_out_parts import HeldOutParts, held_out_parts
 from trimtab.store.summary import DATASETS_FOLDER
 from trimtab.training.building import build_network, running_errors
 
@@ -82,7 +83,9 @@ class Trial:
         if not self.references[0].fits_label:  # A loss of the builder's own may have any sign and offset.
             return parity.compare(sides, None)
         if self._parts is None:
-            self._parts = held_out_parts(self.context, [self.validation, *filter(None, [self.test])])
+            folder, splits = self.context.folder("materialize"), {"validation": self.validation, "test": self.test}
+            held = [HeldOut.open(folder, n, self.encoding).among(np.asarray(r.ids)) for n, r in splits.items() if r]
+            self._parts = held_out_parts(held, self.context.pipeline.compare.slices or [])
         groups, slices = self._parts
         sides = sides.mapped(lambda scored: replace(scored, groups=groups))
         is_timed = bool(self.context.pipeline.split.time)

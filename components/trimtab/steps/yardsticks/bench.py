@@ -13,6 +13,7 @@ from trimtab.checks.baseline import read_baseline
 from trimtab.checks.constant import constant_prediction
 from trimtab.checks.gains import Scored
 from trimtab.checks.held_out import HeldOut
+from trimtab.checks.held_out_parts import held_out_parts
 from trimtab.checks.predictions import score_rows
 from trimtab.checks.trees import Trees, rows_to_fit, table_features
 from trimtab.dataset.layout import ROW_ID
@@ -37,6 +38,11 @@ class Entrant:
     """Of the validation rows and then the test rows. A row with no prediction has a loss of NaN."""
     scores: dict[str, dict[str, float]]
     """By split, as a model's in the summary."""
+    predicted: Array
+
+    @property
+    def title(self) -> str:
+        return {"constant": "a constant prediction", "baseline": "the baseline"}.get(self.name, self.name)
 
 
 class Bench:
@@ -50,8 +56,7 @@ class Bench:
         self._held = {name: HeldOut.open(self._folder, name, self.encoding).at_most(most) for name in splits}
         self.split = np.repeat(splits, [held.rows for held in self._held.values()])
         self.labels = _joined(Labels.of(b, self.encoding) for held in self._held.values() for b in held.labels())
-        groups = [found for held in self._held.values() if (found := held.groups()) is not None]
-        self._groups = np.concatenate(groups) if len(groups) == len(splits) else None
+        self._groups, self.slices = held_out_parts(list(self._held.values()), pipeline.compare.slices or [])
 
     def own(self) -> Entrant:
         parts = (
@@ -150,7 +155,9 @@ class Bench:
                     by_class = replace(self.scoring, aim=None).scores(said, self.labels.take(rows))
                     scores[split] |= {key: by_class[key] for key in by_class.keys() & _OF_CLASSES}
         scored = replace(score_rows(self.encoding, predicted, self.labels, threshold), groups=self._groups)
-        return Entrant(name, description, scored if chosen is None else replace(scored, chosen=chosen), scores)
+        return Entrant(
+            name, description, scored if chosen is None else replace(scored, chosen=chosen), scores, predicted
+        )
 
 
 def _joined(parts: Iterable[Labels]) -> Labels:

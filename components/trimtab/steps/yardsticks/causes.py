@@ -1,5 +1,7 @@
 """Why a model is worse than a yardstick. The names are stable: programs may read them."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from trimtab.checks.causes import Finding
@@ -8,6 +10,7 @@ from trimtab.serving.columns import folded
 from trimtab.steps.yardsticks.bench import Bench, Entrant
 
 _TRAINING_ROWS, _CONFIDENCE = 5000, 0.99
+_MOST_OUTPUTS, _USELESS = 256, 1.1
 
 
 def not_finite(own: Entrant) -> Finding | None:
@@ -43,6 +46,26 @@ def behind_the_constant(bench: Bench, own: Entrant, constant: Entrant) -> Findin
         return Finding("miscalibrated", evidence, remedy, "models")
     remedy = "Check the builder's loss and last layer, and try another learning rate."
     return Finding("not_learning", "It does not beat the constant on its own training rows either.", remedy, "models")
+
+
+def useless_output(bench: Bench, own: Entrant, constant: Entrant) -> Finding | None:
+    """In the error over all of a label's numbers, those in large units hide those in small ones."""
+    label = bench.encoding.label
+    if label.kind != "tensor" or len(label.shape) > 1 or label.shape[0] > _MOST_OUTPUTS:
+        return None
+    actual, confidence = label.own_units(bench.labels.values), 1 - (1 - _CONFIDENCE) / label.shape[0]
+    for index in range(label.shape[0]):
+        ours, flat = (
+            replace(one.scored, losses=np.square(one.predicted[:, index] - actual[:, index])) for one in (own, constant)
+        )
+        found = compared("rmse", ours, flat, confidence)
+        # An output that never varies has no error to match.
+        is_worse = found and found["interval"] and found["interval"][1] < 0 and np.ptp(actual[:, index])
+        if found and is_worse and found["new"] > _USELESS * found["champion"]:
+            figures = f"{found['new']:.4g}, against a constant's {found['champion']:.4g}"
+            remedy = "Check the last layer's activation, leave label_scale at auto, or train a model for each output."
+            return Finding("useless_output", f"'{label.name}'[{index}] has an rmse of {figures}.", remedy, "label")
+    return None
 
 
 def behind_the_baseline(bench: Bench, own: Entrant, baseline: Entrant) -> Finding:

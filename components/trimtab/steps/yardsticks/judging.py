@@ -8,22 +8,19 @@ import numpy as np
 from trimtab.checks import column_use
 from trimtab.checks.causes import Finding
 from trimtab.checks.gains import compared, measured
-from trimtab.checks.predictions import score_rows
 from trimtab.checks.shortfalls import Sides, class_shortfalls
 from trimtab.checks.trees import table_features
-from trimtab.serving.columns import Array
-from trimtab.serving.model import BATCH_SIZE, ServedModel
-from trimtab.serving.scores import deciding_score, is_higher_better
+from trimtab.serving.model import ServedModel
+from trimtab.serving.scores import is_higher_better
 from trimtab.steps.context import StepContext
 from trimtab.steps.yardsticks import causes
 from trimtab.steps.yardsticks.bench import Bench, Entrant
 from trimtab.steps.yardsticks.cautions import cautions, missed_aim
+from trimtab.steps.yardsticks.shuffling import Shuffling
 from trimtab.store.manifest import Verdict, storable
 
 _CONFIDENCE, _FAR_WORSE = 0.95, 2.0
 _BEHIND_OF_OWN, _BEHIND_OF_GAIN, _BEHIND_FLOOR, _BEHIND_RECALL = 0.1, 0.25, 0.01, 0.2
-_SHUFFLED_ROWS, _LEAST_SHUFFLED_ROWS, _SHUFFLED_CELLS = 2000, 200, 400_000
-_TITLES = {"constant": "a constant prediction", "baseline": "the baseline", "trees": "gradient-boosted trees"}
 
 
 def judge(context: StepContext, model: ServedModel) -> tuple[list[dict[str, Any]], Verdict]:
@@ -36,7 +33,7 @@ def judge(context: StepContext, model: ServedModel) -> tuple[list[dict[str, Any]
     if lost and not finding:
         explain = causes.behind_the_constant if lost.other is constant else causes.behind_the_baseline
         finding = explain(bench, own, lost.other)
-    finding = finding or causes.unreached_aim(bench)
+    finding = finding or causes.useless_output(bench, own, constant) or causes.unreached_aim(bench)
     doubts = [standing.sentence for standing in standings if standing.passed is None] + missed_aim(bench, own)
     behind = _behind(bench, own, constant, trees) if trees else ""
     unused, about_columns = _columns(bench) if behind else ([], "")
@@ -49,8 +46,8 @@ def judge(context: StepContext, model: ServedModel) -> tuple[list[dict[str, Any]
         sentences = [behind, about_columns, *(standing.sentence for standing in standings), level * (not behind)]
     details: dict[str, Any] = asdict(finding) if finding else dict.fromkeys(field.name for field in fields(Finding))
     details |= {"behind_trees": bool(behind), "unused_columns": unused, "rows": len(bench.split)}
-    details["lacks_trees"] = bool(table_features(bench.encoding)) and not trees
-    details["warnings"] = [] if finding else cautions(bench, own)
+    details["lacks_trees"] = bool(bench.encoding.flat_features) and not trees
+    details["warnings"] = [] if finding else cautions(bench, own, [one.other for one in standings])
     passed, message = False if finding else None if doubts else True, " ".join(filter(None, sentences))
     listed = [
         {"name": one.name, "description": one.description, "validation": {}, "test": {}, **one.scores}
@@ -69,7 +66,7 @@ class _Standing:
     @classmethod
     def of(cls, bench: Bench, own: Entrant, other: Entrant) -> "_Standing":
         """The validation rows chose the model, so the test rows alone must not contradict them."""
-        metric, title = bench.scoring.deciding, _TITLES[other.name]
+        metric, title = bench.scoring.deciding, other.title
         is_known = np.isfinite(np.asarray(other.scored.losses))
         parts = {"held-out": is_known, "test": is_known & (bench.split == "test")}
         pairs = {
@@ -119,20 +116,8 @@ def _behind(bench: Bench, own: Entrant, constant: Entrant, trees: Entrant) -> st
 
 def _columns(bench: Bench) -> tuple[list[str], str]:
     assert bench.trees
-    encoding, network, (trees, _) = bench.encoding, bench.model.network, bench.trees
-    names = [feature.name for feature in table_features(encoding)]
-    frame, labels = bench.validation_rows(min(_SHUFFLED_ROWS, max(_LEAST_SHUFFLED_ROWS, _SHUFFLED_CELLS // len(names))))
-    order, fed = np.random.default_rng(0).permutation(len(frame)), bench.model.encode(frame)
-    by_trees = trees.with_shuffled_column(frame, order)
-
-    def loss_of(predicted: Array) -> float:
-        found = measured(deciding_score(encoding), score_rows(encoding, predicted, labels))
-        return found.value if found else np.inf
-
-    def ours(name: str | None) -> float:
-        return loss_of(network.predict(fed | ({name: fed[name][order]} if name else {}), BATCH_SIZE))
-
-    used, unused = column_use.used_and_unused(lambda name: loss_of(by_trees(name)), ours, names)
+    shuffling, names = Shuffling(bench), [feature.name for feature in table_features(bench.encoding)]
+    used, unused = column_use.used_and_unused(shuffling.loss_of(bench.trees[0]), shuffling.own_loss, names)
     if unused:
         return unused, f"The trees use {_listed(unused)}, and the model hardly does. Check how each is encoded."
     if used:

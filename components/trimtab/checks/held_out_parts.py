@@ -1,4 +1,4 @@
-"""The groups and the declared slices of the held-out rows that parity scores."""
+"""The groups and the declared slices of held-out rows."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,10 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from trimtab.checks.held_out import HeldOut
-from trimtab.checks.reference import Rows
 from trimtab.checks.slices import parts_of
 from trimtab.serving.columns import Array, folded
-from trimtab.steps.context import StepContext
 
 _MOST_VALUES = 100
 
@@ -21,12 +19,9 @@ class HeldOutParts(NamedTuple):
     """Each one's places among the rows, by its description."""
 
 
-def held_out_parts(context: StepContext, splits: Sequence[Rows]) -> HeldOutParts:
-    """`splits` has the validation rows, and may have the test rows after them. Each is in its stored order."""
-    folder, encoding = context.folder("materialize"), context.encoding()
-    pairs = zip(("validation", "test"), splits, strict=False)
-    held = [HeldOut.open(folder, name, encoding).among(np.asarray(rows.ids)) for name, rows in pairs]
-    asked = set(map(folded, context.pipeline.compare.slices or []))
+def held_out_parts(held: Sequence[HeldOut], sliced_by: Sequence[str]) -> HeldOutParts:
+    """Of these splits' rows, end to end."""
+    asked = set(map(folded, sliced_by))
     columns = [one.scalars([name for name in one.raw.columns if folded(name) in asked]) for one in held]
     slices = {
         f"the rows where '{name}' is {value}": rows
