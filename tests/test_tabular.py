@@ -135,3 +135,11 @@ def test_writing_out_a_usual_default_makes_the_training_stale(tmp_path):
     runs = run, edited(run, train={"epochs": 5}), edited(run, models=[{"name": "mlp"}])
     prints = [_outside_inputs(one, step_named("train"), current_manifests(one)) for one in runs]
     assert len(set(prints)) == 3 and prints[-1] == code_fingerprint(run.pipeline)
+
+
+def test_columns_may_have_the_names_that_keras_gives_its_layers():
+    keras.backend.clear_session()
+    names = ["square", "mean", "sum", "dense", "einsum_dense_1", "dense_3"]
+    encoding = replace(TABLE, features=[Column(name, "number") for name in names])
+    for build in ("tabular", "mlp", "linear"):
+        assert [tensor.name for tensor in built(encoding, build).model.inputs] == names

@@ -129,7 +129,17 @@ def input_specs(encoding: Encoding) -> dict[str, dict[str, Any]]:
 def _inputs(encoding: Encoding) -> dict[str, Any]:
     specs = input_specs(encoding)
     layers = _layer_names(list(specs))
+    for layer in layers:
+        _reserve(layer)
     return {name: keras.Input(**specs[name], name=layer) for name, layer in zip(specs, layers, strict=True)}
+
+
+def _reserve(name: str) -> None:
+    """Keeps Keras from giving a layer or an operation this name, as it would `mean` or `dense_1`."""
+    found = re.fullmatch(r"(.*)_(\d{1,4})", name)
+    keras.backend.get_uid(name)
+    while found and keras.backend.get_uid(found[1]) <= int(found[2]):
+        pass
 
 
 def _layer_names(features: Sequence[str]) -> list[str]:
