@@ -110,7 +110,8 @@ def test_the_model_at_a_servers_alias_is_compared_with_and_started_from(tracking
             started_from("cold", "models:/served@none")
         monkeypatch.setattr(os, "environ", dict(os.environ))
         narrow = made_run(tmp_path, "served", "narrow", 1.0, exclude=["colour"], **settings)
-        assert columns_to_keep(StepContext(narrow, None, {}, print, print)) == (["x", "colour"], False)
+        kept, was_away = columns_to_keep(StepContext(narrow, None, {}, print, print))
+        assert (kept.names, was_away) == (["x", "colour"], False)
     finally:
         mlflow.set_tracking_uri(None)
 
