@@ -163,4 +163,4 @@ def test_workers_whose_memory_grows_are_replaced_between_waves_and_a_warm_start_
         json.loads(Path(s["dataset"]["uri"]).with_name("encoding.json").read_text()) for s in (first, second)
     )
     assert later["features"][1]["mean"] == earlier["features"][1]["mean"] < 52
-    assert second["checks"][-1]["details"]["share"] == pytest.approx(1)
+    assert second["checks"][-2]["details"]["share"] == pytest.approx(1)

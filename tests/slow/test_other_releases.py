@@ -34,7 +34,8 @@ def test_workers_in_the_petastorm_environment_train_what_arrow_trained(tmp_path)
     run = copied_run(tmp_path)
     stored = run.current("train").result["models"]
     step = ["step", "train", run.pipeline.folder / "pipeline.yaml", "--store", run.store, "--run-id", "first"]
-    step += ["--set", "train.reader=petastorm", "--set", "train.averaging.steps=50"]  # The stored run's rule.
+    stored_rule = "train.averaging={steps: 50, rate: 0.7, momentum: 0.9, step_scale: 1, smoothed_rounds: 0}"
+    step += ["--set", "train.reader=petastorm", "--set", stored_rule, "--set", "train.keep=last"]
 
     refused = trimtab(*step, env={**os.environ, "TRIMTAB_PETASTORM_PYTHON": sys.executable})
     assert refused.returncode == 2 and "`petastorm` extra" in refused.stderr and "Traceback" not in refused.stderr

@@ -65,9 +65,11 @@ def test_a_reference_that_overfits_counts_with_its_best_epoch(spark, tmp_path, s
     parity = table_run(spark, tmp_path, frame, **settings)["checks"]["parity"]
     details = parity["details"]
     curves = np.array([[entry["validation"]["log_loss"] for entry in fit] for fit in details["curves"]["in_memory"]])
-    assert (curves[:, -1] > 1.1 * curves.min(axis=1)).all() and not details["test_rows"]
-    assert details["reference_losses"] == pytest.approx(curves.min(axis=1), rel=1e-4)
-    assert parity["passed"] is False or details["streamed_loss"] < 1.1 * curves.min(axis=1).mean(), parity["message"]
+    assert (curves[:, -1] > 1.1 * curves.min(axis=1)).all()
+    if not details["test_rows"]:  # The curves are of the validation rows alone.
+        assert details["reference_losses"] == pytest.approx(curves.min(axis=1), rel=1e-4)
+    assert np.mean(details["reference_losses"]) < (curves.min(axis=1).mean() + curves[:, -1].mean()) / 2
+    assert parity["passed"] is False, parity["message"]
 
 
 def test_a_slice_that_falls_short_is_named_where_it_is_declared(spark, tmp_path, seed):
@@ -77,7 +79,7 @@ def test_a_slice_that_falls_short_is_named_where_it_is_declared(spark, tmp_path,
     frame = numbers(x).assign(y=y + 2 * x[:, 0], region=np.where(is_island, "island", "mainland"))
     settings = {"task": "regression", "shards": 16, "models": wide_mlp(), "compare": {"slices": ["region"]}}
     parity = table_run(spark, tmp_path, frame, train={"epochs": 8}, seed=seed, **settings)["checks"]["parity"]
-    assert parity["passed"] is False and parity["details"]["share"] > 0.97, parity["message"]
+    assert not parity["passed"] and parity["details"]["share"] > 0.97, parity["message"]
     assert "the rows where 'region' is island" in parity["message"]
 
 

@@ -7,6 +7,7 @@ from collections import defaultdict
 import numpy as np
 import psutil
 import pytest
+from sklearn.metrics import roc_auc_score
 
 from jobs import TrainingJob, assert_same_weights, blobs, builder, dense
 from trimtab.serving.encoder import Column, Encoding
@@ -27,7 +28,7 @@ SCORED = """
 
     hidden = layers.BatchNormalization()(layers.Dropout(0.2)(ops.tanh(inputs["x"])))
     model = keras.Model(inputs, layers.Dense(1, activation="sigmoid")(hidden))
-    metrics = [Highest()] if params["odd"] else [keras.metrics.AUC(name="auc"), keras.metrics.Precision(name="exact")]
+    metrics = [Highest()] if params["odd"] else [keras.metrics.AUC(name="area"), keras.metrics.Precision(name="exact")]
     model.compile(keras.optimizers.SGD(0.1), "binary_crossentropy", metrics=metrics)
     return model
 """
@@ -93,12 +94,16 @@ def test_a_model_that_diverges_on_one_shard_changes_no_bit_of_the_others(three, 
 
 
 def test_validation_across_workers_equals_evaluate(three):
-    for index, name, metrics in ((1, "auc", {"loss", "auc", "exact"}), (2, "odd", {"loss", "highest"})):
+    for index, name, metrics in ((1, "auc", {"loss", "area", "exact"}), (2, "odd", {"loss", "highest"})):
         model = three.network(index).model
         model.set_weights(three.weights(name))
         expected = model.evaluate({"x": rows()["x"]}, rows()["y"], verbose=0, return_dict=True)
         assert set(expected) == metrics
         assert {key: three.models()[name]["validation"][key] for key in expected} == pytest.approx(expected, abs=1e-6)
+    said = three.network(1).model
+    said.set_weights(three.weights("auc"))
+    exact = roc_auc_score(rows()["y"], said.predict({"x": rows()["x"]}, verbose=0))
+    assert three.models()["auc"]["validation"]["auc"] == pytest.approx(exact, abs=1e-4)
 
 
 def test_a_worker_sends_less_than_twice_the_weights_in_a_round(three):

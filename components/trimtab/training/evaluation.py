@@ -74,7 +74,7 @@ class Evaluator:
         if group.any(is_cut):
             return None
         if self._adds_up:
-            sums = group.sum(np.concatenate([scores.sums, self._metric_values()]))
+            sums = group.sum_sparse(np.concatenate([scores.sums, self._metric_values()]))
             scores.sums[:], values = np.split(sums, [len(scores.sums)])
             for variable in model.metrics_variables:
                 part, values = np.split(values, [math.prod(variable.shape)])

@@ -43,6 +43,16 @@ class Group:
             total: Array = self._sum(values).numpy()
         return total
 
+    def sum_sparse(self, values: Array) -> Array:
+        """As `sum`, but only the values that are not 0 travel, where those are few."""
+        places = np.flatnonzero(values)
+        most = max(1, int(self.gather([len(places)]).max()))
+        if 2 * most * self.size >= len(values):
+            return self.sum(values)
+        entries = np.pad([places, values[places]], [(0, 0), (0, most - len(places))])
+        all_places, all_values = self.gather(entries.ravel()).reshape(self.size, 2, most).swapaxes(0, 1)
+        return np.bincount(all_places.ravel().astype(np.int64), all_values.ravel(), len(values))
+
     def any(self, is_true: bool = False) -> bool:
         """Also waits until every worker has come this far."""
         return bool(self.sum(np.array([is_true], np.float32))[0])
