@@ -132,7 +132,7 @@ def streamed(cell: Cell, attempt: Path, recipe, encoding, epochs: int, rows: int
     folder = Location.of(attempt.parent.parent / "cells" / str(os.getpid()))
     events, results = folder / "events", Results(job, folder)
     try:
-        place = Workplace(job, folder, 0, Group([], 0), EventWriter(events, 0), Pulse(events, 0), "/device:CPU:0")
+        place = Workplace(job, folder, 0, Group(), EventWriter(events, 0), Pulse(events, 0), "/device:CPU:0")
         TrainingLoop(place, Path(__file__).parent, 1 << 32).run()
         for event in EventReader(events, 1).new_events():
             results.add(event)

@@ -58,6 +58,6 @@ def _one_worker(module, folder, workers, start, *_, **__) -> None:
     assert workers == 1
     events = events_folder(folder, start)
     writer, pulse = EventWriter(events, 0), Pulse(events, 0)
-    place = Workplace(Job.load(folder), folder, start, Group([], 0), writer, pulse, "/device:CPU:0")
+    place = Workplace(Job.load(folder), folder, start, Group(), writer, pulse, "/device:CPU:0")
     with (folder / CODE_FOLDER).on_disk() as code:
         TrainingLoop(place, code, 1 << 32).run()

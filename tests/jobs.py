@@ -85,7 +85,7 @@ class TrainingJob:
         events = self._next_start()
         pulse = Pulse(events, 0)
         pulse.working = on_work or pulse.working
-        place = Workplace(self.job, self.folder, self.start, Group([], 0), EventWriter(events, 0), pulse, device)
+        place = Workplace(self.job, self.folder, self.start, Group(), EventWriter(events, 0), pulse, device)
         TrainingLoop(place, self.code, 1 << 32).run()
         return self
 
@@ -94,6 +94,13 @@ class TrainingJob:
         watchdog = Watchdog(self._next_start(), workers, settings.frozen_seconds, settings.stalled_seconds)
         run_group("trimtab.training.worker", self.folder, workers, self.start, watchdog, on_poll, str)
         return self
+
+    def train_as_pods(self):
+        """Returns the workers' exit statuses, and their log."""
+        from as_pods import run_as_pods
+
+        self._next_start()
+        return run_as_pods(self.folder, self.start)
 
     def network(self, index=0):
         from trimtab.serving.network import Network

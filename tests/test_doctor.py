@@ -141,7 +141,7 @@ def test_a_worker_with_a_bad_device_names_it_and_does_not_train(tmp_path, monkey
     monkeypatch.setattr(worker.Pulse, "start", lambda pulse: None)
     job.start = 0
     with pytest.raises(InputError, match=f"Its device, CPU on {socket.gethostname()}, failed the test before training"):
-        worker.work(job.folder, Place(0, ["127.0.0.1:1"]), EventWriter(events_folder(job.folder), 0))
+        worker.work(job.folder, Place(0), EventWriter(events_folder(job.folder), 0))
     assert probe.fired and not job.events("epoch")
 
 

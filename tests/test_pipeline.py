@@ -11,6 +11,7 @@ import pytest
 from mlflow import MlflowClient
 
 import trimtab
+from open_ports import served_addresses, watching_sockets
 from remote.servers import free_ports, listens, server
 from support import TRIMTAB, project, run_json, table, whole
 from trimtab.spec.graph import STEPS
@@ -52,8 +53,15 @@ def file(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def first(file):
-    return run_json(file, "--run-id", "manual:1")
+def watched(file):
+    with pytest.MonkeyPatch.context() as patch, watching_sockets() as sockets:
+        patch.delenv("SPARK_LOCAL_IP")
+        return run_json(file, "--run-id", "manual:1"), sockets
+
+
+@pytest.fixture(scope="module")
+def first(watched):
+    return watched[0]
 
 
 def reused(said):
@@ -82,6 +90,14 @@ def test_the_summary_keeps_the_contract(first):
     assert (summary["comparison"]["outcome"], summary["comparison"]["warnings"]) == ("first", [])
     assert {part["column"] for part in summary["comparison"]["slices"]} == {"colour", "x", "count"}
     assert list(summary["seconds"]) == [step.name for step in STEPS]
+
+
+def test_workers_open_no_port_and_nothing_listens_beyond_loopback(watched):
+    (summary, _), sockets = watched
+    ready = Path(summary["folder"]).glob("train/0001-*/events/worker-*-000000.json")
+    assert [sockets[json.loads(event.read_text())["pid"]] for event in ready] == [set(), set()]
+    addresses = served_addresses(set().union(*sockets.values()))
+    assert addresses and all(address.is_loopback for address in addresses)  # Those are Spark's.
 
 
 def test_the_log_has_plain_lines_and_no_noise(first):
@@ -132,8 +148,10 @@ def test_the_registered_model_reproduces_the_test_metric_from_raw_rows_without_t
 def test_ui_serves_the_store(file, first, tmp_path):
     [port] = free_ports(1)
     url = f"http://127.0.0.1:{port}/api/2.0/mlflow/runs/get?run_id={first[0]['mlflow']['run_id']}"
-    with server([TRIMTAB, "ui", "--port", port], tmp_path / "ui.log", lambda: listens(port), cwd=file.parent):
+    command = [TRIMTAB, "ui", "--port", port]
+    with watching_sockets() as sockets, server(command, tmp_path / "ui.log", lambda: listens(port), cwd=file.parent):
         assert httpx.get(url, trust_env=False, timeout=300).json()["run"]["info"]["run_name"] == "manual:1"
+    assert list(map(str, served_addresses(set().union(*sockets.values())))) == ["127.0.0.1"]
 
 
 def test_the_same_run_id_reuses_everything(file, first, capsys):

@@ -99,7 +99,7 @@ def training(file, *options):
 
 
 def test_a_dead_or_frozen_worker_restarts_the_group_a_bounded_number_of_times(file):
-    with training(file, "--set=train.restarts=1") as (command, log):
+    with training(file, "--set=train.restarts=1", "--set=train.frozen_seconds=20") as (command, log):
         workers_of(file, "events")[0].kill()
         wait_for(lambda: "epoch" in log.read_text().partition("resumes from")[2].partition("\n")[2])
         frozen = workers_of(file, "events-1")[1]
@@ -108,7 +108,7 @@ def test_a_dead_or_frozen_worker_restarts_the_group_a_bounded_number_of_times(fi
         assert not frozen.is_running() and not open_runs(file)
     said = log.read_text()
     assert "train: worker 0 was killed by SIGKILL" in said and "starting the workers again (1 of 1)" in said
-    assert re.search("worker 1 (did not answer|gave no sign of life)", said) and "'m' at batch size 64" in said
+    assert "worker 1 gave no sign of life" in said and "'m' at batch size 64" in said
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])

@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 
 from jobs import TrainingJob, assert_same_weights, blobs, builder, dense
 from trimtab.serving.encoder import Column, Encoding
-from trimtab.workers.protocol import WorkerDied
+from trimtab.workers.protocol import EXIT_PEER_LOST, WorkerDied
 
 YES_OR_NO = Encoding([Column("x", "tensor", shape=[4])], Column("y", "class", values=["a", "b"], stored_as="int32"))
 SCORED = """
@@ -57,6 +57,13 @@ WAITING = dense(
             while epoch == 9 and not os.path.exists(params["until"]):
                 time.sleep(0.05)
         model.trimtab_callbacks = [keras.callbacks.LambdaCallback(on_epoch_begin=wait)]"""
+)
+DYING = dense(
+    after="""import os
+        def die(epoch, logs):
+            if epoch == 1 and os.environ["TRIMTAB_WORKER_INDEX"] == "1":
+                os.kill(os.getpid(), 9)
+        model.trimtab_callbacks = [keras.callbacks.LambdaCallback(on_epoch_begin=die)]"""
 )
 SETTINGS = {"encoding": YES_OR_NO, "shards": 4, "epochs": 2, "batch_size": 4}
 
@@ -106,11 +113,23 @@ def test_validation_across_workers_equals_evaluate(three):
     assert three.models()["auc"]["validation"]["auc"] == pytest.approx(exact, abs=1e-4)
 
 
-def test_a_worker_sends_less_than_twice_the_weights_in_a_round(three):
-    size, rounds = sum(weight.nbytes for weight in three.weights("large")), 3
+def test_pods_train_as_local_workers_do_and_each_sends_less_than_twice_the_weights_in_a_round(three, tmp_path):
+    models = {"bad": (POISONED, {}), "large": sound(tmp_path)["large"]}
+    pods = TrainingJob(tmp_path, rows(), models, workers=3, **SETTINGS)
+    statuses, log = pods.train_as_pods()
+    assert 0 in statuses, log  # The first to finish may cut a slower one off.
+    assert_same_weights(pods.weights("large"), three.weights("large"), 1e-5)
+    assert pods.models()["bad"]["fault"]["row_ids"] == [200]
+    size, rounds = sum(weight.nbytes for weight in pods.weights("large")), 3
     for worker in range(3):
-        first, second = map(int, (three.root / f"sent-{worker}").read_text().split()[:2])
+        first, second = map(int, (tmp_path / f"sent-{worker}").read_text().split())
         assert 1 < (second - first) / rounds / size < 2
+        assert (three.root / f"sent-{worker}").read_text().split()[:2] == ["0", "0"]
+
+
+def test_a_pod_whose_peer_dies_says_so_by_its_status(tmp_path):
+    statuses, log = TrainingJob(tmp_path, blobs(60), {"m": (DYING, {})}, shards=2, workers=2, epochs=2).train_as_pods()
+    assert statuses == [EXIT_PEER_LOST, -signal.SIGKILL], log
 
 
 def test_a_run_goes_on_for_more_epochs_on_another_number_of_workers(three, tmp_path):

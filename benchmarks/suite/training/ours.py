@@ -120,7 +120,6 @@ def epochs(
             figures = {f"{part}_seconds": turn["seconds_in"][part] for part in ("graph", "input", "averaging")}
             figures["validation_and_checkpoint_seconds"] = turn["whole_seconds"] - turn["seconds"]
             figures["checks_percent"] = 100 * checking / training
-            figures |= {"bytes_sent_a_round_and_worker": turn["bytes_a_round"]} if workers > 1 else {}
             figures |= {"accuracy": turn["accuracy"]} if turn["epoch"] == SCORED_EPOCH else {}
             yield Turn(turn["rows"], turn["seconds"], figures=figures)
 

@@ -5,8 +5,6 @@ import os
 import time
 from multiprocessing.connection import Client
 
-import psutil
-
 from suite.digest import digest
 from trimtab.workers.protocol import INDEX_VARIABLE
 
@@ -63,21 +61,14 @@ def main() -> None:
             line.recv()
         except EOFError:
             os._exit(1)
-        sent, last["started"] = _loopback_bytes(), time.perf_counter()
+        last["started"] = time.perf_counter()
         ended = train_epoch(place, due)
         last["seconds"] = time.perf_counter() - last["started"]
-        rounds = sum(stretch.ends_round for stretch in place.cutting(trainee.batch_size).stretches(0))
-        last["bytes_a_round"] = (_loopback_bytes() - sent) / rounds / place.group.size
         Feeder.block = make_block
         return ended
 
     by_averaging.train_epoch = paced
     worker.main()
-
-
-def _loopback_bytes() -> int:
-    """Of the whole machine, which is otherwise idle."""
-    return psutil.net_io_counters(pernic=True)["lo"].bytes_sent
 
 
 if __name__ == "__main__":

@@ -101,6 +101,9 @@ def _local_defaults(pipeline: Pipeline) -> dict[str, str]:
     settings = {**_LOCAL, "spark.driver.defaultJavaOptions": java_options(all(listings) and as_text < _SHORT_JOB_BYTES)}
     if all(listings) and sum(size for _, size in sizes) < _SMALL_SOURCE_BYTES:
         settings["spark.sql.shuffle.partitions"] = "16"
+    if not pipeline.spark.master.startswith("local-cluster"):
+        # Any local user can reach a loopback port, and Spark deserialises what it is sent. It makes the secret.
+        settings["spark.authenticate"] = "true"
     if "spark.pyspark.python" not in pipeline.spark.conf:
         settings["spark.python.daemon.module"] = "trimtab.ingest.daemon"
     return settings

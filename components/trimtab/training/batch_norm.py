@@ -36,7 +36,7 @@ class BatchNormEstimator:
         """
         if not self._layers:
             return
-        group, sizes = group or Group([], 0), [math.prod(weight.shape) for weight in self._statistics]
+        group, sizes = group or Group(), [math.prod(weight.shape) for weight in self._statistics]
         means = group.sum(self._measured() if group.index == 0 else np.zeros(sum(sizes)))
         for weight, mean in zip(self._statistics, np.split(means, np.cumsum(sizes)[:-1]), strict=True):
             weight.assign(mean.reshape(weight.shape).astype(weight.dtype))

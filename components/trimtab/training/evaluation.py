@@ -34,7 +34,7 @@ class Evaluator:
 
     def __call__(self, dataset: Dataset, watch: Watch | None = None, threshold: float | None = None) -> Metrics:
         """The model's own loss and metrics, as `evaluate` gives them, and the scores that every model has."""
-        return self.together(dataset, Group([], 0), watch=watch, threshold=threshold) or {}
+        return self.together(dataset, Group(), watch=watch, threshold=threshold) or {}
 
     def trace(self) -> None:
         """Ahead of the first batch, for a caller that times the two apart."""

@@ -1,47 +1,37 @@
-"""The workers' one way of talking: a sum over all of them, through TensorFlow's collectives."""
+"""The workers' one way of talking: a sum over all of them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Self
 
 import numpy as np
 import tensorflow as tf
 
 from trimtab.serving.columns import Array
+from trimtab.training.collectives import Collectives
+from trimtab.workers.protocol import Place
+from trimtab.workers.ring import PeerLost, Ring
 
-PEER_LOST = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError)
-"""What any operation may raise once another worker has died. That worker's end is the one to report."""
+PEER_LOST = (PeerLost, tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError)
+"""What a sum, or in a pod any operation, may raise once another worker has died. That one's end is to be reported."""
 
 
 class Group:
-    def __init__(self, addresses: Sequence[str], index: int) -> None:
-        """Waits for the other workers. Call it before any other use of TensorFlow."""
-        self.index, self.size = index, max(1, len(addresses))
-        if self.size == 1:
-            return
-        gpus = len(tf.config.get_visible_devices("GPU"))
-        cluster = tf.distribute.cluster_resolver.SimpleClusterResolver(
-            tf.train.ClusterSpec({"worker": list(addresses)}),
-            task_type="worker",
-            task_id=index,
-            num_accelerators={"GPU": gpus},
-            rpc_layer="grpc",
-        )
-        ways = tf.distribute.experimental.CommunicationImplementation
-        options = tf.distribute.experimental.CommunicationOptions(implementation=ways.NCCL if gpus else ways.RING)
-        strategy = tf.distribute.MultiWorkerMirroredStrategy(cluster, options)
+    def __init__(self, index: int = 0, size: int = 1, add: Callable[[Array], Array] = lambda values: values) -> None:
+        """With no arguments, it is a worker that is alone."""
+        self.index, self.size, self._add = index, size, add
 
-        # Models stay outside the strategy's scope, where Keras cannot train them. Only buffers go through it.
-        def add(values: tf.Tensor) -> tf.Tensor:
-            return tf.distribute.get_replica_context().all_reduce("SUM", tf.identity(values))
-
-        self._sum = tf.function(lambda values: strategy.run(add, args=(values,)), autograph=False)
+    @classmethod
+    def join(cls, place: Place) -> Self:
+        """Call it before any other use of TensorFlow. Only pods with peers start a server."""
+        if len(place.addresses) > 1:
+            return cls(place.index, len(place.addresses), Collectives(place.addresses, place.index).sum)
+        if place.local_workers > 1:
+            return cls(place.index, place.local_workers, Ring.inherited(place.index, place.local_workers).sum)
+        return cls()
 
     def sum(self, values: Array) -> Array:
         """Every worker calls this in the same order with the same shape of floats, and gets the same bits."""
-        if self.size == 1:
-            return values
-        with tf.device(None):  # The strategy places the sum itself.
-            total: Array = self._sum(values).numpy()
-        return total
+        return self._add(values)
 
     def sum_sparse(self, values: Array) -> Array:
         """As `sum`, but only the values that are not 0 travel, where those are few."""

@@ -41,11 +41,11 @@ def work(folder: Location, place: Place, events: EventWriter) -> int:
         all_running.wait()
         heartbeat.wait_for_names(place.addresses)
     try:
-        group = Group(place.addresses, place.index)
+        group = Group.join(place)
         require_sound(device)
         events.emit("ready", device=device.description, pid=os.getpid())
         workplace = Workplace(job, folder, place.start, group, events, pulse, device.name)
-        share = memory.host_bytes() // (1 if place.in_pod else group.size)
+        share = memory.host_bytes() // place.local_workers
         share = min(share, device_bytes(device)) if job.settings.device == "gpu" else share
         with (folder / CODE_FOLDER).on_disk() as code:
             TrainingLoop(workplace, code, share, may_renew=True).run()
@@ -58,8 +58,8 @@ def work(folder: Location, place: Place, events: EventWriter) -> int:
         # Not this worker's fault: the train step chooses another checkpoint for the next start.
         traceback.print_exc()
         return EXIT_FAILED
-    except PEER_LOST:
-        if len(place.addresses) == 1:
+    except PEER_LOST as error:
+        if isinstance(error, tf.errors.OpError) and len(place.addresses) < 2:  # With no server, it is the model's own.
             raise
         traceback.print_exc()
         return EXIT_PEER_LOST

@@ -68,14 +68,12 @@ class Watchdog:
             self._silence[worker] = self._silence[worker] + passed if beat == last else 0.0
             self._idleness[worker] = self._idleness[worker] + passed if beat.get("work") == last.get("work") else 0.0
         if max(self._silence) > self._frozen_seconds:
-            return self.most_silent(), f"gave no sign of life for {self._frozen_seconds:g} s (train.frozen_seconds)"
+            worker = self._silence.index(max(self._silence))
+            return worker, f"gave no sign of life for {self._frozen_seconds:g} s (train.frozen_seconds)"
         if min(self._idleness) > self._stalled_seconds:
             worker = self._idleness.index(max(self._idleness))
             return worker, f"made no progress for {self._stalled_seconds:g} s (train.stalled_seconds)"
         return None
-
-    def most_silent(self) -> int:
-        return self._silence.index(max(self._silence))
 
     def doing(self, worker: int) -> str:
         """What the worker last said that it was at."""

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -18,8 +19,10 @@ SAVING_SECONDS = 20
 @dataclass(frozen=True)
 class Place:
     index: int
-    addresses: list[str]
-    """`host:port` of every worker."""
+    addresses: Sequence[str] = ()
+    """`host:port` of every worker, where they are pods."""
+    local_workers: int = 1
+    """How many workers share this machine, or this pod."""
     local_index: int = 0
     """Which of the GPUs that the process sees is its own."""
     threads: int = 0
@@ -32,6 +35,7 @@ class Place:
         return {
             INDEX_VARIABLE: str(self.index),
             "TRIMTAB_WORKERS": ",".join(self.addresses),
+            "TRIMTAB_LOCAL_WORKERS": str(self.local_workers),
             "TRIMTAB_LOCAL_INDEX": str(self.local_index),
             "TRIMTAB_THREADS": str(self.threads),
             "TRIMTAB_START": str(self.start),
@@ -42,7 +46,8 @@ class Place:
     def from_environment(cls) -> Self:
         return cls(
             int(os.environ[INDEX_VARIABLE]),
-            os.environ["TRIMTAB_WORKERS"].split(","),
+            [address for address in os.environ["TRIMTAB_WORKERS"].split(",") if address],
+            int(os.environ.get("TRIMTAB_LOCAL_WORKERS", 1)),
             int(os.environ.get("TRIMTAB_LOCAL_INDEX", 0)),
             int(os.environ.get("TRIMTAB_THREADS", 0)),
             int(os.environ.get("TRIMTAB_START", 0)),

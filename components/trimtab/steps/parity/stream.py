@@ -47,7 +47,7 @@ class _Bare(Network):
 def workplace(job: Job, folder: Location, events: Location) -> Workplace:
     """For one worker in this process."""
     device = "/device:GPU:0" if tf.config.get_visible_devices("GPU") else "/device:CPU:0"
-    return Workplace(job, folder, 0, Group([], 0), EventWriter(events, 0), Pulse(events, 0), device)
+    return Workplace(job, folder, 0, Group(), EventWriter(events, 0), Pulse(events, 0), device)
 
 
 def miscounted(models: list[dict[str, Any]], rows: int) -> tuple[int, Finding] | None:
