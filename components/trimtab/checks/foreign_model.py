@@ -14,6 +14,7 @@ from trimtab.checks.foreign_inputs import Slot, from_columns, made_up
 from trimtab.checks.model_faults import Fault
 from trimtab.errors import InputError, brief
 from trimtab.serving.columns import Array
+from trimtab.serving.keras_internals import all_layers, calls_of, graph_of
 from trimtab.store.manifest import Verdict
 
 BATCH_SIZE = 32
@@ -39,10 +40,10 @@ class Foreign:
 
 
 def of_keras(model: keras.Model) -> Foreign:
-    layers = model._flatten_layers()
+    layers = all_layers(model)
     embeddings = [layer for layer in layers if isinstance(layer, keras.layers.Embedding)]
     # Keras gives an input float32 unless told, also where it holds ids.
-    id_counts = {t.name: e.input_dim for e in embeddings for node in e._inbound_nodes for t in node.input_tensors}
+    id_counts = {t.name: e.input_dim for e in embeddings for call in calls_of(e) for t in call.inputs}
     fewest = min((embedding.input_dim for embedding in embeddings), default=2)
     layout = input_layout(model)
     slots = [
@@ -202,7 +203,7 @@ def _gradients(model: Foreign, inputs: list[Any]) -> faults.Named:
 
 def input_layout(model: keras.Model) -> Any:
     """Symbolic tensors, nested as the model takes them. A subclassed model recorded only shapes."""
-    graph = model._functional if isinstance(model, keras.Sequential) else model
+    graph = graph_of(model)
     if isinstance(graph, keras.Function):
         return graph.input
     shapes = (model.get_build_config() or {}).get("input_shape")

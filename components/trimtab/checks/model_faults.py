@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from trimtab.serving.columns import Array
+from trimtab.serving.keras_internals import calls_of, graph_of
 from trimtab.store.manifest import Verdict
 
 Named = Iterable[tuple[str, Any]]
@@ -117,10 +118,10 @@ def tolerance_for(precisions: Iterable[str]) -> float:
 def first_bad_layer(model: keras.Model, x: Any) -> str | None:
     """None for a model that is no graph of layers."""
     with suppress(AttributeError, ValueError, TypeError):
-        graph = model._functional if isinstance(model, keras.Sequential) else model
+        graph = graph_of(model)
         steps = [step for step in graph.operations if not isinstance(step, keras.layers.InputLayer)]
         # A layer that is called several times, or is a model itself, last ran in this graph.
-        outputs = [step._inbound_nodes[-1].outputs for step in steps]
+        outputs = [calls_of(step)[-1].outputs for step in steps]
         for step, values in zip(steps, keras.Model(graph.input, outputs)(x, training=False), strict=True):
             if any(not_finite(getattr(one, "values", one)) for one in values):
                 return str(step.name)

@@ -15,6 +15,7 @@ import tensorflow as tf
 from . import graph_inputs
 from .columns import Array
 from .encoder import Encoding, Fed
+from .keras_internals import has_mask
 from .outputs import give_loss_all_outputs, has_custom_loss, look_like_probabilities, meaning, misfit, stated_logits
 from .recipe import Recipe
 from .sparse import SparseRows
@@ -63,7 +64,7 @@ class Network:
         x = _made_up(layout, encoding, spread=0)
         outputs = model(x, training=False)
         fits_label = _fits_label(model, x, outputs, encoding)
-        masked = getattr(outputs, "_keras_mask", None) is not None
+        masked = has_mask(outputs)
         gives_logits = fits_label and encoding.is_classification and _gives_logits(model, layout, encoding, outputs)
         return cls(model, encoding, layout, gives_logits, fits_label, list(callbacks), masked)
 

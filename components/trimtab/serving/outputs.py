@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from .columns import Array
 from .encoder import Encoding
+from .keras_internals import has_logits_behind
 
 
 def meaning(prediction: Sequence[Any], encoding: Encoding, fits_label: bool, gives_logits: bool) -> Array:
@@ -75,8 +76,7 @@ def give_loss_all_outputs(model: keras.Model) -> None:
 
 
 def stated_logits(model: keras.Model, outputs: Any) -> bool | None:
-    # Keras marks what comes out of a softmax or sigmoid, and trains on the logits behind it whatever the loss says.
-    if hasattr(outputs, "_keras_logits"):
+    if has_logits_behind(outputs):
         return False
     is_telling = isinstance(model.loss, keras.losses.Loss) and not hasattr(model, "to_prediction")
     stated: bool | None = model.loss.get_config().get("from_logits") if is_telling else None

@@ -1,6 +1,5 @@
 """A network's forward pass as a TensorFlow SavedModel, which runs without the builder and all that it read."""
 
-import gc
 import importlib
 import shutil
 from collections.abc import Iterator, Sequence
@@ -14,7 +13,9 @@ import tensorflow as tf
 from . import graph_inputs
 from .columns import Array
 from .encoder import Fed
+from .keras_internals import all_layers
 from .network import Network, input_specs
+from .tensorflow_internals import tables_with
 
 _PYTHON_OPERATIONS = {"EagerPyFunc", "PyFunc", "PyFuncStateless"}
 
@@ -104,7 +105,7 @@ def _node_lists(graph: Any) -> list[Any]:
 @contextmanager
 def _without_cudnn(model: keras.Model) -> Iterator[None]:
     """Where there is a GPU, Keras would trace a recurrent layer to an operation that no CPU can run."""
-    before = [(layer, layer.use_cudnn) for layer in model._flatten_layers() if hasattr(layer, "use_cudnn")]
+    before = [(layer, layer.use_cudnn) for layer in all_layers(model) if hasattr(layer, "use_cudnn")]
     for layer, _ in before:
         layer.use_cudnn = False
     try:
@@ -118,11 +119,7 @@ def _other_state(function: Any, weights: Sequence[tf.Variable]) -> list[Any]:
     """The variables and lookup tables that the function uses, apart from the weights."""
     known = {id(weight) for weight in weights}
     state = [variable for variable in function.variables if id(variable) not in known]
-    handles = {id(tensor) for tensor in function.captured_inputs if tensor.dtype == tf.resource}
-    if handles := handles - {id(variable.handle) for variable in function.variables}:
-        # A graph knows only a table's handle, and the table may be held by anything, such as a closure.
-        tables = (
-            one for one in gc.get_objects() if issubclass(type(one), tf.saved_model.experimental.TrackableResource)
-        )
-        state += [table for table in tables if id(vars(table).get("_resource_handle_value")) in handles]
-    return state
+    of_variables = {id(variable.handle) for variable in function.variables}
+    # A graph knows only a table's handle, and the table may be held by anything, such as a closure.
+    handles = [one for one in function.captured_inputs if one.dtype == tf.resource and id(one) not in of_variables]
+    return state + tables_with(handles) if handles else state

@@ -14,6 +14,7 @@ import tensorflow as tf
 
 from .columns import Array
 from .encoder import Encoding, Fed
+from .keras_internals import all_layers
 from .network import Network, batches
 from .outputs import meaning
 from .recipe import Recipe, dump_weights, load_weights
@@ -115,7 +116,7 @@ def _traits(network: Network) -> dict[str, Any]:
 
 
 def _precisions(model: keras.Model) -> list[str]:
-    return sorted({str(layer.compute_dtype) for layer in model._flatten_layers()})
+    return sorted({str(layer.compute_dtype) for layer in all_layers(model)})
 
 
 def _reproduces(network: Network, stored: Array) -> bool:

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from trimtab.dataset.reader import Dataset
 from trimtab.serving.columns import Array
+from trimtab.serving.keras_internals import all_layers, calls_of
 from trimtab.serving.network import Network
 from trimtab.training.feeding import Feeder
 from trimtab.training.group import Group
@@ -21,10 +22,10 @@ class BatchNormEstimator:
         self._network, self._train, self._seed, self._feeder = network, train, seed, Feeder(network.encoding)
         self._batch_size = min(batch_size, train.num_rows)
         self._batches = max(1, min(rows, train.num_rows) // self._batch_size)
-        layers = network.model._flatten_layers()
+        layers = all_layers(network.model)
         self._layers = [one for one in layers if isinstance(one, keras.layers.BatchNormalization) and one.trainable]
         # One that is shared, as between two towers, would be left with the statistics of its last use alone.
-        self._layers = [layer for layer in self._layers if len(layer._inbound_nodes) <= 1]
+        self._layers = [layer for layer in self._layers if len(calls_of(layer)) <= 1]
         self._statistics = [weight for layer in self._layers for weight in (layer.moving_mean, layer.moving_variance)]
         is_eager = network.model.run_eagerly
         self._step = self._batch if is_eager else tf.function(self._batch, self._feeder.specs, autograph=False)

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from trimtab.serving.columns import Array
+from trimtab.serving.keras_internals import SEED_STATE, all_layers
 from trimtab.serving.network import Network
 from trimtab.training import graphs
 from trimtab.training.clock import Clock
@@ -73,7 +74,7 @@ class BlockTrainer:
         if not model.run_eagerly:
             loop = graphs.Graph(self._loop, [feeder.specs, tf.TensorSpec([], tf.int32)])
             self._loops, self._operations = {False: loop.plain, True: loop.compiled}, loop.operations
-            seeds = {id(variable) for variable in loop.variables if "seed_generator_state" in variable.name}
+            seeds = {id(variable) for variable in loop.variables if SEED_STATE in variable.name}
             seeds -= {id(variable.value) for variable in self.own}
             self.draws_at_random = bool(seeds) or any(map(graphs.is_random, loop.operations))
             self._begin = graphs.Graph(self._begin, list(self.point_specs)).plain
@@ -111,7 +112,7 @@ class BlockTrainer:
         """Call it before training. Shards draw different random numbers, and shard 0 draws those of plain `fit`."""
         state = [np.array(variable.numpy()) for variable in self.own]
         for variable, value in zip(self.own, state, strict=True):
-            if variable.name == "seed_generator_state":
+            if variable.name == SEED_STATE:
                 value[:1] += shard * _SEED_STRIDE
         return [tf.constant(value) for value in state]
 
@@ -188,7 +189,7 @@ class BlockTrainer:
             return False
         if setting != "auto":
             return setting
-        if not all(layer.supports_jit for layer in self._network.model._flatten_layers()):
+        if not all(layer.supports_jit for layer in all_layers(self._network.model)):
             return False
         # The gradient of a recurrent layer's loop keeps lists that XLA cannot compile for batches of unknown size.
         if "TensorListPopBack" in self._operations:
@@ -203,7 +204,7 @@ class BlockTrainer:
 def _optimizers(model: keras.Model) -> Iterator[keras.Optimizer]:
     """The compiled one first. A `train_step` of the user's may have more, as attributes or in a list or mapping."""
     yield model.optimizer
-    for layer in model._flatten_layers():
+    for layer in all_layers(model):
         for value in vars(layer).values():
             parts = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else [value]
             yield from (part for part in parts if isinstance(part, keras.Optimizer))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trimtab.serving.columns import Array
+from trimtab.serving.keras_internals import SEED_STATE
 from trimtab.training.faults import Cause
 from trimtab.training.health import weight_sizes
 from trimtab.training.probe import BadValue
@@ -58,7 +59,7 @@ class Inquiry:
         is_calm_root = operation.startswith(("Sqrt", "Rsqrt")) and self._growth[0] < _GROWTH
         if not is_calm_root and (reason := self._explosion(operation)):
             return reason
-        has_seeds = any(variable.name == "seed_generator_state" for variable in self._trainer.own)
+        has_seeds = any(variable.name == SEED_STATE for variable in self._trainer.own)
         if self._found.needs_xla and not self._replay.draws_at_random and not (has_seeds and value):
             return Reason("xla", "It comes back when XLA compiles the step, and not with TensorFlow's own kernels.")
         if value:

@@ -6,11 +6,11 @@ import re
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import tensorflow as tf
 
 from trimtab.errors import InputError
+from trimtab.serving.tensorflow_internals import device_facts
 
 
 @dataclass(frozen=True)
@@ -67,23 +67,13 @@ def use_device(kind: str, local_index: int = 0, memory_mb: int | None = None) ->
 
 def device_bytes(device: Device) -> int:
     """The memory that TensorFlow may use on a GPU. For a CPU it gives a figure that means nothing."""
-    return int(_attributes(device).memory_limit)
+    return device_facts(device.name).memory_bytes
 
 
 def pci_bus_id(device: Device) -> str:
     """Such as `0000:00:1e.0`; empty where TensorFlow does not tell."""
-    found = re.search(r"pci bus id: ([0-9a-fA-F:.]+)", _attributes(device).physical_device_desc)
+    found = re.search(r"pci bus id: ([0-9a-fA-F:.]+)", device_facts(device.name).description)
     return found[1] if found else ""
-
-
-def _attributes(device: Device) -> Any:
-    # No public function gives a device's size. Without the process's own settings, this one would take every GPU.
-    from tensorflow.python.client import device_lib
-    from tensorflow.python.eager import context
-
-    return next(
-        one for one in device_lib.list_local_devices(context.context().config) if device.name.endswith(one.name)
-    )
 
 
 def use_available_device(kind: str) -> None:

@@ -7,6 +7,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from trimtab.serving.tensorflow_internals import call_with_captures
+
 _ONLY_NAMES = ("_class", "_gradient_op_type", "_user_specified_name")
 
 
@@ -55,8 +57,7 @@ class Graph:
         if self._kind.plain is not self._own:
             own = dict(zip(map(id, self._kind.plain.captured_inputs), self._own.captured_inputs, strict=True))
             captured = [own[id(tensor)] for tensor in captured]
-        # No public call takes other variables than those that a function was traced with.
-        return function._call_flat(list(map(tf.convert_to_tensor, tf.nest.flatten(arguments))), captured)
+        return call_with_captures(function, list(map(tf.convert_to_tensor, tf.nest.flatten(arguments))), captured)
 
 
 def forget() -> None:

@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from trimtab.dataset.reader import Dataset
 from trimtab.serving.columns import Array
+from trimtab.serving.keras_internals import all_layers
 from trimtab.training import watching
 from trimtab.training.faults import HealthWarning
 from trimtab.training.feeding import Feeder
@@ -122,7 +123,7 @@ def _dead_layers(trainee: "Trainee", blocks: Iterable[Sequence[tf.Tensor]]) -> d
 
 
 def _operations(model: keras.Model) -> list[Any]:
-    return [part for layer in model._flatten_layers() for part in (layer, *getattr(layer, "operations", ()))]
+    return [part for layer in all_layers(model) for part in (layer, *getattr(layer, "operations", ()))]
 
 
 def _is_relu(layer: Any) -> bool:

@@ -1,0 +1,40 @@
+"""All that Trimtab needs of Keras's private API. tests/test_internals.py fails when any of it moves."""
+
+from typing import Any, NamedTuple
+
+import keras
+
+SEED_STATE = "seed_generator_state"
+"""The name of a `SeedGenerator`'s variable."""
+
+
+class Call(NamedTuple):
+    """One use of a layer on symbolic tensors."""
+
+    inputs: list[Any]
+    outputs: list[Any]
+
+
+def all_layers(model: keras.Model) -> list[Any]:
+    """Returns the model and every layer at any depth. `model.layers` does not look inside a custom layer."""
+    return list(model._flatten_layers())
+
+
+def calls_of(operation: keras.Operation) -> list[Call]:
+    """Returns the uses of a layer or an operation, oldest first."""
+    return [Call(node.input_tensors, node.outputs) for node in operation._inbound_nodes]
+
+
+def graph_of(model: keras.Model) -> Any:
+    """Returns the functional model behind a Sequential one, or None if it has none yet; any other model as it is."""
+    return model._functional if isinstance(model, keras.Sequential) else model
+
+
+def has_mask(outputs: Any) -> bool:
+    """True if Keras has carried a mask to these outputs."""
+    return getattr(outputs, "_keras_mask", None) is not None
+
+
+def has_logits_behind(outputs: Any) -> bool:
+    """True if they come out of a softmax or a sigmoid. Keras then trains on the logits, whatever the loss says."""
+    return hasattr(outputs, "_keras_logits")
