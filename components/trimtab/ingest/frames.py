@@ -2,13 +2,11 @@
 
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 
 from pyspark.ml.functions import vector_to_array
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
-from pyspark.sql.pandas.types import to_arrow_schema
 
 from trimtab.dataset.reader import Dataset
 from trimtab.dataset.writer import check_storable
@@ -16,6 +14,7 @@ from trimtab.errors import InputError
 from trimtab.ingest import ordering
 from trimtab.ingest.names import at, positional
 from trimtab.ingest.spark_errors import worded_errors
+from trimtab.ingest.spark_internals import to_arrow_schema, worker_python
 from trimtab.ingest.writing import Part, Target, write_parts
 from trimtab.store.location import Location
 
@@ -34,7 +33,7 @@ def write_dataset(frame: DataFrame, uri: str | os.PathLike[str], shuffle: bool =
         raise InputError(f"The frame has two columns named '{repeated[0]}'. Rename or drop one.")
     with worded_errors("write_dataset"), _same_python_locally(frame.sparkSession):
         vectors = [at(index) for index, column in enumerate(frame.schema) if column.dataType.simpleString() == "vector"]
-        for column in to_arrow_schema(_with_arrays(positional(frame), vectors).toDF(*names).schema, timezone="UTC"):
+        for column in to_arrow_schema(_with_arrays(positional(frame), vectors).toDF(*names).schema):
             check_storable(column.name, column.type)
         held = ordering.numbered(positional(frame), with_content=shuffle).persist()
         try:
@@ -71,14 +70,7 @@ def _refuse_wide_vectors(rows: DataFrame, names: dict[str, str]) -> None:
             )
 
 
-@contextmanager
-def _same_python_locally(spark: SparkSession) -> Iterator[None]:
+def _same_python_locally(spark: SparkSession) -> AbstractContextManager[None]:
     """Spark's default is the first `python3` on the path, which lacks Trimtab unless the environment is active."""
-    context = spark.sparkContext
-    before = context.pythonExec
-    if str(context.master).startswith("local") and "PYSPARK_PYTHON" not in os.environ:
-        context.pythonExec = sys.executable
-    try:
-        yield
-    finally:
-        context.pythonExec = before
+    is_needed = str(spark.sparkContext.master).startswith("local") and "PYSPARK_PYTHON" not in os.environ
+    return worker_python(spark, sys.executable) if is_needed else nullcontext()

@@ -8,6 +8,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from trimtab.errors import InputError, suggest
+from trimtab.ingest.spark_internals import quoted_for_database
 
 # With no fetch size, some drivers hold a whole result in memory.
 _DEFAULTS = {"fetchsize": 10_000}
@@ -45,8 +46,7 @@ def _bounds(spark: SparkSession, options: dict[str, Any], name: str, place: str)
             f"{place}.options.partitionColumn: '{column.name}' has type {column.dataType.simpleString()}. "
             "Choose a column of numbers, dates or timestamps."
         )
-    java: Any = spark._jvm
-    quoted = java.org.apache.spark.sql.jdbc.JdbcDialects.get(options["url"]).quoteIdentifier(column.name)
+    quoted = quoted_for_database(spark, options["url"], column.name)
     query = f"(SELECT MIN({quoted}) AS lowest, MAX({quoted}) AS highest FROM {options['dbtable']}) trimtab_bounds"
     ends = _load(spark, {**options, "dbtable": query, "customschema": ""}).toDF("lowerbound", "upperbound")
     texts = [(F.floor(end).cast("long") if is_number else F.col(end)).cast("string") for end in ends.columns]

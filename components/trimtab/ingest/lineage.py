@@ -12,6 +12,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from trimtab.ingest.names import quoted
+from trimtab.ingest.spark_internals import analysed_plan, frame_of_plan, scala_sequence
 from trimtab.serving.columns import folded
 from trimtab.spec.secrets import Scrubber, is_secret
 from trimtab.store.query import Definition, Query
@@ -23,7 +24,7 @@ _OVER_ONE_CHILD = ("Sort", "GlobalLimit", "LocalLimit", "Offset", "Filter", "Sub
 
 def traced(rows: DataFrame, source: DataFrame, sql: str, parameters: Mapping[str, Any], scrub: Scrubber) -> Query:
     """`rows` is the result of `sql`, in which the view `source` is `source`. The result holds no secret."""
-    walked = _Walk().over(_plan(rows))
+    walked = _Walk().over(analysed_plan(rows))
     # A window's ends are another time in every run, and its features are the same ones nevertheless.
     unbound = {name: value for name, value in parameters.items() if name in ("start", "end") or is_secret(name)}
     literals = {name: _as_sql(source, value) for name, value in unbound.items()}
@@ -137,23 +138,21 @@ def _either(sides: Sequence[Definition]) -> Definition:
 def _with_source_columns(rows: DataFrame, names: Sequence[str]) -> tuple[DataFrame, list[str]]:
     """Lengthens the query's last select list by those of the source's columns that are within its reach."""
     spark, walk, reached = rows.sparkSession, _Walk(), list[str]()
-    java: Any = spark._jvm
-    walk.over(_plan(rows))
+    walk.over(analysed_plan(rows))
 
     def lengthened(plan: Any) -> Any:
         if plan.nodeName().startswith(_OVER_ONE_CHILD):
             *others, last = _items(plan.children())
-            return plan.withNewChildren(java.PythonUtils.toSeq([*others, lengthened(last)]))
+            return plan.withNewChildren(scala_sequence(spark, [*others, lengthened(last)]))
         if plan.nodeName() != "Project":
             return plan
         below = walk.over(plan.child())
         places = {below.definitions[key].text: index for index, key in enumerate(below.outputs)}
         reached.extend(name for name in names if Definition.plain(name).text in places)
         more = [plan.child().output().apply(places[Definition.plain(name).text]) for name in reached]
-        return plan.copy(java.PythonUtils.toSeq([*_items(plan.projectList()), *more]), plan.child())
+        return plan.copy(scala_sequence(spark, [*_items(plan.projectList()), *more]), plan.child())
 
-    plan = lengthened(_plan(rows))
-    return DataFrame(java.org.apache.spark.sql.classic.Dataset.ofRows(spark._jsparkSession, plan), spark), reached
+    return frame_of_plan(spark, lengthened(analysed_plan(rows))), reached
 
 
 def _gives(source: DataFrame, text: str, kind: Any) -> bool:
@@ -165,11 +164,7 @@ def _gives(source: DataFrame, text: str, kind: Any) -> bool:
 
 
 def _as_sql(frame: DataFrame, value: Any) -> str:
-    return str(_plan(frame.select(F.lit(value))).projectList().head().child().sql())
-
-
-def _plan(frame: DataFrame) -> Any:
-    return frame._jdf.queryExecution().analyzed()
+    return str(analysed_plan(frame.select(F.lit(value))).projectList().head().child().sql())
 
 
 def _outputs(plan: Any) -> list[tuple[str, int]]:

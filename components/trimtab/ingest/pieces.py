@@ -6,8 +6,8 @@ from typing import TypeVar
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import types as T
-from pyspark.sql.pandas.types import from_arrow_type, to_arrow_schema
 
+from trimtab.ingest.spark_internals import from_arrow_type, to_arrow_schema
 from trimtab.serving.columns import ColumnError
 
 Piece = TypeVar("Piece")
@@ -25,7 +25,7 @@ def read_pieces(
     total_bytes: int,
 ) -> DataFrame:
     """Rows keep the order of the pieces. Columns are cast to the schema's types, and are null where absent."""
-    shared, target = spark.sparkContext.broadcast(list(pieces)), to_arrow_schema(schema, timezone="UTC")
+    shared, target = spark.sparkContext.broadcast(list(pieces)), to_arrow_schema(schema)
 
     def read_all(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:

@@ -12,6 +12,7 @@ from trimtab.errors import TrimtabError
 from trimtab.ingest.java_options import path_option
 from trimtab.ingest.materialize import materialize
 from trimtab.ingest.session import spark_session
+from trimtab.ingest.spark_internals import java_process
 from trimtab.spec.pipeline import Pipeline
 from trimtab.store.location import Location
 
@@ -37,9 +38,10 @@ def _rehearse(archive: Path) -> None:
             }
         )
         with spark_session(pipeline) as spark:
-            java = spark.sparkContext._gateway.proc  # type: ignore[union-attr]
+            java = java_process(spark)
             output = Location.of(folder)
             materialize(spark, pipeline, datetime.now(UTC), output / "datasets", output / "raw", print)
+    assert java and java.stdin
     java.stdin.close()  # Spark's sign to end, upon which Java writes the archive.
     sys.exit(java.wait())
 

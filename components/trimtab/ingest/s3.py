@@ -4,13 +4,11 @@ import shutil
 import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
-from py4j.protocol import Py4JJavaError
 from pyspark import SparkFiles
-from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
+from trimtab.ingest.spark_internals import has_file_system
 from trimtab.serving.columns import ColumnError
 from trimtab.store.location import Location
 
@@ -20,15 +18,7 @@ _COPIES_AT_ONCE = 8
 def connector_path(spark: SparkSession, path: str) -> str | None:
     """The path as Spark's connector takes it, or None if there is no connector."""
     scheme, _, rest = path.partition("://")
-    java: Any = spark._jvm
-    settings = spark.sparkContext._jsc.hadoopConfiguration()
-    for candidate in dict.fromkeys([scheme, "s3a"]):
-        try:
-            java.org.apache.hadoop.fs.FileSystem.getFileSystemClass(candidate, settings)
-        except (Py4JJavaError, PySparkException):
-            continue
-        return f"{candidate}://{rest}"
-    return None
+    return next((f"{one}://{rest}" for one in dict.fromkeys([scheme, "s3a"]) if has_file_system(spark, one)), None)
 
 
 def local_copy(spark: SparkSession, root: Location, files: Sequence[Location], kind: str) -> Location:

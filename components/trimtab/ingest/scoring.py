@@ -20,11 +20,11 @@ from pyspark import SparkFiles, TaskContext
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
-from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 
 from trimtab.errors import InputError, describe
 from trimtab.ingest import stand_ins
 from trimtab.ingest.names import positional
+from trimtab.ingest.spark_internals import from_arrow_schema, to_arrow_schema
 from trimtab.serving.columns import ColumnError, folded
 from trimtab.serving.encoder import Column
 from trimtab.store.saved_model import Predict, SavedModel, without_quoted_rows
@@ -71,7 +71,7 @@ def score_rows(
     scorer = _Scorer(f"trimtab-model-{output.token}.zip", rows.schema, wide.columns, inputs, features, prefix, output)
     outputs = model.signature("outputs")
     stated = {c["name"]: pa.nulls(0, _MLFLOW_TYPES.get(c["type"], "float64")) for c in outputs if "name" in c}
-    no_rows = scorer.joined(to_arrow_schema(rows.schema, timezone="UTC").empty_table(), stated)
+    no_rows = scorer.joined(to_arrow_schema(rows.schema).empty_table(), stated)
 
     with tempfile.TemporaryDirectory(prefix="trimtab-") as scratch:
         archive = shutil.make_archive(f"{scratch}/{scorer.archive.removesuffix('.zip')}", "zip", model.folder)

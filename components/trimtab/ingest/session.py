@@ -15,6 +15,7 @@ from pyspark.sql import SparkSession
 from trimtab.errors import InputError, StepFailed
 from trimtab.ingest.java_options import java_options
 from trimtab.ingest.spark_errors import account_of_exit, first_line
+from trimtab.ingest.spark_internals import java_process
 from trimtab.spec.pipeline import Pipeline
 from trimtab.spec.secrets import from_environment
 from trimtab.store.source_files import find_files
@@ -73,7 +74,7 @@ def spark_session(pipeline: Pipeline) -> Iterator[SparkSession]:
         raise InputError(
             f"Spark did not start: {first_line(error)} Check spark.master and spark.conf, and that Java is 17 or 21."
         ) from None
-    java = getattr(spark.sparkContext._gateway, "proc", None)
+    java = java_process(spark)
     try:
         yield spark
     except Exception as error:

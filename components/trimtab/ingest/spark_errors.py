@@ -4,12 +4,13 @@ import re
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
-from py4j.protocol import Py4JError, Py4JJavaError
+from py4j.protocol import Py4JJavaError
 from pyspark.errors import AnalysisException, IllegalArgumentException, PySparkException
 
 from trimtab.errors import InputError, StepFailed, TrimtabError
+from trimtab.ingest.spark_internals import java_causes
 from trimtab.serving.columns import ColumnError
 
 _MORE_MEMORY = "If memory was short, change spark.driver.memory (on a cluster, spark.executor.memory) in spark.conf."
@@ -75,7 +76,7 @@ def worded_errors(place: str) -> Iterator[None]:
 
 def _failure_around_spark(error: Exception, place: str) -> TrimtabError | None:
     """Of the disk, the memory or a database."""
-    causes = _java_causes(error)
+    causes = java_causes(error)
     text = "\n".join([str(error), *(f"{name}: {message}" for name, message in causes)])
     if full := _OUT_OF_SPACE.search(text):
         print(text, file=sys.stderr)
@@ -100,17 +101,6 @@ def _failure_around_spark(error: Exception, place: str) -> TrimtabError | None:
             return StepFailed(f"{place}: the database did not answer: {_tidy(said[-1])}")
         return InputError(f"{place}: the database says: {_tidy(said[-1])} Check the options, and the user's rights.")
     return None
-
-
-def _java_causes(error: Exception) -> list[tuple[str, str]]:
-    """The class and message of each, the outermost first."""
-    cause, found = getattr(error, "java_exception", None) or getattr(error, "_origin", None), []
-    with suppress(Py4JError, OSError):
-        while cause is not None:
-            name, _, message = str(cause.toString()).partition(": ")
-            found.append((name, message))
-            cause = cause.getCause()
-    return found
 
 
 def account_of_exit(status: int) -> str:

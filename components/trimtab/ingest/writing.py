@@ -9,12 +9,12 @@ import pyarrow as pa
 from pyspark import TaskContext
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.pandas.types import to_arrow_schema
 
 from trimtab.dataset.layout import Layout
 from trimtab.dataset.metadata import STARTED_FILE
 from trimtab.dataset.writer import Columns, FileWriter, WrittenFile, finish_dataset, rows_per_group, start_dataset
 from trimtab.ingest.ordering import ORDER
+from trimtab.ingest.spark_internals import to_arrow_schema
 from trimtab.store.location import Location
 
 FILE_BYTES = 64 << 20
@@ -61,7 +61,7 @@ def write_parts(
     results = [pickle.loads(row[0]) for row in ordered.mapInArrow(write_file, "written binary").collect()]
 
     layouts = []
-    no_rows = pa.RecordBatch.from_pylist([], to_arrow_schema(frame.schema, timezone="UTC"))
+    no_rows = pa.RecordBatch.from_pylist([], to_arrow_schema(frame.schema))
     for index, part in enumerate(parts):
         files = [written for owner, written in results if owner == index]
         files = files or [_write(iter([no_rows]), part.targets, _file_name(0, None), group_rows)]
