@@ -124,6 +124,23 @@ def test_a_class_that_is_never_predicted_is_pointed_out(spark, tmp_path):
     assert check["passed"] and "of 'true'. Set threshold" in warning
 
 
+@pytest.mark.parametrize("leak", ["oversampled", "windows"])
+def test_held_out_rows_that_were_made_from_training_rows_are_pointed_out(spark, tmp_path, leak):
+    random = np.random.default_rng(0)
+    if leak == "windows":
+        windows = np.lib.stride_tricks.sliding_window_view(
+            np.sin(np.arange(2000) / 3) + random.normal(0, 0.1, 2000), 13
+        )
+        frame = pd.DataFrame({"past": list(windows[:, :12]), "y": windows[:, 12] > 0})
+        settings, said = {"features": {"past": "sequence"}}, "'past' overlaps that of a training row"
+    else:
+        x = np.r_[random.normal(size=(1000, 5)), np.tile(random.normal(0.5, 1, (50, 5)), (20, 1))]
+        frame = pd.DataFrame(x + random.normal(0, 0.02, x.shape)).add_prefix("x").assign(y=np.arange(2000) >= 1000)
+        settings, said = {}, "of class 'true' are near-copies of training rows"
+    [warning] = table_run(spark, tmp_path, frame, **QUICK, **settings)["checks"]["yardsticks"]["details"]["warnings"]
+    assert said in warning
+
+
 def test_a_model_that_ages_between_validation_and_test_is_pointed_out(spark, tmp_path):
     frame = rows().assign(day=pd.date_range("2020-01-01", periods=4000, freq="h").astype("datetime64[us]"))
     frame.loc[3600:, "amount"] += frame["x"]

@@ -9,6 +9,7 @@ import numpy as np
 from trimtab.checks.gains import compared, measured
 from trimtab.serving.scores import deciding_score
 from trimtab.steps.yardsticks.bench import Bench, Entrant
+from trimtab.steps.yardsticks.shared_rows import shared_rows
 from trimtab.steps.yardsticks.shuffling import Shuffling
 
 _LEAST_CLASS_ROWS, _LEAST_RECALL, _MOST_NAMED = 10, 0.05, 3
@@ -20,7 +21,8 @@ def cautions(bench: Bench, own: Entrant, yardsticks: Sequence[Entrant]) -> list[
     """Warnings, which change the headline and not the verdict."""
     checks = _missed_classes, _worse_on_test_rows, _weighted_aim, _reading_ahead
     found = [warning for check in checks for warning in check(bench, own)]
-    return [*found, *(text for other in yardsticks for text in _lost_slices(bench, own, other)), *_mixed_times(bench)]
+    found += [text for other in yardsticks for text in _lost_slices(bench, own, other)]
+    return [*found, *_mixed_times(bench), *shared_rows(bench)]
 
 
 def _lost_slices(bench: Bench, own: Entrant, other: Entrant) -> Iterator[str]:
