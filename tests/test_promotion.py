@@ -5,6 +5,7 @@ import select
 import shutil
 import socket
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from datetime import timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -34,7 +35,7 @@ from trimtab.store.query import Kept
 from trimtab.store.run_folder import RunFolder
 from trimtab.store.saved_model import SavedModel
 from trimtab.store.summary import outdated_comparisons
-from trimtab.tracking import registry
+from trimtab.tracking import alias_turn, registry
 from trimtab.tracking.downloads import model_folder
 from trimtab.tracking.server import connect
 
@@ -138,30 +139,45 @@ def test_an_alias_that_moved_since_the_comparison_stays_until_the_run_compares_a
     assert decision(published(slow)) == (True, "better") and at_alias(client, "moved") == 2
 
 
-@pytest.mark.parametrize("moment", ["set_model_version_tag", "set_registered_model_alias"])
-def test_of_two_runs_that_publish_at_once_the_newer_keeps_the_alias(client, weak, moment, monkeypatch):
-    install_weak(client, weak, moment)
+BETTER = {"checks": [], "comparison": {"champion_version": 1, "outcome": "better", "message": ""}}
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_of_two_runs_that_publish_at_once_only_one_replaces_the_model_that_both_beat(client, first, monkeypatch):
+    install(client, name := f"at-once-{first}", "/none")
     times = [{"trimtab.as_of": (AS_OF + timedelta(day)).isoformat()} for day in (1, 2)]
-    older, newer = (client.create_model_version(moment, "/none", tags=tags) for tags in times)
-    summary, others = {"checks": [], "comparison": {"champion_version": 1, "outcome": "better", "message": ""}}, []
-    real = getattr(client, moment)
+    versions = [client.create_model_version(name, "/none", tags=tags) for tags in times]
+    set_alias, is_waiting, rival = client.set_registered_model_alias, threading.Event(), []
+    monkeypatch.setattr(alias_turn, "time", Mock(monotonic=lambda: 0, sleep=lambda _: is_waiting.set()))
 
     def overtaken(*arguments):
-        monkeypatch.undo()
-        others.append(registry.promote(client, newer, summary, Promote())[0])
-        real(*arguments)
+        if not rival:
+            rival.append(pool.submit(registry.promote, client, versions[1 - first], BETTER, Promote()))
+            assert is_waiting.wait(60)
+        set_alias(*arguments)
 
-    monkeypatch.setattr(client, moment, overtaken)
-    promoted, why = registry.promote(client, older, summary, Promote())
-    assert others == [True] and (promoted, why["outcome"]) == (False, "older") and at_alias(client, moment) == 3
+    monkeypatch.setattr(client, "set_registered_model_alias", overtaken)
+    with ThreadPoolExecutor(1) as pool:
+        assert registry.promote(client, versions[first], BETTER, Promote())[0]
+    promoted, why = rival[0].result()
+    assert (promoted, why["outcome"], at_alias(client, name)) == (False, ["alias_moved", "older"][first], 2 + first)
+
+
+def test_the_claim_of_a_killed_run_is_waited_out_once(client, monkeypatch):
+    install(client, "killed", "/none")
+    client.create_model_version("killed", "/none", tags={"trimtab.claims": "champion 1f"})
+    clock = Mock(monotonic=lambda: 50 * clock.sleep.call_count)
+    monkeypatch.setattr(alias_turn, "time", clock)
+    assert registry.promote(client, client.create_model_version("killed", "/none"), BETTER, Promote())[0]
+    assert clock.sleep.call_count == 3
+    assert not any("trimtab.claims" in one.tags for one in client.search_model_versions("name = 'killed'"))
 
 
 def test_of_two_runs_with_one_as_of_the_one_that_started_first_is_older(client):
     times = [{"trimtab.as_of": AS_OF.isoformat(), "trimtab.started": f"2026-03-01T0{n}:00Z"} for n in (2, 1)]
     install(client, "overlap", "/none", tags=times[0])
-    summary = {"checks": [], "comparison": {"champion_version": 1, "outcome": "better", "message": ""}}
     version = client.create_model_version("overlap", "/none", tags=times[1])
-    assert registry.promote(client, version, summary, Promote())[1]["outcome"] == "older"
+    assert registry.promote(client, version, BETTER, Promote())[1]["outcome"] == "older"
 
 
 @pytest.mark.parametrize("new_ids", [False, True])

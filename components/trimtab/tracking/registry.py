@@ -14,11 +14,12 @@ from trimtab.spec.promotion import Promote
 from trimtab.store.location import Location
 from trimtab.store.run_folder import RunFolder
 from trimtab.store.summary import ALIAS_MOVED, Summary
+from trimtab.tracking.alias_turn import alias_turn
 from trimtab.tracking.champion import registered_name, version_at
 from trimtab.tracking.recorder import Recorder
 
 _AS_OF, _STARTED = "trimtab.as_of", "trimtab.started"
-_REPLACES, _DECISION, _PROMOTED = "trimtab.replaces", "trimtab.promotion", "trimtab.promoted"
+_DECISION, _PROMOTED = "trimtab.promotion", "trimtab.promoted"
 
 
 def register(recorder: Recorder, summary: Summary, run: RunFolder, model: Location) -> dict[str, Any]:
@@ -40,46 +41,25 @@ def register(recorder: Recorder, summary: Summary, run: RunFolder, model: Locati
 def promote(
     client: MlflowClient, version: ModelVersion, summary: Summary, settings: Promote
 ) -> tuple[bool, dict[str, Any]]:
-    """A version is promoted once: an alias that has been moved on or rolled back since stays where it is.
-
-    MLflow cannot set an alias on a condition. So a run says whom it replaces before it sets the alias, and looks
-    afterwards for a newer run that replaced the same version meanwhile, to which it then hands the alias.
-    """
+    """A version is promoted once: an alias that has been moved on or rolled back since stays where it is."""
     if _PROMOTED in version.tags:
         return True, json.loads(version.tags[_DECISION])
-    name, alias, comparison = version.name, settings.alias, summary["comparison"]
-    holder = version_at(client, name, alias)
-    claim = f"{alias}@{holder.version if holder else ''}"
-    settled = {rival.version for rival in _claimants(client, name, claim) if _PROMOTED in rival.tags}
-    if _number(holder) == _number(version):  # An earlier attempt got this far, or someone chose this version.
-        found = {"outcome": "first", "reason": f"It is at the alias '{alias}' already.", "alias": alias}
-        text = version.tags.get(_DECISION) or json.dumps({**found, "previous_version": None})
-        for key, value in ((_DECISION, text), (_PROMOTED, alias)):
-            client.set_model_version_tag(name, version.version, key, value)
-        return True, json.loads(text)
-
-    promoted, outcome, reason = _decide(version, holder, summary["checks"], comparison, settings)
-    decision = {"outcome": outcome, "reason": reason, "alias": alias, "previous_version": _number(holder)}
-    if not promoted:
-        return False, decision
-    client.set_model_version_tag(name, version.version, _DECISION, json.dumps(decision))
-    client.set_model_version_tag(name, version.version, _REPLACES, claim)
-    if _number(version_at(client, name, alias)) != _number(holder):
-        client.delete_model_version_tag(name, version.version, _REPLACES)
-        return promote(client, version, summary, settings)
-    winner = None
-    while True:
-        rivals = [rival for rival in _claimants(client, name, claim) if rival.version not in settled]
-        newest = max([version, *rivals], key=lambda one: (_times(one), int(one.version)))
-        if winner == newest.version:
-            break
-        client.set_registered_model_alias(name, alias, str(winner := newest.version))
-    if _number(newest) != _number(version):
-        client.delete_model_version_tag(name, version.version, _REPLACES)
-        reason = f"Version {winner}, of a newer run, took the alias '{alias}' at the same moment."
-        return False, {**decision, "outcome": "older", "reason": reason}
-    client.set_model_version_tag(name, version.version, _PROMOTED, alias)
-    return True, decision
+    name, alias = version.name, settings.alias
+    with alias_turn(client, version, alias):
+        holder = version_at(client, name, alias)
+        if _number(holder) == _number(version):  # An earlier attempt got this far, or someone chose this version.
+            found = {"outcome": "first", "reason": f"It is at the alias '{alias}' already.", "alias": alias}
+            text = version.tags.get(_DECISION) or json.dumps({**found, "previous_version": None})
+        else:
+            promoted, outcome, reason = _decide(version, holder, summary["checks"], summary["comparison"], settings)
+            decision = {"outcome": outcome, "reason": reason, "alias": alias, "previous_version": _number(holder)}
+            if not promoted:
+                return False, decision
+            text = json.dumps(decision)
+        client.set_model_version_tag(name, version.version, _DECISION, text)
+        client.set_registered_model_alias(name, alias, str(version.version))
+        client.set_model_version_tag(name, version.version, _PROMOTED, alias)
+    return True, json.loads(text)
 
 
 def _decide(
@@ -125,10 +105,6 @@ def _times(version: ModelVersion) -> list[datetime]:
     except ValueError:
         return []
     return [time for time in times if time.tzinfo]
-
-
-def _claimants(client: MlflowClient, name: str, claim: str) -> list[ModelVersion]:
-    return [found for found in client.search_model_versions(f"tags.`{_REPLACES}` = '{claim}'") if found.name == name]
 
 
 def _version(recorder: Recorder, model: Location, name: str, tags: dict[str, str]) -> ModelVersion:
