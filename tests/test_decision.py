@@ -57,6 +57,7 @@ def test_a_promoted_model_that_passed_every_check_is_ready_to_ship(run, capsys):
         (without("parity"), "for parity with in-memory training", "parity.enabled"),
         (without("yardsticks"), "against simpler models", "No constant, baseline or trees"),
         (lambda s: check_details(s, "parity").update(train_rows=100), "for parity on all training rows", "100 of the"),
+        (lambda s: check_details(s, "scan-model").update(confined=False), "for files that the model reads", "Landlock"),
         (lambda s: s["dataset"]["rows"].update(test=0), "on test rows", "split.test"),
         (
             lambda s: s["mlflow"].update(promotion={"outcome": "incomparable", "reason": ""}),

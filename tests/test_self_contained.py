@@ -169,6 +169,12 @@ def test_a_model_that_is_no_graph_and_reads_nothing_passes(tmp_path, forks, laye
     np.testing.assert_allclose(probabilities(answer.predictions), expected, atol=1e-6)
 
 
+def test_without_landlock_a_model_that_is_no_graph_is_not_said_to_read_nothing(tmp_path, forks, monkeypatch):
+    monkeypatch.setattr("trimtab.steps.scan_model.landlock_version", lambda: 0)
+    verdict = run_step(trained(run_with(tmp_path, source(IN_PYTHON))), "scan-model").verdict
+    assert verdict.passed and verdict.details["confined"] is False and "project folder" not in verdict.message
+
+
 def test_a_graph_that_opens_a_file_is_rejected_with_the_path(tmp_path, forks):
     (file := tmp_path / "gain.txt").write_text("2")
     layer = f"x = layers.Lambda(lambda x: x * tf.strings.to_number(tf.io.read_file({str(file)!r})), (4,))(x)"

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 
+from trimtab.checks.confinement import landlock_version
 from trimtab.checks.model import rebuilt_if_possible, rows_to_scan, served_faults, sound_numbers, validation_sample
 from trimtab.checks.model_faults import Fault
 from trimtab.dataset.reader import open_dataset
@@ -44,7 +45,11 @@ def run(context: StepContext) -> Outcome:
             f"The gradients of model '{network.recipe.name}' cannot be checked without its builder: {problem}. "
             "Run again with the same --run-id once the builder works as it did in training."
         )
-    return Outcome(verdict=fault.verdict() if fault else sound_numbers(sample, _WHAT_HELD))
+    if fault:
+        return Outcome(verdict=fault.verdict())
+    is_confined = bool(network.graph or landlock_version())
+    verdict = sound_numbers(sample, _WHAT_HELD if is_confined else "It scores as it did in validation.")
+    return Outcome(verdict=verdict.model_copy(update={"details": {**verdict.details, "confined": is_confined}}))
 
 
 def _changes(context: StepContext, network: StoredNetwork) -> Iterator[Fault | None]:

@@ -134,6 +134,9 @@ def _gaps(summary: Summary) -> list[Gap]:
     elif check_details(summary, "yardsticks").get("lacks_trees"):
         message = "No trees were fitted: there are over 100 classes, or release 0.3.0 wrote the run's datasets."
         gaps.append(Gap("yardsticks", "against gradient-boosted trees", message))
+    if check_details(summary, "scan-model").get("confined") is False:
+        message = "The model runs its builder when it loads, and only Linux's Landlock can show all that this reads."
+        gaps.append(Gap("scan-model", "for files that the model reads", message))
     if not rows.get("test"):
         message = "There is no test split, so the scores are of the rows that chose the model. Set split.test."
         gaps.append(Gap("test rows", "on test rows", message))
