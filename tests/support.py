@@ -8,8 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import yaml
 
+from trimtab.dataset.reader import open_dataset
 from trimtab.dataset.writer import FileWriter, finish_dataset, start_dataset
 from trimtab.ingest.materialize import materialize
 from trimtab.spec.loading import load_pipeline
@@ -72,6 +74,10 @@ def write_files(folder, columns, file_rows, group_rows):
         start += rows
     finish_dataset(root, written)
     return folder
+
+
+def table_in(*uris):
+    return pa.concat_tables(data.read_table(piece) for data in map(open_dataset, uris) for piece in data.row_groups())
 
 
 def whole(dataset, **options):

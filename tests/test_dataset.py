@@ -237,7 +237,10 @@ def test_files_of_other_writers_read_as_pyarrow_reads_them():
     files = sorted(PUBLIC_FILES.glob("parquet/*.parquet"))
     assert files
     for file in files:
-        expected, data = pq.read_table(file), open_dataset(file)
+        expected, data = pq.read_table(file, coerce_int96_timestamp_unit="us"), open_dataset(file)
+        if file.stem == "int96_from_spark":  # PyArrow overflows in the last row.
+            times = np.append(expected["a"].to_numpy()[:5], np.datetime64("290000-12-30T23:00"))
+            expected = pa.table({"a": times})
         assert (data.num_rows, data.columns) == (expected.num_rows, expected.column_names)
         found = whole(data) if data.num_rows else {}
         for name in found:
@@ -251,7 +254,7 @@ def test_files_of_other_writers_read_as_pyarrow_reads_them():
                 np.testing.assert_array_equal(found[name], column.to_numpy(), f"{file.name} {name}")
         tables = [data.arrow_schema().empty_table(), *map(data.read_table, data.row_groups())]
         for name in found:
-            ours, theirs = pa.concat_tables(tables)[name], expected[name]
+            ours, theirs = pa.concat_tables(tables)[name].cast(expected[name].type), expected[name]
             assert ours.equals(theirs) or np.array_equal(ours, theirs, equal_nan=True), (file.name, name)
 
 

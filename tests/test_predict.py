@@ -7,6 +7,7 @@ import mlflow
 import numpy as np
 import pandas as pd
 import pytest
+from deltalake import DeltaTable, write_deltalake
 from pyspark.ml.linalg import Vectors
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LinearRegression
@@ -219,3 +220,13 @@ def test_a_store_without_a_database_is_named_and_gets_none(tmp_path):
     ):
         pass
     assert not list(tmp_path.iterdir())
+
+
+def test_a_delta_tables_current_rows_are_scored(spark, model, tmp_path):
+    write_deltalake(tmp_path / "t", rows(20), partition_by="code")
+    DeltaTable(tmp_path / "t").delete("id >= 12")
+    found = scored(spark, model, tmp_path / "t", tmp_path / "out")
+    assert found["table_versions"] == {"source": {"format": "delta", "version": "1"}}
+    written = pd.read_parquet(tmp_path / "out").sort_values("id", ignore_index=True)
+    expected = mlflow.pyfunc.load_model(str(model)).predict(rows(20)[:12])
+    pd.testing.assert_frame_equal(written[ADDED], expected, check_dtype=False, rtol=0, atol=1e-6)

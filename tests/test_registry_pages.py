@@ -102,9 +102,11 @@ def test_the_dataset_names_its_source_and_its_columns(run, source, kind, place):
     summary, encoding = summary_of(run), trace(run, current_manifests(run)).encoding
     run = replace(run, pipeline=run.pipeline.model_copy(update={"source": Source(**source)}))
     recorder = Recorder(run, "")
+    summary["dataset"]["table_versions"] = {"source": {"format": "delta", "version": "3"}}
     log_dataset(recorder, run.pipeline, summary, "0123", encoding)
     [entry] = recorder.client.get_run(recorder.run_id).inputs.dataset_inputs
     assert (entry.dataset.source_type, json.loads(entry.dataset.source)) == (kind, place)
     assert "hunter22" not in entry.dataset.profile and json.loads(entry.dataset.profile)["train rows"] == 242
+    assert json.loads(entry.dataset.profile)["source delta version"] == "3"
     schema = Schema.from_json(json.dumps(json.loads(entry.dataset.schema)["mlflow_colspec"]))
     assert schema.input_names() == ["y", "x", "count", "colour", "patch"]

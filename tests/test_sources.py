@@ -11,8 +11,9 @@ from pyspark.ml.linalg import Vectors
 
 from support import AS_OF, ROOT, materialized, project, table, whole
 from trimtab import InputError, open_dataset, write_dataset
-from trimtab.ingest import ordering, parquet_files
+from trimtab.ingest import ordering
 from trimtab.ingest.names import positional
+from trimtab.ingest.parquet_sources import read_parquet_source
 from trimtab.ingest.selection import select_columns
 from trimtab.ingest.sources import read_rows
 from trimtab.spec.loading import load_pipeline
@@ -222,8 +223,8 @@ def test_pyarrow_gives_parquet_the_types_and_row_ids_that_spark_gives(spark, tmp
         file.parent.mkdir(parents=True)
         pq.write_table(pa.table(columns | more), file, row_group_size=1)
     native = read(spark, tmp_path, "d").rows
-    ours = parquet_files.read_parquet(spark, Location.of(tmp_path / "d"), list(map(Location.of, files)))
-    assert ours.dtypes == native.dtypes
+    ours = read_parquet_source(spark, str(tmp_path / "d"), list(map(Location.of, files)), {}, None).rows
+    assert native.inputFiles() and ours.dtypes == native.dtypes
     assert row_ids(ours) == row_ids(native)
 
 
@@ -232,7 +233,7 @@ def test_spark_ml_vectors_get_row_ids_and_are_written_as_arrays(spark, tmp_path)
     frame = spark.createDataFrame(list(enumerate(vectors)), ["id", "v"]).coalesce(1)
     frame.write.parquet(str(tmp_path / "plain"))
     files = list(map(Location.of, (tmp_path / "plain").glob("*.parquet")))
-    assert row_ids(parquet_files.read_parquet(spark, files[0].parent, files)) == row_ids(frame)
+    assert row_ids(read_parquet_source(spark, files[0].parent.uri, files, {}, None).rows) == row_ids(frame)
     stored = whole(write_dataset(frame, tmp_path / "out", shuffle=False))["v"]
     assert [None if row is None else row.tolist() for row in stored] == [[1, 0, 2], [0, 5, 0], None]
     with pytest.raises(InputError, match="'v' holds sparse vectors 1,000,000 wide"):

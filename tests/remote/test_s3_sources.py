@@ -1,8 +1,12 @@
 """Sources on a real S3 server, read by a Spark that has no connector for it."""
 
-import pytest
+import shutil
 
-from support import AS_OF, project, table
+import pytest
+from deltalake import write_deltalake
+
+import lake_tables as lake
+from support import AS_OF, project, table, table_in
 from trimtab import InputError, write_dataset
 from trimtab.ingest.sources import read_rows
 from trimtab.spec.loading import load_pipeline
@@ -53,5 +57,21 @@ def test_a_missing_or_damaged_source_is_named(read):
     put("damaged/rows.parquet", table(10).to_parquet()[:-9])
     with pytest.raises(InputError, match=r"s3://bucket/damagd does not exist\. Did you mean 'damaged'"):
         read("s3://bucket/damagd")
-    with pytest.raises(InputError, match=r"source: cannot read s3://bucket/damaged/rows\.parquet as Parquet"):
+    with pytest.raises(InputError, match=r"Cannot read s3://bucket/damaged/rows\.parquet: "):
         read("s3://bucket/damaged")
+
+
+def test_delta_and_iceberg_tables_give_their_current_rows(read, tmp_path):
+    lake.delta_table(tmp_path / "lake/changes")
+    lake.iceberg_table(tmp_path)
+    write_deltalake(tmp_path / "lake/vectors", lake.orders(range(40)))
+    lake.delete_by_vector(tmp_path / "lake/vectors", 1, next(tmp_path.glob("lake/vectors/*.parquet")).name, range(5))
+    Location.of(tmp_path / "lake").copy_to(Location("s3://bucket/lake"))
+    shutil.rmtree(tmp_path / "lake")
+    current, undeleted = lake.current_orders(), lake.orders(range(5, 40)).to_pylist()
+    for uri, expected in [
+        ("s3://bucket/lake/changes", current),
+        ("s3a://bucket/lake/orders", current),
+        ("s3a://bucket/lake/vectors", undeleted),
+    ]:
+        assert table_in(uri).sort_by("id").to_pylist() == read(uri).toArrow().sort_by("id").to_pylist() == expected

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
@@ -173,7 +173,7 @@ def _scalars(column: pa.Array, field: Field) -> Array:
     if field.dtype.startswith(("int", "uint", "bool")) and (field.has_nulls or column.null_count):
         return _objects(column.to_pylist())
     if field.dtype == "object":
-        return _objects(column.to_pylist())
+        return _objects(_python_values(column))
     if field.dtype == "decimal" and pa.types.is_string(column.type):
         try:
             return _objects(None if text is None else Decimal(text) for text in column.to_pylist())
@@ -184,13 +184,35 @@ def _scalars(column: pa.Array, field: Field) -> Array:
 
 
 def _lists(column: pa.Array, field: Field, shape: tuple[int, ...] | None) -> Array:
-    if shape is None:
-        return _objects(_list_row(row, field) for row in column.to_pylist())
-    elements, found = flatten_lists(column)
-    if found != shape or len(elements) != len(column) * math.prod(shape) or elements.null_count:
-        raise ValueError(f"starts with lists of shape {list(shape)}, but has others or nulls")
-    tensors: Array = elements.to_numpy(zero_copy_only=False).reshape(len(column), *shape)
-    return tensors
+    """The shape was inferred from the footers and one row group, so these rows may still have others."""
+    if shape is not None:
+        elements, found = flatten_lists(column)
+        if found == shape and len(elements) == len(column) * math.prod(shape) and not elements.null_count:
+            tensors: Array = elements.to_numpy(zero_copy_only=False).reshape(len(column), *shape)
+            return tensors
+    return _objects(_list_row(row, field) for row in _python_values(column))
+
+
+def _python_values(column: pa.Array) -> list[Any]:
+    try:
+        values: list[Any] = column.to_pylist()
+    except OverflowError:
+        values = list(map(_python_value, column))
+    return values
+
+
+def _python_value(value: pa.Scalar) -> Any:
+    """A time outside the years 1 to 9999, which Python's types cannot hold, becomes one of NumPy's."""
+    try:
+        return value.as_py()
+    except OverflowError:
+        if pa.types.is_struct(value.type):
+            return {member.name: _python_value(value[index]) for index, member in enumerate(value.type)}
+        if pa.types.is_map(value.type):
+            return [(_python_value(entry[0]), _python_value(entry[1])) for entry in value.values]
+        if is_list(value.type):
+            return _python_values(value.values)
+        return pa.repeat(value, 1).to_numpy(zero_copy_only=False)[0]
 
 
 def _dtype(kind: pa.DataType) -> str:
@@ -210,8 +232,15 @@ def _dtype(kind: pa.DataType) -> str:
 def _list_row(row: list[Any] | None, field: Field) -> Array | None:
     if row is None:
         return None
-    exact = field.is_numeric and len(field.shape) == 1 and (field.dtype.startswith("float") or None not in row)
-    return np.array(row, field.dtype) if exact else _objects(row)
+    if field.is_numeric and (field.dtype.startswith("float") or not _has_none(row)):
+        with suppress(ValueError, TypeError):  # The inner lists differ in length, or one is null.
+            if (array := np.array(row, field.dtype)).ndim == len(field.shape):
+                return array
+    return _objects(row)
+
+
+def _has_none(items: list[Any]) -> bool:
+    return None in items or (bool(items) and isinstance(items[0], list) and any(map(_has_none, items)))
 
 
 def _objects(items: Iterable[Any]) -> Array:

@@ -38,10 +38,10 @@ def naming_damage(location: Location, row_group: int | None = None) -> Iterator[
             raise
         place = location if row_group is None else f"{location}, row group {row_group}"
         reason = "the file is missing" if is_missing else str(error).strip().rstrip(".")
-        raise InputError(
-            f"Cannot read {place}: {reason}. If the file is damaged or gone, restore it or write the dataset again; "
-            "for a run, use a new run id."
-        ) from None
+        advice = "If the file is damaged or gone, restore it or write the dataset again; for a run, use a new run id"
+        if isinstance(error, pa.ArrowNotImplementedError) or "encrypted" in reason:
+            advice = "PyArrow does not read Parquet of this kind. Write it again with the writer's default settings"
+        raise InputError(f"Cannot read {place}: {reason}. {advice}.") from None
 
 
 class OpenFiles:
@@ -49,7 +49,7 @@ class OpenFiles:
 
     def __init__(self, root: Location, cache: RangeCache | None = None, paged: Sequence[Field] = ()) -> None:
         """The columns in `paged` are arrays of one shape, which come as `Pages` where that is possible."""
-        self._root, self._cache, self._paged = root, cache, paged
+        self.root, self._cache, self._paged = root, cache, paged
         self._files: dict[str, _OpenFile] = {}
         self._lock = threading.Lock()
 
@@ -72,13 +72,19 @@ class OpenFiles:
             raise DamageError(f"it has no column '{min(absent)}'")
         return found
 
+    @contextmanager
+    def parquet(self, file: DataFile, row_group: int, columns: list[str]) -> Iterator[pq.ParquetFile]:
+        """Yields a reader that is ready for those columns of the row group."""
+        with self._opened(file).parquet(row_group, columns) as (parquet, _):
+            yield parquet
+
     def _opened(self, file: DataFile) -> "_OpenFile":
         with self._lock:
             if file.path not in self._files:
                 held = self._files
                 while len(held) >= _MOST_FILES or sum(f.footer_bytes for f in held.values()) > _MOST_FOOTER_BYTES:
                     del held[next(iter(held))]
-                held[file.path] = _OpenFile(self._root, file, self._cache)
+                held[file.path] = _OpenFile(self.root, file, self._cache)
             return self._files[file.path]
 
 
@@ -99,7 +105,9 @@ class _OpenFile:
             footer = self._footer or self._read_footer(source)
             if footer.num_row_groups != len(self._file.row_groups):
                 raise DamageError(f"it has {footer.num_row_groups} row groups, not {len(self._file.row_groups)}")
-            parquet = pq.ParquetFile(source, metadata=footer, pre_buffer=False, **_PAGE_CHECKS)
+            # In nanoseconds, Arrow's default, an INT96 time outside the years 1678 to 2261 would wrap around.
+            options = {"pre_buffer": False, "coerce_int96_timestamp_unit": "us", **_PAGE_CHECKS}
+            parquet = pq.ParquetFile(source, metadata=footer, **options)
             if not self._is_native:
                 self.names = self.names or [path[0] for path in parquet.reader.column_paths]
                 wanted = set(self.names if columns is None else columns)

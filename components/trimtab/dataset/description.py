@@ -25,6 +25,7 @@ def _describe(location: Location, verify: bool) -> dict[str, Any]:
     return {
         "uri": location.uri,
         "format": layout.format,
+        **({} if layout.version is None else {"version": layout.version}),
         "rows": layout.num_rows,
         "files": len(layout.files),
         "row_groups": sum(len(file.row_groups) for file in layout.files),

@@ -70,9 +70,12 @@ class DataFile:
 class Layout:
     fields: tuple[Field, ...]
     files: tuple[DataFile, ...]
-    format: Literal["petastorm", "parquet"] = "petastorm"
+    format: str = "petastorm"
+    """Or `parquet`, or the format of a table with a log."""
     schema: Any = field(default=None, compare=False, repr=False)
     """The Arrow types that the columns are stored in."""
+    version: str | None = None
+    """Of a table with a log."""
 
     @property
     def num_rows(self) -> int:

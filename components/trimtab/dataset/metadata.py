@@ -12,10 +12,13 @@ from trimtab.dataset.data_files import naming_damage
 from trimtab.dataset.foreign_schema import load_fields
 from trimtab.dataset.layout import Field, Layout
 from trimtab.dataset.parquet_layout import parquet_layout, petastorm_layout
+from trimtab.dataset.parquet_table import open_files, open_snapshot
 from trimtab.dataset.pickles import PickleRefused
 from trimtab.errors import InputError
 from trimtab.serving.columns import ColumnError
 from trimtab.store.location import Location
+from trimtab.store.partitions import is_hidden
+from trimtab.store.tables.discovery import load_snapshot, refuse_inner_tables
 
 METADATA_FILE = "_common_metadata"
 STARTED_FILE = "_TRIMTAB_STARTED"
@@ -46,10 +49,7 @@ def read_layout(location: Location) -> tuple[Location, Layout]:
     if not (has_metadata or location.exists()):
         raise InputError(f"There is no dataset at {location}. Check the path.")
     try:
-        if not has_metadata and location.is_file():
-            root, layout = location.parent, parquet_layout(location.parent, [location.name])
-        else:
-            root, layout = location, _folder_layout(location, has_metadata)
+        root, layout = _layout(location, has_metadata)
         for field in layout.fields:
             codecs.check_field(field)
     except ColumnError as error:
@@ -64,15 +64,23 @@ def declared_fields(root: Location) -> list[Field]:
     return _declared_fields(root, _read_schema(root).metadata or {})
 
 
-def _folder_layout(root: Location, has_metadata: bool) -> Layout:
+def _layout(root: Location, has_metadata: bool) -> tuple[Location, Layout]:
     if (root / STARTED_FILE).is_file():
         raise InputError(f"The dataset at {root} was never finished. Remove it and write it again.")
     schema = _read_schema(root) if has_metadata else pa.schema([])
     entries = schema.metadata or {}
     if _OURS in entries or _OURS_SUM in entries:
-        return _our_layout(root, schema)
-    if _UNISCHEMA not in entries:
-        return parquet_layout(root, _data_files(root))
+        return root, _our_layout(root, schema)
+    if snapshot := load_snapshot([root]):
+        table = open_snapshot(snapshot, with_counts=True)
+        return table.root, replace(parquet_layout(table), format=snapshot.format, version=snapshot.version)
+    if _UNISCHEMA in entries:
+        return root, _library_layout(root, entries)
+    root, names = (root.parent, [root.name]) if root.is_file() else (root, _data_files(root))
+    return root, parquet_layout(open_files(root, names, with_counts=True))
+
+
+def _library_layout(root: Location, entries: dict[bytes, bytes]) -> Layout:
     fields, names = _declared_fields(root, entries), _data_files(root)
     with naming_damage(root / METADATA_FILE):
         listed = _listed_files(entries.get(_ROW_GROUPS, b"{}"))
@@ -134,9 +142,12 @@ def _listed_files(text: bytes) -> dict[str, int]:
 
 
 def _data_files(root: Location) -> list[str]:
-    names = [name for name in root.files() if not any(part.startswith(("_", ".")) for part in name.split("/"))]
-    if not names:
+    found = root.files()
+    refuse_inner_tables(root, found)
+    if not (names := [name for name, info in found.items() if info.size and not is_hidden(name)]):
         raise InputError(f"{root} holds no Parquet files. Check the path.")
-    if inner := [name for name in root.children() if (root / name / METADATA_FILE).exists()]:
+    # Other writers leave such a file too, with nothing in it that the rows need.
+    inner = [name.partition("/")[0] for name in found if name.partition("/")[2] == METADATA_FILE]
+    if inner and _UNISCHEMA in (_read_schema(root / inner[0]).metadata or {}):
         raise InputError(f"{root} holds several datasets: {', '.join(inner)}. Open one, such as {root / inner[0]}.")
     return names

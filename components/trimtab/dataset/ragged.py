@@ -70,4 +70,8 @@ def offsets_of(lengths: Array) -> Array:
 
 def concatenate(parts: Sequence[Any]) -> Any:
     """Joins the rows of arrays, or of `Ragged`s."""
-    return Ragged.concatenate(parts) if isinstance(parts[0], Ragged) else np.concatenate(parts)
+    if isinstance(parts[0], Ragged):
+        return Ragged.concatenate(parts)
+    if any(part.ndim != parts[0].ndim for part in parts):  # Another writer's lists have one shape only in some parts.
+        parts = [np.fromiter(part, object, len(part)) for part in parts]
+    return np.concatenate(parts)

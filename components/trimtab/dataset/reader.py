@@ -11,8 +11,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from trimtab.dataset import arrow_lists, codecs, data_files, stream, threads, windows
+from trimtab.dataset import arrow_lists, codecs, data_files, foreign_files, stream, threads, windows
 from trimtab.dataset.cache import RangeCache
+from trimtab.dataset.foreign_files import ForeignFile
 from trimtab.dataset.layout import Batch, Field, Layout
 from trimtab.dataset.metadata import read_layout
 from trimtab.dataset.pages import Pages
@@ -27,7 +28,10 @@ _INFLATION = 10
 
 
 def open_dataset(uri: str | os.PathLike[str] | Location) -> "Dataset":
-    """Opens a dataset that Trimtab or Petastorm wrote, or a plain Parquet file or folder. Only metadata is read."""
+    """Opens a dataset that Trimtab or Petastorm wrote, a Parquet file or folder, or a Delta or Iceberg table.
+
+    It reads metadata, and of lists of numbers one row group. A table stays at the version that was current then.
+    """
     return Dataset(*read_layout(Location.of(uri)))
 
 
@@ -142,13 +146,15 @@ class Dataset:
         fields = self.fields(columns)
         batches(columns)  # Refuses bad arguments here, and not later from inside a graph.
         rows = sum(piece.rows for piece in plan_shards(self.layout.files, num_shards)[shard])
-        target = self.fields([label])[0] if label else None
+        target = self.fields([label])[0] if label is not None else None
         return to_tf(batches, -(-rows // batch_size), fields, target, all_columns=columns is None)
 
     def fields(self, columns: Sequence[str] | None) -> list[Field]:
         by_name = {field.name: field for field in self.layout.fields}
         names = list(by_name) if columns is None else [columns] if isinstance(columns, str) else columns
-        for name in names or [""]:
+        if not names:
+            raise InputError(f"columns is empty. {suggest('', by_name)}")
+        for name in names:
             if name not in by_name:
                 raise InputError(f"{self.root} has no column '{name}'. {suggest(name, by_name)}")
         return [by_name[name] for name in names]
@@ -198,16 +204,15 @@ class Dataset:
     ) -> dict[str, pa.Array | pa.ChunkedArray]:
         """The columns still in their codecs."""
         file = self.layout.files[piece.file]
-        names = [field.column for field in fields if field.name not in file.partition]
-        stored = (files or data_files.OpenFiles(self.root)).read_row_group(file, piece.row_group, names)
+        files = files or data_files.OpenFiles(self.root)
+        if isinstance(file, ForeignFile):
+            columns = [self.layout.schema.field(field.column) for field in fields]
+            (stored,) = foreign_files.read_row_group(files, file, piece.row_group, columns)
+        else:
+            stored = files.read_row_group(file, piece.row_group, [field.column for field in fields])
         if piece.rows != file.row_groups[piece.row_group]:
             stored = {name: column.slice(piece.start, piece.rows) for name, column in stored.items()}
-        return {
-            field.name: pa.repeat(pa.scalar(file.partition[field.name], self._stored_type(field)), piece.rows)
-            if field.name in file.partition
-            else stored[field.column]
-            for field in fields
-        }
+        return {field.name: stored[field.column] for field in fields}
 
     def verify(self) -> None:
         """Reads every file, and raises `InputError` naming those that are missing, cut short or changed.

@@ -68,12 +68,12 @@ def write_shards(data: Dataset, shards: Sequence[Sequence[Piece]], folder: Locat
     names = [f"shard-{index:05d}" for index in range(len(shards))]
     for name in names:  # First, so that a set of shards that was cut short does not look whole.
         start_dataset(folder / name)
+    files: dict[str, list[WrittenFile]] = {name: [] for name in names}
     for name, pieces in zip(names, shards, strict=True):
         writer: FileWriter | None = None
-        written: list[WrittenFile] = []
-        file_bytes = 0
+        written, file_bytes = files[name], 0
         for piece in pieces:
-            columns = _encoded(data, piece)
+            columns, fields = _encoded(data, piece, fields)
             size = sum(column.nbytes for column in columns)
             file_name = f"part-{len(written):05d}.parquet"
             writer = writer or FileWriter(folder / name, file_name, rows_per_group(size / piece.rows))
@@ -82,7 +82,11 @@ def write_shards(data: Dataset, shards: Sequence[Sequence[Piece]], folder: Locat
             if file_bytes >= FILE_BYTES or piece is pieces[-1]:
                 written.append(writer.close())
                 writer, file_bytes = None, 0
-        finish_dataset(folder / name, written)
+    for name, written in files.items():
+        # Only now is it known which lists have one shape throughout.
+        pairs = zip(fields, written[0].fields, strict=True)
+        declared = tuple(replace(field, stored_name=own.stored_name) for field, own in pairs)
+        finish_dataset(folder / name, [replace(written[0], fields=declared), *written[1:]])
     return names
 
 
@@ -90,33 +94,40 @@ def _is_copied(field: Field) -> bool:
     return field.codec not in ("plain", "list") and bool(field.shape)
 
 
+def _written_type(data: Dataset, field: Field) -> pa.DataType:
+    """Petastorm has no type for a column of nulls alone."""
+    kind = data.arrow_type(field)
+    return pa.string() if pa.types.is_null(kind) else kind
+
+
 def _written_field(data: Dataset, field: Field) -> Field:
     if _is_copied(field):
         return field
-    check_storable(field.name, data.arrow_type(field))
-    return replace(field, codec="ndarray" if field.shape else "plain")
+    storable = check_storable(field.name, _written_type(data, field))
+    dtype = storable.dtype if field.dtype == "object" else field.dtype
+    return replace(field, dtype=dtype, codec="ndarray" if field.shape else "plain")
 
 
-def _encoded(data: Dataset, piece: Piece) -> list[pa.Array]:
-    file, columns = data.root / data.layout.files[piece.file].path, []
+def _encoded(data: Dataset, piece: Piece, written: Sequence[Field]) -> tuple[list[pa.Array], list[Field]]:
+    """Also returns the `written` fields, opened to any nulls and shapes that the footers did not show."""
+    file, columns, fields = data.root / data.layout.files[piece.file].path, [], []
     with naming_damage(file, piece.row_group):
         stored = data.read_stored(piece, data.layout.fields)
     try:
-        for field in data.layout.fields:
+        for field, before in zip(data.layout.fields, written, strict=True):
             with codecs.naming_column(field.name):
-                columns.append(_encoded_column(stored[field.name], field, data))
+                column, shapes = _encoded_column(stored[field.name], field, data)
+            shape = before.shape if shapes <= {before.shape} else (None,) * len(before.shape)
+            columns.append(column)
+            fields.append(replace(before, shape=shape, has_nulls=before.has_nulls or column.null_count > 0))
     except ColumnError as error:
         raise InputError(f"{file}, row group {piece.row_group}: {error}") from None
-    return columns
+    return columns, fields
 
 
-def _encoded_column(stored: pa.Array | pa.ChunkedArray, field: Field, data: Dataset) -> pa.Array:
+def _encoded_column(stored: Any, field: Field, data: Dataset) -> tuple[pa.Array, set[tuple[int, ...]]]:
+    """Also returns the shapes of the lists that it encoded."""
     if _is_copied(field):
-        return plain(stored).cast(pa.binary())
-    column = arrow_lists.to_arrow(stored, field, data.arrow_type(field))
-    if not field.shape:
-        return column
-    blobs, shapes = encoding.encode_lists(column, field.name)
-    if field.fixed_shape and shapes != {field.shape}:
-        raise ValueError(f"starts with lists of shape {list(field.shape)}, but has others")
-    return blobs
+        return plain(stored).cast(pa.binary()), set()
+    column = arrow_lists.to_arrow(stored, field, _written_type(data, field))
+    return encoding.encode_lists(column, field.name) if field.shape else (column, set())

@@ -28,10 +28,20 @@ def to_tf(
     def one_epoch() -> Iterator[Any]:
         epoch = next(epochs)
         for batch in batches(names, epoch=epoch, next_epoch=epoch + 1):
-            yield arrange(lambda field: batch[field.name])  # noqa: B023 - called before the loop moves on
+            yield arrange(lambda field: _values(batch, field))  # noqa: B023 - called before the loop moves on
 
     dataset = tf.data.Dataset.from_generator(one_epoch, output_signature=arrange(_spec))
     return dataset.apply(tf.data.experimental.assert_cardinality(length)).prefetch(2)
+
+
+def _values(batch: Batch, field: Field) -> Any:
+    """The footers of another writer's files do not always show nulls, or lists of other shapes."""
+    if field.is_numeric and batch[field.name].dtype == object:
+        raise InputError(
+            f"Column '{field.name}' has nulls or lists of several shapes, so it cannot be a tensor. Leave it out "
+            "with columns=[...]."
+        )
+    return batch[field.name]
 
 
 def _spec(field: Field) -> tf.TensorSpec:

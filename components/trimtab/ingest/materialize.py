@@ -25,7 +25,7 @@ from trimtab.ingest.overlaps import copied_test_rows, repeated_entities
 from trimtab.ingest.raw_values import storable, without_inner_nulls
 from trimtab.ingest.selection import KIND, Selected, select_columns, unnamed_index, unselected_columns
 from trimtab.ingest.source_table import first_place
-from trimtab.ingest.sources import SourceRows, read_rows
+from trimtab.ingest.sources import SourceRows, read_rows, versions_of
 from trimtab.ingest.spark_errors import worded_errors
 from trimtab.ingest.spark_values import is_bad, is_missing
 from trimtab.ingest.splitting import dropped_counts, row_counts, with_splits
@@ -63,6 +63,8 @@ class Materialized:
     """As `SourceRows.logged_query`."""
     overlaps: list[str] = field(default_factory=list)
     """Why the held-out scores may be too good."""
+    table_versions: dict[str, dict[str, str]] = field(default_factory=dict)
+    """As `versions_of` gives them."""
 
 
 def materialize(
@@ -160,6 +162,7 @@ def materialize(
             read.query.under(spelt | {name: read.rows.columns[index] for name, index in others.items()}),
             read.logged_query,
             shared,
+            versions_of(read.tables),
         )
 
 

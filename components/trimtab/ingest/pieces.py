@@ -12,6 +12,9 @@ from trimtab.serving.columns import ColumnError
 
 Piece = TypeVar("Piece")
 
+MOST_DIGITS = 38
+"""Of Spark's decimals. A longer one, such as BigQuery's BIGNUMERIC, comes as text."""
+
 _TASK_BYTES = 64 << 20
 _WIDER = {pa.uint8(): pa.int16(), pa.uint16(): pa.int32(), pa.uint32(): pa.int64(), pa.uint64(): pa.decimal128(20)}
 _WIDER |= {pa.float16(): pa.float32(), pa.date64(): pa.date32(), pa.null(): pa.float64()}
@@ -24,7 +27,7 @@ def read_pieces(
     schema: T.StructType,
     total_bytes: int,
 ) -> DataFrame:
-    """Rows keep the order of the pieces. Columns are cast to the schema's types, and are null where absent."""
+    """Rows keep the order of the pieces. Columns are cast to the schema's types."""
     shared, target = spark.sparkContext.broadcast(list(pieces)), to_arrow_schema(schema)
 
     def read_all(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -65,6 +68,8 @@ def spark_type(name: str, kind: pa.DataType) -> T.DataType:
         return T.TimestampType() if kind.tz or kind.unit == "ns" else T.TimestampNTZType()
     if pa.types.is_duration(kind) or pa.types.is_time(kind):
         return T.LongType() if kind.bit_width == 64 else T.IntegerType()
+    if pa.types.is_decimal(kind):
+        return T.DecimalType(kind.precision, kind.scale) if kind.precision <= MOST_DIGITS else T.StringType()
     try:
         return from_arrow_type(getattr(kind, "storage_type", kind))
     except TypeError:
@@ -72,7 +77,5 @@ def spark_type(name: str, kind: pa.DataType) -> T.DataType:
 
 
 def _cast(table: pa.Table, column: pa.Field) -> pa.Array | pa.ChunkedArray:
-    if column.name not in table.column_names:
-        return pa.nulls(table.num_rows, column.type)
     # Unsafe only in that nanoseconds are cut to microseconds: the type is as wide as any file's.
     return table[column.name].cast(column.type, safe=False)

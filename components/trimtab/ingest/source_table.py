@@ -46,6 +46,8 @@ class SourceTable:
     rows: DataFrame
     has_files: bool
     reading: Reading = field(default_factory=Reading)
+    version: dict[str, str] = field(default_factory=dict)
+    """The `format` and `version` of a table with a log."""
 
     def conventions(self) -> Conventions:
         text = [name for name, kind in self.rows.dtypes if kind == "string"]

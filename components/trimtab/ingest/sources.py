@@ -6,22 +6,27 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any
 
+import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
+from trimtab.dataset.parquet_table import open_snapshot
 from trimtab.errors import InputError
-from trimtab.ingest import lineage, parquet_files, s3
+from trimtab.ingest import lineage, s3
 from trimtab.ingest.column_roles import role_of
 from trimtab.ingest.holdout import with_same_types
 from trimtab.ingest.images import read_images
 from trimtab.ingest.jdbc import read_jdbc
-from trimtab.ingest.names import quoted
+from trimtab.ingest.parquet_files import read_parquet
+from trimtab.ingest.parquet_sources import read_parquet_source, unused_options
+from trimtab.ingest.partition_types import with_partition_types
 from trimtab.ingest.petastorm_files import read_petastorm
-from trimtab.ingest.source_table import Conventions, Reading, SourceTable
+from trimtab.ingest.source_table import Conventions, SourceTable
 from trimtab.ingest.spark_errors import worded_errors
+from trimtab.ingest.table_jars import has_jar, refuse_table
 from trimtab.ingest.text_files import TEXT_FORMATS, read_text_files
 from trimtab.serving.columns import folded
 from trimtab.spec.pipeline import Pipeline
@@ -84,6 +89,11 @@ class SourceRows:
 def skipped_in(tables: Mapping[str, SourceTable]) -> dict[str, dict[str, int]]:
     """For each table that has any, the lines and files that are no rows of it."""
     return {place: table.reading.skipped for place, table in tables.items() if table.reading.skipped}
+
+
+def versions_of(tables: Mapping[str, SourceTable]) -> dict[str, dict[str, str]]:
+    """For each table with a log, its format and the version that was read."""
+    return {place: table.version for place, table in tables.items() if table.version}
 
 
 def read_tables(
@@ -192,7 +202,16 @@ class _Reader:
         kind = source_files.detect_format(pipeline, name, listing)
         if table.columns and kind not in TEXT_FORMATS:
             raise InputError(f"{key_of(name)}.columns is for CSV, and these files are {kind}. Rename columns in sql.")
-        if not listing:
+        is_table = kind in source_files.TABLE_FORMATS
+        if (is_table and not has_jar(spark, kind)) or (listing and kind == "parquet"):
+            if snapshot := source_files.find_snapshot(pipeline, name, self.as_of):
+                rows = read_parquet(spark, open_snapshot(snapshot, with_counts=False))
+                return SourceTable(rows, False, version={"format": snapshot.format, "version": snapshot.version})
+            if is_table:
+                raise InputError(f"{key_of(name)}.path: {path} is no {kind.title()} table. Correct it, or the format.")
+        if is_table or not listing:
+            if kind == "parquet":
+                refuse_table(spark, for_spark or path)
             return self._with_spark(name, table, kind, for_spark or path, [], like)
         root, files = source_files.root_folder(path), [file for file, info in listing.items() if info.size]
         if kind == "images":
@@ -201,22 +220,37 @@ class _Reader:
             tensors = [column for column, feature in (pipeline.features or {}).items() if feature.kind == "tensor"]
             rows = read_petastorm(spark, path, listing, [*tensors, pipeline.label], key_of(name))
             return _without_options(SourceTable(rows, has_files=False), table)
-        if kind == "parquet" and (not for_spark or parquet_files.needs_arrow(files[0])):
-            return _without_options(SourceTable(parquet_files.read_parquet(spark, root, files), has_files=False), table)
+        if kind == "parquet":
+            with_spark = partial(self._listed, name, table, kind, for_spark, listing, like) if for_spark else None
+            return read_parquet_source(spark, path, files, table.reader_options(), with_spark)
         if not for_spark and kind in FILE_FORMATS:
             copy = s3.local_copy(spark, root, files, kind)
             files = [copy / file.uri.removeprefix(root.uri).lstrip("/") for file in files]
             return self._with_spark(name, table, kind, _literal(copy.uri), files, like)
-        for_spark = for_spark or path
+        return self._listed(name, table, kind, for_spark or path, listing, like, {})
+
+    def _listed(
+        self,
+        name: str,
+        table: Table,
+        kind: str,
+        for_spark: str,
+        listing: source_files.Files,
+        like: Conventions,
+        declared: Mapping[str, pa.DataType],
+    ) -> SourceTable:
+        """Has Spark read the files that were listed, which under a window may be fewer than its path has."""
+        pipeline, path = self.pipeline, source_files.source_path(self.pipeline, name)
+        root, files = source_files.root_folder(path), [file for file, info in listing.items() if info.size]
         if pipeline.source.window and len(listing) < len(source_files.list_files(pipeline, name)):
             base = root.uri if root.is_local else for_spark.rstrip("/")
             folders = [base + folder.removeprefix(root.uri) for folder in dict.fromkeys(f.parent.uri for f in files)]
             table = table.model_copy(update={"options": {"basepath": base, **table.reader_options()}})
-            return self._with_spark(name, table, kind, list(map(_literal, folders)), files, like)
+            return self._with_spark(name, table, kind, list(map(_literal, folders)), files, like, declared)
         literal = for_spark if files[0].uri.startswith(path) else pipeline.resolve_source(".")
         if for_spark.startswith(literal):
             for_spark = _literal(literal) + for_spark.removeprefix(literal)
-        return self._with_spark(name, table, kind, for_spark, files, like)
+        return self._with_spark(name, table, kind, for_spark, files, like, declared)
 
     def _with_spark(
         self,
@@ -226,36 +260,31 @@ class _Reader:
         path: str | list[str],
         files: Sequence[Location],
         like: Conventions,
+        declared: Mapping[str, pa.DataType] | None = None,
     ) -> SourceTable:
-        if kind in TEXT_FORMATS:
-            return read_text_files(self.spark, self.pipeline, table, kind, path, files, like)
-        # Or Spark takes one file's columns for all, and leaves the others out unsaid.
-        options = {"mergeschema": True} if kind in ("parquet", "orc") else {}
-        rows = self.spark.read.format(kind).options(**options | table.reader_options()).load(path)
-        if not rows.columns:
-            raise InputError(f"{key_of(name)}.path: {table.path} has no rows. Point it at files with rows in them.")
-        notes = []
-        if kind == "parquet" and files:
-            rows = _with_nanoseconds_as_times(rows, files[0])
-            if (source_files.root_folder(source_files.source_path(self.pipeline, name)) / "_delta_log").exists():
-                notes.append("This is a Delta table, and as Parquet it includes deleted rows. Set format: delta.")
-        return SourceTable(rows, kind in FILE_FORMATS, Reading(notes=notes))
+        """`declared` has the types of columns that may be in partition folders too."""
+        given = table.reader_options()
+
+        def read() -> SourceTable:
+            if kind in TEXT_FORMATS:
+                return read_text_files(self.spark, self.pipeline, table, kind, path, files, like)
+            # Or Spark takes one file's columns for all, and leaves the others out unsaid.
+            options = {"mergeschema": True} if kind in ("parquet", "orc") else {}
+            rows = self.spark.read.format(kind).options(**options | given).load(path)
+            if not rows.columns:
+                raise InputError(f"{key_of(name)}.path: {table.path} has no rows. Point it at files with rows in them.")
+            return SourceTable(rows, kind in FILE_FORMATS)
+
+        base = str(given.get("basepath", path))
+        return with_partition_types(self.spark, read, base, files, declared or {})
 
 
 def _without_options(read: SourceTable, table: Table) -> SourceTable:
     if not table.options:
         return read
-    note = f"These files are not read by Spark's reader, so its options have no effect: {', '.join(table.options)}."
-    return replace(read, reading=replace(read.reading, notes=[*read.reading.notes, note]))
+    return replace(read, reading=replace(read.reading, notes=[*read.reading.notes, unused_options(table.options)]))
 
 
 def _literal(path: str) -> str:
     """Spark reads every path as a glob, also one whose folder merely has a bracket in its name."""
     return re.sub(r"([*?\[\]{}\\])", r"\\\1", path)
-
-
-def _with_nanoseconds_as_times(rows: DataFrame, file: Location) -> DataFrame:
-    """pandas writes times in nanoseconds, which Spark reads only as integers."""
-    times = [column.name for column in parquet_files.footer(file)[0] if getattr(column.type, "unit", "") == "ns"]
-    as_integers = [name for name in times if (name, "bigint") in rows.dtypes]
-    return rows.withColumns({name: F.expr(f"timestamp_micros({quoted(name)} div 1000)") for name in as_integers})

@@ -24,7 +24,8 @@ class Table(Section):
     table: str | None = Field(default=None, min_length=1)
     """In place of `path`: a table in Spark's catalog or, with `format: jdbc`, in the database."""
     format: str | None = None
-    """`csv`, `json`, `parquet`, `petastorm`, `images`, `jdbc` or any other Spark format. Default: detected."""
+    """`csv`, `json`, `parquet`, `delta`, `iceberg`, `petastorm`, `images`, `jdbc` or any other Spark format.
+    Default: detected."""
     options: dict[str, Scalar] = {}
     """Passed to Spark's reader; CSV also has `decimal` and `skipRows`. Where there is no `path`, `${NAME}` in a value
     is taken from the environment."""

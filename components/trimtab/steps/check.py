@@ -12,12 +12,13 @@ from trimtab.ingest.identifiers import without_ids
 from trimtab.ingest.names import positional
 from trimtab.ingest.selection import select_columns
 from trimtab.ingest.session import spark_session
-from trimtab.ingest.sources import read_rows
+from trimtab.ingest.sources import read_rows, versions_of
 from trimtab.ingest.spark_errors import worded_errors
 from trimtab.ingest.splitting import check_splits
 from trimtab.serving.spellings import SPELLINGS
 from trimtab.spec.pipeline import Pipeline
 from trimtab.steps.context import Outcome
+from trimtab.steps.counts import version_in_words
 
 _SAMPLE_ROWS, _EXAMPLE_LENGTH = 10_000, 40
 
@@ -41,8 +42,9 @@ def describe(spark: SparkSession, pipeline: Pipeline) -> dict[str, Any]:
     uses = {column.index: f"label ({column.kind})" if column.is_label else column.kind for column in selected}
     uses |= {column.index: "tensor or sequence" for column in selected if column.may_be_sequence}
     written = {name: SPELLINGS[one].description for name in read.rows.columns if (one := read.spelling_of(name))}
+    forms = [f"{place}: {table.reading.form}" for place, table in read.tables.items() if table.reading.form]
     return {
-        "files": [f"{place}: {table.reading.form}" for place, table in read.tables.items() if table.reading.form],
+        "files": forms + [version_in_words(*pair) for pair in versions_of(read.tables).items()],
         "notes": notes,
         "columns": [[name, kind, uses.get(index, "not used")] for index, (name, kind) in enumerate(read.rows.dtypes)],
         "sampled": sampled,

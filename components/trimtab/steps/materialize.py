@@ -6,7 +6,7 @@ from trimtab.ingest.materialize import materialize
 from trimtab.ingest.session import spark_session
 from trimtab.ingest.writing import discard
 from trimtab.steps.context import Outcome, StepContext
-from trimtab.steps.counts import FILLED, say_counts
+from trimtab.steps.counts import FILLED, say_counts, version_in_words
 from trimtab.steps.kept_columns import LOGGED_QUERY, RAW_QUERY, REGISTRY_AWAY, columns_to_keep
 from trimtab.steps.warm_start import fetch_warm_start
 from trimtab.store.summary import DATASETS_FOLDER, ENCODING_FILE, RAW_FOLDER
@@ -27,10 +27,12 @@ def run(context: StepContext) -> Outcome:
                 discard(folder)
         raise
     (output / ENCODING_FILE).write_json(made.encoding.to_json())
+    for place, read in made.table_versions.items():
+        context.say(version_in_words(place, read))
     context.say("{source:,} rows: {train:,} train, {validation:,} validation, {test:,} test".format(**made.rows))
     say_counts(context.say, "Rows dropped for a missing value", made.dropped)
     say_counts(context.say, FILLED, made.filled)
     found = {"rows": made.rows, "dropped": made.dropped, "filled": made.filled, "cut": made.cut, "versions": versions}
     found |= {"warnings": made.warnings, "overlaps": made.overlaps, RAW_QUERY: made.raw_query.to_json()}
-    found |= {LOGGED_QUERY: made.logged_query and made.logged_query.to_json()}
+    found |= {LOGGED_QUERY: made.logged_query and made.logged_query.to_json(), "table_versions": made.table_versions}
     return Outcome({**found, "skipped": made.skipped, "first_bad_rows": made.first_bad_rows, REGISTRY_AWAY: was_away})

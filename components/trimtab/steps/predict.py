@@ -15,7 +15,7 @@ from trimtab.ingest.model_inputs import AS_THEY_ARE, expressions_for, feature_qu
 from trimtab.ingest.scoring import score_rows
 from trimtab.ingest.session import spark_session
 from trimtab.ingest.source_table import Conventions
-from trimtab.ingest.sources import read_rows, read_tables, skipped_in
+from trimtab.ingest.sources import read_rows, read_tables, skipped_in, versions_of
 from trimtab.ingest.spark_errors import worded_errors
 from trimtab.serving.encoder import Encoding
 from trimtab.spec.data import Feature
@@ -76,7 +76,7 @@ def score(spark: SparkSession, request: Request, model: SavedModel) -> dict[str,
     say_counts(request.say, FILLED, found["filled"])
     say_counts(request.say, "Values that training never saw, taken as unknown", found["unknown"])
     place = {"output": request.output.location.uri, "format": request.output.format}
-    return {**place, **found, "derived": derived, "skipped": skipped_in(tables)}
+    return {**place, **found, "derived": derived, "skipped": skipped_in(tables), "table_versions": versions_of(tables)}
 
 
 def _as_in_training(pipeline: Pipeline, model: SavedModel) -> Pipeline:

@@ -157,12 +157,17 @@ class Location:
             yield Path(scratch)
 
 
+def s3_settings() -> tuple[str | None, str | None]:
+    """Returns the endpoint and the region that the environment names."""
+    endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+    return endpoint, os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+
+
 @lru_cache
 def _filesystem(root: str) -> pafs.FileSystem:
     if not root:
         return pafs.LocalFileSystem()
-    endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
-    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+    endpoint, region = s3_settings()
     scheme, _, bucket = root.partition("://")
     if scheme in ("s3", "s3a") and (endpoint or region):
         # From a bare URI, Arrow would ask AWS for the bucket's region, even where the server is another.

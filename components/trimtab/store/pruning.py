@@ -8,10 +8,10 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from urllib.parse import unquote
 
 from trimtab.spec.pipeline import Pipeline
 from trimtab.spec.source import TEST
+from trimtab.store.partitions import partition_values
 
 _TOKEN = re.compile(
     r"--[^\n]*|/\*.*?\*/|'(?:\\.|[^'\\])*'|\"(?:\\.|[^\"\\])*\"|`[^`]*`|:?\w+|<=>|[<>!]=|<>|\|[>|]|\S", re.S
@@ -51,12 +51,6 @@ class _Bound:
         return time >= self.time if self.operator == "<" else time > self.time
 
 
-def partition_values(name: str) -> dict[str, str]:
-    """What the folders in a relative path say, as in `day=2026-03-01/part-0.parquet`."""
-    pairs = (folder.partition("=") for folder in name.split("/")[:-1])
-    return {unquote(key): unquote(value) for key, equals, value in pairs if key and equals}
-
-
 def in_window(names: Sequence[str], pipeline: Pipeline, table_name: str, as_of: datetime) -> list[str]:
     """Of a table's relative file paths, those that may have rows in the window. At least one, for its columns."""
     source = pipeline.source
@@ -76,8 +70,9 @@ def in_window(names: Sequence[str], pipeline: Pipeline, table_name: str, as_of: 
 
     if not (outside := set(filter(is_out, names))):
         return list(names)
-    # As Spark does, this passes over files that lie beside the partition folders.
-    return [name for name in names if name not in outside and partition_values(name)] or [max(outside)]
+    # As Spark does, this passes over text files that lie beside the partition folders.
+    inside = [name for name in names if name not in outside and (name.endswith(".parquet") or partition_values(name))]
+    return inside or [max(outside)]
 
 
 def _bounds(sql: str, table: str, times: Mapping[str, datetime]) -> Iterator[_Bound]:

@@ -4,6 +4,8 @@ import fnmatch
 import hashlib
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from datetime import datetime
 
 import pyarrow as pa
@@ -14,16 +16,19 @@ from trimtab.spec.pipeline import Pipeline
 from trimtab.spec.source import FILE_FORMATS, key_of
 from trimtab.store.location import Location
 from trimtab.store.manifest import digest
+from trimtab.store.partitions import as_folders, is_hidden
 from trimtab.store.pruning import in_window
+from trimtab.store.tables.discovery import ICEBERG_FILE, load_snapshot, refuse_inner_tables
+from trimtab.store.tables.snapshot import Snapshot, TableRefused
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm")
+TABLE_FORMATS = ("delta", "iceberg", "hudi")
+"""Where one of these is named and Spark has its jar, the jar reads the table."""
 
 _GLOB = re.compile(r"[*?\[{]")
 _FORMATS = {"csv": "csv", "tsv": "csv", "tab": "csv", "psv": "csv", "json": "json", "jsonl": "json", "ndjson": "json"}
 _FORMATS |= {"parquet": "parquet", "parq": "parquet", "pq": "parquet", "orc": "orc"}
 _COMPRESSIONS = (".gz", ".bz2", ".zst", ".zstd", ".deflate")
-# These keep their state in files whose names start with `_` or `.`.
-_LOGGED_FORMATS = ("delta", "hudi")
 _HASHED_BYTES = 256 << 20
 
 Files = dict[Location, pafs.FileInfo]
@@ -48,6 +53,8 @@ def find_files(pipeline: Pipeline, table_name: str, as_of: datetime | None = Non
     if is_on_s3(path) and not any(".fs.s3" in key for key in pipeline.spark.conf):
         try:
             return list_files(pipeline, table_name, as_of)
+        except TableRefused:
+            raise
         except InputError:
             return None  # Spark's connector may have credentials of its own.
     if not path or ("://" in path and not path.startswith("file:")):
@@ -61,28 +68,45 @@ def access_advice(path: str) -> str:
     return "Check that it is readable."
 
 
+def find_snapshot(pipeline: Pipeline, table_name: str, as_of: datetime | None = None) -> Snapshot | None:
+    """The version of the table with a log that the path names, or None if the path is in no such table.
+
+    With `as_of`, the files of partitions outside the window are left out.
+    """
+    table, path = pipeline.source.tables()[table_name], source_path(pipeline, table_name)
+    if (table.format or "parquet").lower() not in ("parquet", *TABLE_FORMATS):
+        return None
+    with _listing(table_name, path):
+        places = _matches(table_name, path)
+        is_other = all(_format_of(place.name) not in (None, "parquet") for place in places)
+        if is_other and places[0].is_file() and not places[0].name.endswith(ICEBERG_FILE):
+            return None
+        snapshot = load_snapshot(places, table.reader_options())
+    if not (snapshot and snapshot.files and as_of):
+        return snapshot
+    files = {f"{as_folders(file.partition)}{index}.parquet": file for index, file in enumerate(snapshot.files)}
+    return replace(snapshot, files=[files[name] for name in in_window(list(files), pipeline, table_name, as_of)])
+
+
 def list_files(pipeline: Pipeline, table_name: str, as_of: datetime | None = None) -> Files:
     """As `find_files`, through PyArrow whatever the scheme. A folder of images comes with its stray files."""
     place, path = f"{key_of(table_name)}.path", source_path(pipeline, table_name)
-    location = _location(path)
+    location, kind = _location(path), (pipeline.source.tables()[table_name].format or "").lower()
+    if (snapshot := _readable_snapshot(pipeline, table_name, as_of)) and snapshot.files:
+        return {file.location: pafs.FileInfo(file.location.path, size=file.size_bytes) for file in snapshot.files}
+    if snapshot:
+        raise InputError(f"{place}: the table at {snapshot.root} has no rows. Point it at one with rows in it.")
     files: Files = {}
     hidden: Files = {}
-    try:
-        matches = [location] if location.exists() else list(_glob(location))
-        if not matches:
-            near = location.parent.children() if location.parent.info().type == pafs.FileType.Directory else []
-            hint = "A relative path starts at the pipeline file's folder." if location.is_local else "Check the path."
-            raise InputError(f"{place}: {location} does not exist. {suggest(location.name, near) if near else hint}")
-        for match in matches:
+    with _listing(table_name, path):
+        for match in (matches := _matches(table_name, path)):
             below = {"": match.info()} if match.info().is_file else match.files()
+            if kind in ("", "parquet"):
+                refuse_inner_tables(match, below)
             for name, info in below.items():
-                is_hidden = any(part.startswith((".", "_")) and "=" not in part for part in name.split("/"))
-                (hidden if is_hidden else files)[match / name if name else match] = info
-    except OSError as error:
-        raise InputError(f"{place}: cannot list {location}: {error}. {access_advice(path)}") from None
-    kind = (pipeline.source.tables()[table_name].format or "").lower()
-    if kind in ("images", *_LOGGED_FORMATS) or (not kind and _mostly_images(files or hidden)):
-        # Cameras give names such as _DSC0001.JPG.
+                (hidden if is_hidden(name) else files)[match / name if name else match] = info
+    if kind in ("images", *TABLE_FORMATS) or (not kind and _mostly_images(files or hidden)):
+        # Cameras give names such as _DSC0001.JPG, and a table keeps its state in such files.
         files = dict(sorted((files | hidden).items(), key=lambda item: item[0].uri))
     elif as_of and matches == [location] and kind in ("", *FILE_FORMATS):
         names = {file.uri.removeprefix(location.uri): file for file, info in files.items() if info.size}
@@ -110,17 +134,19 @@ def detect_format(pipeline: Pipeline, table_name: str, files: Files | None) -> s
         return (table.format or "table").lower()
     if files and _mostly_images(files):
         return "images"
-    found = {_format_of(name) for name in ([file.name for file in files] if files else [table.path])}
-    if found == {None} and files:
-        with next(iter(files)).open_read() as file:
-            found = {"parquet" if file.read(4) == b"PAR1" else None}
+    formats = {_format_of(file.name): file for file, info in reversed((files or {}).items()) if info.size}
+    found = set(formats) or {_format_of(table.path)}
+    if None in formats and found <= {None, "parquet"}:  # Hive and Athena give their files no suffix.
+        with formats[None].open_read() as file:
+            found = {"parquet"} if file.read(4) == b"PAR1" else found
     if len(found) > 1 or None in found:
         why = "its files are of several kinds" if len(found) > 1 else "its name does not tell"
         if not files and "://" in table.path:
             why += ", and Trimtab could not list it"
         raise InputError(
             f"{key_of(table_name)}.path: cannot tell the format of {table.path}: {why}. Set "
-            f"{key_of(table_name)}.format to csv, json, parquet or images, or choose files with a glob such as *.csv."
+            f"{key_of(table_name)}.format to csv, json, parquet, delta, iceberg or images, or choose files with a glob "
+            "such as *.csv."
         )
     if files and found == {"parquet"} and _is_petastorm(source_path(pipeline, table_name)):
         return "petastorm"
@@ -128,15 +154,53 @@ def detect_format(pipeline: Pipeline, table_name: str, files: Files | None) -> s
 
 
 def source_fingerprint(pipeline: Pipeline, as_of: datetime | None = None) -> str:
-    """Small sources by content, large ones by size and time. One that cannot be listed is read once a run id."""
+    """A table with a log by its version, small sources by content, and large ones by size and time.
+
+    One that cannot be listed is read once a run id.
+    """
     entries: list[object] = []
     for table_name in pipeline.source.tables():
         files = find_files(pipeline, table_name, as_of) or {}
+        # A stream's files never change, and those outside the window must not count.
+        if files and (snapshot := _readable_snapshot(pipeline, table_name)) and snapshot.format != "stream":
+            entries.append([table_name, snapshot.table_id, snapshot.version])
+            continue
         by_content = sum(info.size for info in files.values()) <= _HASHED_BYTES
         for file, info in files.items():
             version = _sha256(file) if by_content and file.is_local else info.mtime_ns
             entries.append([table_name, file.uri.removeprefix(pipeline.resolve_source(".")), info.size, version])
     return digest(entries)
+
+
+def _readable_snapshot(pipeline: Pipeline, table_name: str, as_of: datetime | None = None) -> Snapshot | None:
+    """Refuses no table whose format is named, since Spark may have a jar that reads it."""
+    try:
+        return find_snapshot(pipeline, table_name, as_of)
+    except TableRefused:
+        if (pipeline.source.tables()[table_name].format or "").lower() not in TABLE_FORMATS:
+            raise
+        return None
+
+
+@contextmanager
+def _listing(table_name: str, path: str) -> Iterator[None]:
+    place = f"{key_of(table_name)}.path"
+    try:
+        yield
+    except TableRefused as refusal:
+        raise TableRefused(f"{place}: {refusal}") from None
+    except OSError as error:
+        raise InputError(f"{place}: cannot list {_location(path)}: {error}. {access_advice(path)}") from None
+
+
+def _matches(table_name: str, path: str) -> list[Location]:
+    location = _location(path)
+    if matches := [location] if location.exists() else list(_glob(location)):
+        return matches
+    near = location.parent.children() if location.parent.info().type == pafs.FileType.Directory else []
+    hint = "A relative path starts at the pipeline file's folder." if location.is_local else "Check the path."
+    advice = suggest(location.name, near) if near else hint
+    raise InputError(f"{key_of(table_name)}.path: {location} does not exist. {advice}")
 
 
 def _sha256(file: Location) -> str:

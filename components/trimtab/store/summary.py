@@ -63,6 +63,7 @@ def summarise(run: RunFolder, manifests: Manifests) -> Summary:
             "dropped": data.get("dropped", {}),
             "filled": data.get("filled", {}),
             "skipped": data.get("skipped", {}),
+            "table_versions": data.get("table_versions", {}),
             "cut": data.get("cut", {}),
             "warnings": data.get("warnings", []),
             "overlaps": data.get("overlaps", []),

@@ -29,13 +29,14 @@ _MOST_COLUMNS = 2000
 
 def log_dataset(recorder: Recorder, pipeline: Pipeline, summary: Summary, content: str, encoding: Encoding) -> Dataset:
     """`content` is the digest of the splits."""
-    data = summary["dataset"]
+    data, versions = summary["dataset"], summary["dataset"].get("table_versions", {})
     kind, place = _source(pipeline, recorder.settings["source"])
     # The panel shows the source of only a few types, and the profile of all.
     profile = ({} if kind in ("local", "s3") else place) | {f"{name} rows": rows for name, rows in data["rows"].items()}
+    profile |= {f"{key} {read['format']} version": read["version"] for key, read in versions.items()}
     source, columns = json.dumps(place), [encoding.label, *(c for c in encoding.columns if c is not encoding.label)]
     schema = json.dumps({"mlflow_colspec": Schema(list(map(_column, columns[:_MOST_COLUMNS]))).to_dict()})
-    name = _name(recorder, summary["name"], content, source)
+    name = _name(recorder, summary["name"], content, source, profile)
     dataset = Dataset(name, content, kind, source, schema, json.dumps(profile))
     recorder.client.log_inputs(recorder.run_id, [DatasetInput(dataset, [InputTag("mlflow.data.context", "train")])])
     return dataset
@@ -61,11 +62,12 @@ def _column(column: Column) -> ColSpec:
     return ColSpec(kind, column.source_name or column.name)
 
 
-def _name(recorder: Recorder, name: str, content: str, source: str) -> str:
-    """MLflow keeps the first source of a name and digest, so the same bytes from another source need another name."""
+def _name(recorder: Recorder, name: str, content: str, source: str, profile: Mapping[str, Any]) -> str:
+    """MLflow keeps the first source and profile of a name and digest, so other ones need another name."""
     condition = f"dataset.name = '{name}' AND dataset.digest = '{content}'"
     found = recorder.client.search_runs([recorder.experiment_id], condition, ViewType.ALL, max_results=1)
     inputs = recorder.client.get_run(found[0].info.run_id).inputs if found else None
     known = [entry.dataset for entry in inputs.dataset_inputs] if inputs else []
-    is_taken = any(dataset.digest == content and dataset.source != source for dataset in known)
-    return f"{name}-{digest(source)[:8]}" if is_taken else name
+    own = [source, json.dumps(profile)]
+    is_taken = any(dataset.digest == content and [dataset.source, dataset.profile] != own for dataset in known)
+    return f"{name}-{digest(own)[:8]}" if is_taken else name
