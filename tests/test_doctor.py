@@ -21,7 +21,7 @@ from jobs import TrainingJob, blobs
 from trimtab import InputError
 from trimtab.cli.device_report import device_report
 from trimtab.runners import doctor
-from trimtab.steps.doctor import devices, store, tracking
+from trimtab.steps.doctor import DeviceRequest, devices, store, tracking
 from trimtab.store.events import EventWriter
 from trimtab.store.location import Location
 from trimtab.training import device_verdict, worker
@@ -114,6 +114,26 @@ def test_ecc_counters_are_read_before_and_after(gpu, counters, passed, cause, sa
     verdict = gpu(**counters)
     assert (verdict.passed, verdict.details["cause"]) == (passed, cause)
     assert said in verdict.message
+
+
+@pytest.mark.parametrize(
+    ("processes", "used_mib", "cause"), [(1, 900, None), (2, 900, "in_use"), (0, 30_000, "in_use")]
+)
+def test_a_gpu_that_another_program_uses_is_not_filled(gpu, monkeypatch, processes, used_mib, cause):
+    gpu()
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetComputeRunningProcesses", lambda _: [None] * processes)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetMemoryInfo", lambda _: SimpleNamespace(used=used_mib << 20))
+    stand_ins = {
+        "use_device": Device("/device:GPU:0", "Model X"),
+        "pci_bus_id": BUS,
+        "Probe": Faulty(),
+        "full_plan": Plan(3 << 20, (1.0,)),
+    }
+    for name, answer in stand_ins.items():
+        monkeypatch.setattr(devices, name, lambda *_, answer=answer: answer)
+    (verdict,) = devices.run(DeviceRequest(0, True, False, print)).result["checks"]
+    assert (verdict["passed"], verdict["details"]["cause"]) == (None if cause else True, cause)
+    assert verdict["details"]["plan"]["memory_bytes"] == (2 if cause else 3) << 20
 
 
 def test_the_report_names_the_card_and_gives_the_evidence(gpu):

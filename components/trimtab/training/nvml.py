@@ -11,6 +11,9 @@ UNCORRECTED, CORRECTED = (
     "corrected ECC errors since the driver loaded",
 )
 _RETIRING, _REMAPPING, _UNMAPPED = "pages wait to be retired", "rows wait to be remapped", "remapping a row failed"
+_PROCESSES, _USED = "processes that compute on it", "memory in use (MiB)"
+_OWN_MIB = 2048
+"""More than the driver and one idle process take."""
 
 
 def read_gpu(pci_bus_id: str) -> Readings:
@@ -45,6 +48,11 @@ def ecc_fault(before: Mapping[str, Any], after: Mapping[str, Any]) -> str:
     return next((f"NVML says that {name}" for name in (_UNMAPPED, _REMAPPING, _RETIRING) if after.get(name)), "")
 
 
+def is_shared(readings: Mapping[str, Any]) -> bool:
+    """Whether a process besides this one uses the GPU. A container may see only the memory that others hold."""
+    return bool(readings.get(_PROCESSES, 0) > 1 or readings.get(_USED, 0) > _OWN_MIB)
+
+
 def _readers(nvml: Any, gpu: Any) -> dict[str, Callable[[], Any]]:
     def errors(kind: int, period: int) -> Callable[[], Any]:
         return lambda: nvml.nvmlDeviceGetTotalEccErrors(gpu, kind, period)
@@ -56,6 +64,8 @@ def _readers(nvml: Any, gpu: Any) -> dict[str, Callable[[], Any]]:
         "VBIOS": lambda: nvml.nvmlDeviceGetVbiosVersion(gpu),
         "driver": nvml.nvmlSystemGetDriverVersion,
         "temperature (C)": lambda: nvml.nvmlDeviceGetTemperature(gpu, nvml.NVML_TEMPERATURE_GPU),
+        _PROCESSES: lambda: len(nvml.nvmlDeviceGetComputeRunningProcesses(gpu)),
+        _USED: lambda: nvml.nvmlDeviceGetMemoryInfo(gpu).used >> 20,
         UNCORRECTED: errors(lost, nvml.NVML_VOLATILE_ECC),
         CORRECTED: errors(mended, nvml.NVML_VOLATILE_ECC),
         "uncorrected ECC errors in its life": errors(lost, nvml.NVML_AGGREGATE_ECC),

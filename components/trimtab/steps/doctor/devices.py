@@ -9,9 +9,10 @@ import tensorflow as tf
 from trimtab.steps.context import Outcome
 from trimtab.steps.doctor import DeviceRequest, findings, sound, unsound
 from trimtab.store.manifest import Verdict
+from trimtab.training import nvml
 from trimtab.training.device_checks import QUICK, Probe, Stage
 from trimtab.training.device_verdict import full_plan, judge
-from trimtab.training.devices import use_device, why_no_gpu
+from trimtab.training.devices import pci_bus_id, use_device, why_no_gpu
 
 
 def run(request: DeviceRequest) -> Outcome:
@@ -53,4 +54,11 @@ def _test(kind: str, request: DeviceRequest) -> Verdict:
         if device.is_gpu and stage.fraction:
             request.say(f"{device.description}: tested with {stage.filled_bytes / 2**20:,.0f} MiB filled")
 
-    return judge(device, Probe(device.name), QUICK if request.is_quick else full_plan(device), tell)
+    # Filling the memory could make another program run out, and lose its work.
+    is_spared = device.is_gpu and not request.is_quick and nvml.is_shared(nvml.read_gpu(pci_bus_id(device)))
+    verdict = judge(device, Probe(device.name), QUICK if request.is_quick or is_spared else full_plan(device), tell)
+    if is_spared and verdict.passed:
+        verdict.passed = None
+        verdict.message += " Another program uses it, so its memory was not filled."
+        verdict.details |= {"cause": "in_use", "remedy": "Test again when nothing else runs on it."}
+    return verdict
