@@ -8,6 +8,7 @@ import threading
 import pytest
 
 from support import project, table, trimtab
+from trimtab import InputError
 from trimtab.spec.loading import load_pipeline
 from trimtab.store.location import Location
 from trimtab.store.packing import pack_project, unpack_project
@@ -34,6 +35,34 @@ def test_a_packed_project_has_the_builders_code_and_no_data(tmp_path):
     files = Location.of(tmp_path / "out").files()
     assert list(files) == ["nets/own.py", "nets/sizes.py", "pipeline.yaml"]
     assert all((tmp_path / "out" / name).read_bytes() == (tmp_path / "in" / name).read_bytes() for name in files)
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "is_refused"),
+    [
+        ("password", "hunter22", True),
+        ("url", "jdbc:postgresql://db/shop?user=me&password=hunter22", True),
+        ("url", "postgresql://me:hunter22@db/shop", True),
+        ("spark.hadoop.fs.s3a.secret.key", "hunter22", True),
+        ("password", "${PASSWORD}", False),
+        ("url", "jdbc:postgresql://db:5432/shop?user=me&password=${env:PASSWORD}", False),
+        ("sessionInitStatement", "SELECT a,password=b FROM t", False),
+        ("spark.hadoop.fs.s3a.aws.credentials.provider", "com.example.Provider", False),
+        ("spark.kubernetes.executor.secretKeyRef.DB_PASSWORD", "warehouse:password", False),
+    ],
+)
+def test_a_written_password_is_not_packed_for_pods(tmp_path, key, value, is_refused):
+    source = {"format": "jdbc", "table": "orders", "options": {"url": "jdbc:derby:shop"}}
+    settings = {"source": source, "spark": {"conf": {}}}
+    (settings["spark"]["conf"] if key.startswith("spark") else source["options"])[key] = value
+    file = project(tmp_path, **settings)
+    for overrides in ({}, {"source.options.password": "${PASSWORD}"}):
+        said = ""
+        try:
+            pack_project(file, overrides)
+        except InputError as error:
+            said = str(error)
+        assert f".{key} holds a password" in said and "hunter22" not in said if is_refused else not said
 
 
 def test_a_step_reports_its_real_status_and_does_not_retry_bad_input(tmp_path):

@@ -22,6 +22,11 @@ _SECRET_IN_QUERY = re.compile(
     r"""(?:\{(?:[^}\n]|\}\})*\}(?=[;\s'"]|$)|'[^'\n]*'|"[^"\n]*"|[^&;\s'"]+)""",
     re.I,
 )
+# Narrower than `_SECRET_NAME`: `credentials.provider` names a class, and Spark's `secretKeyRef.X` a Secret.
+_HOLDS_SECRET = re.compile(
+    r"(?!.*\.(secrets|secretKeyRef)\.).*(passw(or)?d|pwd|secret|token|(secret|account|api|private)([._-]?access)?[._-]?key)",
+    re.I,
+)
 # A feature may be a column named `token`, and `kubernetes.secrets` holds the names of Secrets.
 _NAMES_ONLY = ("features", "kubernetes")
 _PIPELINE_KEYS = frozenset(("name", "source", "label", "task"))
@@ -51,6 +56,17 @@ def from_environment(settings: dict[str, Any], place: str, only_prefixed: bool =
         key: _REFERENCE.sub(partial(value_of, key), value) if isinstance(value, str) else value
         for key, value in settings.items()
     }
+
+
+def written_secrets(settings: dict[str, Any]) -> list[str]:
+    """The keys whose value is a password or a key, or a URI with one, rather than a reference to the environment."""
+    texts = {key: str(value) for key, value in settings.items() if value and not isinstance(value, bool)}
+    return [
+        key
+        for key, text in texts.items()
+        if not _REFERENCE.search(text)
+        and (_HOLDS_SECRET.fullmatch(key) or (re.match(r"[\w+]+:\S", text) and _without_uri_secrets(text) != text))
+    ]
 
 
 def redact(value: Any, key: str = "") -> Any:

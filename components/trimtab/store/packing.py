@@ -13,6 +13,8 @@ from typing import Any
 
 from trimtab.errors import InputError
 from trimtab.spec.loading import load_pipeline
+from trimtab.spec.pipeline import Pipeline
+from trimtab.spec.secrets import written_secrets
 from trimtab.store.builder_code import find_builder
 
 MOST_CHARACTERS = 120_000
@@ -27,6 +29,9 @@ def pack_project(
     `overrides` only decide which builders are packed: hand them to each step too. `loaders` are for `trimtab parity`.
     """
     pipeline = load_pipeline(file, overrides)
+    _refuse_secrets(pipeline)
+    if overrides:  # They hide nothing, since the file travels as it is.
+        _refuse_secrets(_loaded_alone(file) or pipeline)
     files = {Path(file).name: Path(file).read_bytes()}
     for key, reference in [
         *(("build", model.build) for model in pipeline.models),
@@ -50,6 +55,29 @@ def pack_project(
             f"{MOST_CHARACTERS:,}. Install the code in the TensorFlow image, and name it as package.module:function."
         )
     return packed
+
+
+def _loaded_alone(file: str | os.PathLike[str]) -> Pipeline | None:
+    """None for a file that only its overrides make whole."""
+    try:
+        return load_pipeline(file)
+    except InputError:
+        return None
+
+
+def _refuse_secrets(pipeline: Pipeline) -> None:
+    """The packed file and the overrides show in each pod's manifest, to whoever may look at pods or pipelines."""
+    source = pipeline.source
+    tables = {"source": source, "source.test": source.test} | {f"source.views.{k}": v for k, v in source.views.items()}
+    sections: dict[str, dict[str, Any]] = {f"{key}.options": table.options for key, table in tables.items() if table}
+    sections |= {"spark.conf": pipeline.spark.conf, "tracking": {"uri": pipeline.tracking.uri}}
+    for place, settings in sections.items():
+        for key in written_secrets(settings):
+            way = "Leave it out, put MLFLOW_TRACKING_URI" if place == "tracking" else "Write ${env:NAME}, put NAME"
+            raise InputError(
+                f"{place}.{key} holds a password or a key, which anyone who may look at the pods could read. "
+                f"{way} in a Secret, and name that in kubernetes.secrets."
+            )
 
 
 def unpack_project(packed: str, folder: Path) -> None:
