@@ -1,17 +1,21 @@
 """A step as a process on the machine that runs the task."""
 
+import re
 import subprocess
 import tempfile
 from collections import deque
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from airflow.dag_processing.bundles.base import get_bundle_storage_root_path
 from airflow.sdk import Context
 
 from trimtab.errors import EXIT_BAD_INPUT
 from trimtab.runners.airflow.task import CheckTask, Report, StepTask
 
 _GRACE_SECONDS = 30
+_GIT_SYNC = re.compile(r"/\.worktrees/[0-9a-f]{40,64}/")
 
 
 class TrimtabProcessOperator(StepTask):
@@ -23,6 +27,13 @@ class TrimtabProcessOperator(StepTask):
         self._process: subprocess.Popen[str] | None = None
 
     def run_step(self, arguments: list[str], context: Context) -> Report:
+        for option, store in pairwise(arguments):
+            if option == "--store" and _is_replaced(store):
+                message = (
+                    f"The store {store} lies in a checkout that Airflow replaces, which would delete its runs and "
+                    "models. Set store= or TRIMTAB_STORE to a place outside the DAGs' folder."
+                )
+                return Report(exit_status=EXIT_BAD_INPUT, retry=False, message=message)
         with tempfile.TemporaryDirectory(prefix="trimtab-task-") as folder:
             file = Path(folder, "report.json")
             try:
@@ -67,3 +78,11 @@ class TrimtabProcessOperator(StepTask):
 
 class TrimtabCheckOperator(CheckTask, TrimtabProcessOperator):
     pass
+
+
+def _is_replaced(store: str) -> bool:
+    """True inside one of Airflow's DAG bundles from git or a bucket, or a checkout of git-sync's."""
+    path = Path(store).resolve()
+    bundles: Path = get_bundle_storage_root_path()  # type: ignore[no-untyped-call]
+    in_bundle = path.is_relative_to(bundles.resolve())
+    return "://" not in store and (in_bundle or bool(_GIT_SYNC.search(str(path))))
