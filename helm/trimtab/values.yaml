@@ -31,13 +31,14 @@ s3:
   endpoint: ""
   region: ""
 
-# The Secret RELEASE-credentials, whose keys become environment variables of every step.
+# The Secret RELEASE-credentials, whose keys become environment variables of every step, and RELEASE-mlflow-admin.
 credentials:
-  # False if you make that Secret yourself, as you must where the chart is only rendered (Argo CD, helm template).
+  # False if you make those Secrets yourself.
   create: true
-  # The MLflow account. In the chart's own MLflow it is the administrator.
+  # In the chart's own MLflow, the administrator, and runs get an account of their own. In yours, the runs' account.
   username: admin
   # 12 characters or more for the chart's own MLflow. Default there: made at random on install, then kept.
+  # Give one where the chart is only rendered (Argo CD, helm template).
   password: ""
   # More keys, such as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
   env: {}
@@ -133,7 +134,7 @@ rbac:
   orchestrators: []
 
 networkPolicy:
-  # Only this release's pods reach MLflow, and only workers reach workers.
+  # Only this release's pods reach MLflow, and only the workers of one group reach each other.
   enabled: true
   # More NetworkPolicy peers that may reach MLflow. An Ingress needs its controller here.
   mlflowFrom: []

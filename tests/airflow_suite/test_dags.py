@@ -94,6 +94,10 @@ def test_overrides_reach_the_step_with_their_types():
         ({"overrides": {"train.epoch": 1}}, "Did you mean 'epochs'"),
         ({"overrides": {"exclude": frozenset("a")}}, "exclude is not a plain value"),
         ({"python": "python3", "deployment": Deployment("registry")}, "Keep one"),
+        (
+            {"overrides": {"kubernetes.secrets": ["trimtab-mlflow-admin"]}, "deployment": Deployment("registry")},
+            "holds MLflow's administrator",
+        ),
     ],
 )
 def test_a_mistake_is_found_when_the_dag_is_parsed(file, arguments, message):
@@ -111,6 +115,17 @@ def test_a_process_that_leaves_no_report_is_described(file, tmp_path):
     killed = shard.run_step([], {})
     assert killed.retry and killed.exit_status
     assert killed.message == "shard: its process was killed by signal 9 and left no report.\nlast words"
+
+
+@pytest.mark.parametrize("checkout", ["bundles/dags/versions/1", f"git/.worktrees/{'a' * 40}"])
+def test_no_run_is_kept_in_a_checkout_that_airflow_replaces(tmp_path, monkeypatch, checkout):
+    monkeypatch.setenv("AIRFLOW__DAG_PROCESSOR__DAG_BUNDLE_STORAGE_PATH", str(tmp_path / "bundles"))
+    monkeypatch.delenv("TRIMTAB_STORE", raising=False)
+    (tmp_path / checkout).mkdir(parents=True)
+    (tmp_path / "dags").symlink_to(tmp_path / checkout)
+    file = project(tmp_path / "dags")
+    for store, said in ((None, "Set store= or TRIMTAB_STORE"), (tmp_path / "store", "Cannot start absent")):
+        assert said in executed(pipeline_dag(file, store=store, python="absent").get_task("shard"))[1]
 
 
 def executed(check):

@@ -2,23 +2,27 @@
 
 import os
 import secrets
+import socket
 from types import SimpleNamespace
 
 import pytest
 
 pytest.register_assert_rewrite("cluster.kube", "cluster.release")
 
-from cluster.kube import Namespace, name_of, until  # noqa: E402
+from cluster.firewall import Firewall  # noqa: E402
+from cluster.kube import NODE, Namespace, name_of, until  # noqa: E402
 from cluster.release import NAME, Release  # noqa: E402
 from support import table  # noqa: E402
+from trimtab.workers.kubernetes_objects import PORT  # noqa: E402
 
 _IN_USE = pytest.StashKey[Namespace]()
 
 
 @pytest.fixture(scope="session")
 def namespace(pytestconfig):
-    # These tests patch a node and delete pods, so they must never meet someone's own cluster.
-    if os.environ.get("KUBECONFIG") != f"{os.environ.get('CLUSTER_DIR')}/state/admin.conf":
+    # These tests patch a node, delete pods and set firewall rules, so they must never meet someone's own.
+    has_kubeconfig = os.environ.get("KUBECONFIG") == f"{os.environ.get('CLUSTER_DIR')}/state/admin.conf"
+    if not has_kubeconfig or socket.gethostname() != NODE:
         pytest.fail("These tests run only inside the test cluster. Use `make test-cluster`.", pytrace=False)
     space = pytestconfig.stash[_IN_USE] = Namespace(f"test-{secrets.token_hex(3)}")
     space.kubectl("create", "namespace", space.name)
@@ -41,7 +45,13 @@ def pytest_runtest_makereport(item):
 
 
 @pytest.fixture(scope="session")
-def release(namespace):
+def firewall(namespace):
+    with Firewall(namespace).running() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def release(namespace, firewall):
     installed = Release(namespace)
     installed.deploy("install")
     copy = 'mkdir -p "$TRIMTAB_DATA" && cat > "$TRIMTAB_DATA/churn.csv"'
@@ -62,6 +72,9 @@ def scheduled(namespace, release):
         suspend("true")
         namespace.wait_for_line(name_of(pod), "train", "epoch 1 of 4")
         first_workers = release.workers()
+        address = first_workers[0]["status"]["podIP"]
+        askers = {"worker": name_of(first_workers[1]), "toolbox": release.pod_of("toolbox")}
+        reach = {who: release.connects(asker, address, PORT) for who, asker in askers.items()}
         namespace.kubectl("delete", "pod", name_of(first_workers[1]), "--wait=false")
         namespace.wait_for_line(name_of(pod), "train", "starting the workers again")
     namespace.wait_for_success(name_of(pod))
@@ -69,6 +82,7 @@ def scheduled(namespace, release):
     return SimpleNamespace(
         job=job,
         first_workers=first_workers,
+        reach=reach,
         train_log=namespace.log(name_of(pod), "train"),
         log=namespace.log(name_of(pod)),
         summary=release.summaries()[job],

@@ -8,9 +8,11 @@ from pathlib import Path
 
 from cluster.kube import name_of, until
 from support import ROOT
+from trimtab.workers.kubernetes_objects import GROUP_LABEL
 
 NAME = "shop"
 """Not the default, so that a name fixed in the code would show."""
+CHART = ROOT / "helm/trimtab"
 PROJECT = Path(__file__).parent / "project"
 WORKERS = "app.kubernetes.io/component=worker"
 
@@ -47,8 +49,7 @@ class Release:
             *(f"{claim}.volume.volumeName={folder.name}" for claim, folder in self._volumes.items()),
         ]
         files = f"pipelines.churn.file={PROJECT}/pipeline.yaml,pipelines.churn.code.models.py={PROJECT}/models.py"
-        chart = ROOT / "helm/trimtab"
-        self.namespace.helm(action, NAME, chart, "--wait", "--set", ",".join(values), "--set-file", files, *options)
+        self.namespace.helm(action, NAME, CHART, "--wait", "--set", ",".join(values), "--set-file", files, *options)
 
     def in_toolbox(self, *command, stdin=""):
         return self.namespace.kubectl("exec", "-i", f"deployment/{NAME}-toolbox", "--", *command, stdin=stdin)
@@ -61,6 +62,20 @@ class Release:
     def credentials(self):
         data = self.namespace.get("secret", f"{NAME}-credentials")["data"]
         return tuple(base64.b64decode(data[f"MLFLOW_TRACKING_{key}"]).decode() for key in ("USERNAME", "PASSWORD"))
+
+    def administrator(self):
+        data = self.namespace.get("secret", f"{NAME}-mlflow-admin")["data"]
+        return tuple(base64.b64decode(data[key]).decode() for key in ("username", "password"))
+
+    def connects(self, pod, address, port):
+        script = f"import socket; s = socket.socket(); s.settimeout(5); print(s.connect_ex(({address!r}, {port})))"
+        return self.namespace.kubectl("exec", pod, "--", "python", "-c", script).strip() == "0"
+
+    def doctor(self):
+        """The verdict of the network check, run as the manual says."""
+        command = "exec", f"deployment/{NAME}-toolbox", "--", "trimtab", "doctor", "--only", "network", "--json"
+        (verdict,) = json.loads(self.namespace.kubectl(*command, check=False))["checks"]
+        return verdict
 
     def request(self, path, credentials):
         """The status and the body of MLflow's answer to a pod that uses the Service's name and port."""
@@ -87,7 +102,7 @@ class Release:
         return sorted(self.namespace.find("pods", WORKERS), key=name_of)
 
     def wait_until_workers_are_gone(self):
-        until("the workers' Job, Service and pods to go", lambda: not self.namespace.find("job,service,pod", WORKERS))
+        until("the groups to go", lambda: not self.namespace.find("job,service,networkpolicy,pod", GROUP_LABEL))
 
     @contextmanager
     def training_held(self):

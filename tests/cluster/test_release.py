@@ -33,7 +33,47 @@ def test_the_namespace_refuses_a_pod_that_is_not_restricted(namespace):
 
 
 def test_helm_test_passes(namespace, release):
-    assert "MLflow accepts the release's credentials" in namespace.helm("test", NAME, "--logs")
+    said = namespace.helm("test", NAME, "--logs")
+    assert "MLflow accepts the release's credentials" in said and "The cluster enforces NetworkPolicy" in said
+    release.wait_until_workers_are_gone()
+
+
+def test_helm_test_and_the_doctor_say_where_policies_are_not_enforced(namespace, release, firewall):
+    with firewall.off():
+        done = namespace.run("helm", "test", NAME, "--logs", "--timeout=600s", check=False)
+        assert done.returncode and "This cluster does not enforce NetworkPolicy" in done.stdout
+        assert release.doctor()["details"]["cause"] == "not_enforced"
+    release.wait_until_workers_are_gone()
+
+
+def test_a_policy_that_would_reopen_the_workers_is_named(namespace, release):
+    spec = {"podSelector": {}, "ingress": [{"from": [{"podSelector": {}}]}]}
+    namespace.create("networking.k8s.io/v1", "NetworkPolicy", "same-namespace", spec=spec)
+    verdict = release.doctor()
+    namespace.kubectl("delete", "networkpolicy", "same-namespace")
+    assert verdict["passed"] is False and "The NetworkPolicy same-namespace would let" in verdict["message"]
+
+
+def test_an_account_that_may_not_fence_is_told_the_way_out(namespace, release):
+    rules = namespace.get("role", f"{NAME}-runner")["rules"]
+
+    def allow(kept):
+        patch = json.dumps({"rules": kept})
+        namespace.kubectl("patch", "role", f"{NAME}-runner", "--type=merge", "--field-manager=helm", "-p", patch)
+
+    allow([rule for rule in rules if rule["resources"] != ["networkpolicies"]])
+    verdict = release.doctor()
+    allow(rules)
+    assert verdict["passed"] is False and "Upgrade the Helm release" in verdict["message"]
+
+
+def test_the_runner_cannot_read_the_administrators_secret(namespace, release):
+    runner = f"--as=system:serviceaccount:{namespace.name}:{NAME}-runner"
+    assert "Forbidden" in namespace.run("kubectl", "get", "secret", f"{NAME}-mlflow-admin", runner, check=False).stderr
+    readable = release.in_toolbox("env") + namespace.kubectl("get", "pods", "-oyaml", runner)
+    is_shown = release.administrator()[1] in readable
+    assert not is_shown
+    assert release.mlflow("users/get?username=admin", release.administrator())["user"]["is_admin"]
 
 
 def test_mlflow_refuses_a_request_without_the_credentials(release):
@@ -50,6 +90,10 @@ def test_a_cronjobs_run_with_two_worker_pods_registers_a_model(namespace, releas
     release.wait_until_workers_are_gone()
 
 
+def test_only_its_own_group_reaches_a_worker(scheduled):
+    assert scheduled.reach == {"worker": True, "toolbox": False}
+
+
 def test_a_worker_pod_deleted_in_mid_training_starts_the_group_again_from_its_checkpoint(scheduled):
     assert "worker 1 lost its pod" in scheduled.train_log
     assert "Traceback" not in scheduled.train_log
@@ -60,7 +104,7 @@ def test_a_worker_pod_deleted_in_mid_training_starts_the_group_again_from_its_ch
 def test_the_password_reaches_no_log(namespace, release, scheduled):
     server_log = namespace.log(release.pod_of("mlflow"))
     assert "publish" in scheduled.log and "/api/2.0/mlflow/" in server_log
-    is_shown = release.credentials()[1] in scheduled.log + server_log
+    is_shown = any(one[1] in scheduled.log + server_log for one in (release.credentials(), release.administrator()))
     assert not is_shown
 
 
@@ -139,7 +183,7 @@ def test_uninstalling_keeps_the_data_for_the_next_install(namespace, release, sc
     credentials, summary = release.credentials(), scheduled.summary
     namespace.helm("uninstall", NAME, "--wait", "--cascade=foreground")
     left = namespace.find("deployments,cronjobs,services,pvc,secrets", f"app.kubernetes.io/instance={NAME}")
-    assert sorted(map(name_of, left)) == [f"{NAME}-credentials", f"{NAME}-mlflow", f"{NAME}-store"]
+    assert sorted(map(name_of, left)) == [f"{NAME}-{end}" for end in ("credentials", "mlflow", "mlflow-admin", "store")]
 
     release.deploy("install")
     assert release.credentials() == credentials

@@ -60,15 +60,15 @@ class Release:
                 case {"valueFrom": {"fieldRef": {"fieldPath": path}}}:
                     env[variable["name"]] = outside[path]
                 case {"valueFrom": {"secretKeyRef": {"name": name, "key": key}}}:
-                    env[variable["name"]] = outside[name][key]
+                    env[variable["name"]] = (self.secret(name) if name in self.names("Secret") else outside[name])[key]
                 case _:
                     env[variable["name"]] = expand(variable["value"])
         return [expand(word) for word in container.get("command", ["trimtab"]) + container.get("args", [])], env
 
     def project(self, pod_name):
         """The files that the pod finds in /project."""
-        [source] = [one["configMap"] for one in self.pods()[pod_name]["spec"]["volumes"] if one["name"] == "project"]
-        data = self.get("ConfigMap", source["name"])["data"]
+        [source] = [one["secret"] for one in self.pods()[pod_name]["spec"]["volumes"] if one["name"] == "project"]
+        data = self.secret(source["secretName"])
         return {item["path"]: data[item["key"]] for item in source["items"]}
 
 

@@ -99,6 +99,7 @@ def test_files_arrive_unchanged(render, tmp_path):
 def test_overrides_arrive_unchanged(render):
     overrides = {
         "source.sql": "SELECT '$(MLFLOW_TRACKING_PASSWORD)', '$$', \"{{ x }}\"\nFROM source WHERE a < 1 -- é: #",
+        "source.options": {"url": "jdbc:postgresql://db:5432/shop", "password": "${PASSWORD}"},
         "train": {"epochs": 20000000},
         "models.0.params": {"learning_rate": 1e-7, "name": "1e3"},
         "kubernetes.workers.queue": "no",
@@ -149,6 +150,9 @@ def test_only_steps_that_start_pods_get_the_token(render, more, steps):
         (churn("models: [{name: a, build: './nets/a.py:build'}]"), "--set-file pipelines.churn.code.nets/a.py=PATH"),
         (churn(overrides={"schedule": "@daily"}), "Set pipelines.churn.schedule"),
         (churn(overrides={"kubernetes": {"secrets": ["a"]}}), "Set it in the pipeline file"),
+        (churn("kubernetes: {steps: {blend: {secrets: [ml-mlflow-admin]}}}"), "holds MLflow's administrator"),
+        (churn(overrides={"source.options.password": "hunter22"}), "overrides holds a password"),
+        (churn(overrides={"source": {"options": {"url": "mysql://me:hunter22@db"}}}), "overrides holds a password"),
         (churn("kubernetes: {node_selector: {gpu: yes}}"), "Put it in quotes"),
         (
             churn("kubernetes: {node_selector: {pool: a}, steps: {parity: {node_selector: {pool: b}}}}"),

@@ -1,6 +1,7 @@
 """What a release holds beside its pipelines."""
 
 import json
+import operator
 import re
 
 import pytest
@@ -11,7 +12,10 @@ from mlflow.server.security_utils import is_allowed_host_header, should_block_co
 from support import ROOT
 from trimtab import __version__
 from trimtab.runners.deployment import Deployment
+from trimtab.spec.kubernetes import Workers
 from trimtab.spec.pods import POD_LABEL, SCRATCH_MOUNT, STORE_MOUNT, USER_ID
+from trimtab.workers.kubernetes_fence import SWITCH_VARIABLE, require_closed
+from trimtab.workers.kubernetes_objects import GroupPlan
 
 CHART = ROOT / "helm" / "trimtab"
 DEPLOYMENT = Deployment("registry.example/ml", release="ml", namespace="team")
@@ -62,7 +66,7 @@ def option(release, name):
 
 def test_names_are_those_that_the_runners_look_for(plain):
     assert plain.names("ServiceAccount") == {DEPLOYMENT.service_account}
-    assert plain.names("Secret") == {DEPLOYMENT.secret}
+    assert plain.names("Secret") == {DEPLOYMENT.secret, "ml-mlflow-admin", "ml-pipeline-churn"}
     assert DEPLOYMENT.store_claim in plain.names("PersistentVolumeClaim")
     assert plain.get("ConfigMap", DEPLOYMENT.config_map)["data"] == {
         "TRIMTAB_STORE": STORE_MOUNT,
@@ -114,7 +118,7 @@ def test_every_pod_is_restricted_and_holds_no_token_by_default(full):
         assert spec["automountServiceAccountToken"] is False
         assert not any(key.startswith("host") for key in spec)
         kinds = {key for volume in spec["volumes"] for key in volume}
-        assert kinds <= {"name", "emptyDir", "configMap", "projected", "persistentVolumeClaim"}
+        assert kinds <= {"name", "emptyDir", "secret", "projected", "persistentVolumeClaim"}
         for container in full.containers(name).values():
             assert container["securityContext"] == {
                 "allowPrivilegeEscalation": False,
@@ -132,6 +136,7 @@ def test_the_runner_may_do_only_what_the_launcher_needs(plain, full):
         "services": {"create", "list", "delete"},
         "pods": {"get", "list"},
         "pods/log": {"get"},
+        "networkpolicies": {"create", "list", "delete"},
     }
     assert allowed(full) == {**allowed(plain), "configmaps": {"create"}}
     assert plain.names("RoleBinding") == {"ml-runner"}
@@ -142,24 +147,36 @@ def test_the_runner_may_do_only_what_the_launcher_needs(plain, full):
 
 
 def test_there_is_no_default_password(render, plain):
-    first, second = (release.secret("ml-credentials")["MLFLOW_TRACKING_PASSWORD"] for release in (plain, render()))
-    assert first != second and len(first) == 32
+    for name, key in (("ml-credentials", "MLFLOW_TRACKING_PASSWORD"), ("ml-mlflow-admin", "password")):
+        first, second = (release.secret(name)[key] for release in (plain, render()))
+        assert first != second and len(first) == 32
+
+
+def test_only_mlflows_own_pod_gets_the_administrator(full):
+    assert full.secret("ml-mlflow-admin") == {"username": "admin", "password": "a pass$(word) of 'ours'"}
+    assert [name for name, pod in full.pods().items() if "ml-mlflow-admin" in json.dumps(pod)] == ["ml-mlflow"]
+    assert [name for name in full.names("Secret") if "(word)" in str(full.secret(name))] == ["ml-mlflow-admin"]
+    rules = [rule for name in full.names("Role") for rule in full.get("Role", name)["rules"]]
+    assert not {"secrets", "pods/exec", "*"} & {resource for rule in rules for resource in rule["resources"]}
 
 
 def test_secrets_are_only_in_the_secret(helm, full):
-    assert full.secret("ml-credentials") == {
-        "MLFLOW_TRACKING_USERNAME": "admin",
-        "MLFLOW_TRACKING_PASSWORD": "a pass$(word) of 'ours'",
-        "AWS_SECRET_ACCESS_KEY": "hidden/key",
-    }
+    keys = full.secret("ml-credentials")
+    assert (keys["MLFLOW_TRACKING_USERNAME"], keys["AWS_SECRET_ACCESS_KEY"]) == ("trimtab-runs", "hidden/key")
     shown = helm("install --dry-run=client", EVERYTHING).stdout
     assert "--from=cronjob/ml-churn" in shown.partition("NOTES:")[2]
     assert "(word)" not in shown and "hidden/key" not in shown
 
 
-def test_only_a_change_of_credentials_restarts_mlflow(render, plain):
-    assert render().pods()["ml-mlflow"] == plain.pods()["ml-mlflow"]
-    assert render(credentials={"password": "another password"}).pods()["ml-mlflow"] != plain.pods()["ml-mlflow"]
+def test_a_change_of_password_reaches_runs_and_restarts_mlflow_and_nothing_else_does(render):
+    def seen(password, **values):
+        release = render(credentials={"password": password}, **values)
+        return release.pods()["ml-mlflow"], release.pods()["ml-toolbox"], release.secret("ml-credentials")
+
+    first = seen("the first password")
+    assert seen("the first password", pipelines=PIPELINES) == first
+    assert all(map(operator.ne, seen("another password"), first))
+    assert seen("")[0] != seen("")[0]  # As under a tool that only renders the chart.
 
 
 def test_uninstalling_keeps_the_data_and_the_password(plain):
@@ -169,7 +186,7 @@ def test_uninstalling_keeps_the_data_and_the_password(plain):
         if found["metadata"].get("annotations", {}).get("helm.sh/resource-policy") == "keep"
     }
     claims = {("PersistentVolumeClaim", name) for name in ("ml-store", "ml-mlflow")}
-    assert kept == {*claims, ("Secret", "ml-credentials")}
+    assert kept == {*claims, ("Secret", "ml-credentials"), ("Secret", "ml-mlflow-admin")}
 
 
 def test_a_claim_takes_the_default_class_a_named_one_or_none(plain, full):
@@ -190,7 +207,7 @@ def test_existing_claims_and_an_existing_secret_are_used_and_not_made(render):
         credentials={"create": False},
         pipelines=PIPELINES,
     )
-    assert not release.names("PersistentVolumeClaim") and not release.names("Secret")
+    assert not release.names("PersistentVolumeClaim") and release.names("Secret") == {"ml-pipeline-churn"}
     assert release.get("ConfigMap", "ml-env")["data"]["TRIMTAB_STORE_CLAIM"] == "ours"
     claims = {name: re.findall(r'"claimName": "(\w+)"', json.dumps(pod)) for name, pod in release.pods().items()}
     assert claims == {"ml-churn": ["ours"], "ml-toolbox": ["ours"], "ml-test": ["ours"], "ml-mlflow": ["theirs"]}
@@ -217,9 +234,12 @@ def test_s3_and_postgresql_need_no_volume(render):
 
 def test_a_teams_own_mlflow_gets_no_server_and_no_made_up_password(render):
     release = render(mlflow={"enabled": False, "trackingUri": "https://mlflow.example"})
-    assert not [found for found in release.objects if found["metadata"]["name"] == "ml-mlflow"]
+    assert not [found for found in release.objects if found["metadata"]["name"].startswith("ml-mlflow")]
     assert release.secret("ml-credentials") == {}
     assert release.get("ConfigMap", "ml-env")["data"]["MLFLOW_TRACKING_URI"] == "https://mlflow.example"
+    account = {"username": "trimtab-runs", "password": "theirs"}
+    release = render(mlflow={"enabled": False, "trackingUri": "https://mlflow.example"}, credentials=account)
+    assert release.secret("ml-credentials") == {f"MLFLOW_TRACKING_{key.upper()}": text for key, text in account.items()}
 
 
 def test_mlflow_accepts_its_names_and_no_others(plain, full):
@@ -242,8 +262,16 @@ def test_the_service_and_the_policies_select_the_right_pods(render, full):
     assert selected(server["podSelector"]["matchLabels"]) == {"ml-mlflow"}
     assert server["ingress"][0]["from"] == [{"podSelector": {"matchLabels": {POD_LABEL: "ml"}}}, CONTROLLER]
     assert workers["podSelector"] == {"matchLabels": {POD_LABEL: "ml", "app.kubernetes.io/component": "worker"}}
-    assert workers["ingress"] == [{"from": [{"podSelector": workers["podSelector"]}]}]
-    assert not render(networkPolicy={"enabled": False}).names("NetworkPolicy")
+    assert workers["policyTypes"] == ["Ingress"] and "ingress" not in workers
+
+
+def test_no_policy_of_the_charts_reopens_a_group_and_the_switch_turns_all_off(render, full):
+    owner, env = {"metadata": {"name": "step", "uid": "1"}, "spec": {}}, full.get("ConfigMap", "ml-env")["data"]
+    group = GroupPlan("group", "run", 0, 2, [], Workers(), "cpu", owner, env)
+    require_closed(group, [group.policy(), *(one for one in full.objects if one["kind"] == "NetworkPolicy")])
+    off = render(networkPolicy={"enabled": False})
+    assert "networkpolic" not in off.text.lower()
+    assert (env.get(SWITCH_VARIABLE), off.get("ConfigMap", "ml-env")["data"][SWITCH_VARIABLE]) == (None, "false")
 
 
 @pytest.mark.parametrize(
@@ -255,6 +283,7 @@ def test_the_service_and_the_policies_select_the_right_pods(render, full):
         ("store.uri=s3://key:secret@bucket", "uri"),
         ("runs.retries=-1", "retries"),
         ("credentials.password=short", "12 characters"),
+        ("credentials.username=trimtab-runs", "is the runs' account"),
         ("credentials.create=false,credentials.password=a-long-password", "your Secret ml-credentials"),
         ("mlflow.enabled=false", "set mlflow.trackingUri"),
         ("mlflow.trackingUri=https://mlflow.example", "Set mlflow.enabled to false"),

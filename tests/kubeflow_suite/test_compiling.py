@@ -121,6 +121,7 @@ def test_a_claim_of_your_own_is_mounted(tmp_path):
         ({"steps": {"blend": {"resources": {"limits": {"memory": "1.5Gi"}}}}}, "limits.memory of blend is '1.5Gi'"),
         ({"tolerations": [{"keys": "spot"}]}, "the toleration"),
         ({"secrets": ["a.b"]}, "the Secret 'a.b'"),
+        ({"secrets": ["trimtab-mlflow-admin"]}, "holds MLflow's administrator"),
     ],
 )
 def test_what_kubeflow_cannot_set_is_an_error(tmp_path, settings, message):

@@ -26,7 +26,7 @@ class Deployment:
 
     @property
     def service_account(self) -> str:
-        """May run the workers' Job."""
+        """May run the workers' Job, and fence it."""
         return f"{self.release}-runner"
 
     @property
@@ -36,7 +36,7 @@ class Deployment:
 
     @property
     def secret(self) -> str:
-        """MLflow's user name and password, and any keys for S3."""
+        """The runs' MLflow account, and any keys for S3."""
         return f"{self.release}-credentials"
 
     @property

@@ -1,6 +1,7 @@
 """`trimtab doctor`: whether this machine can run a pipeline, and what to do where it cannot."""
 
 import importlib.util
+import os
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
@@ -14,14 +15,16 @@ from trimtab.steps.doctor.store import LOCAL_REMEDY, REMOTE_REMEDY
 from trimtab.steps.doctor.tracking import AWAY_REMEDY
 from trimtab.store.location import Location
 from trimtab.store.manifest import FORMAT, Verdict
+from trimtab.workers.kubernetes_objects import IMAGE_VARIABLE
 
-CHECKS = ("java", "spark", "tensorflow", "gpus", "device", "store", "mlflow")
+CHECKS = ("java", "spark", "tensorflow", "gpus", "device", "store", "mlflow", "network")
 
 Say = Callable[[str], None]
 
-_SECONDS = {"spark": 300, "tensorflow": 300, "device": 1800, "store": 60, "mlflow": 60}
+_SECONDS = {"spark": 300, "tensorflow": 300, "device": 1800, "store": 60, "mlflow": 60, "network": 600}
 _SPARK_REMEDY = "Use Java 17 or 21, and check SPARK_HOME, SPARK_CONF_DIR and JAVA_TOOL_OPTIONS where they are set."
 _TENSORFLOW_REMEDY = "Install Trimtab's `train` or `gpu` extra in a new environment. An x86 CPU must have AVX."
+_NETWORK_REMEDY = "Check that the Kubernetes API answers, and see `kubectl events` in the namespace."
 _GPU_REMEDY = "Match the driver to TensorFlow's CUDA version. If it does match, send the report to the supplier."
 
 
@@ -54,6 +57,8 @@ def _checks(store: Location, wanted: Collection[str], is_quick: bool, say: Say) 
         yield from _ask("store", "store", store, LOCAL_REMEDY if store.is_local else REMOTE_REMEDY, say)[0]
     if "mlflow" in wanted:
         yield from _ask("mlflow", "tracking", store, AWAY_REMEDY, say)[0]
+    if "network" in wanted:
+        yield _network(say)
 
 
 def _java() -> Verdict:
@@ -87,6 +92,12 @@ def _devices(tests_device: bool, is_quick: bool, say: Say) -> Iterator[Verdict]:
         if "device" not in verdict.details:
             verdict.message = f"GPU {index}: {verdict.message}"
         yield verdict
+
+
+def _network(say: Say) -> Verdict:
+    if not os.environ.get(IMAGE_VARIABLE):
+        return sound("network", "Workers are not pods here. To probe a cluster, run this in the release's toolbox.")
+    return _ask("network", "network", None, _NETWORK_REMEDY, say)[0][0]
 
 
 def _not_installed(name: str, module: str, extra: str, use: str) -> Verdict | None:

@@ -1,6 +1,9 @@
 """What the pods of steps and of workers have in common with those of the Helm chart."""
 
+from collections.abc import Collection
 from typing import Any
+
+from trimtab.errors import InputError
 
 STORE_MOUNT = "/store"
 SCRATCH_MOUNT = "/tmp"
@@ -23,6 +26,15 @@ def pod_security() -> dict[str, Any]:
 
 def container_security() -> dict[str, Any]:
     return {"allowPrivilegeEscalation": False, "readOnlyRootFilesystem": True, "capabilities": {"drop": ["ALL"]}}
+
+
+def refuse_admin_secret(release: str, secrets: Collection[str]) -> None:
+    """Builders' code can read whatever its pod gets, so no pod of a run gets MLflow's administrator."""
+    if (name := f"{release}-mlflow-admin") in secrets:
+        raise InputError(
+            f"kubernetes: the Secret '{name}' holds MLflow's administrator, which no run may have. "
+            f"Remove it from `secrets`: runs get an MLflow account of their own from {release}-credentials."
+        )
 
 
 def literal(argument: str) -> str:

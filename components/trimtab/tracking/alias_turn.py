@@ -20,7 +20,9 @@ def alias_turn(client: MlflowClient, version: ModelVersion, alias: str) -> Itera
     first_seen: dict[str, float] = {}
 
     def withdraw(number: int) -> None:
-        with suppress(MlflowException):  # A tag that stays is taken for an abandoned one.
+        with suppress(MlflowException):  # A claim that stays is taken for an abandoned one.
+            # An account that may edit the model but not manage it, as the chart's, cannot delete a tag.
+            client.set_model_version_tag(name, str(number), _CLAIM, "none")
             client.delete_model_version_tag(name, str(number), _CLAIM)
 
     def rivals() -> list[int]:

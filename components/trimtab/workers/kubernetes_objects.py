@@ -1,4 +1,4 @@
-"""The Indexed Job and the headless Service of a group of workers, and what their pods' states mean."""
+"""The Indexed Job, headless Service and NetworkPolicy of a group of workers, and what their pods' states mean."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -7,7 +7,15 @@ from typing import Any
 
 from trimtab.errors import InputError
 from trimtab.spec.kubernetes import Workers
-from trimtab.spec.pods import POD_LABEL, SCRATCH_MOUNT, STORE_MOUNT, container_security, literal, pod_security
+from trimtab.spec.pods import (
+    POD_LABEL,
+    SCRATCH_MOUNT,
+    STORE_MOUNT,
+    container_security,
+    literal,
+    pod_security,
+    refuse_admin_secret,
+)
 from trimtab.workers.protocol import EXIT_PEER_LOST, INDEX_VARIABLE, SAVING_SECONDS, Place
 
 Object = dict[str, Any]
@@ -43,6 +51,13 @@ class GroupPlan:
         }
         return {"apiVersion": "v1", "kind": "Service", "metadata": self._metadata({}), "spec": spec}
 
+    def policy(self) -> Object:
+        """Lets only the group's own pods in. It names no port, because NCCL picks its own beside TensorFlow's."""
+        group = {"matchLabels": {GROUP_LABEL: self.name}}
+        spec = {"podSelector": group, "policyTypes": ["Ingress"], "ingress": [{"from": [{"podSelector": group}]}]}
+        metadata = self._metadata({})
+        return {"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": metadata, "spec": spec}
+
     def job(self) -> Object:
         queue = {"kueue.x-k8s.io/queue-name": self.settings.queue} if self.settings.queue else {}
         spec = {
@@ -56,6 +71,10 @@ class GroupPlan:
             "template": {"metadata": {"labels": {**self.settings.labels, **self._labels()}}, "spec": self._pod()},
         }
         return {"apiVersion": "batch/v1", "kind": "Job", "metadata": self._metadata(queue), "spec": spec}
+
+    def host(self, index: int) -> str:
+        """A worker's name in the namespace's DNS."""
+        return f"{self.name}-{index}.{self.name}"
 
     def _labels(self) -> dict[str, str]:
         return {
@@ -103,7 +122,7 @@ class GroupPlan:
         if self.device == "gpu":
             image = environment.get("TRIMTAB_WORKER_GPU_IMAGE") or image
             resources.setdefault("limits", {})[environment.get("TRIMTAB_GPU_RESOURCE") or "nvidia.com/gpu"] = "1"
-        addresses = [f"{self.name}-{index}.{self.name}:{PORT}" for index in range(self.size)]
+        addresses = [f"{self.host(index)}:{PORT}" for index in range(self.size)]
         place = Place(0, addresses, start=self.start, in_pod=True).environment()
         variables: list[Object] = [{"name": k, "value": v} for k, v in place.items() if k != INDEX_VARIABLE]
         index = {"fieldRef": {"fieldPath": f"metadata.annotations['{_INDEX}']"}}
@@ -113,6 +132,7 @@ class GroupPlan:
             cores = {"name": "TRIMTAB_THREADS", "valueFrom": {"resourceFieldRef": {"resource": "limits.cpu"}}}
             variables = [cores if variable["name"] == cores["name"] else variable for variable in variables]
         release = environment.get("TRIMTAB_RELEASE", "trimtab")
+        refuse_admin_secret(release, self.settings.secrets)
         return {
             "name": "worker",
             "image": self.settings.image or image,

@@ -1,4 +1,4 @@
-"""What `helm test` runs: with a step's settings, it writes to the store and signs in to MLflow."""
+"""What `helm test` runs: with a step's settings, it writes to the store, signs in to MLflow and probes the network."""
 
 import os
 import secrets
@@ -9,6 +9,7 @@ from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
 from trimtab.errors import TrimtabError
+from trimtab.runners.doctor import diagnose
 from trimtab.store.location import Location
 
 
@@ -40,8 +41,26 @@ def check_refusal(uri: str) -> None:
     print("MLflow refuses a request without credentials.")
 
 
+def check_no_administrator(uri: str) -> None:
+    account = os.environ["MLFLOW_TRACKING_USERNAME"], os.environ["MLFLOW_TRACKING_PASSWORD"]
+    answer = requests.get(f"{uri}/api/2.0/mlflow/users/get", {"username": account[0]}, auth=account, timeout=60)
+    if answer.json()["user"]["is_admin"]:
+        sys.exit(f"The runs' account, {account[0]}, administers MLflow. Restart MLflow, which takes that right away.")
+    print("The runs' account cannot administer MLflow.")
+
+
+def check_network(store: str) -> None:
+    (verdict,) = diagnose(store, ["network"], False, lambda _: None)["checks"]
+    said = f"{verdict['message']} {verdict['details']['remedy']}".strip()
+    if verdict["passed"] is False:
+        sys.exit(said)
+    print(said)
+
+
 if __name__ == "__main__":
     check_store(os.environ["TRIMTAB_STORE"])
     check_sign_in()
     if "--own-mlflow" in sys.argv:
         check_refusal(os.environ["MLFLOW_TRACKING_URI"])
+        check_no_administrator(os.environ["MLFLOW_TRACKING_URI"])
+    check_network(os.environ["TRIMTAB_STORE"])

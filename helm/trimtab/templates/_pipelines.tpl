@@ -9,7 +9,7 @@
 {{ toJson $document }}
 {{- end }}
 
-{{/* The project's files, as ConfigMap key to {path, text}. A key cannot hold a slash. */}}
+{{/* The project's files, as a Secret's key to {path, text}. A key cannot hold a slash. */}}
 {{- define "trimtab.projectFiles" -}}
 {{- $files := dict "pipeline.yaml" (dict "path" "pipeline.yaml" "text" (last .).file) -}}
 {{- range $path, $text := (last .).code -}}
@@ -28,6 +28,9 @@
 {{- $name := first . -}}
 {{- $overrides := (last .).overrides | default dict -}}
 {{- $files := include "trimtab.projectFiles" . | fromJson -}}
+{{- if regexMatch `(?i)(password|secret[._-]?(access[._-]?)?key)":"?[^"$]|[?&;]password=[^$]|://[^/:@"]*:[^/@"$]+@` (toJson $overrides) -}}
+{{- fail (printf "pipelines.%s.overrides holds a password or a key, which would show in the pod's arguments. Write ${env:NAME} in its place, and give the value in credentials.env.NAME." $name) -}}
+{{- end -}}
 {{- $buildsAreKnown := true -}}
 {{- range $key, $value := $overrides -}}
 {{- $forWorkers := hasPrefix "kubernetes.workers" $key -}}
@@ -114,6 +117,9 @@
   envFrom:
     {{- include "trimtab.envFrom" .root | nindent 4 }}
     {{- range $settings.secrets }}
+    {{- if eq (toString .) (print $.root.Release.Name "-mlflow-admin") }}
+    {{- fail (printf "The Secret %s holds MLflow's administrator, which no run may have. Remove it from `secrets` in the pipeline file: runs get an MLflow account of their own." .) }}
+    {{- end }}
     - secretRef: {name: {{ include "trimtab.text" . | quote }}}
     {{- end }}
   resources: {{ $settings.resources | default .root.Values.runs.resources | toJson }}
@@ -121,6 +127,6 @@
     {{- include "trimtab.mounts" .root | nindent 4 }}
     - {name: project, mountPath: /project, readOnly: true}
     {{- if or (eq .step.name "train") (and (eq .step.image "spark") (hasPrefix "k8s://" $master)) }}
-    - {name: token, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
+    {{- include "trimtab.tokenMount" .root | nindent 4 }}
     {{- end }}
 {{- end }}

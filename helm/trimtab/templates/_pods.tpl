@@ -91,6 +91,20 @@ securityContext:
 {{- end }}
 {{- end }}
 
+{{/* What automountServiceAccountToken would give, but only to containers that run no builders' code. */}}
+{{- define "trimtab.tokenVolume" -}}
+- name: token
+  projected:
+    sources:
+      - serviceAccountToken: {path: token, expirationSeconds: 3607}
+      - configMap: {name: kube-root-ca.crt, items: [{key: ca.crt, path: ca.crt}]}
+      - downwardAPI: {items: [{path: namespace, fieldRef: {fieldPath: metadata.namespace}}]}
+{{- end }}
+
+{{- define "trimtab.tokenMount" -}}
+- {name: token, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
+{{- end }}
+
 {{/* Takes (list $ NAME VOLUME_VALUES). Uninstalling keeps the claim, and installing again adopts it. */}}
 {{- define "trimtab.claim" -}}
 {{- $volume := last . -}}

@@ -1,12 +1,4 @@
-{{- if .Values.credentials.create }}
-{{- $password := .Values.credentials.password }}
-{{- if .Values.mlflow.enabled }}
-{{- $installed := lookup "v1" "Secret" .Release.Namespace (print .Release.Name "-credentials") | dig "data" "MLFLOW_TRACKING_PASSWORD" "" }}
-{{- $password = $password | default (b64dec $installed) | default (randAlphaNum 32) }}
-{{- if lt (len $password) 12 }}
-{{- fail "MLflow needs a password of 12 characters or more. Give a longer one in credentials.password." }}
-{{- end }}
-{{- end -}}
+{{- if .Values.credentials.create -}}
 apiVersion: v1
 kind: Secret
 metadata:
@@ -14,12 +6,7 @@ metadata:
   annotations:
     helm.sh/resource-policy: keep
 type: Opaque
-{{- $keys := deepCopy .Values.credentials.env }}
-{{- with $password }}
-{{- $_ := set $keys "MLFLOW_TRACKING_USERNAME" $.Values.credentials.username }}
-{{- $_ = set $keys "MLFLOW_TRACKING_PASSWORD" . }}
-{{- end }}
-{{- with $keys }}
+{{- with include "trimtab.runCredentials" . | fromJson }}
 data:
   {{- range $key, $value := . }}
   {{ quote $key }}: {{ b64enc $value | quote }}

@@ -12,6 +12,7 @@
 {{- $_ = set $env "MLFLOW_DISABLE_TELEMETRY" "true" }}
 {{- with include "trimtab.mlflowUrl" . }}{{ $_ = set $env "TRIMTAB_MLFLOW_URL" . }}{{ end }}
 {{- with .Values.image.pullPolicy }}{{ $_ = set $env "TRIMTAB_IMAGE_PULL_POLICY" . }}{{ end }}
+{{- if not .Values.networkPolicy.enabled }}{{ $_ = set $env "TRIMTAB_NETWORK_POLICY" "false" }}{{ end }}
 {{- $gpuPod := dict }}
 {{- range $key, $value := omit .Values.gpu "resource" }}{{ if $value }}{{ $_ = set $gpuPod $key $value }}{{ end }}{{ end }}
 {{- with $gpuPod }}{{ $_ = set $env "TRIMTAB_GPU_POD" (toJson .) }}{{ end }}

@@ -67,17 +67,11 @@ spec:
           volumes:
             {{- include "trimtab.volumes" $ | nindent 12 }}
             - name: project
-              configMap:
-                name: {{ $.Release.Name }}-pipeline-{{ $name }}
+              secret:
+                secretName: {{ $.Release.Name }}-pipeline-{{ $name }}
                 items:
                   {{- range $key, $file := include "trimtab.projectFiles" (list $name $entry) | fromJson }}
                   - {key: {{ quote $key }}, path: {{ quote $file.path }}}
                   {{- end }}
-            {{- /* What automountServiceAccountToken would give, but not to the steps that run builders' code. */}}
-            - name: token
-              projected:
-                sources:
-                  - serviceAccountToken: {path: token, expirationSeconds: 3607}
-                  - configMap: {name: kube-root-ca.crt, items: [{key: ca.crt, path: ca.crt}]}
-                  - downwardAPI: {items: [{path: namespace, fieldRef: {fieldPath: metadata.namespace}}]}
+            {{- include "trimtab.tokenVolume" $ | nindent 12 }}
 {{- end }}

@@ -12,7 +12,7 @@ imagePullSecrets:
   {{- end }}
 {{- end }}
 ---
-# What the train step needs to start its workers, watch them and remove them.
+# What the train step needs to fence its workers, start them, watch them and remove them.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -22,6 +22,9 @@ rules:
   - {apiGroups: [""], resources: [services], verbs: [create, list, delete]}
   - {apiGroups: [""], resources: [pods], verbs: [get, list]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+  {{- if .Values.networkPolicy.enabled }}
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [create, list, delete]}
+  {{- end }}
   {{- range .Values.rbac.extraRules }}
   - {{ toJson . }}
   {{- end }}

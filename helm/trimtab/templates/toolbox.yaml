@@ -14,7 +14,7 @@ spec:
       labels:
         {{- include "trimtab.labels" (list . "toolbox") | nindent 8 }}
       annotations:
-        checksum/settings: {{ list (include (print .Template.BasePath "/env.yaml") .) .Values.credentials | toJson | sha256sum }}
+        checksum/settings: {{ list (include (print .Template.BasePath "/env.yaml") .) (include "trimtab.runCredentials" .) | toJson | sha256sum }}
     spec:
       serviceAccountName: {{ .Release.Name }}-runner
       terminationGracePeriodSeconds: 1
@@ -28,6 +28,9 @@ spec:
           resources: {{ toJson .Values.toolbox.resources }}
           volumeMounts:
             {{- include "trimtab.mounts" . | nindent 12 }}
+            {{- include "trimtab.tokenMount" . | nindent 12 }}
       volumes:
         {{- include "trimtab.volumes" . | nindent 8 }}
+        {{- /* For `trimtab doctor`, which starts pods to probe the network. */}}
+        {{- include "trimtab.tokenVolume" . | nindent 8 }}
 {{- end }}

@@ -1,5 +1,6 @@
 {{- if .Values.networkPolicy.enabled -}}
-# TensorFlow's port has no authentication. No port is named, because NCCL picks its own beside 2222.
+# It admits nobody. The train step makes a policy that lets a group's own pods in, and this one keeps a worker
+# closed if it outlives that.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -9,9 +10,4 @@ spec:
     matchLabels:
       {{- include "trimtab.selector" (list . "worker") | nindent 6 }}
   policyTypes: [Ingress]
-  ingress:
-    - from:
-        - podSelector:
-            matchLabels:
-              {{- include "trimtab.selector" (list . "worker") | nindent 14 }}
 {{- end }}

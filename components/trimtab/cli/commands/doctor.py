@@ -10,7 +10,7 @@ import typer
 from trimtab.cli.arguments import AsJson, Store
 from trimtab.errors import EXIT_REJECTED, InputError
 
-_ONLY_HELP = "java, spark, tensorflow, gpus, device, store or mlflow. May be repeated."
+_ONLY_HELP = "java, spark, tensorflow, gpus, device, store, mlflow or network. May be repeated."
 
 
 def doctor(
@@ -20,7 +20,7 @@ def doctor(
     report: Annotated[Path | None, typer.Option(metavar="FILE", help="Gets the device test, for a supplier.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Checks Java, Spark, TensorFlow, the devices, the store and MLflow, and gives the remedy for each fault."""
+    """Checks Java, Spark, TensorFlow, the devices, the store, MLflow and a cluster's network, and gives remedies."""
     from trimtab.cli.device_report import device_report
     from trimtab.cli.verdicts import finish
     from trimtab.runners.doctor import diagnose

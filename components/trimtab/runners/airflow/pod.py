@@ -5,7 +5,14 @@ from typing import Any
 from trimtab.runners.deployment import Deployment
 from trimtab.spec.graph import Step
 from trimtab.spec.kubernetes import Pod
-from trimtab.spec.pods import POD_LABEL, SCRATCH_MOUNT, STORE_MOUNT, container_security, pod_security
+from trimtab.spec.pods import (
+    POD_LABEL,
+    SCRATCH_MOUNT,
+    STORE_MOUNT,
+    container_security,
+    pod_security,
+    refuse_admin_secret,
+)
 
 CONTAINER = "base"
 """The name under which `KubernetesPodOperator` follows a container."""
@@ -14,6 +21,7 @@ REPORT_FILE = "/dev/termination-log"
 
 def pod_template(deployment: Deployment, step: Step, settings: Pod, project: str) -> dict[str, Any]:
     """All but the arguments, which depend on the run. `project` is from `pack_project`."""
+    refuse_admin_secret(deployment.release, settings.secrets)
     volumes: list[dict[str, Any]] = [{"name": "scratch", "emptyDir": {}}]
     mounts = [{"name": "scratch", "mountPath": SCRATCH_MOUNT}]
     if deployment.store_volume:

@@ -6,7 +6,7 @@ from trimtab.errors import InputError
 from trimtab.runners.deployment import Deployment
 from trimtab.runners.kubeflow.interfaces import ENVIRONMENT_FOLDERS
 from trimtab.spec.kubernetes import Pod
-from trimtab.spec.pods import POD_LABEL, SCRATCH_MOUNT, STORE_MOUNT, USER_ID
+from trimtab.spec.pods import POD_LABEL, SCRATCH_MOUNT, STORE_MOUNT, USER_ID, refuse_admin_secret
 
 _ENVIRONMENT_MOUNT = "/etc/trimtab"
 
@@ -39,6 +39,7 @@ def _mount_environment(task: dsl.PipelineTask, step_name: str, pod: Pod, deploym
 
     That also keeps the store's AWS keys from Kubeflow's launcher, which has an object store of its own.
     """
+    refuse_admin_secret(deployment.release, pod.secrets)
     folders = [f"{_ENVIRONMENT_MOUNT}/config"]
     kubernetes.use_config_map_as_volume(task, deployment.config_map, folders[0])
     for secret in dict.fromkeys([deployment.secret, *pod.secrets]):

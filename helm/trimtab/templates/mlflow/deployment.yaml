@@ -17,7 +17,7 @@ spec:
       labels:
         {{- include "trimtab.labels" (list . "mlflow") | nindent 8 }}
       annotations:
-        checksum/credentials: {{ toJson .Values.credentials | sha256sum }}
+        checksum/credentials: {{ include "trimtab.runCredentials" . | sha256sum }}
     spec:
       {{- if $mlflow.artifacts }}
       {{- /* For its cloud role. Its token is not mounted. */}}
@@ -56,6 +56,12 @@ spec:
               {{- else }}
               value: sqlite:////mlflow/{{ $file }}
               {{- end }}
+            {{- end }}
+            {{- range list "username" "password" }}
+            - name: MLFLOW_AUTH_ADMIN_{{ upper . }}
+              {{- /* Optional, so that the start script can say what is missing. */}}
+              valueFrom:
+                secretKeyRef: {name: {{ $.Release.Name }}-mlflow-admin, key: {{ . }}, optional: true}
             {{- end }}
             - {name: DEFAULT_PERMISSION, value: {{ $mlflow.defaultPermission }}}
             - {name: MLFLOW_DISABLE_TELEMETRY, value: "true"}

@@ -24,5 +24,7 @@ spec:
       resources: {{ toJson .Values.toolbox.resources }}
       volumeMounts:
         {{- include "trimtab.mounts" . | nindent 8 }}
+        {{- include "trimtab.tokenMount" . | nindent 8 }}
   volumes:
     {{- include "trimtab.volumes" . | nindent 4 }}
+    {{- include "trimtab.tokenVolume" . | nindent 4 }}
