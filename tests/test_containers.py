@@ -44,6 +44,8 @@ def test_a_packed_project_has_the_builders_code_and_no_data(tmp_path):
         ("url", "jdbc:postgresql://db/shop?user=me&password=hunter22", True),
         ("url", "postgresql://me:hunter22@db/shop", True),
         ("spark.hadoop.fs.s3a.secret.key", "hunter22", True),
+        ("spark.sql.catalog.lake.credential", "me:hunter22", True),
+        ("useDefaultCredentials", "true", False),
         ("password", "${PASSWORD}", False),
         ("url", "jdbc:postgresql://db:5432/shop?user=me&password=${env:PASSWORD}", False),
         ("sessionInitStatement", "SELECT a,password=b FROM t", False),

@@ -24,9 +24,11 @@ _SECRET_IN_QUERY = re.compile(
 )
 # Narrower than `_SECRET_NAME`: `credentials.provider` names a class, and Spark's `secretKeyRef.X` a Secret.
 _HOLDS_SECRET = re.compile(
-    r"(?!.*\.(secrets|secretKeyRef)\.).*(passw(or)?d|pwd|secret|token|(secret|account|api|private)([._-]?access)?[._-]?key)",
+    r"(?!.*\.(secrets|secretKeyRef)\.).*"
+    r"(passw(or)?d|pwd|secret|token|credentials?|(secret|account|api|private)([._-]?access)?[._-]?key)",
     re.I,
 )
+_FLAGS = ("true", "false")
 # A feature may be a column named `token`, and `kubernetes.secrets` holds the names of Secrets.
 _NAMES_ONLY = ("features", "kubernetes")
 _PIPELINE_KEYS = frozenset(("name", "source", "label", "task"))
@@ -60,7 +62,7 @@ def from_environment(settings: dict[str, Any], place: str, only_prefixed: bool =
 
 def written_secrets(settings: dict[str, Any]) -> list[str]:
     """The keys whose value is a password or a key, or a URI with one, rather than a reference to the environment."""
-    texts = {key: str(value) for key, value in settings.items() if value and not isinstance(value, bool)}
+    texts = {key: str(value) for key, value in settings.items() if value and str(value).lower() not in _FLAGS}
     return [
         key
         for key, text in texts.items()
