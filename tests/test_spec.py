@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from support import AS_OF, ROOT
@@ -5,6 +7,7 @@ from trimtab import InputError
 from trimtab.spec.loading import load_pipeline, parse_assignments
 from trimtab.spec.reference import reference_page
 from trimtab.spec.secrets import Scrubber, redact
+from trimtab.steps.preflight import check_builders
 
 LEAST = "name: a\nsource: {path: d.csv}\nlabel: y\ntask: regression\n"
 
@@ -125,6 +128,23 @@ def test_secrets_are_hidden_in_settings_and_in_text(monkeypatch):
 )
 def test_secrets_are_hidden_however_they_are_spelt(settings):
     assert "***" in str(redact(settings)) and "cd+e" not in str(redact(settings))
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"params": {"hf_token": "hunter22"}},
+        {"params": {"hub": {"apiKey": "hunter22"}}},
+        {"grid": {"weights": ["https://me:hunter22@host/w.h5"]}},
+        {"random": {"weights": ["https://host/w.h5?sig=hunter22"]}},
+    ],
+)
+def test_a_secret_among_a_builders_arguments_is_refused_and_not_shown(tmp_path, given):
+    harmless = {"name": "a", "params": {"pad_token": "[PADDING]", "credentials_file": "/keys.json", "token": None}}
+    pipeline = load(tmp_path, f"{LEAST}models: {json.dumps([harmless, {'name': 'b', **given}])}")
+    with pytest.raises(InputError, match=r"Model 'b': '\w+' holds a secret") as refusal:
+        check_builders(pipeline)
+    assert "hunter22" not in str(refusal.value)
 
 
 def test_the_name_of_a_kubernetes_secret_is_not_one():

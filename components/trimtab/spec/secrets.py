@@ -13,6 +13,10 @@ HIDDEN = "***"
 _SECRET_NAME = re.compile(
     r"secret|passw(or)?d|[._-]pwd|(?-i:^pwd)|token(?![a-z])|credential|(access|account|api|private)[._-]?key", re.I
 )
+# Hiding a harmless value costs little, but refusing one, such as `pad_token` or `credentials_file`, stops a run.
+_CREDENTIAL_NAME = re.compile(
+    r"(secret|passw(or)?d|(access|api|private|secret)[._-]?key|(^|access|api|auth|hf|hub)[._-]?token)$", re.I
+)
 _PASSWORD_IN_URI = re.compile(r"(://[^/:@\s]*:)(?!\d+/)\S+(@)")
 _PASSWORD_FOR_ORACLE = re.compile(r"""(jdbc:oracle:\w+:[^/:@\s]+/)(?:"[^"]*"|\S+)(@)""", re.I)
 # DB2 starts its properties with a colon, Teradata with a slash and commas, and MySQL may put them in brackets.
@@ -39,6 +43,15 @@ _REFERENCE = re.compile(r"\$\{(env:)?([A-Za-z_]\w*)\}")
 
 def is_secret(key: str) -> bool:
     return bool(_SECRET_NAME.search(key))
+
+
+def credential_keys(settings: Any) -> list[str]:
+    """Returns the keys, at any depth, whose values are plainly passwords, keys or tokens, or URIs that hold one."""
+    return [
+        key
+        for key, text in _entries(settings)
+        if (_CREDENTIAL_NAME.search(key) and len(text) >= _MIN_LENGTH) or _without_uri_secrets(text) != text
+    ]
 
 
 def from_environment(settings: dict[str, Any], place: str, only_prefixed: bool = False) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from trimtab.errors import InputError, StepFailed, suggest
 from trimtab.serving.builtin import BUILT_IN
 from trimtab.spec.models import Model
 from trimtab.spec.pipeline import Pipeline
+from trimtab.spec.secrets import credential_keys
 from trimtab.steps.builder_signature import check_call, signature_in
 from trimtab.store import builder_code
 from trimtab.store.source_files import detect_format, find_files
@@ -42,7 +43,18 @@ def check_sources(pipeline: Pipeline) -> None:
         detect_format(pipeline, name, find_files(pipeline, name))
 
 
+def check_params(pipeline: Pipeline) -> None:
+    for model in pipeline.models:
+        drawn = {name: draw.choices for name, draw in model.random.items()}
+        if keys := credential_keys([model.params, model.grid, drawn]):
+            raise InputError(
+                f"Model '{model.name}': '{keys[0]}' holds a secret, and a builder's arguments are published with the "
+                "model. Have the builder read it from an environment variable or, if it is no secret, rename it."
+            )
+
+
 def check_builders(pipeline: Pipeline) -> None:
+    check_params(pipeline)
     for model in pipeline.models:
         try:
             _check_builder(pipeline, model)

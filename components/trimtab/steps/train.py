@@ -141,6 +141,7 @@ def _warn_of_small_shards(context: StepContext, job: Job) -> None:
 
 def _prepare(context: StepContext) -> tuple[Job, dict[str, list[str]]]:
     """Writes the job and a copy of the builders' code, so that editing the code meanwhile changes nothing."""
+    preflight.check_params(context.pipeline)
     pipeline, shard_rows = with_defaults(context), context.result("shard")["shard_rows"]
     if pipeline.train != context.pipeline.train:
         context.say(
