@@ -52,6 +52,17 @@ def test_a_function_runs_on_another_variable():
     assert [float(value) for value in (result["sum"], other, traced_with)] == [12, 12, 1]
 
 
+def test_a_graph_has_the_attributes_that_hold_names():
+    unchanged, variable = tf.custom_gradient(lambda x: (x, lambda gradient: gradient)), tf.Variable(1.0)
+
+    def step(x):
+        with tf.compat.v1.colocate_with(variable):
+            return unchanged(x) * variable
+
+    definition = str(tf.function(step, autograph=False).get_concrete_function(tf.TensorSpec([])).function_def)
+    assert set(tensorflow_internals.NAMING_ATTRIBUTES) <= set(re.findall(r'key: "(\w+)"', definition))
+
+
 def test_a_table_is_found_by_its_handle():
     tables = [tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(["a"], [n]), -1) for n in (1, 2)]
     assert tensorflow_internals.tables_with([tables[1].resource_handle]) == [tables[1]]

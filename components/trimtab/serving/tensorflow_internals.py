@@ -6,6 +6,9 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+NAMING_ATTRIBUTES = ("_class", "_gradient_op_type", "_user_specified_name")
+"""The attributes in a graph that hold names, and so differ between graphs that compute the same."""
+
 
 class DeviceFacts(NamedTuple):
     memory_bytes: int

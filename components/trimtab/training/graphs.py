@@ -7,9 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from trimtab.serving.tensorflow_internals import call_with_captures
-
-_ONLY_NAMES = ("_class", "_gradient_op_type", "_user_specified_name")
+from trimtab.serving.tensorflow_internals import NAMING_ATTRIBUTES, call_with_captures
 
 
 def _traced(function: Callable[..., Any], specs: list[Any], jit_compile: bool | None = None) -> Any:
@@ -90,7 +88,7 @@ def _of_function(definition: Any, of_called: Callable[[str], str]) -> str:
         return text.startswith("^"), numbers[name], output
 
     def attributes(given: Mapping[str, Any]) -> list[tuple[str, Any]]:
-        return [(name, attribute(given[name])) for name in sorted(given) if name not in _ONLY_NAMES]
+        return [(name, attribute(given[name])) for name in sorted(given) if name not in NAMING_ATTRIBUTES]
 
     def attribute(value: Any) -> Any:
         called = [value.func] if value.HasField("func") else value.list.func
