@@ -7,7 +7,7 @@ PIN := $(UV) pip compile --quiet --no-header --no-annotate --python-version 3.11
 include $(wildcard make/*.mk)
 .DEFAULT_GOAL := setup
 
-.PHONY: setup java demo test test-slow lint format docs bench-sparse bench-scale bench-convergence bench-waves soak petastorm requirements clean
+.PHONY: setup java demo test test-slow lint format docs bench-sparse bench-scale bench-convergence bench-waves bench-summing soak petastorm requirements clean
 
 setup: .venv/.installed java  ## The environment; the command is then .venv/bin/trimtab
 
@@ -49,6 +49,9 @@ bench-convergence: setup  ## Averaging and hopping beside in-memory fit
 bench-waves: setup  ## A worker's memory for 32 models beside 8
 	scripts/ensure-fashion-mnist.sh
 	$(BIN)/python benchmarks/waves.py
+
+bench-summing: setup  ## The sum among local workers beside the sum among pods
+	$(BIN)/python benchmarks/summing.py
 
 soak: setup  ## A long run
 	$(BIN)/python benchmarks/soak.py
