@@ -16,7 +16,7 @@ from trimtab.spec import durations, yaml_text
 from trimtab.spec.pipeline import Pipeline
 from trimtab.spec.secrets import is_secret
 from trimtab.spec.section import Section
-from trimtab.spec.yaml_values import KeyPath
+from trimtab.spec.yaml_text import KeyPath
 
 # Keys of these mappings hold dots themselves, so the rest of a dotted key is one name.
 _FLAT_MAPPINGS = ("spark.conf.", "source.options.")
