@@ -8,22 +8,20 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING
 
 from trimtab.spec.pipeline import Pipeline
 from trimtab.spec.source import TEST
 from trimtab.store.partitions import partition_values
+from trimtab.store.sql_trees import parsed
 
-_TOKEN = re.compile(
-    r"--[^\n]*|/\*.*?\*/|'(?:\\.|[^'\\])*'|\"(?:\\.|[^\"\\])*\"|`[^`]*`|:?\w+|<=>|[<>!]=|<>|\|[>|]|\S", re.S
-)
-_CLAUSES = {"select", "union", "except", "intersect", "minus", "group", "having", "window", "qualify", "order"}
-_CLAUSES |= {"sort", "cluster", "distribute", "limit", "offset", ";"}
-# With these, a condition that follows a table may be about other rows or columns than its own.
-_UNCLEAR = {"semi", "anti", "lateral", "pivot", "unpivot", "tablesample", "|>", "case", "or"}
-_AS_DATE = (
-    r"(?:to_date|date) \( (.+?)(?: , 'yyyy-?MM-?dd')? \)",
-    r"date_format \( (.+) , 'yyyy-?MM-?dd' \)",
-    r"cast \( (.+) as date \)",
+if TYPE_CHECKING:
+    from sqlglot import exp
+
+_OPERATORS = {"gt": ">", "gte": ">=", "lt": "<", "lte": "<="}
+_AS_DATE = re.compile(
+    r"TO_DATE\((?:CAST\((.+) AS STRING\)|(.+?))(?:, 'yyyy-?MM-?dd')?\)|DATE_FORMAT\((.+), 'yyyy-?MM-?dd'\)"
+    r"|CAST\((.+) AS DATE\)"
 )
 
 
@@ -75,73 +73,49 @@ def in_window(names: Sequence[str], pipeline: Pipeline, table_name: str, as_of: 
     return inside or [max(outside)]
 
 
-def _bounds(sql: str, table: str, times: Mapping[str, datetime]) -> Iterator[_Bound]:
-    """From the WHERE clause of the one SELECT that reads the table."""
-    tokens = [t if t[0] in "'\":" else t.lower() for t in _TOKEN.findall(sql) if not t.startswith(("--", "/*"))]
-    tokens = [t.strip("`") if re.fullmatch(r"`\w+`", t) and t.strip("`") not in _CLAUSES else t for t in tokens]
-    uses = [at for at, token in enumerate(tokens) if token == table and tokens[at + 1 : at + 2] != ["."]]
-    if len(uses) != 1 or tokens[uses[0] - 1] not in ("from", "join") or {"semi", "anti", "identifier"} & {*tokens}:
+def _bounds(sql: str, name: str, times: Mapping[str, datetime]) -> Iterator[_Bound]:
+    """The conditions on partition columns in the WHERE clause of the one SELECT that reads the table."""
+    from sqlglot import exp
+
+    tree = parsed(sql)
+    if not tree or re.search(r"(?i)\|>|\bidentifier\b", sql):
         return
-    scope = []
-    for part in _grouped(tokens[uses[0] + 1 :]):
-        if part in _CLAUSES:
-            break
-        scope.append(part)
-    if "where" not in scope:
+    uses = [table for table in tree.find_all(exp.Table, exp.CTE) if name in (table.name.lower(), table.alias.lower())]
+    if len(uses) != 1 or uses[0].name.lower() != name or not isinstance(uses[0].parent, exp.From | exp.Join):
         return
-    alias, after_alias = [*scope[scope[0] == "as" :], ""][:2]
-    if _UNCLEAR & {*scope} or (alias != "where" and after_alias.startswith("(") and alias not in ("using", "on")):
+    table, select = uses[0], uses[0].parent.parent
+    if not isinstance(select, exp.Select) or not (where := select.args.get("where")):
         return
-    column = rf"(?:(?:{re.escape(table)}|{re.escape(alias)}) \. )?(\w+)"
-    for left, operator, right in _comparisons(scope[scope.index("where") + 1 :]):
+    # With these, a condition may be about other rows or columns than the table's own.
+    is_filter = any(join.kind in ("SEMI", "ANTI") for join in select.find_all(exp.Join))
+    if is_filter or select.find(exp.Lateral, exp.Pivot, exp.TableSample) or table.alias_column_names:
+        return
+    column = rf"(?i:`?{re.escape(table.alias_or_name)}`?\.)?`?(\w+)`?"
+    for left, operator, right in _comparisons(where.this):
         (value, value_by_day), (marker, marker_by_day) = _without_date(left), _without_date(right)
-        found = re.fullmatch(column, value) or re.fullmatch(rf"make_date \( {column} , {column} , {column} \)", value)
+        found = re.fullmatch(column, value) or re.fullmatch(rf"MAKE_DATE\({column}, {column}, {column}\)", value)
         if found and marker in times:
             time = _midnight(times[marker]) if marker_by_day else times[marker]
-            yield _Bound(found.groups(), operator, time, value_by_day or marker_by_day)
+            yield _Bound(tuple(map(str.lower, found.groups())), operator, time, value_by_day or marker_by_day)
 
 
-def _grouped(tokens: Sequence[str]) -> list[str]:
-    """With all that stands in brackets as one part, up to the bracket that closes this level."""
-    parts: list[str] = []
-    depth = 0
-    for token in tokens:
-        if token == ")" and not depth:
-            break
-        if depth:
-            parts[-1] += f" {token}"
-        else:
-            parts.append(token)
-        depth += (token == "(") - (token == ")")
-    return parts
-
-
-def _comparisons(parts: Sequence[str]) -> Iterator[tuple[str, str, str]]:
+def _comparisons(condition: "exp.Expr") -> Iterator[tuple["exp.Expr", str, "exp.Expr"]]:
     """Comparisons that all hold where this condition does, each in both directions."""
-    if _UNCLEAR & {*parts} or "select" in parts:
-        return
-    conjuncts: list[list[str]] = [[]]
-    for part in parts:
-        if part == "and" and conjuncts[-1].count("between") == conjuncts[-1].count("and"):
-            conjuncts.append([])
-        else:
-            conjuncts[-1].append(part)
-    for conjunct in conjuncts:
-        if len(conjunct) == 1 and conjunct[0].startswith("("):
-            yield from _comparisons(_grouped(_TOKEN.findall(conjunct[0])[1:]))
-        elif found := re.fullmatch(r"(.+) between (.+) and (.+)", " ".join(conjunct)):
-            yield from [(found[1], ">=", found[2]), (found[1], "<=", found[3])]
-        elif found := re.fullmatch(r"(.+) ([<>]=?) (.+)", " ".join(conjunct)):
-            mirrored = found[2].translate(str.maketrans("<>", "><"))
-            yield from [(found[1], found[2], found[3]), (found[3], mirrored, found[1])]
+    if condition.key in ("and", "paren"):
+        for part in condition.iter_expressions():
+            yield from _comparisons(part)
+    elif condition.key == "between":
+        yield from [(condition.this, ">=", condition.args["low"]), (condition.this, "<=", condition.args["high"])]
+    elif operator := _OPERATORS.get(condition.key):
+        mirrored = operator.translate(str.maketrans("<>", "><"))
+        yield from [(condition.this, operator, condition.expression), (condition.expression, mirrored, condition.this)]
 
 
-def _without_date(expression: str) -> tuple[str, bool]:
-    """What is inside a conversion to a date, and whether there is one."""
-    for pattern in _AS_DATE:
-        if found := re.fullmatch(pattern, expression):
-            return re.sub(r"^cast \( (.+) as string \)$", r"\1", found[1]), True
-    return expression, False
+def _without_date(expression: "exp.Expr") -> tuple[str, bool]:
+    """The SQL inside a conversion to a date, and whether there is one."""
+    text = expression.sql(dialect="spark", comments=False)
+    found = _AS_DATE.fullmatch(text)
+    return (next(filter(None, found.groups())), True) if found else (text, False)
 
 
 def _midnight(time: datetime) -> datetime:
