@@ -10,8 +10,9 @@ from pyspark.sql import functions as F
 from support import AS_OF, materialized, project, table, whole
 from trimtab import InputError, open_dataset
 from trimtab.cli.tables import show_check
-from trimtab.ingest.source_table import first_place
+from trimtab.ingest.source_table import Conventions, first_place
 from trimtab.ingest.sources import read_rows
+from trimtab.ingest.text_files import read_text_files
 from trimtab.spec.loading import load_pipeline
 from trimtab.steps.check import describe
 
@@ -72,14 +73,14 @@ def values(rows):
         (
             GERMAN.replace("\n", "\r\n").encode("cp1252"),
             "data.csv",
-            {},
-            {"lines above the header": 2, "empty rows": 2, "rows of units": 1, "total rows": 1},
+            {"options": {"unitRow": True, "totalRows": "Summe"}},
+            {"lines above the header": 2, "empty rows": 1, "rows of units": 1, "total rows": 1},
         ),
         (
             AMERICAN.replace("\n", "\r\n").encode("utf-16"),
             "data [1], final.csv",
             {},
-            {"lines above the header": 2, "empty rows": 1},
+            {"lines above the header": 2},
         ),
         (
             gzip.compress((CLEAN + HEADER).replace("\n", "\r").encode("utf-8-sig")),
@@ -121,20 +122,62 @@ def test_a_line_break_and_an_accent_after_the_sample_are_found(spark, tmp_path):
     text = f'id,text,y\n{filler}\n2,"two\n\nlines",né\n'
     rows, source = read(spark, tmp_path, text.encode("cp1252"), "{a}.csv")
     assert values(rows)[1099:] == [(1, "x" * 1000, '5" disk'), (2, "two\n\nlines", "né")]
-    assert source.reading.skipped == {"empty rows": 1}
+    assert "windows-1252" in source.reading.notes[0]
 
 
-def test_codes_stay_distinct_and_a_total_is_told_from_a_name(spark, tmp_path):
+def test_codes_stay_distinct(spark, tmp_path):
     text = "brand,zip,version,code,month,y\nEsso,01234,1.1,01,01,007\nShell,90210,1.10,1,02,7\nTotal,10115,2,2,12,7\n"
-    rows, source = read(spark, tmp_path, text, features={"zip": "category", "version": "category", "code": None})
+    features = {"zip": "category", "version": "category", "code": None}
+    rows, _ = read(spark, tmp_path, text, source={"options": {"totalRows": "none"}}, features=features)
     assert values(rows) == [
         ("Esso", "01234", "1.1", "01", 1, "007"),
         ("Shell", "90210", "1.10", "1", 2, "7"),
         ("Total", "10115", "2", "2", 12, "7"),
     ]
-    rows, source = read(spark, tmp_path, "brand,y\nEsso,1.5\nShell,2\nTotal,3.5\n")
-    assert (rows.count(), source.reading.skipped) == (2, {"total rows": 1})
     assert values(read(spark, tmp_path, "0,1\n0,1\n2,3\n", label="1")[0]) == [(0, 1), (2, 3)]
+
+
+REGIONS, MAIL = "x,y\n1,NA\nNA,EU\n3,APAC\n", "x,y\n1,Spam\n2,spam\n3,SPAM\n4,ham\n"
+FIRMS = "firm,size,price,y\nEsso,300,1.5,sell\nTotal,512,undisclosed,buy\nShell,212,2.5,buy\n"
+WELLS = "well,lead,zinc,tin,y\nwell-0,<0.5,<0.1,<0.01,ND\nwell-1,0.7,0.2,0.05,1\nwell-2,0.9,0.3,0.02,2\n"
+MEANS = "name,count,a,b,y\nAnn,1,2,4,1\nBo,3,4,8,2\nTotal,4,3,6,1.5\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "message", "options", "labels"),
+    [
+        (REGIONS, "'y' holds 'NA' beside.*'EU'.*nullValue: ''", {"nullValue": ""}, ["NA", "EU", "APAC"]),
+        ("x,y\n1,yes\n2,?\n3,no\n", r"'y' holds '\?'.*nullValue: '\?'", {"nullValue": "?"}, ["yes", None, "no"]),
+        ("area,y\nNA,a\nEU,b\n", "'area' holds 'NA' beside.*'EU'", {"nullValue": ""}, ["a", "b"]),
+        (MAIL, "'SPAM', 'Spam', 'spam'.*classCase: lower", {"classCase": "lower"}, ["spam"] * 3 + ["ham"]),
+        ("x,y\n1,é\n2,e\u0301\n3,é.\n", r"may be one: .*'é\.'", {"classCase": "keep"}, ["é", "é", "é."]),
+        (FIRMS, r"row 1 \(from 0\).*'Total,512,undisclosed,buy'", {"totalRows": "none"}, ["sell", "buy", "buy"]),
+        (WELLS, "'well-0,<0.5,<0.1,<0.01,ND'.*unitRow: false", {"unitRow": False}, ["ND", "1", "2"]),
+        (MEANS, "'Total,4,3,6,1.5'.*totalRows: 'Total'", {"totalRows": "Total"}, [1, 2]),
+        (MEANS + "Average,2,3,6,1.5\n", r"totalRows: 'Average\|Total'", {"totalRows": "Average|Total"}, [1, 2]),
+    ],
+    ids=[
+        "class NA",
+        "class ?",
+        "code NA",
+        "letter case",
+        "period",
+        "firm Total",
+        "first row",
+        "total of means",
+        "average",
+    ],
+)
+def test_what_may_be_data_stops_until_the_named_option_settles_it(spark, tmp_path, content, message, options, labels):
+    with pytest.raises(InputError, match=message):
+        read(spark, tmp_path, content)
+    rows, _ = read(spark, tmp_path, content, source={"options": options})
+    assert rows.toArrow()["y"].to_pylist() == labels
+
+
+def test_a_frequent_grade_and_sparks_own_escapes_are_data(spark, tmp_path):
+    text = "grade,says,y\n" + 'Average,"a \\"b\\", c",1\n' * 3
+    assert values(read(spark, tmp_path, text)[0]) == [("Average", 'a "b", c', 1)] * 3
 
 
 def test_sql_that_converts_text_itself_still_gets_the_text(spark, tmp_path):
@@ -165,14 +208,14 @@ def test_a_test_set_and_a_view_keep_their_spellings(spark, tmp_path):
     text = "id;preis;gewicht;notiz;day;y\n" + "".join(
         f"{i};1.{200 + i};1,5;;{'2024-01-31' if i else '0000-00-00'};{'ab'[i % 2]}\n" for i in range(40)
     )
-    sql = "SELECT preis, rate, y FROM source JOIN rates USING (id)"
+    sql = "SELECT preis, rate, gewicht AS kg, y FROM source JOIN rates USING (id)"
     file = project(tmp_path, source={"path": "data.csv", "test": "data.csv", "views": {"rates": "r.csv"}, "sql": sql})
     (tmp_path / "data.csv").write_text(text)
     (tmp_path / "r.csv").write_text("id;rate\n" + "".join(f"{i};{i},5\n" for i in range(40)))
     found = read_rows(spark, load_pipeline(file), AS_OF, [].append)
     expected = (0, 1200, 1.5, None, None, "a")
     assert tuple(found.source.rows.first()) == tuple(found.tables["source.test"].rows.first()) == expected
-    assert [found.spelling_of(name) for name in ("PREIS", "rate", "notiz")] == ["comma", "comma", ""]
+    assert [found.spelling_of(name) for name in ("PREIS", "rate", "notiz", "kg")] == ["comma", "comma", "", "comma"]
 
 
 RECORDS = [{"amount": 1234.5, "day": "2024-01-31", "y": "é"}, {"amount": None, "day": "2024-02-01", "y": "NA,][}{"}]
@@ -190,15 +233,38 @@ UNTIDY_RECORDS = [
             "\r\n\r\n{oops\r\n".join(json.dumps(record, ensure_ascii=False) for record in RECORDS).encode("utf-16"),
             "a.jsonl",
             {"mode": "DROPMALFORMED"},
-            {"empty rows": 1, "malformed rows": 1},
+            {"malformed rows": 1},
         ),
+        ("\n".join(json.dumps(record, indent=1) for record in RECORDS), "a.json", {}, {}),
+        ("".join(map(json.dumps, RECORDS)), "a.jsonl", {}, {}),
+        ("\n".join(json.dumps([record], indent=1) for record in RECORDS), "a.json", {}, {}),
     ],
-    ids=["array", "lines"],
+    ids=["array", "lines", "joined objects", "two in a line", "joined arrays"],
 )
 def test_untidy_json_gives_the_clean_table(spark, tmp_path, content, name, options, skipped):
     rows, source = read(spark, tmp_path, content, name, {"options": options})
     assert (rows.toArrow().to_pylist(), source.reading.skipped) == (RECORDS, skipped)
     assert first_place(source, F.isnull("amount"))[1] == 1
+
+
+def test_lists_of_lists_of_objects_are_not_taken_for_joined_arrays(spark, tmp_path):
+    record = {"parts": [[{"a": 1}], [{"a": 2}]], "y": "http://a"}
+    assert read(spark, tmp_path, json.dumps([record]), "a.json")[0].toArrow().to_pylist() == [record]
+
+
+def test_files_that_only_spark_can_list_are_sampled_through_it(spark, tmp_path):
+    (tmp_path / "a.csv").write_bytes("x;y\n1,5;é\n".encode("cp1252"))
+    (tmp_path / "b.csv").write_text("x;y\n2;e\n")
+    pipeline = load_pipeline(project(tmp_path, source="*.csv"))
+    found = read_text_files(spark, pipeline, pipeline.source, "csv", str(tmp_path / "*.csv"), [], Conventions())
+    assert sorted(values(found.rows)) == [(1.5, "é"), (2, "e")]
+
+
+def test_files_in_two_encodings_are_refused(spark, tmp_path):
+    (tmp_path / "a.csv").write_bytes("x,y\n1,é\n".encode())
+    (tmp_path / "b.csv").write_bytes("x,y\n1,é\n".encode("cp1252"))
+    with pytest.raises(InputError, match=r"not UTF-8.*while other lines are"):
+        read(spark, tmp_path, None, "*.csv")
 
 
 @pytest.mark.parametrize(
@@ -207,10 +273,10 @@ def test_untidy_json_gives_the_clean_table(spark, tmp_path, content, name, optio
         ("".join(LINES), "data.csv", "seems to have no header.*`columns`"),
         (CLEAN + "\n(4 rows)\n", "data.csv", r"data.csv: row 4 \(from 0\) does not have 7 cells.*'\(4 rows\)'"),
         ('x,y\n1,a\n2,"b\n3,c\n4,d\n', "data.csv", r"row 1 \(from 0\) opens a quote that is not closed"),
-        ("x,y\n1,é\n".encode() + b"2,\xe9\n", "data.csv", "not UTF-8.*while other lines are"),
+        ("x,y\n1,é\n".encode() + b"2,\xe9\n", "data.csv", "neither UTF-8 nor Windows-1252 throughout.*encoding"),
         (b"PK\x03\x04....", "data.csv", "Excel workbook"),
-        ('{\n "y": 1\n}\n{\n "y": 2\n}\n', "data.json", "several JSON values"),
-        ('{"y": "}{"}\n{"y": 2}{"y": 3}\n', "data.jsonl", "several JSON values"),
+        ('x,y\n1,"a\n2,b\n3,"c d\n4,e\n', "data.csv", "a quote is not closed.*near 'a.*quote: ''"),
+        ('x,y\n1,5" disk\n2,"b\n3,c\n4,d\n', "data.csv", r"row 1 \(from 0\) opens a quote"),
         ('{"y": 1}\n{"y": 2\n', "data.jsonl", r"row 1 \(from 0\) is not a JSON object"),
     ],
     ids=[
@@ -219,8 +285,8 @@ def test_untidy_json_gives_the_clean_table(spark, tmp_path, content, name, optio
         "open quote",
         "two encodings",
         "workbook",
-        "joined objects",
-        "two in a line",
+        "two open quotes",
+        "open quote and inches",
         "cut object",
     ],
 )

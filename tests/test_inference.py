@@ -8,15 +8,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from trimtab.ingest import text_samples
 from trimtab.ingest.cell_profiles import Profile
 from trimtab.ingest.column_roles import role_of
-from trimtab.ingest.column_types import Chooser
-from trimtab.ingest.csv_layout import find_layout, find_separator
-from trimtab.serving.columns import NULL_WORDS, ColumnError
+from trimtab.ingest.column_types import Typing
+from trimtab.ingest.csv_layout import find_layout, with_dialect
+from trimtab.ingest.source_table import Conventions
+from trimtab.serving.columns import ColumnError
 from trimtab.serving.encoder import Column
 from trimtab.serving.raw_rows import to_arrow
 from trimtab.serving.spellings import respelled, standard
+from trimtab.spec.encodings import encoding_of
 from trimtab.spec.pipeline import Pipeline
 
 ROWS = "1,Ann,2.5\n2,Bo,3\n3,Cy,4\n"
@@ -24,7 +25,7 @@ NAMES = ["id", "name", "x"]
 
 
 def layout_of(text, columns=None, **options):
-    return find_layout(text, find_separator(text, options), options, columns)
+    return find_layout(text, with_dialect(text, options), columns)
 
 
 @pytest.mark.parametrize(
@@ -33,13 +34,17 @@ def layout_of(text, columns=None, **options):
         ("id;name;x\n1;Ann, B, C, D;2,5\n2;Bo, C, D, E;3,5\n", NAMES, 0),
         ("a;b\n1,5;2,5\n3,5;4,5\n", ["a", "b"], 0),
         ("id,tags\n1,a;b\n2,c;d\n", ["id", "tags"], 0),
-        ("Sales, north, 2024\na;b\n1,5;2,5\n3,5;4,5\n", ["a", "b"], 1),
+        ("Sales, north, 2024\na;b\n" + "1,5;2,5\n3,5;4,5\n" * 5, ["a", "b"], 1),
+        ("id,vector\n" + "1,1;2;3;4;5\n" * 9, ["id", "vector"], 0),
+        ("text\ty\n" + "a, b, c, d\t1\n" * 9, ["text", "y"], 0),
+        ("'id','name','x'\n1,'Ann, B',2\n", NAMES, 0),
         ('"id", "name", "x"\r\n' + ROWS, NAMES, 0),
         ("sep=|\nid|name|x\n1|a,b,c,d|2\n", NAMES, 1),
         ("Report,,\n,,\nBy:,Ann,today\nRows,3\nid,name,x\n" + ROWS, NAMES, 3),
         ("# made by a script, in May, 2024\nid,name,x\n" + ROWS, NAMES, 1),
         ("who,,size\nid,name,x\n" + ROWS, NAMES, 1),
         ("who,who,size\nid,name,x\n" + ROWS, NAMES, 1),
+        ("id,name,x\n0,Di\0,1\n" + ROWS, NAMES, 0),
         ("id,name,x,\n" + ROWS, NAMES, 0),
         (",name,x\n" + ROWS, ["_c0", "name", "x"], 0),
         ("id,,x\n" + ROWS, ["id", "_c1", "x"], 0),
@@ -54,10 +59,12 @@ def test_the_header_is_found_below_titles(text, names, above):
     assert (layout.names, len(layout.above), layout.units) == (names, above, None)
 
 
-def test_a_row_of_units_is_told_from_a_first_row_with_gaps():
-    assert layout_of("id,name,x\n,,kg\n" + ROWS).units == ["", "", "kg"]
+def test_a_row_that_may_be_units_is_skipped_only_when_asked():
+    with pytest.raises(ColumnError, match=r"units or data: ',,kg'.*unitRow: true"):
+        layout_of("id,name,x\n,,kg\n" + ROWS)
+    assert layout_of("id,name,x\n,,kg\n" + ROWS, unitrow=True).units == ["", "", "kg"]
     assert layout_of("id,name,x\nNA,Di,unknown\n" + ROWS).units is None
-    for options in ({"header": True}, {"skiprows": 0}):
+    for options in ({"header": True}, {"skiprows": 0}, {"unitrow": False}):
         assert layout_of("id,name,x\n,,kg\n" + ROWS, **options).units is None
 
 
@@ -77,18 +84,27 @@ def test_columns_name_a_file_with_no_header():
             layout_of(text, columns)
 
 
-def chosen(cells, role="inferred", other=(), separator=",", known=(), **options):
+def chosen(cells, role="inferred", other=(), separator=",", known=(), units=(), **options):
     """The type and standard text of a column that arrives a cell at a time, beside an `other`; and the notes."""
     profiles = {"x": Profile(), "other": Profile()}
     for name, values in (("x", cells), ("other", other)):
         for cell in values:
             part = Profile()
-            part.add(pa.array([cell]), NULL_WORDS)
+            part.add(pa.array([cell]))
             profiles[name].merge(part)
-    chooser = Chooser(profiles, {"x": role, "other": "inferred"}, options, lambda _: False, separator, dict(known))
-    found = chooser.choose("x")
-    text = standard(pa.array(cells), found.spelling).to_pylist() if found.sql != "string" else cells
-    return found.sql, text, " ".join(chooser.notes)
+    settings = {
+        "category": {"features": {"x": "category", "other": None}},
+        "number": {"features": {"x": "number", "other": None}},
+        "class": {"label": "x"},
+        "unused": {"exclude": ["x"]},
+        "text": {"source": {"path": "a", "sql": "SELECT trim(x), other, y FROM source"}},
+    }.get(role, {})
+    pipeline = Pipeline(**{"name": "a", "source": "a", "label": "y", "task": "classification", **settings})
+    assert role_of(pipeline, "x") == role
+    typing = Typing(pipeline, options, Conventions(dict(known), units=dict(units)), separator, profiles)
+    typing._merges_codes = lambda _: False
+    sql, spelling = typing.choose("x")
+    return sql, standard(pa.array(cells), spelling).to_pylist() if sql != "string" else cells, " ".join(typing.notes)
 
 
 @pytest.mark.parametrize(
@@ -107,6 +123,12 @@ def chosen(cells, role="inferred", other=(), separator=",", known=(), **options)
         (["1.234"], {"decimal": ".", "separator": ";"}, "double", None),
         (["1,234"], {"role": "unused"}, "string", None),
         (["12 EUR", "3,5 EUR"], {}, "double", ["12", "3.5"]),
+        (["0", "12%", "-3.5 %"], {"units": {"x": "%"}}, "double", ["0", "12", "-3.5"]),
+        (["12"], {"units": {"x": "kg"}}, "bigint", None),
+        (["8GB", "1TB"], {"role": "category"}, "string", None),
+        (["8GB", "1TB"], {"role": "unused"}, "string", None),
+        (["1", "NA"], {"nullvalue": ""}, "bigint", None),
+        (["1", "NA"], {"nullvalue": "", "role": "class"}, "string", None),
         (["01", "02"], {"role": "category"}, "string", None),
         (["01", "02"], {"role": "class"}, "string", None),
         (["1", "2"], {"role": "category"}, "bigint", None),
@@ -142,6 +164,13 @@ def test_a_columns_type_follows_from_all_its_cells(cells, context, sql, text):
         (["5", "1.234"], {"separator": ";"}, "such as '1.234'.*decimal"),
         (["01/02/2024"], {}, "such as '01/02/2024'.*dateFormat: dd/MM/yyyy} or {dateFormat: MM/dd/yyyy"),
         (["24/01/31"], {}, "dd/MM/yy} or {dateFormat: yy/MM/dd"),
+        (["32%", "0.51"], {}, "different units: '0.51' beside '32%'.*source.sql"),
+        (["6000", "5 kg"], {"role": "number"}, "different units: '5 kg' beside '6000'"),
+        (["$5.5m", "$600000"], {}, r"different units: '\$5.5m' beside '\$600000'"),
+        (["1 kg", "500 g"], {}, "'1 kg' beside '500 g'"),
+        (["$5", "€5"], {}, "'.5' beside '€5'"),
+        (["32%"], {"units": {"x": ""}}, "'32%' beside bare numbers in the training data"),
+        (["5 lb"], {"units": {"X": "kg"}}, "'5 lb' beside kg in the training data"),
     ],
 )
 def test_what_can_be_read_in_two_ways_names_the_value_and_the_option(cells, context, message):
@@ -154,7 +183,6 @@ def test_what_can_be_read_in_two_ways_names_the_value_and_the_option(cells, cont
     [
         (["1", "2", "about 3"], "mostly numbers or dates: 'about 3' is neither"),
         (["1.5", "2,5"], "not all written in one way"),
-        (["1 kg", "500 g"], "it mixes g and kg"),
         (["12%"], "without the %"),
         (["1", "#DIV/0!"], "'#DIV/0!' count as missing"),
         (["10-20-10", "5-10-15"], "If '10-20-10' is a code"),
@@ -194,9 +222,14 @@ def test_roles_follow_the_pipeline_file_whatever_the_case():
     [
         ("text", ["try_to_timestamp(concat(t, ' ', s.d), 'dd/MM/yyyy HH:mm') > now()", "lpad(d, 9) = t"]),
         ("text", ["locate(')', `d`) > 0", "t || d = u", "coalesce(d, t) || t = u", "cast(d AS string) = t"]),
-        ("text", ["d = '16GB'", "'16/12/2006' <= d", "d NOT IN ('1', '8GB')", 'd = "8GB"', "d = :size", "(d) = 'a'"]),
+        ("text", ["d = '16GB'", "'2006/12/16' <= d", "d NOT IN ('1', '8GB')", 'd = "8GB"', "d = :size", "(d) = 'a'"]),
         ("text", ["CASE d WHEN '8GB' THEN true END", "nvl(d, 'none') = t", "d IS NOT DISTINCT FROM '8GB'"]),
         ("text", ["t IN (SELECT upper(e) FROM (SELECT d AS e FROM source))", "d BETWEEN '1GB' AND '2GB'"]),
+        ("text", ["CASE WHEN u THEN d ELSE 'none' END = t", "d RLIKE t", "position('G' IN d) > 0", "d ?? unknown ("]),
+        (
+            "query",
+            ["year(d) = 2024", "d > '16/12/2006'", "CASE d WHEN 1 THEN 'one' END = t", "cast(d AS date) > now()"],
+        ),
         ("query", ["d > 1 AND t = 'a'", "d >= '2024-01-31'", "d IN ('1', '2.5')", "date_format(d, 'E') = 'Mon'"]),
         ("query", ["d > 1 -- upper(d)", "d > 1 AND t = 'upper(d)'", "if(d > 1, 'a', 'b') = t", "d IS NULL"]),
     ],
@@ -205,6 +238,12 @@ def test_a_column_stays_text_where_the_query_may_treat_it_so(role, conditions):
     for condition in conditions:
         source = {"path": "a", "sql": f"SELECT y FROM source s WHERE {condition}", "params": {"size": "8GB"}}
         assert role_of(Pipeline(name="a", source=source, label="y", task="regression"), "d") == role, condition
+
+
+def test_a_renamed_column_has_the_role_of_its_new_name():
+    source = {"path": "a", "sql": "SELECT region AS y, zip AS area, count(*) OVER () AS n FROM source"}
+    pipeline = Pipeline(name="a", source=source, label="y", task="classification", features={"area": "category"})
+    assert [role_of(pipeline, name) for name in ("region", "zip", "other")] == ["class", "category", "unused"]
 
 
 def test_plain_numbers_are_text_only_where_the_query_takes_them_apart():
@@ -229,8 +268,9 @@ def test_a_test_set_in_another_format_does_not_get_the_sources_columns():
 
 
 def test_windows_1252_is_assumed_only_for_western_text():
-    assert text_samples.legacy_encoding("f", "ação, 5 €".encode("cp1252")) == "windows-1252"
+    for text in ("ação, 5 €", "5 °C", "Müller, Köln, Straße", "m² µg"):
+        assert encoding_of(text.encode("cp1252")) == "cp1252"
     for text, encoding in (("Москва", "cp1251"), ("カタカナ", "shift_jis"), ("北京", "gbk")):
-        with pytest.raises(ColumnError, match="Name its encoding"):
-            text_samples.legacy_encoding("f", text.encode(encoding))
-    assert text_samples.wide_encoding("a,b\n".encode("utf-16-be")) == "UTF-16BE"
+        with pytest.raises(UnicodeError):
+            encoding_of(text.encode(encoding))
+    assert encoding_of("id,name\n1,Ann\n".encode("utf-16-be")) == "utf-16-be"

@@ -3,9 +3,8 @@ import shlex
 import pytest
 
 from support import project
-from trimtab.ingest import java_options, session, text_lines
+from trimtab.ingest import java_options, session
 from trimtab.spec.loading import load_pipeline
-from trimtab.store.location import Location
 
 
 @pytest.mark.parametrize(
@@ -35,28 +34,3 @@ def test_workers_have_the_installed_pyspark_and_the_libraries_before_their_first
     import pyspark
 
     assert spark.sparkContext.parallelize([0], 1).map(look).collect() == [(pyspark.__file__, True)]
-
-
-@pytest.mark.parametrize(
-    ("text", "is_plain"),
-    [
-        (b"\xef\xbb\xbfa,b\r\n\xc3\xa9,2\r\n", True),
-        (b"a,b\n1,2", True),
-        (b"a,b\n\n1,2\n", False),
-        (b"a,b\r\r1,2\r", False),
-        (b"\xef\xbb\xbf\na,b\n", False),
-        (b"a,b\n \t\n", False),
-        ("a,b\n\u2028\n".encode(), False),
-        (b'a,b\n"1\n2",3\n', False),
-        (b"a,b\ncaf\xe9,2\n", False),
-    ],
-)
-def test_the_driver_counts_lines_as_spark_does_or_leaves_them_to_it(spark, tmp_path, monkeypatch, text, is_plain):
-    path = tmp_path / "a.csv"
-    path.write_bytes(text)
-    files = text_lines.TextFiles(spark, str(path), [Location.of(path)], {})
-    assert files._are_small_and_plain('"') == is_plain
-    if is_plain:
-        by_driver = files.census(",", '"')
-        monkeypatch.setattr(text_lines, "_DRIVER_BYTES", 0)
-        assert files.census(",", '"') == by_driver

@@ -1,12 +1,17 @@
 """What a column of text could be, gathered batch by batch. Needs no Spark."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trimtab.serving.spellings import RARE_NULL_WORDS, SPELLINGS, UNIT, matches, standard
+from trimtab.serving.columns import NULL_WORDS
+from trimtab.serving.spellings import RARE_NULL_WORDS, SPELLINGS, matches, standard
+
+DATA = "data"
 
 # Whatever fits the key fits these too, which spares most columns all patterns but one.
 _IMPLIED = {"integer": ("number", "point", "comma"), "number": ("point",), "boolean": ("switch",)}
@@ -22,37 +27,41 @@ _SIGNS = {
     },
     "date": {"clock": ":", "short year": r"^\d\d?[-/]\d\d?[-/]\d\d(\D|$)"},
 }
-_MOST_WORDS = 100
+_NO_UNIT = r"[eE][+-]?\d+|[\d.,()'+\-\pZ\x{2019}\x{2212}\x{2013}]"
+_NULL_WORDS = [word for word in NULL_WORDS if word]
 
 
 @dataclass
 class Profile:
+    most_words: int = 0
+    """How many different values of a batch go to `words`, whatever they are."""
     values: int = 0
-    """Cells that are not missing, and hold none of `RARE_NULL_WORDS`."""
+    """Cells that are not empty, and hold no word for a missing value."""
     like_values: int = 0
     """Those of them that hold a number or a date, in any spelling."""
     possible: list[str] = field(default_factory=lambda: list(SPELLINGS))
     """The spellings that fit all of them."""
     examples: dict[str, str] = field(default_factory=dict)
     """A value for each key of `_SIGNS` that was met; and "first", "odd", "null word" and "rare null word"."""
-    words: list[str] = field(default_factory=list)
+    words: set[str] = field(default_factory=set)
     """The different values, while they may be booleans."""
-    units: list[str] = field(default_factory=list)
+    units: dict[str, str] = field(default_factory=dict)
+    """A number other than 0 for each unit. That of a bare number is the empty text."""
 
     @property
     def is_plain(self) -> bool:
         """Whether Spark can cast the cells as they are."""
         return bool(self.possible) and SPELLINGS[self.possible[0]].is_standard and "rare null word" not in self.examples
 
-    def add(self, cells: pa.Array, null_words: Sequence[str], rare_words: bool = True) -> None:
+    def add(self, cells: pa.Array) -> None:
         values, counts = pc.value_counts(cells.cast(pa.string()).drop_null()).flatten()
-        for name, words in (("null word", null_words), ("rare null word", RARE_NULL_WORDS * rare_words)):
+        for name, words in (("empty", [""]), ("null word", _NULL_WORDS), ("rare null word", RARE_NULL_WORDS)):
             missing = pc.is_in(values, pa.array(words, pa.string()))
             if self._keep_example(name, values, missing):
                 values, counts = values.filter(pc.invert(missing)), counts.filter(pc.invert(missing))
         if not len(values):
             return
-        self.examples.setdefault("first", values[0].as_py())
+        self.examples.setdefault("first", values[0].as_py()[:60])
         self.values += pc.sum(counts).as_py()
         self.possible = _fitting(values, self.possible)
         kinds = {SPELLINGS[name].kind for name in self.possible}
@@ -60,11 +69,12 @@ class Profile:
             for name, pattern in _SIGNS[kind].items():
                 if name not in self.examples and (name == "zero-led" or "integer" not in self.possible):
                     self._keep_example(name, values, pc.match_substring_regex(values, pattern))
-        if "boolean" in kinds:
-            self.words = sorted({*self.words, *values[:_MOST_WORDS].to_pylist()})
-        if "number" in kinds and "number" not in self.possible:
-            units = pc.unique(pc.extract_regex(values, f"(?P<unit>{UNIT})(?:[^\\pL/]|$)").drop_null().field("unit"))
-            self.units = sorted({*self.units, *(unit.strip() for unit in units.to_pylist())})
+        if len(self.words) <= self.most_words or "boolean" in kinds:
+            self.words |= {*values[: self.most_words or 100 * ("boolean" in kinds)].to_pylist()}
+        if "number" in kinds and not ("number" in self.possible and self.units):
+            amounts = values.filter(pc.match_substring_regex(values, "[1-9]"))
+            units = pc.replace_substring_regex(amounts, _NO_UNIT, "")
+            self.units |= {unit.as_py(): amounts[pc.index(units, unit).as_py()].as_py() for unit in pc.unique(units)}
         if not kinds - {"boolean"}:
             alike = pc.match_substring_regex(values, _LIKE_A_VALUE)
             self._keep_example("odd", values, pc.invert(alike))
@@ -72,17 +82,26 @@ class Profile:
         self.like_values += pc.sum(counts).as_py() or 0
 
     def merge(self, other: "Profile") -> None:
-        self.values += other.values
-        self.like_values += other.like_values
+        self.values, self.like_values = self.values + other.values, self.like_values + other.like_values
         self.possible = [name for name in self.possible if name in other.possible]
-        self.examples = other.examples | self.examples
-        self.words, self.units = sorted({*self.words, *other.words}), sorted({*self.units, *other.units})
+        self.examples, self.units = other.examples | self.examples, other.units | self.units
+        self.words |= {*other.words}
 
     def _keep_example(self, name: str, values: pa.Array, found: pa.Array) -> bool:
         index = pc.index(found, True).as_py()
         if index >= 0:
             self.examples.setdefault(name, values[index].as_py()[:60])
         return bool(index >= 0)
+
+
+def summarise(batches: Iterator[pa.RecordBatch], most_words: Sequence[int]) -> Iterator[pa.RecordBatch]:
+    """One row of JSON: the counts of the first column's values, and profiles of the others in the rows of `DATA`."""
+    counts, profiles = Counter[str](), [Profile(most) for most in most_words]
+    for batch in batches:
+        counts.update(dict(zip(*(part.to_pylist() for part in pc.value_counts(batch[0]).flatten()), strict=True)))
+        for profile, cells in zip(profiles, batch.filter(pc.starts_with(batch[0], DATA)).columns[1:], strict=True):
+            profile.add(cells)
+    yield pa.record_batch([[json.dumps([counts, [*map(asdict, profiles)]], default=list)]], ["summary"])
 
 
 def _fitting(values: pa.Array, candidates: Sequence[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Finds the separator, the header and what stands around it in the start of a CSV file. Needs no Spark."""
+"""Finds the dialect, the header and what stands around it in the start of a CSV file. Needs no Spark."""
 
 import codecs
 import csv
@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
@@ -16,20 +16,17 @@ from trimtab.serving.spellings import RARE_NULL_WORDS
 
 Row = list[str]
 
-MAX_TITLE_ROWS = 50
-_SAMPLE_ROWS = 250
-_SEPARATORS = ",;\t|"
-_SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*(?:\r\n?|\n)', re.IGNORECASE)
+_TITLE_ROWS, _SAMPLE_ROWS, _SNIFFED_CHARACTERS = 50, 250, 16_000
+_SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*[\r\n]', re.IGNORECASE)
 _VALUE = re.compile(r"[-+\u2212($€£]*[.,]?\d[\d\s.,:/'+-]*(?:[eE][-+]?\d+|T[\d:.+Z-]+|[)%€])?|(?i:true|false)")
 _MISSING = frozenset((*NULL_WORDS, *RARE_NULL_WORDS))
 
 
 @dataclass(frozen=True)
 class Layout:
-    separator: str
     names: list[str]
     header: Row | None
-    above: list[Row] = field(default_factory=list)
+    above: list[Row]
     """Rows above the header, but for empty ones."""
     units: Row | None = None
     starts_with_header: bool = False
@@ -37,159 +34,105 @@ class Layout:
     header_is_like_data: bool = False
 
 
-def is_on(option: Any) -> bool:
-    if str(option).lower() not in ("true", "false"):
-        raise ColumnError(f"An option that is true or false is set to '{option}'. Check the reader's options.")
-    return str(option).lower() == "true"
+def with_dialect(text: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The user's options, with `sep`, `quote` and `escape` filled in from the start of a file."""
+    from clevercsv import Detector  # The import is slow, and only CSV needs it.
+
+    named = str(given.get("sep", "")) or (declared[1] if (declared := _SEP_LINE.match(text)) else "")
+    named = codecs.decode(named, "unicode_escape") if re.fullmatch(r"\\(t|u[0-9a-fA-F]{4}|\\)", named) else named
+    lines = text.replace("\0", "").splitlines()[:_SAMPLE_ROWS]
+    # A sign that the header lacks separates the items of a list, however regular it is.
+    signs = [sign for sign in ",;\t|" if all(sign in line for line in lines[:-1] or lines if line.strip())]
+    found = Detector().detect("\n".join(lines)[:_SNIFFED_CHARACTERS], [named[-1]] if named else signs or ",;\t|")
+    quote = given.get("quote", "'" if found and found.quotechar == "'" and '"' not in text else '"')
+    escape = "\\" if found and found.escapechar == "\\" and f"\\{quote}" in text else quote or '"'
+    return {"escape": escape, **given, "quote": quote, "sep": named or (found and found.delimiter) or [*signs, ","][0]}
 
 
-def find_separator(text: str, given: Mapping[str, Any]) -> str:
-    if named := str(given.get("sep") or given.get("delimiter") or ""):
-        return codecs.decode(named, "unicode_escape") if re.fullmatch(r"\\(t|u[0-9a-fA-F]{4}|\\)", named) else named
-    if declared := _SEP_LINE.match(text):
-        return declared[1]
-
-    def merit(separator: str) -> tuple[bool, int, int]:
-        rows = [row for row in _rows(text, separator, given)[_skip_count(given) :] if any(row)]
-        width = _usual_width(rows)
-        full = [row for row in rows if len(row) == width]
-        # The commas of `1,5;2,5` are regular too, but leave the other separator in the cells of the first row.
-        is_clean = width > 1 and not any(";" in cell or "\t" in cell for cell in full[0])
-        is_regular = bool(full) and rows[-len(full) :] == full
-        return width > 1, len(full) + is_clean + is_regular, width
-
-    return max(_SEPARATORS, key=merit)
-
-
-def find_layout(text: str, separator: str, given: Mapping[str, Any], columns: Sequence[str] | None = None) -> Layout:
-    """`text` is the start of a file. A ColumnError's message continues a sentence that starts with the file."""
-    parsed = _rows(text, separator, given)
-    skip = max(_skip_count(given), bool(_SEP_LINE.match(text)))
-    above, rows = [row for row in parsed[:skip] if any(row)], [row for row in parsed[skip:] if any(row)]
+def find_layout(text: str, given: Mapping[str, Any], columns: Sequence[str] | None, most: int = _SAMPLE_ROWS) -> Layout:
+    """Reads `most` rows. `given` is from `with_dialect`. An error continues a sentence that starts with the file."""
+    if not (skip := str(given.get("skiprows", int(bool(_SEP_LINE.match(text)))))).isdecimal():
+        raise ColumnError(f"cannot be read with options.skipRows: {skip}. Give the number of lines above the header.")
+    parsed = _rows(text, given, most + int(skip))
+    above, rows = ([row for row in part if any(row)] for part in (parsed[: int(skip)], parsed[int(skip) :]))
     if not rows:
-        return Layout(separator, [], None, above)
-    width = _usual_width(rows)
-    body = [row for row in rows[min(MAX_TITLE_ROWS, (len(rows) + 1) // 2) :] if len(row) == width]
-    typed = [index for index in range(width) if _holds_values([row[index] for row in body])]
+        return Layout([], None, above)
+    # The later rows count twice, since the first may be a title's.
+    [(width, _)] = Counter(map(len, rows + rows[len(rows) // 2 :])).most_common(1)
+    body = [row for row in rows[min(_TITLE_ROWS, (len(rows) + 1) // 2) :] if len(row) == width]
+    typed = [index for index, cells in enumerate(zip(*body, strict=True)) if _holds_values(cells)]
 
-    has_header = is_on(given["header"]) if "header" in given else not columns or _same(rows[0], columns)
-    if columns and not has_header and "header" not in given and _names_all(rows[0], typed):
-        raise ColumnError(
-            f"seems to have a header, {_shown(rows[0], separator)}, and columns is for a file with none. Remove "
-            "columns, or set options: {header: true} to replace those names."
-        )
-    if not has_header:
-        return Layout(separator, _names([""] * width, columns, body or rows), None, above)
+    if not given.get("header", not columns or [*map(folded, filter(None, rows[0]))] == [*map(folded, columns)]):
+        if "header" not in given and _values_in(rows[0], typed) == {False}:
+            raise ColumnError(
+                f"seems to have a header, {given['sep'].join(rows[0])[:80]!r}, and columns is for a file with none. "
+                "Remove columns, or set options: {header: true} to replace those names."
+            )
+        return Layout(_names([""] * width, columns, body or rows), None, above)
 
     at = 0 if "skiprows" in given else _header_index(rows, body, typed)
-    header, below = rows[at], rows[at + 1 :]
-    is_described = "header" in given or "skiprows" in given
-    units = below[0] if below and not is_described and _is_units(below[0], below[1:], width) else None
-    cells = list(header)
-    if below and not any(cells[width:]) and not any(any(row[len(cells) :]) for row in below if len(row) == width):
-        cells = (cells + [""] * width)[:width]  # Only the header, or only the rows, end in a separator.
-    # Spaces inside quotes are part of a name.
-    cells = [cell and (kept[1] if (kept := _padded(cell, text)) else cell) for cell in cells]
-    is_first = not above and header is next(row for row in parsed if row) and not text[:1].isspace()
-    names = _names(cells, columns, below or rows)
-    return Layout(separator, names, header, above + rows[:at], units, is_first, _is_like_data(header, below, typed))
-
-
-def _rows(text: str, separator: str, given: Mapping[str, Any]) -> list[Row]:
-    quote, escape = str(given.get("quote", '"'))[:1], str(given.get("escape", ""))[:1]
-    if "linesep" in given:
-        text = text.replace(str(given["linesep"]), "\n")
-    if len(separator) > 1:
-        text, separator = text.replace(separator, "\x1f"), "\x1f"
-    comment = str(given.get("comment", ""))
-    lines = ("\n" if comment and line.startswith(comment) else line for line in io.StringIO(text, newline=""))
-    rows: list[Row] = []
-    # A cell beyond the module's limit ends the sample, not the reading.
-    with suppress(csv.Error):
-        reader = csv.reader(
-            lines,
-            delimiter=separator,
-            quotechar=quote or None,
-            quoting=csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE,
-            escapechar=escape if escape not in ("", quote) else None,
-            skipinitialspace=separator != " ",
+    header, below = rows[at], [row for row in rows[at + 1 :] if len(row) == width]
+    units = below[0] if below and _is_like_units(below[0], below[1:]) else None
+    if units and "unitrow" not in given and given.keys().isdisjoint(("header", "skiprows")):
+        raise ColumnError(
+            f"has a row below its header that may hold units or data: {given['sep'].join(units)[:200]!r}. "
+            "Set options: {unitRow: true} to skip it, or {unitRow: false} to keep it."
         )
-        for row in islice(reader, _SAMPLE_ROWS + _skip_count(given)):
-            rows.append([cell.strip(" \t\r\n\0") for cell in row])
+    # Only the header, or only the rows, may end in a separator.
+    fits = below and not any(header[width:]) and not any(any(row[len(header) :]) for row in below)
+    names = _names((header + [""] * width)[:width] if fits else header, columns, below or rows)
+    recurring = sum(cell in cells for cell, cells in zip(header, zip(*below, strict=True), strict=False))
+    is_like_data = all(_values_in(header, typed) or [2 * recurring > len(header) and header not in below])
+    is_first = header is next(filter(None, parsed)) and not text[:1].isspace()
+    return Layout(names, header, above + rows[:at], units if given.get("unitrow") else None, is_first, is_like_data)
+
+
+def _rows(text: str, given: Mapping[str, Any], most: int) -> list[Row]:
+    quote, escape, comment = (str(given.get(key, "")) for key in ("quote", "escape", "comment"))
+    text = text.replace(str(given.get("linesep", "\n")), "\n")
+    text, sign = (text, given["sep"]) if len(given["sep"]) == 1 else (text.replace(given["sep"], "\x1f"), "\x1f")
+    lines = ("\n" if comment and line.startswith(comment) else line for line in io.StringIO(text, newline=""))
+    dialect: Any = {"quotechar": quote[0]} if quote else {"quoting": csv.QUOTE_NONE}
+    dialect |= {"escapechar": None if escape in ("", '"', quote) else escape[0], "skipinitialspace": sign != " "}
+    rows: list[Row] = []
+    with suppress(csv.Error):  # A cell beyond the module's limit ends the sample, not the reading.
+        rows.extend(
+            [cell.strip(" \t\r\n\0") for cell in row]
+            for row in islice(csv.reader(lines, delimiter=sign, **dialect), most)
+        )
     return rows
 
 
-def _skip_count(given: Mapping[str, Any]) -> int:
-    count = str(given.get("skiprows", 0))
-    if not count.isdecimal():
-        raise ColumnError(f"cannot be read with options.skipRows: {count}. Give the number of lines above the header.")
-    return int(count)
-
-
-def _usual_width(rows: Sequence[Row]) -> int:
-    """That of most rows. The later half counts twice, since the first may be a title's."""
-    widths = Counter(map(len, [*rows, *rows[len(rows) // 2 :]]))
-    return widths.most_common(1)[0][0] if widths else 0
-
-
-def _is_value(cell: str) -> bool:
-    return bool(_VALUE.fullmatch(cell))
-
-
 def _holds_values(cells: Sequence[str]) -> bool:
-    present = [cell for cell in cells if cell not in _MISSING]
-    return 2 * sum(map(_is_value, present)) >= len(present) > 0
+    present = [bool(_VALUE.fullmatch(cell)) for cell in cells if cell not in _MISSING]
+    return 2 * sum(present) >= len(present) > 0
 
 
-def _names_all(row: Row, typed: Sequence[int]) -> bool:
-    """Whether words stand where the rows have numbers or dates."""
-    cells = [row[index] for index in typed if index < len(row) and row[index] not in _MISSING]
-    return bool(cells) and not any(map(_is_value, cells))
+def _values_in(row: Row, typed: Sequence[int]) -> set[bool]:
+    """For each of a row's cells in the columns `typed`, whether it is a number or a date."""
+    return {bool(_VALUE.fullmatch(cell)) for index in typed for cell in row[index : index + 1] if cell not in _MISSING}
 
 
 def _header_index(rows: Sequence[Row], body: Sequence[Row], typed: Sequence[int]) -> int:
-    # An index column, the first, may have no name.
+    """The header is the first row that names every column. An index column, the first, may have no name."""
     used = [index for index, cells in enumerate(zip(*body, strict=True)) if index and any(cells)]
-
-    def is_complete(row: Row) -> bool:
-        return all(index < len(row) and row[index] for index in used) and not row[0].endswith(":")
-
-    candidates = [index for index, row in enumerate(rows[: MAX_TITLE_ROWS + 1]) if is_complete(row)]
-    if not candidates:
-        return 0
-    at = candidates[0]
+    complete = (all(any(row[i : i + 1]) for i in used) and not row[0].endswith(":") for row in rows[: _TITLE_ROWS + 1])
+    at = next((index for index, is_complete in enumerate(complete) if is_complete), 0)
     row, following = rows[at], rows[min(at + 1, len(rows) - 1)]
     # Group names repeat over their columns, and a remark may have just as many commas as a row.
     may_stand_above = len(set(row)) < len(row) or row[0].startswith("# ")
-    if may_stand_above and len(set(following)) == len(row) and all(following) and _names_all(following, typed):
+    if may_stand_above and len({*following} - {""}) == len(row) and _values_in(following, typed) == {False}:
         return at + 1
     is_titled = all(sum(map(bool, title)) == 1 or title[0].startswith("#") for title in rows[:at])
-    return at if is_titled or _names_all(row, typed) else 0
+    return at if is_titled or _values_in(row, typed) == {False} else 0
 
 
-def _is_units(row: Row, rest: Sequence[Row], width: int) -> bool:
-    rest = [other for other in rest if len(other) == width]
-    if len(row) != width or any(map(_is_value, row)):
+def _is_like_units(row: Row, rest: Sequence[Row]) -> bool:
+    """Whether a row has no number, and its words stand mostly above numbers and in no later row."""
+    pairs = [(cell, cells) for cell, cells in zip(row, zip(*rest, strict=True), strict=False) if cell not in _MISSING]
+    if any(_VALUE.fullmatch(cell) or cell in cells for cell, cells in pairs):
         return False
-    columns = {index: [other[index] for other in rest] for index in range(width) if row[index] not in _MISSING}
-    if any(row[index] in cells for index, cells in columns.items()):
-        return False
-    over_values = sum(map(_holds_values, columns.values()))
-    over_text = [index for index, cells in columns.items() if not _holds_values(cells) and row[index][0] not in "(["]
-    return over_values > len(over_text)
-
-
-def _is_like_data(header: Row, below: Sequence[Row], typed: Sequence[int]) -> bool:
-    values = [header[index] for index in typed if index < len(header) and header[index] not in _MISSING]
-    if values:
-        return all(map(_is_value, values))
-    recurring = sum(any(row[index : index + 1] == [cell] for row in below) for index, cell in enumerate(header))
-    return 2 * recurring > len(header) and header not in below
-
-
-def _padded(name: str, text: str) -> re.Match[str] | None:
-    line = text.partition("\n")[0]
-    return re.search(f'"( *{re.escape(name)} *)"', line) if ' "' in line or '" ' in line else None
+    return sum(1 if _holds_values(cells) else -(cell[0] not in "([") for cell, cells in pairs) > 0
 
 
 def _names(header: Row, columns: Sequence[str] | None, rows: Sequence[Row]) -> list[str]:
@@ -200,16 +143,8 @@ def _names(header: Row, columns: Sequence[str] | None, rows: Sequence[Row]) -> l
                 f"has {len(header)} cells in a row, but columns has {len(columns)} names. "
                 "Name every column, in the file's order; or set options.sep if the cells are split wrongly."
             )
-        if repeated := [name for name, count in Counter(name.lower() for name in columns).items() if count > 1]:
-            raise ColumnError(f"cannot be read with '{repeated[0]}' twice in columns. Give each column its own name.")
         header = [*columns, *[""] * (len(header) - len(columns))]
     counts = Counter(name.lower() for name in header)
+    if columns and (twice := [name for name in counts if name and counts[name] > 1]):
+        raise ColumnError(f"cannot be read with '{twice[0]}' twice in columns. Give each column its own name.")
     return [f"{name or '_c'}{i}" if not name or counts[name.lower()] > 1 else name for i, name in enumerate(header)]
-
-
-def _same(row: Row, names: Sequence[str]) -> bool:
-    return [folded(cell) for cell in row if cell] == [folded(name) for name in names]
-
-
-def _shown(row: Row, separator: str) -> str:
-    return repr(separator.join(row)[:80])

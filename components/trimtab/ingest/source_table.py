@@ -25,6 +25,8 @@ class Reading:
     """For each column that was converted from text, a key of `serving.spellings.SPELLINGS`."""
     options: dict[str, Any] = field(default_factory=dict)
     """Those of the user's options that say what a value means, and not where it stands in the file."""
+    units: dict[str, str] = field(default_factory=dict)
+    """For each column of numbers, the unit that was dropped from them, or the empty text."""
 
 
 @dataclass(frozen=True)
@@ -35,10 +37,12 @@ class Conventions:
     text: list[str] = field(default_factory=list)
     """The columns that stayed text."""
     options: dict[str, Any] = field(default_factory=dict)
+    units: dict[str, str] = field(default_factory=dict)
 
     def of_columns(self, is_kept: Callable[[str], bool]) -> "Conventions":
         spellings = {name: spelling for name, spelling in self.spellings.items() if is_kept(name)}
-        return Conventions(spellings, list(filter(is_kept, self.text)), self.options)
+        units = {name: unit for name, unit in self.units.items() if is_kept(name)}
+        return Conventions(spellings, list(filter(is_kept, self.text)), self.options, units)
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,7 @@ class SourceTable:
 
     def conventions(self) -> Conventions:
         text = [name for name, kind in self.rows.dtypes if kind == "string"]
-        return Conventions(self.reading.spellings, text, self.reading.options)
+        return Conventions(self.reading.spellings, text, self.reading.options, self.reading.units)
 
     def with_places(self) -> DataFrame:
         """Adds each row's file, and a value that sorts the rows of a file as they stand in it."""

@@ -65,6 +65,8 @@ class SourceRows:
 
     def spelling_of(self, name: str) -> str:
         """How the first table with a column of this name spells its values: the source, or else a view."""
+        if name in self.query.derived and (only := re.fullmatch(r"(?:\w+\.)?`([^`]+)`", self.query.derived[name].text)):
+            name = only[1]  # The query only renames it.
         for table in self.tables.values():
             alike = (
                 [name] if name in table.rows.columns else [c for c in table.rows.columns if folded(c) == folded(name)]

@@ -52,6 +52,12 @@ def worded_errors(place: str) -> Iterator[None]:
             ) from None
         if fault := _BAD_FILE_OR_OPTION.search(text):
             raise InputError(f"{place}: {_tidy(fault[0])} Check the files and the reader's options.") from None
+        if "Unescaped quote character" in text:
+            cell = re.search(r"content parsed=(.{0,80})", text)
+            raise InputError(
+                f"{place}: a quote is not closed, or stands inside a quoted cell, near {cell[1] if cell else ''!r}. "
+                "Correct it, or set options: {quote: ''} if quotes are data."
+            ) from None
         if pattern := re.search(r"Input Pattern (.*) matches 0 files", text):
             # Spark expands the path of a multi-line file twice, so no escaping helps.
             raise InputError(f"{place}: Spark takes {pattern[1]} for a pattern. Rename it without []{{}}*?.") from None

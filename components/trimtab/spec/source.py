@@ -27,7 +27,7 @@ class Table(Section):
     """`csv`, `json`, `parquet`, `delta`, `iceberg`, `petastorm`, `images`, `jdbc` or any other Spark format.
     Default: detected."""
     options: dict[str, Scalar] = {}
-    """Passed to Spark's reader; CSV also has `decimal` and `skipRows`. Where there is no `path`, `${NAME}` in a value
+    """Passed to Spark's reader; CSV has [more](files.md#options). Where there is no `path`, `${NAME}` in a value
     is taken from the environment."""
     columns: list[str] | None = Field(default=None, min_length=1)
     """The columns' names, for a CSV file with no header."""
