@@ -39,7 +39,7 @@ def naming_damage(location: Location, row_group: int | None = None) -> Iterator[
         place = location if row_group is None else f"{location}, row group {row_group}"
         reason = "the file is missing" if is_missing else str(error).strip().rstrip(".")
         advice = "If the file is damaged or gone, restore it or write the dataset again; for a run, use a new run id"
-        if isinstance(error, pa.ArrowNotImplementedError) or "encrypted" in reason:
+        if isinstance(error, pa.ArrowNotImplementedError) or "encrypted" in reason or "not recognized" in reason:
             advice = "PyArrow does not read Parquet of this kind. Write it again with the writer's default settings"
         raise InputError(f"Cannot read {place}: {reason}. {advice}.") from None
 
