@@ -2,7 +2,8 @@
 
 import pickle
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +19,9 @@ from trimtab.ingest.spark_internals import to_arrow_schema
 from trimtab.store.location import Location
 
 FILE_BYTES = 64 << 20
-_FILE = "_file"
+_FILE, _ATTEMPT = "_file", "_attempt-"
+_RENAMES_AT_ONCE = 32
+"""An object store renames by copying, which takes it a while."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,7 @@ def write_parts(
         task = TaskContext.get()
         assert task
         index = int(np.searchsorted(firsts, task.partitionId(), side="right")) - 1
-        name = _file_name(task.partitionId() - firsts[index], task.taskAttemptId() if task.attemptNumber() else None)
+        name = _attempt_name(task.partitionId() - firsts[index], task.taskAttemptId())
         if written := _write(batches, parts[index].targets, name, group_rows):
             yield pa.record_batch([pa.array([pickle.dumps((index, written))])], ["written"])
 
@@ -64,10 +67,10 @@ def write_parts(
     no_rows = pa.RecordBatch.from_pylist([], to_arrow_schema(frame.schema))
     for index, part in enumerate(parts):
         files = [written for owner, written in results if owner == index]
-        files = files or [_write(iter([no_rows]), part.targets, _file_name(0, None), group_rows)]
+        files = files or [_write(iter([no_rows]), part.targets, _attempt_name(0, 0), group_rows)]
         if (rows := sum(sum(written[0].file.row_groups) for written in files)) != part.rows:
             raise RuntimeError(f"{part.rows} rows were counted but {rows} written: the source changed meanwhile")
-        finished = [finish_dataset(target.root, [f[i] for f in files]) for i, target in enumerate(part.targets)]
+        finished = [_finish(target.root, [f[i] for f in files]) for i, target in enumerate(part.targets)]
         layouts.append(finished[0])
     return layouts
 
@@ -80,9 +83,29 @@ def discard(folder: Location) -> None:
             (folder / name).delete_file()
 
 
-def _file_name(number: int, retry: int | None) -> str:
-    """A retried task writes a file of its own, since the first try may still be writing."""
-    return f"part-{number:05d}{'' if retry is None else f'-{retry}'}.parquet"
+def _attempt_name(number: int, attempt: int) -> str:
+    """Each attempt at a task has a file of its own, since an earlier one may still be writing.
+
+    `attemptNumber` will not do: it starts at 0 again when a stage is retried. Readers pass over a name that starts
+    with `_`, so an attempt that outlives the job does no harm either.
+    """
+    return f"{_ATTEMPT}{attempt}-part-{number:05d}.parquet"
+
+
+def _finish(root: Location, accepted: Sequence[WrittenFile]) -> Layout:
+    """Gives the accepted attempts' files their lasting names, so that a dataset does not show how its tasks ran."""
+
+    def renamed(written: WrittenFile) -> WrittenFile:
+        name = written.file.path.removeprefix(_ATTEMPT).partition("-")[2]
+        root.filesystem.move((root / written.file.path).path, (root / name).path)
+        return replace(written, file=replace(written.file, path=name))
+
+    with ThreadPoolExecutor(_RENAMES_AT_ONCE) as pool:
+        files = list(pool.map(renamed, accepted))
+    for name in root.children():
+        if name.startswith(_ATTEMPT):
+            (root / name).delete_file()
+    return finish_dataset(root, files)
 
 
 def _write(
