@@ -30,9 +30,11 @@ from trimtab.checks.predictions import score_model
 from trimtab.checks.seen_rows import seen_rows
 from trimtab.checks.slices import by_slice
 from trimtab.dataset.layout import SPLITS
+from trimtab.ingest import fitting_arrays
 from trimtab.ingest.earlier_encoding import aligned, carried_over
 from trimtab.ingest.materialize import materialize
 from trimtab.ingest.selection import select_columns
+from trimtab.ingest.statistics import ColumnStatistics
 from trimtab.metrics.scores import Labels, Scores, Scoring
 from trimtab.serving.encoder import Column, Encoding
 from trimtab.serving.network import Network
@@ -304,6 +306,16 @@ def test_a_warm_start_keeps_the_earlier_encoding(spark, tmp_path):
             carried_over(earlier, replace(made.encoding, **change), None)
     with pytest.raises(InputError, match="warm_start: the earlier model needs the feature 'steps'"):
         aligned(selected({"id": T.LongType()}), earlier)
+
+
+def test_no_row_of_a_sequence_is_cut_unless_a_length_is_set():
+    def fitted(longest, **settings):
+        column, _ = selected({"s": T.ArrayType(T.DoubleType())}, features={"s": {"kind": "sequence", **settings}})
+        return fitting_arrays.sequence(column, ColumnStatistics(lengths=[1, longest], step_shapes=[[]]), print).shape
+
+    assert (fitted(1500), fitted(20_000, length=50)) == ([1500], [50])
+    with pytest.raises(InputError, match=r"up to 20,000 steps.*Set features\.s\.length"):
+        fitted(20_000)
 
 
 def selected(columns, **settings):

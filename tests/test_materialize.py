@@ -13,6 +13,7 @@ from trimtab.checks.data import scan_splits
 from trimtab.dataset.layout import SPLITS
 from trimtab.ingest import writing
 from trimtab.ingest.materialize import materialize
+from trimtab.ingest.statistics import most_frequent
 from trimtab.spec.loading import load_pipeline
 from trimtab.store.location import Location
 from trimtab.store.query import Kept
@@ -61,6 +62,16 @@ def test_identical_rows_split_in_proportion_and_partitioning_changes_nothing(spa
     assert len(files) > 1
     assert all((one / "train" / name).read_bytes() == (seven / "train" / name).read_bytes() for name in files)
     assert len(set(whole(open_dataset(one / "train"))["_row_id"])) == made.rows["train"]
+
+
+def test_each_task_drops_a_categorys_rare_values_before_one_ranks_them(spark, capsys):
+    """Column -1 has the tasks' summaries, which all stay."""
+    counts = spark.range(6000).selectExpr("int(id % 3 - 1) AS column", "string(id) AS key", "id AS rows")
+    found = most_frequent(counts, [1500, 2])
+    expected = [*range(0, 6000, 3), *range(1501, 6000, 3), 5996, 5999]
+    assert sorted(row.rows for row in found.collect()) == sorted(expected)
+    found.explain()
+    assert "row_number(), 1500, Partial" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("shuffle", [True, False])

@@ -42,7 +42,13 @@ def sequence(column: Selected, found: ColumnStatistics, warn: Warn) -> Column:
     name, settings = column.name, column.settings
     if not any(found.lengths):
         raise InputError(f"Column '{name}' has only empty lists, or none at all. Exclude it, or filter in source.sql.")
-    length = settings.length or min(found.lengths[1], length_limit(column))
+    length = settings.length or found.lengths[1]
+    if length > length_limit(column):
+        setting = "label_length" if column.is_label else f"features.{name}.length"
+        raise InputError(
+            f"Column '{name}' has lists of up to {length:,} steps, and every row would be padded to that. "
+            f"Set {setting} to {length} to have it so, or to fewer steps to cut the longer rows."
+        )
     if column.has_tokens:
         return replace(category(column, found, warn), kind="sequence", shape=[length], keep=settings.keep)
     step, *others = found.step_shapes

@@ -32,6 +32,8 @@ _DEFAULTS = {
     "spark.sql.legacy.javaCharsets": "true",
     # Or each expression costs several more calls to Java, to note which of our lines built it.
     "spark.python.sql.dataFrameDebugging.enabled": "false",
+    # Or one task would sort all of a category's values, where more than 1,000 of them are kept.
+    "spark.sql.optimizer.windowGroupLimitThreshold": str(2**31 - 1),
     # Rows may hold large tensors.
     "spark.sql.inMemoryColumnarStorage.batchSize": "1024",
     "spark.sql.inMemoryColumnarStorage.compressed": "false",

@@ -22,7 +22,7 @@ from trimtab.serving.columns import Array
 SPLIT = "_split"
 """An index into `SPLITS`; or, for a dropped row, -1 less the index of the selected column that it lacks."""
 MAX_CLASSES = 10_000
-_DEFAULT_VALUES, _DEFAULT_LENGTH, _MOST_BROKEN = 10_000, 1000, 5
+_DEFAULT_VALUES, _MOST_UNASKED_STEPS, _MOST_BROKEN = 10_000, 10_000, 5
 
 _SCHEMA = pa.schema({"column": pa.int32(), "key": pa.string(), "rows": pa.int64()})
 _SUMMARY = -1
@@ -105,7 +105,7 @@ def value_limit(column: Selected) -> int:
 
 
 def length_limit(column: Selected) -> int:
-    return column.settings.length or _DEFAULT_LENGTH
+    return column.settings.length or _MOST_UNASKED_STEPS
 
 
 def gather(frame: DataFrame, selected: Sequence[Selected]) -> tuple[list[ColumnStatistics], Counter[int]]:
@@ -129,19 +129,11 @@ def gather(frame: DataFrame, selected: Sequence[Selected]) -> tuple[list[ColumnS
         summary = json.dumps([task and task.partitionId(), list(map(asdict, statistics)), list(splits.items())])
         yield pa.record_batch([[_SUMMARY], [summary], [0]], _SCHEMA)
 
-    limits = [value_limit(column) for column in selected]
-    rank = F.row_number().over(Window.partitionBy("column").orderBy(F.desc("rows"), "key"))
-    found = (
-        frame.select(SPLIT, *(at(column.index) for column in selected))
-        .mapInArrow(summarise, "column int, key string, rows long")
-        .groupBy("column", "key")
-        .agg(F.sum("rows").alias("rows"))
-        .withColumn("rank", rank)
-        .where((F.col("column") == _SUMMARY) | (F.col("rank") <= F.get(F.lit(limits), F.col("column")) + 1))
-        .collect()
-    )
+    used = frame.select(SPLIT, *(at(column.index) for column in selected))
+    counts = used.mapInArrow(summarise, "column int, key string, rows long")
+    found = most_frequent(counts, [value_limit(column) + 1 for column in selected]).collect()
     totals, split_rows = [ColumnStatistics() for _ in selected], Counter[int]()
-    for index, key, rows, _ in sorted(found, key=lambda row: row["rank"]):
+    for index, key, rows, _ in sorted(found, key=lambda row: (row["rank"], row["key"])):
         if index != _SUMMARY:
             totals[index].counts[key] = rows
             continue
@@ -150,6 +142,19 @@ def gather(frame: DataFrame, selected: Sequence[Selected]) -> tuple[list[ColumnS
         for total, part in zip(totals, parts, strict=True):
             total.merge(ColumnStatistics(**{**part, "moments": Moments(**part["moments"])}))
     return totals, split_rows
+
+
+def most_frequent(counts: DataFrame, limits: Sequence[int]) -> DataFrame:
+    """Adds up the `rows` of each `column` and `key`. Keeps all summaries, and each column's `limits` by `rank`.
+
+    Only for a constant bound does Spark's optimiser have each task drop its keys beyond it. Otherwise one task would
+    get all of a column's keys to sort.
+    """
+    column = F.col("column")
+    ranking = Window.partitionBy(column, F.when(column == _SUMMARY, F.col("key"))).orderBy(F.desc("rows"), "key")
+    ranked = counts.groupBy("column", "key").agg(F.sum("rows").alias("rows"))
+    ranked = ranked.withColumn("rank", F.row_number().over(ranking)).where(F.col("rank") <= max(limits))
+    return ranked.where((column == _SUMMARY) | (F.col("rank") <= F.get(F.lit(list(limits)), column)))
 
 
 def _key_counts(

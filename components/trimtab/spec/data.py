@@ -27,7 +27,7 @@ class Feature(Section):
     of: Literal["number", "category"] | None = None
     """What a sequence's steps are. Default: `category` for text, else `number`."""
     length: PositiveInt | None = None
-    """A sequence is padded or cut to this many steps. Default: the longest row's, 1,000 at most."""
+    """A sequence is padded or cut to this many steps. Default: the longest row's, if that is 10,000 at most."""
     keep: Literal["first", "last"] = "first"
     """The steps that are left of a sequence that is cut."""
 
