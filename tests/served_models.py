@@ -12,10 +12,14 @@ import pandas as pd
 from PIL import Image
 
 from remote.servers import free_ports, listens, server
+from trimtab.runners.predicting import pipeline_for
 from trimtab.serving.encoder import Column, Encoding
 from trimtab.serving.network import Network
 from trimtab.serving.recipe import Recipe
+from trimtab.steps.predict_request import Request
 from trimtab.store.location import Location
+from trimtab.store.saved_model import SavedModel
+from trimtab.store.scored_table import ScoredTable
 from trimtab.tracking.model_folder import write_model_folder
 
 SCALARS = [
@@ -40,6 +44,19 @@ def write_untrained(folder, features, label=CLASSES, sources=None):
     weights = Network.build(recipe, encoding, folder).model.get_weights()
     write_model_folder(Location.of(folder), recipe, encoding, weights, folder, [])
     return folder
+
+
+def scored(spark, model, source, output, overwrite=False, prefix="", key="path", allow_out_of_range=False, **overrides):
+    """What `trimtab predict` does, in a session that is there already."""
+    from trimtab.steps.predict import score
+
+    target = ScoredTable(Location.of(output), overwrite)
+    pipeline = pipeline_for({key: str(source)}, overrides)
+    request = Request(str(model), pipeline, Location.of(output), target, prefix, print, allow_out_of_range)
+    try:
+        return score(spark, request, SavedModel(model))
+    finally:
+        target.tidy()
 
 
 def write_model_of_every_kind(folder):
@@ -113,4 +130,11 @@ def served(model, environment_folder, variables):
         server(command, model.parent / "server.log", lambda: listens(port), env=variables),
         httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=300) as client,
     ):
-        yield lambda body: ((answer := client.post("/invocations", json=body)).status_code, answer.json())
+
+        def ask(body):
+            """Text is sent as CSV, and anything else as JSON."""
+            as_csv = {"content": body, "headers": {"Content-Type": "text/csv"}}
+            answer = client.post("/invocations", **(as_csv if isinstance(body, str) else {"json": body}))
+            return answer.status_code, answer.json()
+
+        yield ask

@@ -129,7 +129,7 @@ def test_the_served_model_takes_rows_as_pandas_gives_them(tmp_path):
     untidy = clean.assign(n=[" 1", "?"], month=["12 ", "NA"], city=[" Oslo", "?"])
     pd.testing.assert_frame_equal(model.predict(untidy), expected)
     assert model.predict(clean[:0]).empty
-    with pytest.raises(ValueError, match="Column 'month' holds ids that floats have rounded"):
+    with pytest.raises(ValueError, match="Column 'month' holds integers that floats have rounded"):
         model.predict(clean.assign(month=[10**17 + 1, None]))
     with pytest.raises(ValueError, match="Column 'n' is missing or not finite in row 1"):
         model.predict(clean.assign(n=[1, np.inf]))

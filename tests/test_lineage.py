@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from served_models import scored
 from support import AS_OF, materialized, project
-from test_predict import scored
 from trimtab import InputError
 from trimtab.ingest.model_inputs import refuse_if_redefined
 from trimtab.ingest.sources import read_rows
@@ -121,9 +121,7 @@ def test_predict_derives_the_features_for_every_row_or_names_the_column(spark, t
 
 def test_predict_stops_where_a_column_is_unlike_training_unless_told_to_go_on(spark, trained, tmp_path):
     frame = houses()
-    frame.assign(town=frame["town"].str.upper(), rooms=frame["rooms"] * 100).to_parquet(
-        source := tmp_path / "d.parquet"
-    )
+    frame.assign(town=frame["town"] + "-2", rooms=frame["rooms"] * 100).to_parquet(source := tmp_path / "d.parquet")
     with pytest.raises(InputError, match=r"'town': 200 of 200 values never came.*'beds'.*--allow-out-of-range"):
         scored(spark, trained[0], source, tmp_path / "out")
     assert not (tmp_path / "out").exists()

@@ -15,16 +15,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 import trimtab
-from served_models import OTHERS, SCALARS, png, write_untrained
+from served_models import OTHERS, SCALARS, png, scored, write_untrained
 from support import materialized, project
 from trimtab import InputError
 from trimtab.runners.predicting import pipeline_for
 from trimtab.serving.encoder import Column
-from trimtab.steps.predict import score
-from trimtab.steps.predict_request import Request
 from trimtab.store.location import Location
-from trimtab.store.saved_model import SavedModel
-from trimtab.store.scored_table import ScoredTable
 from trimtab.tracking.downloads import model_folder
 
 ADDED = ["prediction", "probability_no", "probability_yes"]
@@ -40,19 +36,6 @@ def rows(count):
     x = np.where(np.arange(count) % 7, random.normal(size=count).round(4), np.nan)
     seen = pd.Timestamp("2026-03-01") + pd.to_timedelta(np.arange(count), "h")
     return pd.DataFrame({"id": range(count), "x.1": x, "code": random.choice(["007", "12", "3"], count), "seen": seen})
-
-
-def scored(spark, model, source, output, overwrite=False, prefix="", key="path", allow_out_of_range=False, **overrides):
-    target = ScoredTable(Location.of(output), overwrite)
-    pipeline = pipeline_for({key: str(source)}, overrides)
-    try:
-        return score(
-            spark,
-            Request(str(model), pipeline, Location.of(output), target, prefix, print, allow_out_of_range),
-            SavedModel(model),
-        )
-    finally:
-        target.tidy()
 
 
 def test_every_row_keeps_its_columns_and_gets_what_pyfunc_predicts(spark, model, tmp_path):
@@ -155,7 +138,7 @@ def test_a_table_with_nan_gives_json_that_any_parser_takes(spark, model, tmp_pat
     scored(spark, model, "customers", tmp_path / "out.jsonl", key="table")
     spark.catalog.dropTempView("customers")
     row = json.loads((tmp_path / "out.jsonl").read_text())
-    assert (row["x.1"], row["more"]) == (None, [1, None]) and 0 < row["probability_yes"] < 1
+    assert (row["x.1"], row["more"]) == (None, [1, "Infinity"]) and 0 < row["probability_yes"] < 1
 
 
 def test_a_model_from_elsewhere_gets_its_columns_in_the_types_of_its_signature(spark, tmp_path):

@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 
 import trimtab
-from served_models import SCALARS, write_untrained
+from served_models import SCALARS, scored, write_untrained
 from support import trimtab as command
-from test_predict import rows, scored
+from test_predict import rows
 from trimtab import InputError
 from trimtab.store.location import Location
 

@@ -71,6 +71,7 @@ def _carried(old: Column, new: Column) -> Column:
         mean_bytes=new.mean_bytes,
         source_name=new.source_name,
         spelling=new.spelling,
+        takes_aliases=new.takes_aliases,
     )
 
 

@@ -69,8 +69,7 @@ def score_rows(
         ) from None
     features = model.encoding.features if model.encoding else []
     scorer = _Scorer(f"trimtab-model-{output.token}.zip", rows.schema, wide.columns, inputs, features, prefix, output)
-    outputs = model.signature("outputs")
-    stated = {c["name"]: pa.nulls(0, _MLFLOW_TYPES.get(c["type"], "float64")) for c in outputs if "name" in c}
+    stated = {name: pa.nulls(0, _MLFLOW_TYPES.get(kind, "float64")) for name, kind in _output_types(model).items()}
     no_rows = scorer.joined(to_arrow_schema(rows.schema).empty_table(), stated)
 
     with tempfile.TemporaryDirectory(prefix="trimtab-") as scratch:
@@ -96,6 +95,15 @@ def score_rows(
     return found | stand_ins.by_kind(counts)
 
 
+def _output_types(model: SavedModel) -> dict[str, str]:
+    """MLflow's type of each column that the signature names, also as a property of an unnamed object."""
+    found: dict[str, str] = {}
+    for spec in model.signature("outputs"):
+        named = {spec["name"]: spec} if "name" in spec else spec.get("properties", {})
+        found |= {name: one["type"] for name, one in named.items()}
+    return found
+
+
 @dataclass(frozen=True)
 class _Scorer:
     archive: str
@@ -119,12 +127,14 @@ class _Scorer:
             for batch in filter(len, batches):
                 table = pa.table(batch.columns, self.names)
                 given = pa.table({own: table[column] for own, column in self.inputs.items()})
+                given = _in_utc(given) if self.features else given
                 table = table.select(self.schema.names)
                 table = self.joined(table, self._predicted(given, table))
                 counts.update(stand_ins.count(self.features, given))
                 if writer is None:
                     file = stack.enter_context((self.output.aside / name).open_write())
-                    writer = stack.enter_context(pq.ParquetWriter(file, self._with_spark_types(table.schema)))
+                    schema = self._with_spark_types(pa.schema(map(_nullable, table.schema)))
+                    writer = stack.enter_context(pq.ParquetWriter(file, schema))
                 writer.write_table(table.cast(writer.schema))
                 rows += len(table)
         if rows:
@@ -174,6 +184,24 @@ def _loaded(folder: str) -> Predict:
         raise InputError(
             f"The model does not load on Spark's executors: {_one_line(error)} They need its requirements.txt."
         ) from None
+
+
+def _in_utc(table: pa.Table) -> pa.Table:
+    """Says that times with no zone are UTC, or the model would take them for what Spark gives a pandas UDF."""
+    naive, utc = pa.timestamp("us"), pa.timestamp("us", "UTC")
+    return pa.table([column.cast(utc) if column.type == naive else column for column in table], table.column_names)
+
+
+def _nullable(field: pa.Field) -> pa.Field:
+    """Spark gives a null struct, such as a missing vector, nulls even in its required fields, which Parquet refuses."""
+    kind = field.type
+    if pa.types.is_struct(kind):
+        kind = pa.struct(map(_nullable, kind))
+    elif pa.types.is_map(kind):
+        kind = pa.map_(kind.key_field, _nullable(kind.item_field))
+    elif pa.types.is_list(kind):
+        kind = pa.list_(_nullable(kind.value_field))
+    return field.with_type(kind).with_nullable(True)
 
 
 def _one_line(error: Exception) -> str:

@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trimtab.serving import columns, ranges
+from trimtab.serving import columns, ranges, raw_rows
 from trimtab.serving.encoder import UNKNOWN, Column
 
 Counts = Counter[tuple[str, str]]
 """By one of `_KINDS`, `given` or `far`, and the feature's name."""
 
-_KINDS = ("filled", "unknown")
+_KINDS = ("filled", "unknown", "cut")
 _LEAST_VALUES, _MOST_FAR, _MOST_UNKNOWN = 20, 0.5, 0.9
 
 
@@ -23,14 +23,20 @@ def count(features: Sequence[Column], given: pa.Table) -> Counts:
     counts = Counts()
     for feature in features:
         raw = given[feature.name].combine_chunks()
+        if feature.kind == "category" or (columns.is_text(raw.type) and feature.kind != "image"):
+            with suppress(columns.ColumnError):  # An earlier release's model may take what this one's would refuse.
+                raw = raw_rows.to_arrow(raw.to_pandas(integer_object_nulls=True), feature)
+        is_missing = pc.is_null(columns.tidied(raw), nan_is_null=True).to_numpy(zero_copy_only=False)
         if feature.kind == "category":
             is_missing = ~columns.is_valid(columns.keys(raw, feature.name, feature.value_type))
             counts["unknown", feature.name] = int(np.sum((feature.stored(raw) == UNKNOWN) & ~is_missing))
-        else:
-            is_missing = pc.is_null(raw, nan_is_null=True).to_numpy(zero_copy_only=False)
-        if feature.kind == "number":
-            with suppress(columns.ColumnError):  # Text in a spelling of the source's, which only the model reads.
+        elif feature.kind == "number":
+            with suppress(columns.ColumnError):
                 counts["far", feature.name] = int(ranges.is_far(feature, columns.numbers(raw, feature.name)).sum())
+        elif feature.kind == "sequence" and columns.is_list(raw.type):
+            counts["cut", feature.name] = int(np.sum(columns.lengths(raw) > feature.shape[0]))
+            if feature.has_ids:
+                counts["unknown", feature.name] = int(np.sum(feature.stored(raw.flatten()) == UNKNOWN))
         counts["filled", feature.name] = int(is_missing.sum())
         counts["given", feature.name] = int((~is_missing).sum())
     return counts
@@ -48,12 +54,16 @@ def out_of_range(features: Sequence[Column], counts: Counts) -> dict[str, str]:
                 f"Column '{name}': {counts['far', name]:,} of {given:,} values lie far outside those of training, "
                 f"which went from about {usual[0]:.4g} to {usual[1]:.4g}."
             )
-        elif counts["unknown", name] > _MOST_UNKNOWN * given and not ranges.expects_new_values(feature):
+        elif _is_closed(feature) and counts["unknown", name] > _MOST_UNKNOWN * given:
             found[name] = (
                 f"Column '{name}': {counts['unknown', name]:,} of {given:,} values never came in training, "
                 f"which had values such as {', '.join(map(repr, feature.values[:3]))}."
             )
     return found
+
+
+def _is_closed(feature: Column) -> bool:
+    return feature.kind == "category" and not ranges.expects_new_values(feature)
 
 
 def by_kind(counts: Counts) -> dict[str, dict[str, int]]:

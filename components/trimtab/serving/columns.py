@@ -25,9 +25,19 @@ VALUE_TYPES = {
 NULL_WORDS = ("", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "NaN", "nan", "?")
 """How text files spell a missing value."""
 
+EXACT_BELOW = 2.0**53
+"""From here on, several integers share a float."""
+
 
 class ColumnError(ValueError):
     """A column's values do not fit what is asked of them. The message names the column."""
+
+
+def rounded(name: str) -> ColumnError:
+    return ColumnError(
+        f"Column '{name}' holds integers that floats have rounded, as pandas does beside a missing value. "
+        "Pass them as text."
+    )
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -114,8 +124,8 @@ def keys(column: pa.Array, name: str, value_type: str) -> pa.Array:
     column = plain(column) if value_type == "text" else tidied(column)
     if pa.types.is_floating(column.type):
         column = pc.if_else(pc.is_nan(column), None, column)
-        if not value_type.startswith("float") and pc.any(pc.greater(pc.abs(column), 2.0**53)).as_py():
-            raise ColumnError(f"Column '{name}' holds ids that floats have rounded. Pass them as integers or text.")
+        if not value_type.startswith("float") and pc.any(pc.greater_equal(pc.abs(column), EXACT_BELOW)).as_py():
+            raise rounded(name)
     if column.null_count == len(column):
         return pa.nulls(len(column), pa.string())
     try:

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from . import columns, hashing, images, sequences, sparse, times
+from .aliases import Aliases
 from .columns import Array, ColumnError
 from .scaling import Scaling
 from .sparse import SparseRows
@@ -66,6 +67,8 @@ class Column:
     """A number's least and greatest training value but for outliers; then the same of the outliers on each side."""
     is_open: bool = False
     """Many of a category's training values came only once, so new ones are to be expected."""
+    takes_aliases: bool = True
+    """Text that is no key may stand for one, as `Aliases` decides. False where an encoding was stored without this."""
 
     @cached_property
     def scalings(self) -> list[Scaling]:
@@ -207,6 +210,10 @@ class Column:
     def _keys(self) -> pa.Array:
         return pa.array(self.values, pa.string())
 
+    @cached_property
+    def _aliases(self) -> Aliases:
+        return Aliases(self.values, may_be_ids=self.is_open)
+
     def _scaled(self, values: Array, dtype: str) -> Array:
         with np.errstate(over="ignore"):
             if not self.channels:
@@ -231,8 +238,11 @@ class Column:
         found = pc.index_in(keys, value_set=self._keys)
         if found.null_count > keys.null_count:  # A caller's CSV reader may have left the spaces around a cell.
             found = pc.coalesce(found, pc.index_in(columns.tidied(keys), value_set=self._keys))
-            if len(self.values) <= 2:  # Yes and no, which a text file may have had in any letter case.
+            if not self.takes_aliases and len(self.values) <= 2:  # Yes and no, in any letter case.
                 found = pc.coalesce(found, pc.index_in(pc.utf8_lower(columns.tidied(keys)), value_set=self._keys))
+            # Where rare values are hashed, training has seen keys that are not among `values`.
+            if self.takes_aliases and self.value_type == "text" and not self.hash_buckets:
+                found = pc.coalesce(found, self._aliases.find(pc.if_else(found.is_null(), keys, None)))
         ids: Array = (found.fill_null(-1).to_numpy() + (self.kind != "class")).astype(np.int32)
         if self.hash_buckets:
             tidy = columns.tidied(keys)
@@ -304,7 +314,10 @@ class Encoding:
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        features, label = [Column(**item) for item in stored["features"]], Column(**stored["label"])
-        weight = Column(**stored["weight"]) if stored.get("weight") else None
+        def column(item: Mapping[str, Any]) -> Column:
+            return Column(**{"takes_aliases": False, **item})
+
+        features, label = list(map(column, stored["features"])), column(stored["label"])
+        weight = column(stored["weight"]) if stored.get("weight") else None
         class_weights, sources = stored.get("class_weights", []), stored.get("sources", {})
         return cls(features, label, stored["class_counts"], weight, class_weights, sources, stored.get("query"))

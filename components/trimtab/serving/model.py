@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from . import columns, raw_rows
+from . import columns, csv_requests, raw_rows, spark_zone
 from .columns import ColumnError
 from .encoder import Encoding, Fed
 from .scores import chosen_classes
@@ -44,6 +44,7 @@ class ServedModel:
             if (series := raw_rows.series_for(frame, feature)) is None:
                 names = ", ".join(feature.name for feature in self.encoding.features)
                 raise ColumnError(f"The rows lack the column '{feature.name}'. The model needs: {names}.")
+            spark_zone.refuse_local_times(series, feature)
             raw[feature.name] = values = raw_rows.to_arrow(series, feature)
             if feature.kind == "sequence" and (cut := np.sum(columns.lengths(values) > feature.shape[0])):
                 kept = f"{feature.keep} {feature.shape[0]:,}"
@@ -52,6 +53,7 @@ class ServedModel:
 
     def predict(self, frame: pd.DataFrame, params: Mapping[str, Any] | None = None) -> pd.DataFrame:
         """A `prediction` column in the label's own values and, for classes, a `probability_<class>` column each."""
+        frame = raw_rows.unfolded(frame, self.encoding.features)
         label, raw = self.encoding.label, self._arrow(frame) if len(frame) else {}
         # In parts, since decoded images and padded sequences are far larger than the raw rows.
         size = BATCH_SIZE * max(1, _BYTES_AT_ONCE // (BATCH_SIZE * sum(f.fed_bytes for f in self.encoding.features)))
@@ -74,4 +76,5 @@ class ServedModel:
 
 
 def _load_pyfunc(path: str) -> ServedModel:
+    csv_requests.read_in_place_of_mlflow()
     return ServedModel(Path(path))

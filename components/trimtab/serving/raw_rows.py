@@ -2,22 +2,30 @@
 
 import base64
 import json
-from collections import Counter
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from . import columns, images, sparse, spellings
+from . import columns, images, raw_scalars, sparse
 from .columns import Array, ColumnError
 from .encoder import Column
 
+_SCALAR_KINDS = ("number", "category", "time")
 _NUMBERS = pa.large_list(pa.float64())
 _VECTOR = pa.struct({"size": pa.int64(), "indices": pa.large_list(pa.int64()), "values": _NUMBERS})
+
+
+def unfolded(frame: pd.DataFrame, features: Sequence[Column]) -> pd.DataFrame:
+    """MLflow makes one row of a mapping whose columns are all lists of text. A scalar feature shows that it did."""
+    is_folded = len(frame) == 1 and not frame.empty and all(isinstance(cell, list) for cell in frame.iloc[0])
+    if is_folded and any(feature.kind in _SCALAR_KINDS for feature in features):
+        return pd.DataFrame(frame.iloc[0].to_dict())
+    return frame
 
 
 def series_for(frame: pd.DataFrame, feature: Column) -> pd.Series | None:
@@ -29,19 +37,17 @@ def series_for(frame: pd.DataFrame, feature: Column) -> pd.Series | None:
 
 def to_arrow(series: pd.Series, feature: Column) -> pa.Array:
     try:
-        if feature.kind in ("number", "category") or (feature.kind == "time" and series.dtype != object):
-            return _as_in_the_source(_plain(series), feature)
+        if feature.kind in _SCALAR_KINDS:
+            return raw_scalars.to_arrow(series, feature)
         cells = [None if _is_missing(cell) else cell for cell in series]
-        if feature.kind == "time":
-            return _as_in_the_source(pa.array([c if c is None else str(c) for c in cells], pa.string()), feature)
         if feature.kind == "image":
             return pa.array([_image(cell) for cell in cells], pa.large_binary())
-        cells = [_from_text(cell) if isinstance(cell, str) else cell for cell in cells]
+        cells = [_from_text(cell, feature) if isinstance(cell, str) else cell for cell in cells]
         if feature.kind == "sparse":
             return pa.array([_vector(cell) for cell in cells], _VECTOR)
         if feature.kind == "sequence":
             return _sequences(cells, feature)
-        return pa.array([_flat(cell, feature.name) for cell in cells], _NUMBERS)
+        return pa.array([_flat(cell, feature.name, math.prod(feature.shape)) for cell in cells], _NUMBERS)
     except ColumnError:
         raise
     except (pa.ArrowException, ValueError, TypeError, KeyError) as error:
@@ -50,61 +56,20 @@ def to_arrow(series: pd.Series, feature: Column) -> pa.Array:
         ) from None
 
 
-def _plain(series: pd.Series) -> pa.Array:
-    try:
-        return columns.plain(pa.array(series, from_pandas=True))
-    except (pa.ArrowInvalid, pa.ArrowTypeError):  # JSON rows may have 3 in one row, and "3" or "" in the next.
-        if not all(pd.api.types.is_scalar(cell) for cell in series):
-            raise
-        return pa.array([None if pd.isna(cell) else str(cell) for cell in series], pa.string())
-
-
-def _as_in_the_source(values: pa.Array, feature: Column) -> pa.Array:
-    """A caller who reads the source's text file with pandas gets other types than Trimtab's reader gave."""
-    if feature.kind == "category" and feature.value_type == "text":
-        is_number = pa.types.is_integer(values.type) or pa.types.is_floating(values.type)
-        return _codes(values, feature) if is_number else _as_keys(values, feature)
-    if not columns.is_text(values.type):
-        return values
-    is_date = feature.kind == "time" or feature.value_type == "date"
-    kind = "date" if is_date else "boolean" if feature.value_type == "boolean" else "number"
-    if kind == "number" and feature.spelling != "comma":
-        with suppress(pa.ArrowInvalid):
-            columns.tidied(values).cast(pa.float64())
-            return values
-    values = spellings.respelled(columns.tidied(values), kind, feature.spelling)
-    return values.cast(pa.bool_()) if kind == "boolean" else values
-
-
-def _as_keys(values: pa.Array, feature: Column) -> pa.Array:
-    """The reader gave some text a standard form: dates in JSON, and a pair of words in mixed case."""
-    if not feature.spelling or not columns.is_text(values.type):
-        return values
-    values = values.cast(pa.string())
-    keys = pc.utf8_lower(values) if feature.spelling == "switch" else spellings.standard(values, feature.spelling)
-    return pc.if_else(pc.is_in(values, pa.array(feature.values, pa.string())), values, keys)
-
-
-def _codes(values: pa.Array, feature: Column) -> pa.Array:
-    """Numbers as the keys that they were read from, such as 7 from "007"."""
-    keys = pa.array(feature.values, pa.string())
-    keys = keys.filter(pc.match_substring_regex(keys, r"^[+-]?\d{1,15}(\.\d*)?$"))
-    meant, given = keys.cast(pa.float64()), values.cast(pa.float64(), safe=False)
-    shared = [number for number, count in Counter(meant.to_pylist()).items() if count > 1]
-    if pc.any(pc.is_in(given, pa.array(shared, pa.float64()))).as_py():
-        raise ColumnError(f"Column '{feature.name}' has codes that are equal as numbers. Pass it as text (dtype=str).")
-    return pc.coalesce(keys.take(pc.index_in(given, meant)), columns.keys(values, feature.name, "text"))
-
-
 def _is_missing(cell: Any) -> bool:
     if isinstance(cell, str):
         return cell.strip() in columns.NULL_WORDS
     return bool(pd.api.types.is_scalar(cell) and pd.isna(cell))
 
 
-def _from_text(text: str) -> Any:
+def _from_text(text: str, feature: Column) -> Any:
     """JSON has no bytes, and CSV has no lists."""
-    return json.loads(text) if text.lstrip()[:1] in "[{" else _image(text)
+    if feature.kind == "tensor" and text.lstrip()[0] not in "[{":
+        return _image(text)
+    with suppress(ValueError):
+        if isinstance(cell := json.loads(text), list | dict):
+            return cell
+    raise ValueError(f"'{text[:40]}' is no JSON list or object. In CSV, write each cell with json.dumps")
 
 
 def _image(cell: Any) -> bytes | None:
@@ -131,6 +96,8 @@ def _vector(cell: Any) -> dict[str, Any] | None:
         cell = {"size": cell.shape[-1], "indices": entries.col, "values": entries.data}
     elif not isinstance(cell, Mapping):
         cell = {"values": cell}
+    if all(map(_is_missing, cell.values())) and "values" in cell:  # Spark gives a UDF a null struct as null fields.
+        return None
     indices, size = None if cell.get("type") == 1 else cell.get("indices"), cell.get("size")
     return {
         "size": None if _is_missing(size) else int(size),
@@ -139,13 +106,16 @@ def _vector(cell: Any) -> dict[str, Any] | None:
     }
 
 
-def _flat(cell: Any, name: str) -> Array | None:
+def _flat(cell: Any, name: str, width: int = 0) -> Array | None:
+    """`width` is for a vector that does not state its own."""
     if cell is None:
         return None
     if isinstance(cell, bytes | bytearray):
         return np.frombuffer(cell, np.uint8).astype(np.float64)
     if isinstance(cell, Mapping) or hasattr(cell, "toArray"):
-        dense: Array = sparse.densified(pa.array([_vector(cell)], _VECTOR), name).flatten().to_numpy()
+        if (vector := _vector(cell)) is None:
+            return None
+        dense: Array = sparse.densified(pa.array([vector], _VECTOR), name, width).flatten().to_numpy()
         return dense
     try:
         return np.asarray(cell, np.float64).ravel()
@@ -161,7 +131,7 @@ def _sequences(cells: list[Any], feature: Column) -> pa.Array:
         return pa.array(tokens, None if any(tokens) else pa.list_(pa.string()), from_pandas=True)
     counts = np.array([0 if cell is None else len(cell) for cell in cells])
     rows = [flat for cell in cells if (flat := _flat(cell, feature.name)) is not None]
-    size = int(np.prod(feature.shape[1:]))
+    size = math.prod(feature.shape[1:])
     if [len(row) for row in rows] != [len(cell) * size for cell in cells if cell is not None]:
         raise ColumnError(f"Column '{feature.name}' must hold lists whose steps have shape {feature.shape[1:]}.")
     steps = pa.FixedSizeListArray.from_arrays(np.concatenate([np.empty(0), *rows]), size)

@@ -17,6 +17,7 @@ from trimtab.ingest.session import spark_session
 from trimtab.ingest.source_table import Conventions
 from trimtab.ingest.sources import read_rows, read_tables, skipped_in, versions_of
 from trimtab.ingest.spark_errors import worded_errors
+from trimtab.serving.columns import NULL_WORDS
 from trimtab.serving.encoder import Encoding
 from trimtab.spec.data import Feature
 from trimtab.spec.pipeline import Pipeline
@@ -75,6 +76,7 @@ def score(spark: SparkSession, request: Request, model: SavedModel) -> dict[str,
         request.say(text)
     say_counts(request.say, FILLED, found["filled"])
     say_counts(request.say, "Values that training never saw, taken as unknown", found["unknown"])
+    say_counts(request.say, "Rows with more steps than the model takes, which were cut", found["cut"])
     place = {"output": request.output.location.uri, "format": request.output.format}
     return {**place, **found, "derived": derived, "skipped": skipped_in(tables), "table_versions": versions_of(tables)}
 
@@ -95,7 +97,8 @@ def _conventions(pipeline: Pipeline, encoding: Encoding) -> dict[str, Convention
     stored = {place: Conventions(**one) for place, one in encoding.sources.items()}
     # A model of release 0.2.0 knows only these.
     spellings = {feature.source_name or feature.name: feature.spelling for feature in encoding.features}
-    stored.setdefault("source", Conventions({name: spelling for name, spelling in spellings.items() if spelling}))
+    own = stored.get("source") or Conventions({name: spelling for name, spelling in spellings.items() if spelling})
+    stored["source"] = _with_keys_as_written(own, encoding)
 
     def needed(conventions: Conventions) -> Conventions:
         used = conventions.of_columns(lambda name: role_of(pipeline, name) != "text")
@@ -103,6 +106,16 @@ def _conventions(pipeline: Pipeline, encoding: Encoding) -> dict[str, Convention
         return replace(used, text=[name for name in used.text if role_of(pipeline, name) not in ("number", "time")])
 
     return {place: needed(conventions) for place, conventions in stored.items()}
+
+
+def _with_keys_as_written(conventions: Conventions, encoding: Encoding) -> Conventions:
+    """A model that was trained on another format may know `TRUE`, `31/01/2026` or `NA` as a category's very text."""
+    derived = feature_query(encoding).derived
+    texts = [f for f in encoding.features if f.kind == "category" and f.value_type == "text" and f.name not in derived]
+    names = [f.source_name or f.name for f in texts if f.takes_aliases]
+    has_null_word = any(key and key in NULL_WORDS for feature in texts for key in feature.values)
+    options = {"nullvalue": "", **conventions.options} if has_null_word else conventions.options
+    return replace(conventions, text=[*conventions.text, *names], options=options)
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from trimtab.errors import InputError
 from trimtab.store.location import Location
 
 _PART, _ASIDE, _DONE = r"predictions-\d+\.parquet", "_partial-", "_SUCCESS"
+_NOT_FINITE = {"NaN": None, "Infinity": "Infinity", "-Infinity": "-Infinity"}
 _TEXT_FORMATS = {"csv": "csv", "json": "json", "jsonl": "json", "ndjson": "json"}
 
 
@@ -100,8 +101,8 @@ def _write_json(parts: Sequence[Location], file: pa.NativeFile) -> None:
     def as_line(row: dict[str, Any]) -> str:
         try:
             return json.dumps(row, default=as_text, allow_nan=False) + "\n"
-        except ValueError:  # JSON has no NaN or infinity, so they become null, at any depth.
-            return as_line(json.loads(json.dumps(row, default=as_text), parse_constant=lambda _: None))
+        except ValueError:  # JSON has no NaN or infinity, at any depth. Spark reads the text "Infinity" as one.
+            return as_line(json.loads(json.dumps(row, default=as_text), parse_constant=_NOT_FINITE.get))
 
     for batch in _batches(parts):
         file.write("".join(map(as_line, batch.to_pylist())).encode())

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import mlflow.pyfunc
 from mlflow.models import ModelSignature
-from mlflow.types.schema import AnyType, Array, ColSpec, Schema
+from mlflow.types.schema import AnyType, Array, ColSpec, Object, Property, Schema
 
 from trimtab import serving
 from trimtab.serving import columns
@@ -26,7 +26,8 @@ NETWORK_FOLDER = "data/network"
 """What `ServedModel` reads, inside the model folder."""
 
 _SERVING_IMPORTS = ("keras", "mlflow", "numpy", "pandas", "pyarrow", "tensorflow")
-_LABEL_TYPES = {"integer": "long", "float": "double", "float32": "float", "boolean": "boolean", "date": "datetime"}
+_LABEL_TYPES = {"integer": "long", "float": "double", "float32": "float", "boolean": "boolean"}
+"""Other classes are stated as text, dates too, since `spark_udf` cannot return a time beside the probabilities."""
 _distributions = cache(importlib.metadata.packages_distributions)
 
 
@@ -70,23 +71,24 @@ def write_model_folder(
 def _signature(encoding: Encoding, fits_label: bool) -> ModelSignature:
     # Any type: pandas turns an integer column into floats when a value is missing, and MLflow accepts only one of
     # the two for a typed column. The encoder checks the values.
-    inputs = [
-        # MLflow drops the columns that are not named here, so a feature with two spellings is listed under both.
-        ColSpec(AnyType(), name, required=not feature.source_name)
-        for feature in encoding.features
-        for name in filter(None, (feature.name, feature.source_name))
-    ]
+    inputs = [ColSpec(AnyType(), feature.name, required=not feature.source_name) for feature in encoding.features]
+    # MLflow drops the columns that are not named here, so a feature with two spellings is listed under both. The
+    # second ones come last, since `spark_udf` names its arguments by their place.
+    inputs += [ColSpec(AnyType(), f.source_name, required=False) for f in encoding.features if f.source_name]
     label = encoding.label
     if not fits_label:
         outputs = [ColSpec(AnyType(), "prediction")]
     elif encoding.is_classification:
         outputs = [ColSpec(_LABEL_TYPES.get(label.value_type, "string"), "prediction")]
         outputs += [ColSpec("double", name) for name in probability_columns(encoding)]
-    else:
+    elif label.shape:
         kind = ColSpec("double").type
         for _ in label.shape:
             kind = Array(kind)
-        outputs = [ColSpec(kind, "prediction")]
+        # `spark_udf` can return a column of arrays only as the field of a struct.
+        outputs = [ColSpec(Object([Property("prediction", kind)]))]
+    else:
+        outputs = [ColSpec("double", "prediction")]
     return ModelSignature(Schema(list(inputs)), Schema(list(outputs)))
 
 
