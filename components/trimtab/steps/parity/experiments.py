@@ -104,7 +104,7 @@ class Experiments:
             evidence += f"; with the default rule, {percent(usual)}."
             if not self._closes(share, before):
                 # Short rounds and momentum may work only together. Momentum alone must reach parity to clear them.
-                as_it_was = {"step_scale": 1, "smoothed_rounds": 0} if is_plain(given) else {}
+                as_it_was = {"step_scale": 1.0, "smoothed_rounds": 0} if is_plain(given) else {}
                 long = given.model_copy(update={**as_it_was, "rate": "auto", "momentum": "auto"})
                 name = "the default rate and momentum"
                 is_long = self._run(name, True, job.shards, averaging=long) < self._goal
