@@ -206,7 +206,7 @@ def test_check_describes_the_files_and_a_test_file_is_read_as_its_source_is(spar
 
 def test_a_test_set_and_a_view_keep_their_spellings(spark, tmp_path):
     text = "id;preis;gewicht;notiz;day;y\n" + "".join(
-        f"{i};1.{200 + i};1,5;;{'2024-01-31' if i else '0000-00-00'};{'ab'[i % 2]}\n" for i in range(40)
+        f"{i};1.{200 + i};1,5 kg;;{'2024-01-31' if i else '0000-00-00'};{'ab'[i % 2]}\n" for i in range(40)
     )
     sql = "SELECT preis, rate, gewicht AS kg, y FROM source JOIN rates USING (id)"
     file = project(tmp_path, source={"path": "data.csv", "test": "data.csv", "views": {"rates": "r.csv"}, "sql": sql})
@@ -216,6 +216,7 @@ def test_a_test_set_and_a_view_keep_their_spellings(spark, tmp_path):
     expected = (0, 1200, 1.5, None, None, "a")
     assert tuple(found.source.rows.first()) == tuple(found.tables["source.test"].rows.first()) == expected
     assert [found.spelling_of(name) for name in ("PREIS", "rate", "notiz", "kg")] == ["comma", "comma", "", "comma"]
+    assert [found.unit_of(name) for name in ("preis", "kg")] == ["", "kg"]
 
 
 RECORDS = [{"amount": 1234.5, "day": "2024-01-31", "y": "é"}, {"amount": None, "day": "2024-02-01", "y": "NA,][}{"}]

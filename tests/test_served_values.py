@@ -70,6 +70,7 @@ def test_a_cell_is_fed_alike_from_pandas_json_and_csv(column, cells, expected):
     [
         (GERMAN, [1.25, 1.125, "2,5"], [1.25, 1.125, 2.5]),
         (COUNTER, [str(LARGE + 1), None], [0.5, 0]),
+        (Column("c", "number", unit="kg"), ["5 kg", "6", "0 g"], [5, 6, 0]),
         (COUNTER, [np.nan], [0]),
         (replace(COUNTER, spread=2.0**50), [LARGE + 2**50, None], [1, 0]),
         (category("1" * 24), [int("1" * 24), 5], [1, 0]),
@@ -91,6 +92,8 @@ def test_values_keep_their_meaning(column, cells, expected):
         (GERMAN, ["1.234", "2.5"], r"'1\.234', which can be read in two ways, beside '2\.5'"),
         (Column("c", "time", spelling="day-first"), ["01/02/2026", "01/31/2026"], "in two ways"),
         (WORDS, ["['a' 'b']"], "json.dumps"),
+        (Column("c", "number", unit="kg"), ["5 kg", "500 g"], "'500 g', where training had numbers in kg"),
+        (Column("c", "number", unit=""), ["0.5", "32%"], "'32%', where training had bare numbers"),
         (WORDS, ["abcd"], "json.dumps"),
     ],
 )

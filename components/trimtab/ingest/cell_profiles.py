@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trimtab.serving.columns import NULL_WORDS
-from trimtab.serving.spellings import RARE_NULL_WORDS, SPELLINGS, matches, standard
+from trimtab.serving.spellings import RARE_NULL_WORDS, SPELLINGS, matches, standard, units_in
 
 DATA = "data"
 
@@ -27,7 +27,6 @@ _SIGNS = {
     },
     "date": {"clock": ":", "short year": r"^\d\d?[-/]\d\d?[-/]\d\d(\D|$)"},
 }
-_NO_UNIT = r"[eE][+-]?\d+|[\d.,()'+\-\pZ\x{2019}\x{2212}\x{2013}]"
 _NULL_WORDS = [word for word in NULL_WORDS if word]
 
 
@@ -72,9 +71,7 @@ class Profile:
         if len(self.words) <= self.most_words or "boolean" in kinds:
             self.words |= {*values[: self.most_words or 100 * ("boolean" in kinds)].to_pylist()}
         if "number" in kinds and not ("number" in self.possible and self.units):
-            amounts = values.filter(pc.match_substring_regex(values, "[1-9]"))
-            units = pc.replace_substring_regex(amounts, _NO_UNIT, "")
-            self.units |= {unit.as_py(): amounts[pc.index(units, unit).as_py()].as_py() for unit in pc.unique(units)}
+            self.units |= units_in(values)
         if not kinds - {"boolean"}:
             alike = pc.match_substring_regex(values, _LIKE_A_VALUE)
             self._keep_example("odd", values, pc.invert(alike))

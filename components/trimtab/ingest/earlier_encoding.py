@@ -71,6 +71,7 @@ def _carried(old: Column, new: Column) -> Column:
         mean_bytes=new.mean_bytes,
         source_name=new.source_name,
         spelling=new.spelling,
+        unit=new.unit,
         takes_aliases=new.takes_aliases,
     )
 

@@ -171,8 +171,10 @@ def _with_spellings(encoding: Encoding, selected: Sequence[Selected], read: Sour
     features, names = [], read.rows.columns
     for feature, column in zip(encoding.features, selected, strict=False):
         name = names[column.index]
-        spelling = read.spelling_of(name)
-        features.append(replace(feature, source_name="" if name == feature.name else name, spelling=spelling))
+        source_name = "" if name == feature.name else name
+        features.append(
+            replace(feature, source_name=source_name, spelling=read.spelling_of(name), unit=read.unit_of(name))
+        )
     return replace(encoding, features=features)
 
 

@@ -64,7 +64,15 @@ class SourceRows:
         return self.tables["source"]
 
     def spelling_of(self, name: str) -> str:
-        """How the first table with a column of this name spells its values: the source, or else a view."""
+        conventions, column = self._origin(name)
+        return conventions.spellings.get(column, "")
+
+    def unit_of(self, name: str) -> str:
+        conventions, column = self._origin(name)
+        return conventions.units.get(column, "")
+
+    def _origin(self, name: str) -> tuple[Conventions, str]:
+        """How the first table with such a column is written, the source or else a view; and its name there."""
         if name in self.query.derived and (only := re.fullmatch(r"(?:\w+\.)?`([^`]+)`", self.query.derived[name].text)):
             name = only[1]  # The query only renames it.
         for table in self.tables.values():
@@ -72,8 +80,8 @@ class SourceRows:
                 [name] if name in table.rows.columns else [c for c in table.rows.columns if folded(c) == folded(name)]
             )
             if alike:
-                return table.reading.spellings.get(alike[0], "")
-        return ""
+                return table.conventions(), alike[0]
+        return Conventions(), name
 
     def conventions(self, pipeline: Pipeline) -> dict[str, Conventions]:
         """Of the source and the views that are text files, for the columns that the pipeline uses."""

@@ -57,6 +57,8 @@ class Column:
     """Where the source spells the name in another way than the pipeline file."""
     spelling: str = ""
     """A key of `SPELLINGS`, where a text file's values were converted."""
+    unit: str | None = None
+    """What stood beside the source's numbers, such as `kg`. It is None where a run did not record it."""
     curve: list[float] = field(default_factory=list)
     knees: list[float] = field(default_factory=list)
     is_constant: bool = False

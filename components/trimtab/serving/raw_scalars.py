@@ -57,6 +57,7 @@ def _numbers(text: pa.Array, feature: Column) -> pa.Array:
         return spellings.respelled(_without_zero_fraction(text), "boolean", feature.spelling).cast(pa.bool_())
     if feature.spelling == "comma" or not _casts(text, pa.float64()):
         _refuse_two_spellings(text, feature.name, "comma" if feature.spelling == "comma" else "point")
+        _refuse_other_units(text, feature)
         text = spellings.respelled(text, "number", feature.spelling)
         text = pc.replace_substring_regex(pc.replace_substring_regex(text, "^(?i:true)$", "1"), "^(?i:false)$", "0")
     return _without_zero_fraction(text) if feature.value_type == "integer" else text
@@ -88,6 +89,15 @@ def _refuse_two_spellings(text: pa.Array, name: str, own: str) -> None:
             f"Column '{name}' has '{unclear[0]}', which can be read in two ways, beside '{foreign[0]}'. "
             f"Spell all its values as in training: {spellings.SPELLINGS[own].description}."
         )
+
+
+def _refuse_other_units(text: pa.Array, feature: Column) -> None:
+    """A bare number is in training's unit, as it is in JSON."""
+    numbers = text.filter(pc.or_(spellings.matches(text, "point"), spellings.matches(text, "comma")))
+    for unit, cell in spellings.units_in(numbers).items():
+        if feature.unit is not None and unit not in ("", feature.unit):
+            usual = f"numbers in {feature.unit}" if feature.unit else "bare numbers"
+            raise ColumnError(f"Column '{feature.name}' has '{cell}', where training had {usual}. Convert it to those.")
 
 
 def _refuse_rounded(values: pa.Array, feature: Column) -> None:

@@ -43,6 +43,7 @@ UNIT = rf"(?:{_CURRENCY}|{_MEASURE}|\pZ[shtV])"
 _SIGN = r"[+\-\x{2212}\x{2013}]"
 _GAP = r"[\pZ'\x{2019}]"
 _INFINITY = r"(?i:inf|infinity)"
+_NO_UNIT = r"[eE][+-]?\d+|[\d.,()'+\-\pZ\x{2019}\x{2212}\x{2013}]"
 
 _MONTHS = [
     name.lower() for name in ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"]
@@ -104,6 +105,13 @@ SPELLINGS = {
 
 def matches(values: pa.Array, spelling: str) -> pa.Array:
     return pc.match_substring_regex(values, f"^(?:{SPELLINGS[spelling].pattern})$")
+
+
+def units_in(numbers: pa.Array) -> dict[str, str]:
+    """A number for each unit that they have. A bare number has the empty one, and 0 is the same in all."""
+    amounts = numbers.filter(pc.match_substring_regex(numbers, "[1-9]"))
+    units = pc.replace_substring_regex(amounts, _NO_UNIT, "")
+    return {unit.as_py(): amounts[pc.index(units, unit).as_py()].as_py() for unit in pc.unique(units)}
 
 
 def standard(values: pa.Array, spelling: str) -> pa.Array:
