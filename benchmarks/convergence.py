@@ -83,12 +83,12 @@ def one_core() -> None:
 
 def measure(cell: Cell, attempt: Path, epochs: int) -> dict:
     from trimtab import open_dataset
-    from trimtab.checks import reference
+    from trimtab.parity.reference import in_memory
     from trimtab.serving.encoder import Encoding
     from trimtab.serving.network import Network
     from trimtab.serving.recipe import Recipe
     from trimtab.store.location import Location
-    from trimtab.training import memory
+    from trimtab.training.devices import memory
     from trimtab.training.evaluation import Evaluator
 
     memory.release()
@@ -97,8 +97,8 @@ def measure(cell: Cell, attempt: Path, epochs: int) -> dict:
     recipe = Recipe("model", build, {}, "." if ":" in build else "", cell.seed, -(-rows // 64))
     network = Network.build(recipe, encoding, Path(__file__).parent)
     if cell.rule == "memory":
-        train = reference.load_rows(Location.of(attempt / "dataset/train"), encoding, rows, 0)
-        reference.fit(network, train, epochs, 64, xla=cell.workload != "cnn", on_epoch=lambda epoch: None)
+        train = in_memory.load_rows(Location.of(attempt / "dataset/train"), encoding, rows, 0)
+        in_memory.fit(network, train, epochs, 64, xla=cell.workload != "cnn", on_epoch=lambda epoch: None)
     else:
         network.model.set_weights(streamed(cell, attempt, recipe, encoding, epochs, rows))
     return {"rows": rows, **Evaluator(network, 64)(open_dataset(attempt / "dataset/test"))}
@@ -113,7 +113,7 @@ def streamed(cell: Cell, attempt: Path, recipe, encoding, epochs: int, rows: int
     from trimtab.training.job import Job, weights_file
     from trimtab.training.loop import TrainingLoop
     from trimtab.training.results import Results
-    from trimtab.training.workplace import Workplace
+    from trimtab.training.worker_context import WorkerContext
     from trimtab.workers.liveness import Pulse
 
     rule = RULES[cell.rule] if cell.rule in RULES else json.loads(cell.rule)
@@ -132,7 +132,7 @@ def streamed(cell: Cell, attempt: Path, recipe, encoding, epochs: int, rows: int
     folder = Location.of(attempt.parent.parent / "cells" / str(os.getpid()))
     events, results = folder / "events", Results(job, folder)
     try:
-        place = Workplace(job, folder, 0, Group(), EventWriter(events, 0), Pulse(events, 0), "/device:CPU:0")
+        place = WorkerContext(job, folder, 0, Group(), EventWriter(events, 0), Pulse(events, 0), "/device:CPU:0")
         TrainingLoop(place, Path(__file__).parent, 1 << 32).run()
         for event in EventReader(events, 1).new_events():
             results.add(event)

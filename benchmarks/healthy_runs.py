@@ -24,10 +24,10 @@ import yaml
 
 import fashion_mnist
 import in_process
-from trimtab.ingest.session import spark_session
+from trimtab.ingest.spark.session import spark_session
+from trimtab.runs.run_folder import RunFolder
 from trimtab.spec.loading import load_pipeline
 from trimtab.store.location import Location
-from trimtab.store.run_folder import RunFolder
 
 SHARDS = {
     "penguins": (1, 1, 1, 1, 1),

@@ -9,13 +9,13 @@ from contextlib import ExitStack, nullcontext
 from unittest import mock
 
 from trimtab.errors import EXIT_PASSED, EXIT_REJECTED
+from trimtab.runs.context import StepContext
+from trimtab.runs.manifest import Manifest
+from trimtab.runs.run_folder import RunFolder
+from trimtab.runs.summary import current_manifests
 from trimtab.serving.user_code import CODE_FOLDER
 from trimtab.spec.graph import step_named
-from trimtab.steps.context import StepContext
 from trimtab.store.events import EventWriter
-from trimtab.store.manifest import Manifest
-from trimtab.store.run_folder import RunFolder
-from trimtab.store.summary import current_manifests
 from trimtab.training.job import Job
 from trimtab.workers.liveness import Pulse
 from trimtab.workers.protocol import events_folder
@@ -53,11 +53,11 @@ def run_step(run: RunFolder, name: str, spark=None, function=None) -> Manifest:
 def _one_worker(module, folder, workers, start, *_, **__) -> None:
     from trimtab.training.group import Group
     from trimtab.training.loop import TrainingLoop
-    from trimtab.training.workplace import Workplace
+    from trimtab.training.worker_context import WorkerContext
 
     assert workers == 1
     events = events_folder(folder, start)
     writer, pulse = EventWriter(events, 0), Pulse(events, 0)
-    place = Workplace(Job.load(folder), folder, start, Group(), writer, pulse, "/device:CPU:0")
+    place = WorkerContext(Job.load(folder), folder, start, Group(), writer, pulse, "/device:CPU:0")
     with (folder / CODE_FOLDER).on_disk() as code:
         TrainingLoop(place, code, 1 << 32).run()

@@ -21,11 +21,11 @@ from sklearn.metrics import log_loss, root_mean_squared_error
 
 import in_process
 from real_tables import TABLES, Table, seeds
-from trimtab.ingest.session import spark_session
+from trimtab.ingest.spark.session import spark_session
+from trimtab.runs.run_folder import RunFolder
+from trimtab.runs.summary import current_manifests, summarise
 from trimtab.spec.loading import load_pipeline, parse_assignments
 from trimtab.store.location import Location
-from trimtab.store.run_folder import RunFolder
-from trimtab.store.summary import current_manifests, summarise
 
 MOST_BEHIND_ON_AVERAGE, MOST_BEHIND = 0.02, 0.08
 

@@ -5,7 +5,7 @@ import sys
 import pytest
 from hypothesis import HealthCheck, settings
 
-from trimtab.workers.process import collect_garbage_less_often
+from trimtab.process.launching import collect_garbage_less_often
 
 for name in [name for name in os.environ if name.startswith(("MLFLOW_", "TRIMTAB_", "AWS_"))]:
     del os.environ[name]
@@ -45,7 +45,7 @@ def no_mlflow_settings_left():
 @pytest.fixture(scope="session")
 def spark():
     """The session that the materialize step would start, shared so that each test does not pay for a JVM."""
-    from trimtab.ingest.session import spark_session
+    from trimtab.ingest.spark.session import spark_session
     from trimtab.spec.pipeline import Pipeline
 
     pipeline = Pipeline(name="tests", source=__file__, label="y", task="regression", spark={"master": "local[2]"})

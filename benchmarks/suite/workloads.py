@@ -49,8 +49,8 @@ def dataset(workload: str) -> Path:
     import pyarrow as pa
 
     from trimtab.dataset import writer
-    from trimtab.dataset.images import Images
-    from trimtab.dataset.ragged import Ragged
+    from trimtab.dataset.format.images import Images
+    from trimtab.dataset.format.ragged import Ragged
     from trimtab.store.location import Location
 
     def stored(values: np.ndarray) -> object:

@@ -9,10 +9,10 @@ if TYPE_CHECKING:
     from trimtab.dataset.reader import open_dataset
     from trimtab.dataset.sharding import shard_dataset
     from trimtab.ingest.frames import write_dataset
+    from trimtab.prediction.entry import predict
     from trimtab.runners.local import run
     from trimtab.runners.parity import check_parity
-    from trimtab.runners.predicting import predict
-    from trimtab.runners.scanning import scan
+    from trimtab.scans.entry import scan
 
 __version__ = "0.3.0"
 __all__ = [
@@ -32,9 +32,9 @@ __all__ = [
 _HOMES = {
     "check_parity": "trimtab.runners.parity",
     "open_dataset": "trimtab.dataset.reader",
-    "predict": "trimtab.runners.predicting",
+    "predict": "trimtab.prediction.entry",
     "run": "trimtab.runners.local",
-    "scan": "trimtab.runners.scanning",
+    "scan": "trimtab.scans.entry",
     "shard_dataset": "trimtab.dataset.sharding",
     "write_dataset": "trimtab.ingest.frames",
 }

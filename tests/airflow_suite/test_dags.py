@@ -12,7 +12,7 @@ import pytest
 from airflow.sdk import DAG, TaskGroup, task
 from airflow.sdk.exceptions import AirflowFailException
 
-from support import ROOT, project, table
+from support.projects import ROOT, project, table
 from trimtab import InputError
 from trimtab.runners.airflow import Deployment, as_of, parity_group, pipeline_dag, pipeline_group, scan_task
 from trimtab.runners.airflow.arguments import set_options

@@ -12,7 +12,7 @@ from airflow.sdk import DAG
 from airflow.sdk.exceptions import AirflowException, AirflowFailException
 from kubernetes.client import ApiClient, ApiException, V1Pod, V1PodStatus
 
-from support import project, trimtab
+from support.projects import project, trimtab
 from trimtab.runners.airflow import Deployment, parity_group, pipeline_dag, scan_task
 from trimtab.spec.graph import STEPS
 from trimtab.store.packing import unpack_project

@@ -12,7 +12,7 @@ import pytest
 from mlflow import MlflowClient
 
 from airflow_suite.services import path_of, running_airflow
-from support import project, table
+from support.projects import project, table
 from trimtab.spec.graph import STEPS
 
 # Half a day ago, so that the next time on the schedule cannot come while the tests run.

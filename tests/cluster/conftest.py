@@ -12,8 +12,8 @@ pytest.register_assert_rewrite("cluster.kube", "cluster.release")
 from cluster.firewall import Firewall  # noqa: E402
 from cluster.kube import NODE, Namespace, name_of, until  # noqa: E402
 from cluster.release import NAME, Release  # noqa: E402
-from support import table  # noqa: E402
-from trimtab.workers.kubernetes_objects import PORT  # noqa: E402
+from support.projects import table  # noqa: E402
+from trimtab.workers.kubernetes.objects import PORT  # noqa: E402
 
 _IN_USE = pytest.StashKey[Namespace]()
 

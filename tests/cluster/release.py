@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from cluster.kube import name_of, until
-from support import ROOT
-from trimtab.workers.kubernetes_objects import GROUP_LABEL
+from support.projects import ROOT
+from trimtab.workers.kubernetes.objects import GROUP_LABEL
 
 NAME = "shop"
 """Not the default, so that a name fixed in the code would show."""

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support import ROOT
+from support.projects import ROOT
 from trimtab import __version__
 
 LOOK_AROUND = """

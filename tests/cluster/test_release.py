@@ -9,7 +9,7 @@ import pytest
 from cluster.airflow_run import dag_run
 from cluster.kube import NODE, image, name_of, until
 from cluster.release import NAME, WORKERS
-from support import table
+from support.projects import table
 
 SEARCH = "api/2.0/mlflow/experiments/search?max_results=1"
 PREDICT = """

@@ -4,7 +4,7 @@ import pytest
 
 from cluster.kube import has_ended, image, until
 from trimtab.spec.kubernetes import Workers
-from trimtab.workers.kubernetes_objects import GROUP_LABEL, IMAGE_VARIABLE, GroupPlan, first_loss, group_is_done
+from trimtab.workers.kubernetes.objects import GROUP_LABEL, IMAGE_VARIABLE, GroupPlan, first_loss, group_is_done
 from trimtab.workers.protocol import EXIT_PEER_LOST, INDEX_VARIABLE
 
 

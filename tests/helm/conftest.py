@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from remote.servers import conda_tool
-from support import ROOT
+from support.projects import ROOT
 
 CHART = ROOT / "helm" / "trimtab"
 

@@ -16,7 +16,7 @@ import requests
 
 from remote.postgresql import running_postgresql
 from remote.servers import free_ports, server
-from support import ROOT, project, table
+from support.projects import ROOT, project, table
 
 LIGHT = ROOT / ".venvs" / "light" / "bin"
 PASSWORD = "50% of $(HOME) is 'ours'"

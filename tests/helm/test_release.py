@@ -9,13 +9,13 @@ import yaml
 from kubernetes import client
 from mlflow.server.security_utils import is_allowed_host_header, should_block_cors_request
 
-from support import ROOT
+from support.projects import ROOT
 from trimtab import __version__
 from trimtab.runners.deployment import Deployment
 from trimtab.spec.kubernetes import Workers
 from trimtab.spec.pods import POD_LABEL, SCRATCH_MOUNT, STORE_MOUNT, USER_ID
-from trimtab.workers.kubernetes_fence import SWITCH_VARIABLE, require_closed
-from trimtab.workers.kubernetes_objects import GroupPlan
+from trimtab.workers.kubernetes.fence import SWITCH_VARIABLE, require_closed
+from trimtab.workers.kubernetes.objects import GroupPlan
 
 CHART = ROOT / "helm" / "trimtab"
 DEPLOYMENT = Deployment("registry.example/ml", release="ml", namespace="team")

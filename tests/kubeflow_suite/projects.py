@@ -1,4 +1,4 @@
-"""Small projects, and the real command. tests/support.py imports Spark, which the Kubeflow environment lacks."""
+"""Small projects, and the real command. `support.projects` imports Spark, which the Kubeflow environment lacks."""
 
 import subprocess
 import sys

@@ -15,7 +15,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from support import ROOT, trimtab
+from support.projects import ROOT, trimtab
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 EXTRAS = {"all": ["spark", "train", "examples"], "airflow": ["airflow"], "kubeflow": ["kubeflow"]}

@@ -12,9 +12,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from suite.s3 import delaying, variables
-from support import whole, write_files
+from support.projects import whole, write_files
 from trimtab import InputError, open_dataset
-from trimtab.dataset import cache
+from trimtab.dataset.stream import cache
 from trimtab.store import location
 from trimtab.store.location import Location
 

@@ -12,17 +12,17 @@ import pyspark
 import pytest
 from mlflow import MlflowClient
 
-from made_runs import TRUE_SLOPE, finished, made_run
 from remote.servers import forwarding, free_ports, listens, server
-from support import project, run_json, table, trimtab
+from support.made_runs import TRUE_SLOPE, finished, made_run
+from support.projects import project, run_json, table, trimtab
 from trimtab import InputError, open_dataset
+from trimtab.compare.kept_columns import columns_to_keep
+from trimtab.models.warm_start import fetch_warm_start
+from trimtab.runs.context import StepContext
+from trimtab.runs.run_folder import RunFolder
 from trimtab.serving.recipe import Recipe
 from trimtab.spec.loading import load_pipeline
-from trimtab.steps.context import StepContext
-from trimtab.steps.kept_columns import columns_to_keep
-from trimtab.steps.warm_start import fetch_warm_start
 from trimtab.store.location import Location
-from trimtab.store.run_folder import RunFolder
 from trimtab.tracking.relay import Relay
 
 STORE = "s3://bucket/a store"

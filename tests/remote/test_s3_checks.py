@@ -4,8 +4,8 @@ import numpy as np
 
 import trimtab
 from suite.s3 import BUCKET
-from support import write_files
-from trimtab.steps.doctor import store
+from support.projects import write_files
+from trimtab.doctor import store
 from trimtab.store.location import Location
 
 

@@ -7,11 +7,11 @@ import mlflow
 import numpy as np
 import pandas as pd
 import pytest
+from test_predict import rows
 
 import trimtab
-from served_models import SCALARS, scored, write_untrained
-from support import trimtab as command
-from test_predict import rows
+from support.projects import trimtab as command
+from support.served_models import SCALARS, scored, write_untrained
 from trimtab import InputError
 from trimtab.store.location import Location
 

@@ -2,13 +2,13 @@
 
 import shutil
 
+import lake_tables as lake
 import pytest
 from deltalake import write_deltalake
 
-import lake_tables as lake
-from support import AS_OF, project, table, table_in
+from support.projects import AS_OF, project, table, table_in
 from trimtab import InputError, write_dataset
-from trimtab.ingest.sources import read_rows
+from trimtab.ingest.sources.reading import read_rows
 from trimtab.spec.loading import load_pipeline
 from trimtab.store.location import Location
 from trimtab.store.source_files import source_fingerprint

@@ -10,19 +10,19 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from in_process import run_step
-from support import project
+from support.projects import project
 from trimtab import InputError
-from trimtab.runners.predicting import pipeline_for
+from trimtab.models.locating import model_folder
+from trimtab.models.saved_model import SavedModel
+from trimtab.prediction.entry import pipeline_for
+from trimtab.prediction.job import score
+from trimtab.prediction.request import Request
+from trimtab.prediction.scored_table import ScoredTable
+from trimtab.runs.run_folder import RunFolder
+from trimtab.runs.summary import current_manifests, summarise
 from trimtab.spec.loading import load_pipeline
 from trimtab.steps import materialize
-from trimtab.steps.predict import score
-from trimtab.steps.predict_request import Request
 from trimtab.store.location import Location
-from trimtab.store.run_folder import RunFolder
-from trimtab.store.saved_model import SavedModel
-from trimtab.store.scored_table import ScoredTable
-from trimtab.store.summary import current_manifests, summarise
-from trimtab.tracking.downloads import model_folder
 
 seeds = pytest.mark.parametrize("seed", range(3))
 TRAINING = ("materialize", "shard", "scan-data", "train", "blend")

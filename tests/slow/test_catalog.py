@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from support import project, trimtab
+from support.projects import project, trimtab
 
 SAVE = """
 from pyspark.sql import SparkSession

@@ -4,13 +4,13 @@ import pyarrow as pa
 from deltalake import DeltaTable, write_deltalake
 
 from in_process import run_step
-from support import project, table
+from support.projects import project, table
+from trimtab.preflight.source import describe
+from trimtab.runs.run_folder import RunFolder
+from trimtab.runs.summary import ENCODING_FILE, current_manifests, summarise
 from trimtab.serving.encoder import Encoding
 from trimtab.spec.loading import load_pipeline
-from trimtab.steps.check import describe
 from trimtab.store.location import Location
-from trimtab.store.run_folder import RunFolder
-from trimtab.store.summary import ENCODING_FILE, current_manifests, summarise
 
 
 def test_a_run_fits_the_current_rows_and_records_their_version(spark, tmp_path):

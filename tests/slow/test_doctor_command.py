@@ -1,7 +1,7 @@
 import json
 
-from support import trimtab
-from trimtab.runners.doctor import CHECKS
+from support.projects import trimtab
+from trimtab.doctor.entry import CHECKS
 
 
 def test_the_doctor_passes_this_machine_and_leaves_only_its_report(tmp_path):

@@ -4,7 +4,7 @@ import mlflow
 import numpy as np
 import pandas as pd
 
-from support import run_json, trimtab
+from support.projects import run_json, trimtab
 
 
 def served(folder, example):

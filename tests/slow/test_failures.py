@@ -13,8 +13,8 @@ import psutil
 import pytest
 from mlflow import MlflowClient
 
-from jobs import builder
-from support import TRIMTAB, project, run_json, table, trimtab
+from support.jobs import builder
+from support.projects import TRIMTAB, project, run_json, table, trimtab
 from trimtab import run
 
 FAULTY = """

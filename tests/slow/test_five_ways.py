@@ -22,8 +22,8 @@ from pyspark.errors import PySparkException
 from pyspark.ml.linalg import Vectors
 from pyspark.sql import functions as F
 
-from served_models import OTHERS, scored, served, write_untrained
-from support import materialized, project, whole
+from support.projects import materialized, project, whole
+from support.served_models import OTHERS, scored, served, write_untrained
 from trimtab import open_dataset
 from trimtab.serving.encoder import Column
 from trimtab.serving.model import ServedModel

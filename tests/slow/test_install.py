@@ -6,8 +6,8 @@ import sys
 
 import pandas as pd
 
-from served_models import check_answers, served, write_model_of_every_kind
-from support import ROOT, trimtab
+from support.projects import ROOT, trimtab
+from support.served_models import check_answers, served, write_model_of_every_kind
 
 UV = ROOT / ".tools" / "bin" / "uv"
 

@@ -6,12 +6,19 @@ import threading
 
 import pytest
 
-from foreign import as_python, assert_same_rows, petastorm_python, read_with_petastorm, rows_of, run_with_petastorm
-from stored_run import copied_run
-from support import trimtab
+from support.foreign import (
+    as_python,
+    assert_same_rows,
+    petastorm_python,
+    read_with_petastorm,
+    rows_of,
+    run_with_petastorm,
+)
+from support.projects import trimtab
+from support.stored_run import copied_run
 from trimtab import open_dataset, shard_dataset
+from trimtab.process.progress import PlainReporter
 from trimtab.runners.execution import execute
-from trimtab.runners.progress import PlainReporter
 from trimtab.spec.graph import step_named
 
 

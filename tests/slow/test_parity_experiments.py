@@ -3,8 +3,8 @@
 import pytest
 
 from in_process import context_for
-from parity_runs import judged, prepared, trained
-from trimtab.steps.warm_start import WEIGHTS_FILE
+from support.parity_runs import judged, prepared, trained
+from trimtab.models.warm_start import WEIGHTS_FILE
 
 OFF = {"shuffle": False}
 

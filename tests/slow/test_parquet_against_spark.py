@@ -14,11 +14,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from support import AS_OF, project, table_in
+from support.projects import AS_OF, project, table_in
 from trimtab import open_dataset, shard_dataset
-from trimtab.ingest.parquet_sources import read_parquet_source
-from trimtab.ingest.sources import read_rows
-from trimtab.ingest.spark_internals import from_arrow_schema
+from trimtab.ingest.sources.parquet_sources import read_parquet_source
+from trimtab.ingest.sources.reading import read_rows
+from trimtab.ingest.spark.internals import from_arrow_schema
 from trimtab.spec.loading import load_pipeline
 from trimtab.store.source_files import find_files
 

@@ -9,10 +9,10 @@ from mlflow import MlflowClient
 from PIL import Image
 
 import fashion_mnist
-from browser import mlflow_in_chromium, open_report, open_run
-from foreign import petastorm_python
-from reviewed_runs import HOSTILE, hostile_run, published
-from support import project, run_json, trimtab, whole
+from support.browser import mlflow_in_chromium, open_report, open_run
+from support.foreign import petastorm_python
+from support.projects import project, run_json, trimtab, whole
+from support.reviewed_runs import HOSTILE, hostile_run, published
 from trimtab import open_dataset
 from trimtab.dataset.readers import PYTHON_VARIABLE
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import mlflow
 import pytest
 
-from browser import mlflow_in_chromium, open_report, open_run, printed_address
-from reviewed_runs import ROW_ORDER, hostile_run, published, week_of_runs
+from support.browser import mlflow_in_chromium, open_report, open_run, printed_address
+from support.reviewed_runs import ROW_ORDER, hostile_run, published, week_of_runs
 
 # The words that lie on two lines although they would fit on one. A hyphen or a slash is a fair place to break.
 BROKEN_WORDS = """root => {

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from support import TRIMTAB, project, table
+from support.projects import TRIMTAB, project, table
 from trimtab import InputError, open_dataset
 
 

@@ -11,14 +11,14 @@ import pytest
 from pyspark import TaskContext
 from pyspark.sql import functions as F
 
-from support import whole
+from support.projects import whole
 from trimtab import open_dataset
-from trimtab.ingest.ordering import ORDER
-from trimtab.ingest.scoring import score_rows
+from trimtab.ingest.splitting.ordering import ORDER
 from trimtab.ingest.writing import FILE_BYTES, Part, Target, write_parts
+from trimtab.models.saved_model import SavedModel
+from trimtab.prediction.scored_table import ScoredTable
+from trimtab.prediction.scoring import score_rows
 from trimtab.store.location import Location
-from trimtab.store.saved_model import SavedModel
-from trimtab.store.scored_table import ScoredTable
 
 IDS = np.arange(1, 41)
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from in_process import run_step
-from parity_runs import trained
-from reading_builders import forks as forks
-from reading_builders import run_with, source
+from support.parity_runs import trained
+from support.reading_builders import forks as forks
+from support.reading_builders import run_with, source
 from trimtab import InputError
 
 NORMALISED = "x = layers.Dropout(0.2)(layers.BatchNormalization()(layers.Dense(8, activation='relu')(x)))"

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 from in_process import run_step
-from parity_runs import trained
-from tabular_runs import TABLE, table_rows, table_run
+from support.parity_runs import trained
+from support.tabular_runs import TABLE, table_rows, table_run
+from trimtab.runs.summary import MODEL_FOLDER
 from trimtab.serving.encoder import Column, Encoding
 from trimtab.serving.model import ServedModel
 from trimtab.serving.network import Network
 from trimtab.serving.recipe import Recipe
-from trimtab.store.summary import MODEL_FOLDER
 from trimtab.tracking.model_folder import NETWORK_FOLDER
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from jobs import builder
-from table_runs import table_run
+from support.jobs import builder
+from support.table_runs import table_run
 from trimtab.tracking.decision import decide
 
 QUICK = {"parity": {"enabled": False}, "models": [{"name": "m", "build": "linear", "params": {"learning_rate": 0.05}}]}

@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from jobs import builder
-from table_runs import best_of, table_run
-from trimtab.checks.causes import Finding
-from trimtab.steps.parity.experiments import Experiments
+from support.jobs import builder
+from support.table_runs import best_of, table_run
+from trimtab.parity.causes import Finding
+from trimtab.parity.experiments import Experiments
 
 pytestmark = pytest.mark.parametrize("seed", range(3))
 DENSE = builder("""

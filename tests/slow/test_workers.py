@@ -9,7 +9,7 @@ import psutil
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from jobs import TrainingJob, assert_same_weights, blobs, builder, dense
+from support.jobs import TrainingJob, assert_same_weights, blobs, builder, dense
 from trimtab.serving.encoder import Column, Encoding
 from trimtab.workers.protocol import EXIT_PEER_LOST, WorkerDied
 

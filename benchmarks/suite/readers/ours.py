@@ -15,6 +15,7 @@ from suite.workloads import IMAGE_SHAPE, Rows
 def stream(folder: str, workload: str) -> Iterator[Turn]:
     """With every checksum checked. Images become pixels, and sparse rows stay in two flat arrays, as in training."""
     from trimtab import open_dataset
+    from trimtab.dataset.shards import Order
     from trimtab.serving.images import decode_all
 
     data, epochs = open_dataset(folder), itertools.count()
@@ -27,7 +28,7 @@ def stream(folder: str, workload: str) -> Iterator[Turn]:
         return timed(lambda: (batch | {"image": decode_all(batch["image"], IMAGE_SHAPE)[0]} for batch in batches()))
     if workload == "sparse":
         return timed(
-            lambda: data.chunks(itertools.repeat(BATCH_ROWS), columns, True, 0, next(epochs), 0, 1),
+            lambda: data.chunks(itertools.repeat(BATCH_ROWS), columns, Order(shuffle=True, epoch=next(epochs))),
             lambda batch: batch | {name: batch[name].rows() for name in ("indices", "values")},
         )
     return timed(batches)

@@ -34,7 +34,7 @@ def prepared(rows: int = 60_000) -> Path:
     import fashion_mnist
     import runs
     from trimtab.dataset import writer
-    from trimtab.workers.process import python_command
+    from trimtab.process.launching import python_command
 
     def make(folder: Path) -> None:
         fashion_mnist.write_parquet(*(part[:rows] for part in fashion_mnist.load()), folder / "images.parquet")
@@ -78,7 +78,7 @@ def epochs(
 
     Validation and the checkpoint follow within the turn, and are reported beside it.
     """
-    from trimtab.training.checkpoints import plan_resume
+    from trimtab.training.checkpoints.files import plan_resume
     from trimtab.training.job import Job
     from trimtab.workers.liveness import Watchdog
     from trimtab.workers.local import run_group

@@ -15,11 +15,13 @@ def main() -> None:
     if options.get("pinned"):
         os.sched_setaffinity(0, [sorted(os.sched_getaffinity(0))[int(os.environ[INDEX_VARIABLE])]])
 
-    from trimtab.training import by_averaging, health, worker
+    from trimtab.training import worker
     from trimtab.training.feeding import Feeder
     from trimtab.training.graphs import Graph
+    from trimtab.training.numerics import health
+    from trimtab.training.strategies import average
 
-    train_epoch, make_block, fed, last = by_averaging.train_epoch, Feeder.block, [], {}
+    train_epoch, make_block, fed, last = average.Average.advance, Feeder.block, [], {}
     at_blocks, at_epochs, copying = [], [], []
     copy_alone = None
 
@@ -36,7 +38,7 @@ def main() -> None:
         fed.append({name: values.copy() for name, values in rows.items()})
         return make_block(self, rows, *arguments)
 
-    def paced(place, due):
+    def paced(strategy, due):
         nonlocal copy_alone
         [trainee] = due
         if last:
@@ -62,12 +64,12 @@ def main() -> None:
         except EOFError:
             os._exit(1)
         last["started"] = time.perf_counter()
-        ended = train_epoch(place, due)
+        ended = train_epoch(strategy, due)
         last["seconds"] = time.perf_counter() - last["started"]
         Feeder.block = make_block
         return ended
 
-    by_averaging.train_epoch = paced
+    average.Average.advance = paced
     worker.main()
 
 

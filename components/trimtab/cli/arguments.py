@@ -33,7 +33,7 @@ def parse_time(text: str | None) -> datetime | None:
 
 def leave(status: int, message: str) -> None:
     if message:
-        from trimtab.runners.progress import printable
+        from trimtab.process.progress import printable
         from trimtab.spec.secrets import Scrubber
 
         print(printable(Scrubber()(message)), file=sys.stderr)

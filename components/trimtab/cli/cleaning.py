@@ -6,8 +6,8 @@ import typer
 
 from trimtab.cli.tables import show_old_runs
 from trimtab.errors import InputError
+from trimtab.runs.cleaning import old_runs, remove
 from trimtab.spec.durations import parse_duration
-from trimtab.store.cleaning import old_runs, remove
 from trimtab.store.location import Location
 
 

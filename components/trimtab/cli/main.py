@@ -50,7 +50,7 @@ def init(
 def check(file: File, assignments: Sets = None) -> None:
     """Finds mistakes in a pipeline file, and shows what each column is used as."""
     from trimtab.cli.tables import show_check
-    from trimtab.runners.checking import check_pipeline
+    from trimtab.preflight.entry import check_pipeline
     from trimtab.spec.loading import load_pipeline, parse_assignments
 
     pipeline = load_pipeline(file, parse_assignments(assignments or []))
@@ -96,11 +96,11 @@ def step(
 ) -> None:
     """Runs one step, as an orchestrator does. publish exits with the whole run's status."""
     from trimtab.runners.container import project_pipeline, run_with_retries, write_report
+    from trimtab.runs.run_folder import RunFolder
     from trimtab.spec.graph import step_named
     from trimtab.spec.loading import parse_assignments
     from trimtab.spec.secrets import Scrubber
     from trimtab.store.location import Location
-    from trimtab.store.run_folder import RunFolder
 
     chosen = folder = None
     try:
@@ -157,7 +157,7 @@ def shard(
 ) -> None:
     """Cuts an existing dataset into shards, without Spark. The dataset is left as it is."""
     from trimtab.dataset.sharding import shard_dataset
-    from trimtab.runners.progress import printable
+    from trimtab.process.progress import printable
 
     plan = shard_dataset(uri, shards, output)
     if as_json:

@@ -12,11 +12,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from trimtab.runners.progress import printable
+from trimtab.process.progress import printable
+from trimtab.runs.cleaning import StoredRun
+from trimtab.runs.summary import Summary
 from trimtab.spec.pipeline import Pipeline
-from trimtab.store.cleaning import StoredRun
 from trimtab.store.location import Location
-from trimtab.store.summary import Summary
 from trimtab.tracking.decision import decide, threshold_sentence
 from trimtab.tracking.leaderboard import main_columns, ranked_rows, shipped_models
 from trimtab.tracking.server import LOCAL_UI, TRAINING_VIEW, run_link, store_database_uri

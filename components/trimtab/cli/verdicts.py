@@ -18,7 +18,7 @@ def finish(result: Mapping[str, Any], as_json: bool, undecided: str = "inconclus
     from rich.console import Console
     from rich.text import Text
 
-    from trimtab.runners.progress import printable
+    from trimtab.process.progress import printable
 
     if as_json:
         print(json.dumps(result, indent=1))

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from trimtab.dataset.layout import SPLITS
+from trimtab.dataset.format.layout import SPLITS
 from trimtab.dataset.metadata import METADATA_FILE
 from trimtab.dataset.reader import open_dataset
 from trimtab.store.location import Location

@@ -7,13 +7,13 @@ from dataclasses import replace
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from trimtab.dataset import codecs, own_layout, unischema
-from trimtab.dataset.data_files import naming_damage
-from trimtab.dataset.foreign_schema import load_fields
-from trimtab.dataset.layout import Field, Layout
-from trimtab.dataset.parquet_layout import parquet_layout, petastorm_layout
-from trimtab.dataset.parquet_table import open_files, open_snapshot
-from trimtab.dataset.pickles import PickleRefused
+from trimtab.dataset.format import codecs, own_layout, unischema
+from trimtab.dataset.format.foreign_schema import load_fields
+from trimtab.dataset.format.layout import Field, Layout
+from trimtab.dataset.format.pickles import PickleRefused
+from trimtab.dataset.parquet.columns import parquet_layout, petastorm_layout
+from trimtab.dataset.parquet.table import open_files, open_snapshot
+from trimtab.dataset.stream.data_files import naming_damage
 from trimtab.errors import InputError
 from trimtab.serving.columns import ColumnError
 from trimtab.store.location import Location

@@ -15,11 +15,11 @@ from petastorm.arrow_reader_worker import ArrowReaderWorker
 from petastorm.reader import Reader
 from pyarrow.filesystem import FileSystem
 
-from trimtab.dataset import data_files
-from trimtab.dataset.layout import ROW_ID, Field
+from trimtab.dataset.format.layout import ROW_ID, Field
 from trimtab.dataset.metadata import METADATA_FILE, declared_fields
 from trimtab.dataset.reader import Dataset
 from trimtab.dataset.shards import Piece
+from trimtab.dataset.stream import data_files
 from trimtab.store.location import Location
 
 

@@ -11,14 +11,16 @@ from typing import Any
 
 import pyarrow as pa
 
-from trimtab.dataset import arrow_lists, codecs, data_files, foreign_files, stream, threads, windows
-from trimtab.dataset.cache import RangeCache
-from trimtab.dataset.foreign_files import ForeignFile
-from trimtab.dataset.layout import Batch, Field, Layout
+from trimtab.dataset.format import arrow_lists, codecs
+from trimtab.dataset.format.layout import Batch, Field, Layout
+from trimtab.dataset.format.pages import Pages
+from trimtab.dataset.format.ragged import Ragged
 from trimtab.dataset.metadata import read_layout
-from trimtab.dataset.pages import Pages
-from trimtab.dataset.ragged import Ragged
-from trimtab.dataset.shards import Piece, plan_shards
+from trimtab.dataset.parquet.row_groups import ForeignFile, read_row_group
+from trimtab.dataset.shards import Order, Piece, plan_shards
+from trimtab.dataset.stream import batches as stream
+from trimtab.dataset.stream import data_files, threads, windows
+from trimtab.dataset.stream.cache import RangeCache
 from trimtab.errors import InputError, suggest
 from trimtab.store.location import Location
 
@@ -83,19 +85,15 @@ class Dataset:
         """
         if batch_size < 1:
             raise InputError(f"batch_size is {batch_size}. Use at least 1.")
-        order = shuffle, seed, epoch, shard, num_shards
-        chunks = self.chunks(itertools.repeat(batch_size), columns, *order, next_epoch=next_epoch)
+        order = Order(shuffle, seed, epoch, shard, num_shards)
+        chunks = self.chunks(itertools.repeat(batch_size), columns, order, next_epoch=next_epoch)
         return _as_arrays(chunks) if any(field.is_ragged for field in self.fields(columns)) else chunks
 
     def chunks(
         self,
         sizes: Iterable[int],
         columns: Sequence[str] | None,
-        shuffle: bool,
-        seed: int,
-        epoch: int,
-        shard: int,
-        num_shards: int,
+        order: Order,
         start: int = 0,
         *,
         next_epoch: int | None = None,
@@ -104,6 +102,7 @@ class Dataset:
 
         A column that was written as a `Ragged` comes as one.
         """
+        shuffle, seed, epoch, shard, num_shards = order
         if not 0 <= shard < num_shards:
             raise InputError(f"shard is {shard} and num_shards is {num_shards}. Count shards from 0.")
         if min(seed, epoch) < 0:
@@ -117,7 +116,8 @@ class Dataset:
         files = data_files.OpenFiles(
             self.root, cache, [f for f in fields if f.codec == "ndarray" and windows.is_wide(f)]
         )
-        # Without `_ahead`, which would else hold on to itself, and so to a window of rows, until a collection.
+        # `_ahead` will hold this function. So it reads through a copy with another `_ahead`: a reference circle would
+        # keep a window of rows in memory until the garbage collector ran.
         read = partial(replace(self, _ahead=stream.Ahead()).read, fields=fields, files=files)
         source = windows.Source(fields, self.root.is_local, read)
         pieces = plan_shards(self.layout.files, num_shards)[shard]
@@ -140,7 +140,7 @@ class Dataset:
         num_shards: int = 1,
     ) -> Any:
         """A `tf.data.Dataset` of `(features, label)` for `model.fit`: of known length, and reshuffled each epoch."""
-        from trimtab.dataset.tf_data import to_tf
+        from trimtab.dataset.stream.tf_data import to_tf
 
         batches = partial(self.batches, batch_size, shuffle=shuffle, seed=seed, shard=shard, num_shards=num_shards)
         fields = self.fields(columns)
@@ -207,7 +207,7 @@ class Dataset:
         files = files or data_files.OpenFiles(self.root)
         if isinstance(file, ForeignFile):
             columns = [self.layout.schema.field(field.column) for field in fields]
-            (stored,) = foreign_files.read_row_group(files, file, piece.row_group, columns)
+            (stored,) = read_row_group(files, file, piece.row_group, columns)
         else:
             stored = files.read_row_group(file, piece.row_group, [field.column for field in fields])
         if piece.rows != file.row_groups[piece.row_group]:

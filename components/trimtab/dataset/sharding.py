@@ -7,11 +7,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from trimtab.dataset import arrow_lists, codecs, encoding
-from trimtab.dataset.data_files import naming_damage
-from trimtab.dataset.layout import Field
+from trimtab.dataset.format import arrow_lists, codecs, encoding
+from trimtab.dataset.format.layout import Field
 from trimtab.dataset.reader import Dataset, open_dataset
 from trimtab.dataset.shards import Piece, plan_shards
+from trimtab.dataset.stream.data_files import naming_damage
 from trimtab.dataset.writer import (
     FileWriter,
     WrittenFile,

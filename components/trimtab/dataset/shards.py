@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from trimtab.dataset.layout import DataFile
+from trimtab.dataset.format.layout import DataFile
 
 
 class Piece(NamedTuple):
@@ -17,6 +17,16 @@ class Piece(NamedTuple):
     @property
     def rows(self) -> int:
         return self.stop - self.start
+
+
+class Order(NamedTuple):
+    """All that decides which rows an epoch of a shard has, and their order."""
+
+    shuffle: bool = False
+    seed: int = 0
+    epoch: int = 0
+    shard: int = 0
+    num_shards: int = 1
 
 
 def shard_sizes(rows: int, num_shards: int) -> list[int]:

@@ -8,12 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from trimtab.dataset import codecs, encoding, limits, unischema
-from trimtab.dataset.checksums import SummingSink
-from trimtab.dataset.images import Images
-from trimtab.dataset.layout import Array, DataFile, Field, Layout
+from trimtab.dataset.format import codecs, encoding, limits, unischema
+from trimtab.dataset.format.checksums import SummingSink
+from trimtab.dataset.format.images import Images
+from trimtab.dataset.format.layout import Array, DataFile, Field, Layout
+from trimtab.dataset.format.ragged import Ragged
 from trimtab.dataset.metadata import STARTED_FILE, write_metadata
-from trimtab.dataset.ragged import Ragged
 from trimtab.errors import InputError
 from trimtab.serving.columns import ColumnError
 from trimtab.store.location import Location

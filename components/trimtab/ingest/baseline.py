@@ -8,12 +8,12 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from trimtab.errors import InputError
-from trimtab.ingest.names import quoted
 from trimtab.ingest.selection import Selected, find_column
-from trimtab.ingest.spark_errors import worded_errors
+from trimtab.ingest.spark.errors import worded_errors
+from trimtab.ingest.spark.names import quoted
+from trimtab.runs.summary import BASELINE_COLUMN
 from trimtab.serving import columns, encoder
 from trimtab.spec.source import TEST
-from trimtab.store.summary import BASELINE_COLUMN
 
 _FRACTIONS = T.FloatType | T.DoubleType | T.DecimalType
 

@@ -11,10 +11,10 @@ from pyspark.sql import functions as F
 from trimtab.dataset.reader import Dataset
 from trimtab.dataset.writer import check_storable
 from trimtab.errors import InputError
-from trimtab.ingest import ordering
-from trimtab.ingest.names import at, positional
-from trimtab.ingest.spark_errors import worded_errors
-from trimtab.ingest.spark_internals import to_arrow_schema, worker_python
+from trimtab.ingest.spark.errors import worded_errors
+from trimtab.ingest.spark.internals import to_arrow_schema, worker_python
+from trimtab.ingest.spark.names import at, positional
+from trimtab.ingest.splitting import ordering
 from trimtab.ingest.writing import Part, Target, write_parts
 from trimtab.store.location import Location
 

@@ -10,32 +10,34 @@ import pyarrow as pa
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
-from trimtab.dataset.images import Images
-from trimtab.dataset.layout import ROW_ID, SPLITS
-from trimtab.dataset.ragged import Ragged
+from trimtab.dataset.format.images import Images
+from trimtab.dataset.format.layout import ROW_ID, SPLITS
+from trimtab.dataset.format.ragged import Ragged
 from trimtab.dataset.writer import Columns
-from trimtab.ingest import baseline, identifiers, ordering
-from trimtab.ingest.copies import with_copies_together
-from trimtab.ingest.earlier_encoding import aligned, carried_over
-from trimtab.ingest.fitting import fit_encoding
-from trimtab.ingest.fitting_scales import with_scales
-from trimtab.ingest.holdout import has_same
-from trimtab.ingest.names import at, quoted
-from trimtab.ingest.overlaps import copied_test_rows, repeated_entities
+from trimtab.ingest import baseline
+from trimtab.ingest.fitting import identifiers
+from trimtab.ingest.fitting.auto_scales import with_scales
+from trimtab.ingest.fitting.earlier_encoding import aligned, carried_over
+from trimtab.ingest.fitting.encoding import fit_encoding
+from trimtab.ingest.fitting.statistics import SPLIT, ColumnStatistics, gather
 from trimtab.ingest.raw_values import storable, without_inner_nulls
 from trimtab.ingest.selection import KIND, Selected, select_columns, unnamed_index, unselected_columns
-from trimtab.ingest.source_table import first_place
-from trimtab.ingest.sources import SourceRows, read_rows, versions_of
-from trimtab.ingest.spark_errors import worded_errors
+from trimtab.ingest.sources.reading import SourceRows, read_rows, versions_of
+from trimtab.ingest.sources.source_table import first_place
+from trimtab.ingest.sources.test_set import has_same
+from trimtab.ingest.spark.errors import worded_errors
+from trimtab.ingest.spark.names import at, quoted
 from trimtab.ingest.spark_values import is_bad, is_missing
-from trimtab.ingest.splitting import dropped_counts, row_counts, with_splits
-from trimtab.ingest.statistics import SPLIT, ColumnStatistics, gather
+from trimtab.ingest.splitting import ordering
+from trimtab.ingest.splitting.copies import with_copies_together
+from trimtab.ingest.splitting.overlaps import copied_test_rows, repeated_entities
+from trimtab.ingest.splitting.splits import dropped_counts, row_counts, with_splits
 from trimtab.ingest.writing import Part, Target, write_parts
+from trimtab.runs.summary import BASELINE_COLUMN, GROUP_COLUMN
 from trimtab.serving.encoder import Column, Encoding
 from trimtab.spec.pipeline import Pipeline
 from trimtab.store.location import Location
 from trimtab.store.query import Kept, Query
-from trimtab.store.summary import BASELINE_COLUMN, GROUP_COLUMN
 
 _MOST_TRACED_COLUMNS = 3
 _MOST_SAMPLED_ROWS, _MOST_SAMPLED_CELLS = 100_000, 5_000_000

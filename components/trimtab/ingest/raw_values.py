@@ -4,7 +4,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from trimtab.dataset.images import Images
+from trimtab.dataset.format.images import Images
 from trimtab.serving import columns, sparse
 from trimtab.serving.encoder import Column
 

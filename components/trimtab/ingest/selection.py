@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pyspark.sql import types as T
 
 from trimtab.errors import InputError, suggest
+from trimtab.runs.summary import BASELINE_COLUMN, GROUP_COLUMN
 from trimtab.serving.columns import folded
 from trimtab.serving.encoder import Kind
 from trimtab.spec.data import Feature, Missing
 from trimtab.spec.pipeline import Pipeline
-from trimtab.store.summary import BASELINE_COLUMN, GROUP_COLUMN
 
 KIND = "trimtab.kind"
 """In a Spark field's metadata: `image`, or `id` for a column that is no feature unless asked."""

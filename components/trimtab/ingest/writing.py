@@ -11,11 +11,11 @@ from pyspark import TaskContext
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from trimtab.dataset.layout import Layout
+from trimtab.dataset.format.layout import Layout
 from trimtab.dataset.metadata import STARTED_FILE
 from trimtab.dataset.writer import Columns, FileWriter, WrittenFile, finish_dataset, rows_per_group, start_dataset
-from trimtab.ingest.ordering import ORDER
-from trimtab.ingest.spark_internals import to_arrow_schema
+from trimtab.ingest.spark.internals import to_arrow_schema
+from trimtab.ingest.splitting.ordering import ORDER
 from trimtab.store.location import Location
 
 FILE_BYTES = 64 << 20

@@ -10,12 +10,12 @@ from typing import Any
 
 from trimtab.errors import EXIT_FAILED
 from trimtab.runners.local import run_step
+from trimtab.runs.run_folder import RunFolder
+from trimtab.runs.summary import SUMMARY_FILE
 from trimtab.spec.graph import Step
 from trimtab.spec.loading import load_pipeline
 from trimtab.spec.pipeline import Pipeline
 from trimtab.store.packing import unpack_project
-from trimtab.store.run_folder import RunFolder
-from trimtab.store.summary import SUMMARY_FILE
 from trimtab.tracking.server import LOCAL_UI, run_link
 
 _MOST_REPORT_BYTES = 4000  # Kubernetes keeps 4,096 of a termination message.

@@ -8,18 +8,15 @@ from functools import partial
 from typing import Any
 
 from trimtab.errors import EXIT_PASSED, EXIT_REJECTED, InputError, StepFailed, TrimtabError
-from trimtab.runners import isolation
-from trimtab.runners.progress import PlainReporter
-from trimtab.spec.graph import Step
-from trimtab.spec.secrets import Scrubber
-from trimtab.steps import preflight
-from trimtab.steps.context import Outcome, StepContext
-from trimtab.steps.defaults import with_defaults
-from trimtab.store.builder_code import code_fingerprint
-from trimtab.store.manifest import Manifest, digest
-from trimtab.store.run_folder import RunFolder
-from trimtab.store.source_files import source_fingerprint
-from trimtab.store.summary import (
+from trimtab.models.defaults import with_defaults
+from trimtab.preflight.machine import check_installed
+from trimtab.process import forking, isolation
+from trimtab.process.forking import Forks
+from trimtab.process.progress import PlainReporter
+from trimtab.runs.context import Outcome, StepContext
+from trimtab.runs.manifest import Manifest
+from trimtab.runs.run_folder import RunFolder
+from trimtab.runs.summary import (
     SUMMARY_FILE,
     Manifests,
     Summary,
@@ -28,9 +25,12 @@ from trimtab.store.summary import (
     outdated_comparisons,
     summarise,
 )
+from trimtab.spec.graph import Step
+from trimtab.spec.secrets import Scrubber
+from trimtab.store.builder_code import code_fingerprint
+from trimtab.store.json_values import digest
+from trimtab.store.source_files import source_fingerprint
 from trimtab.tracking.server import tracking_uri
-from trimtab.workers import forking
-from trimtab.workers.forking import Forks
 
 LOG_FILE = "step.log"
 
@@ -73,14 +73,15 @@ def _execute(
     try:
         if problem:
             raise problem
-        preflight.check_installed(step.needs)
+        check_installed(step.needs)
         context = StepContext(run, folder, before, isolation.say, isolation.advance)
         if forks and step.needs == "spark":
             # Spark starts at once, and the server imports meanwhile what the later steps need.
             forks.line()
             forks = None
         libraries = forking.BASE + forking.TENSORFLOW * (step.needs == "tensorflow")
-        done = isolation.call(step.module, context, folder / LOG_FILE, scrub, listener, forks, libraries)
+        module = "trimtab.steps." + step.name.replace("-", "_")
+        done = isolation.call(module, context, folder / LOG_FILE, scrub, listener, forks, libraries)
         status, message = (EXIT_PASSED, "") if done.rejection is None else (EXIT_REJECTED, done.rejection)
     except TrimtabError as error:
         done, status, message = Outcome(), error.exit_status, str(error)

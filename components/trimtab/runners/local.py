@@ -10,24 +10,25 @@ from functools import partial
 from typing import Any, TypeVar
 
 from trimtab.errors import EXIT_PASSED, error_for
+from trimtab.preflight.checks import check_before_start
+from trimtab.process.forking import BASE, MLFLOW, TENSORFLOW, Forks
+from trimtab.process.launching import Child, fork_server, python_command
+from trimtab.process.progress import reporter
 from trimtab.runners.execution import execute, execute_alone, write_summary
-from trimtab.runners.progress import reporter
+from trimtab.runs.cleaning import DATABASE_LOG, IMPORTS_LOG
+from trimtab.runs.leases import WHOLE_RUN, Lease
+from trimtab.runs.run_folder import RunFolder, default_store, new_run_id
+from trimtab.runs.summary import Summary, was_published_without
 from trimtab.spec.graph import Step, stages
 from trimtab.spec.loading import load_pipeline
 from trimtab.spec.pipeline import Pipeline
 from trimtab.spec.secrets import Scrubber
-from trimtab.steps import preflight
-from trimtab.store.cleaning import DATABASE_LOG, IMPORTS_LOG
-from trimtab.store.leases import WHOLE_RUN, Lease
 from trimtab.store.location import Location
-from trimtab.store.run_folder import RunFolder, default_store, new_run_id
-from trimtab.store.summary import Summary, was_published_without
 from trimtab.tracking.server import is_new_database, tracking_uri
-from trimtab.workers.forking import BASE, MLFLOW, TENSORFLOW, Forks
-from trimtab.workers.kubernetes_objects import IMAGE_VARIABLE
-from trimtab.workers.process import Child, fork_server, python_command
+from trimtab.workers.kubernetes.objects import IMAGE_VARIABLE
 
 Result = TypeVar("Result")
+_TRAINING = (*TENSORFLOW, "trimtab.training.loop")
 
 
 def run(
@@ -58,7 +59,7 @@ def run_pipeline(
     with (
         reporter() as progress,
         lease.held(partial(progress.say, "run")),
-        _forks(folder, BASE + MLFLOW + TENSORFLOW) as forks,
+        _forks(folder, BASE + MLFLOW + _TRAINING) as forks,
         _database_in_the_making(uri, folder, forks),
     ):
         progress.say("run", f"{folder.record.run_id} in {folder.location}")
@@ -77,18 +78,9 @@ def run_step(folder: RunFolder, step: Step) -> tuple[int, str]:
     with (
         reporter() as progress,
         lease.held(partial(progress.say, step.name)),
-        _forks(folder, BASE + TENSORFLOW) if shares else nullcontext() as forks,
+        _forks(folder, BASE + _TRAINING) if shares else nullcontext() as forks,
     ):
         return _together([partial(execute_alone, folder, step, progress, forks=forks)], lease)[0]
-
-
-def check_before_start(pipeline: Pipeline) -> None:
-    preflight.check_sources(pipeline)
-    preflight.check_builders(pipeline)
-    preflight.check_installed("spark")
-    preflight.check_installed("tensorflow")
-    preflight.check_reader(pipeline)
-    preflight.check_gpus(pipeline)
 
 
 def _forks(folder: RunFolder, libraries: Sequence[str]) -> AbstractContextManager[Forks | None]:

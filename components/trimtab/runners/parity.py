@@ -11,22 +11,23 @@ from typing import Any
 
 from trimtab.dataset.readers import worker_python
 from trimtab.errors import EXIT_PASSED, EXIT_REJECTED, InputError, error_for, suggest
-from trimtab.runners import isolation
-from trimtab.runners.aside import call_as_step
+from trimtab.models.locating import MLFLOW_SCHEMES
+from trimtab.parity.request import Request
+from trimtab.preflight.checks import check_builders, find_function
+from trimtab.preflight.machine import check_installed
+from trimtab.process import isolation
+from trimtab.process.aside import call_as_step
 from trimtab.runners.local import run_step
+from trimtab.runs.context import StepContext
+from trimtab.runs.manifest import FORMAT, Verdict
+from trimtab.runs.run_folder import RunFolder, default_store, new_run_id
+from trimtab.runs.summary import current_manifests, summarise
 from trimtab.serving.builtin import BUILT_IN
 from trimtab.spec.graph import step_named
 from trimtab.spec.loading import load_pipeline
 from trimtab.spec.models import Model
 from trimtab.spec.pipeline import Pipeline
-from trimtab.steps import preflight
-from trimtab.steps.context import StepContext
-from trimtab.steps.parity.request import Request
-from trimtab.steps.scan import MLFLOW_SCHEMES
 from trimtab.store.location import Location
-from trimtab.store.manifest import FORMAT, Verdict
-from trimtab.store.run_folder import RunFolder, default_store, new_run_id
-from trimtab.store.summary import current_manifests, summarise
 
 _STEPS = ("materialize", "shard", "scan-data")
 
@@ -68,8 +69,8 @@ def parity_of(
         raise InputError(f"--against: the pipeline has no model '{against}'. {suggest(against, plans)}")
     uri = _found_model(pipeline, os.fspath(model)) if model else None
     function = _found_loader(pipeline, loader) if loader else None
-    preflight.check_builders(pipeline)
-    preflight.check_installed("tensorflow")
+    check_builders(pipeline)
+    check_installed("tensorflow")
     location = Location.of(store or default_store(pipeline))
     run = RunFolder.open(pipeline, location, new_run_id() if run_id is None else run_id, as_of)
     # An image without Spark may lack the source's secrets too, so it takes the datasets as they are.
@@ -98,7 +99,7 @@ def parity_of(
 def _judged(request: Request) -> Verdict:
     pipeline = request.context.pipeline
     python = worker_python("petastorm") if request.loader and _needs_petastorm(*request.loader) else None
-    verdict = call_as_step("parity", "trimtab.steps.parity.alone", request, pipeline, python).verdict
+    verdict = call_as_step("parity", "trimtab.parity.alone", request, pipeline, python).verdict
     assert verdict
     return verdict
 
@@ -124,7 +125,7 @@ def _found_loader(pipeline: Pipeline, loader: str) -> tuple[str, Path]:
     files = Path(place).expanduser().absolute(), Path(pipeline.resolve(place))
     if not (file := next((file for file in files if file.is_file()), None)):
         raise InputError(f"--loader: {place} is neither in the working folder nor beside the pipeline file.")
-    preflight.find_function(file, function, "--loader")
+    find_function(file, function, "--loader")
     return f"{file.name}:{function}", file.parent
 
 

@@ -1,4 +1,4 @@
-"""All that Trimtab needs of Keras's private API. tests/test_internals.py fails when any of it moves."""
+"""All that Trimtab needs of Keras's private API. A test fails when any of it moves."""
 
 from typing import Any, NamedTuple
 

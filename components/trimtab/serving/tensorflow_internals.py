@@ -1,4 +1,4 @@
-"""All that Trimtab needs of TensorFlow's private API. tests/test_internals.py fails when any of it moves."""
+"""All that Trimtab needs of TensorFlow's private API. A test fails when any of it moves."""
 
 import gc
 from collections.abc import Sequence

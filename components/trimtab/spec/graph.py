@@ -18,10 +18,6 @@ class Step:
     optional: bool = False
     """A run is whole without it, as those of earlier releases are."""
 
-    @property
-    def module(self) -> str:
-        return "trimtab.steps." + self.name.replace("-", "_")
-
 
 _DATA = ("seed", "source", "spark", "label", "task", "label_scale", "features", "exclude", "missing", "split")
 _LABELLING = ("label_kind", "label_length", "sample_weight", "class_weight")

@@ -1,5 +1,7 @@
 """Settings that decide how models are trained and blended."""
 
+import math
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
@@ -99,6 +101,14 @@ class Train(Section):
     halving: Halving | None = None
     late_weights: LateWeights | None = None
     wave: Wave = Wave()
+
+    def replicas(self, shards: int) -> int:
+        """How many copies of a model train at once."""
+        return 1 if self.strategy == "hop" else shards
+
+    def epoch_steps(self, shard_rows: Sequence[int], batch_size: int) -> int:
+        """The steps that the first replica's optimizer counts in an epoch, on all the shards that it visits."""
+        return sum(math.ceil(rows / batch_size) for rows in shard_rows[:: self.replicas(len(shard_rows))])
 
 
 class Blend(Section):

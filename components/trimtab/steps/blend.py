@@ -8,15 +8,15 @@ from dataclasses import replace
 import numpy as np
 
 from trimtab.metrics.ranking import Rank
+from trimtab.runs.context import Outcome, StepContext
+from trimtab.runs.summary import MODEL_FOLDER, PREDICTIONS_FILE
 from trimtab.serving.user_code import CODE_FOLDER
-from trimtab.steps.context import Outcome, StepContext
 from trimtab.store.location import Location
-from trimtab.store.summary import MODEL_FOLDER, PREDICTIONS_FILE
 from trimtab.tracking.model_folder import write_model_folder
 from trimtab.tracking.report import ASSESSMENT_FILE
-from trimtab.training.assessment import Assessment
-from trimtab.training.blending import Blender, Candidate
-from trimtab.training.devices import use_available_device
+from trimtab.training.blend.assessment import Assessment
+from trimtab.training.blend.candidates import Blender, Candidate
+from trimtab.training.devices.choice import use_available_device
 from trimtab.training.job import Job
 
 

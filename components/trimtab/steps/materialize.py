@@ -2,14 +2,14 @@
 
 from contextlib import suppress
 
+from trimtab.compare.kept_columns import LOGGED_QUERY, RAW_QUERY, REGISTRY_AWAY, columns_to_keep
+from trimtab.ingest.counts import FILLED, say_counts, version_in_words
 from trimtab.ingest.materialize import materialize
-from trimtab.ingest.session import spark_session
+from trimtab.ingest.spark.session import spark_session
 from trimtab.ingest.writing import discard
-from trimtab.steps.context import Outcome, StepContext
-from trimtab.steps.counts import FILLED, say_counts, version_in_words
-from trimtab.steps.kept_columns import LOGGED_QUERY, RAW_QUERY, REGISTRY_AWAY, columns_to_keep
-from trimtab.steps.warm_start import fetch_warm_start
-from trimtab.store.summary import DATASETS_FOLDER, ENCODING_FILE, RAW_FOLDER
+from trimtab.models.warm_start import fetch_warm_start
+from trimtab.runs.context import Outcome, StepContext
+from trimtab.runs.summary import DATASETS_FOLDER, ENCODING_FILE, RAW_FOLDER
 
 
 def run(context: StepContext) -> Outcome:

@@ -4,8 +4,8 @@ from typing import Any
 
 from mlflow.exceptions import MlflowException
 
-from trimtab.steps.context import Outcome, StepContext
-from trimtab.store.summary import MODEL_FOLDER, Summary
+from trimtab.runs.context import Outcome, StepContext
+from trimtab.runs.summary import MODEL_FOLDER, Summary
 from trimtab.tracking import registry
 from trimtab.tracking.champion import worded
 from trimtab.tracking.publishing import publish

@@ -1,8 +1,8 @@
 """Scans what training will read, before any worker starts."""
 
-from trimtab.checks.data import scan_splits
-from trimtab.dataset.layout import SPLITS
-from trimtab.steps.context import Outcome, StepContext
+from trimtab.dataset.format.layout import SPLITS
+from trimtab.runs.context import Outcome, StepContext
+from trimtab.scans.data import scan_splits
 
 
 def run(context: StepContext) -> Outcome:

@@ -3,20 +3,20 @@
 import sys
 from collections.abc import Iterator
 
-from trimtab.checks.confinement import landlock_version
-from trimtab.checks.model import rebuilt_if_possible, rows_to_scan, served_faults, sound_numbers, validation_sample
-from trimtab.checks.model_faults import Fault
 from trimtab.dataset.reader import open_dataset
 from trimtab.errors import InputError
+from trimtab.runs.context import Outcome, StepContext
+from trimtab.runs.summary import MODEL_FOLDER, RAW_FOLDER
+from trimtab.scans.as_trained import changed_since_validation
+from trimtab.scans.confined_prediction import predict_alone
+from trimtab.scans.confinement import landlock_version
+from trimtab.scans.model_faults import Fault
+from trimtab.scans.own_model import rebuilt_if_possible, rows_to_scan, served_faults, sound_numbers, validation_sample
 from trimtab.serving.model import ServedModel
 from trimtab.serving.recipe import load_weights
 from trimtab.serving.stored_network import StoredNetwork
-from trimtab.steps.context import Outcome, StepContext
-from trimtab.steps.scan.alone import predict_alone
-from trimtab.steps.scan.as_trained import changed_since_validation
-from trimtab.store.summary import MODEL_FOLDER, RAW_FOLDER
 from trimtab.tracking.model_folder import NETWORK_FOLDER
-from trimtab.training.devices import use_available_device
+from trimtab.training.devices.choice import use_available_device
 from trimtab.training.job import weights_file
 
 _WHAT_HELD = "It loads with no project folder, cache or network, and scores as it did in validation."

@@ -1,11 +1,11 @@
 """Cuts the training split into shards, and measures their label mix."""
 
-from trimtab.checks import label_mix
+from trimtab.dataset import label_mix
 from trimtab.dataset.sharding import stored_plan, write_shards
 from trimtab.dataset.shards import plan_shards
 from trimtab.errors import InputError
-from trimtab.steps.context import Outcome, StepContext
-from trimtab.store.summary import DATASETS_FOLDER
+from trimtab.runs.context import Outcome, StepContext
+from trimtab.runs.summary import DATASETS_FOLDER
 
 
 def run(context: StepContext) -> Outcome:

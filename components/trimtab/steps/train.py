@@ -1,30 +1,31 @@
 """Starts the workers and watches them. Loads no TensorFlow itself."""
 
 import itertools
-import math
 import os
 from collections.abc import Mapping
 from functools import partial
 
 from trimtab.dataset.readers import worker_python
 from trimtab.errors import StepFailed, error_for
+from trimtab.models import warm_start
+from trimtab.models.defaults import with_defaults
+from trimtab.preflight.checks import check_params
+from trimtab.preflight.machine import check_reader
+from trimtab.runs.context import Outcome, StepContext
+from trimtab.runs.manifest import Verdict
+from trimtab.runs.summary import DATASETS_FOLDER
 from trimtab.serving.recipe import Recipe
 from trimtab.spec.models import ModelPlan
 from trimtab.spec.pipeline import Pipeline
 from trimtab.spec.secrets import Scrubber
-from trimtab.steps import preflight, warm_start
-from trimtab.steps.context import Outcome, StepContext
-from trimtab.steps.defaults import with_defaults
 from trimtab.store.builder_code import BuilderCode, find_builder
 from trimtab.store.events import EventReader
-from trimtab.store.manifest import Verdict
-from trimtab.store.summary import DATASETS_FOLDER
 from trimtab.tracking.relay import Relay
-from trimtab.training.checkpoints import plan_resume
+from trimtab.training.checkpoints.files import plan_resume
 from trimtab.training.job import Job
 from trimtab.training.progress import Progress
 from trimtab.training.results import Results, event_line
-from trimtab.workers.kubernetes_objects import IMAGE_VARIABLE
+from trimtab.workers.kubernetes.objects import IMAGE_VARIABLE
 from trimtab.workers.liveness import Watchdog
 from trimtab.workers.local import run_group
 from trimtab.workers.protocol import WorkerDied, events_folder, log_file
@@ -64,12 +65,12 @@ def _train(context: StepContext, job: Job, relay: Relay) -> tuple[Results, int]:
     folder, scrub, lost, results = context.output, Scrubber(context.pipeline.model_dump()), 0, None
     settings, pods, restarts = context.pipeline.kubernetes.for_workers(), None, job.settings.restarts
     if os.environ.get(IMAGE_VARIABLE):
-        from trimtab.workers.kubernetes import PodLauncher
+        from trimtab.workers.kubernetes.group import PodLauncher
 
         pods = PodLauncher(context.run.record.uid, settings, job.settings.device, scrub, context.say)
         restarts = settings.restarts if "restarts" in settings.model_fields_set else restarts
     else:
-        preflight.check_reader(context.pipeline)
+        check_reader(context.pipeline)
     launch = pods.run_group if pods else partial(run_group, scrub=scrub, python=worker_python(job.settings.reader))
     starts = itertools.count()
     while True:
@@ -131,7 +132,7 @@ def _tell_resume(context: StepContext, job: Job, records: Mapping[str, Progress]
 
 def _warn_of_small_shards(context: StepContext, job: Job) -> None:
     steps = min(recipe.steps_per_epoch for recipe in job.recipes) * job.settings.epochs
-    if job.shards > 1 and not job.hops and steps < _FEW_STEPS:
+    if job.replicas > 1 and steps < _FEW_STEPS:
         context.say(
             f"Each shard has {context.result('shard')['shard_rows'][0]:,} rows and gets {steps:,} steps in all, which "
             "may be too few for averaging to keep up with training in memory. Set train.strategy: hop, or use fewer "
@@ -141,7 +142,7 @@ def _warn_of_small_shards(context: StepContext, job: Job) -> None:
 
 def _prepare(context: StepContext) -> tuple[Job, dict[str, list[str]]]:
     """Writes the job and a copy of the builders' code, so that editing the code meanwhile changes nothing."""
-    preflight.check_params(context.pipeline)
+    check_params(context.pipeline)
     pipeline, shard_rows = with_defaults(context), context.result("shard")["shard_rows"]
     if pipeline.train != context.pipeline.train:
         context.say(
@@ -174,7 +175,5 @@ def _prepare(context: StepContext) -> tuple[Job, dict[str, list[str]]]:
 
 def _recipe(pipeline: Pipeline, shard_rows: list[int], plan: ModelPlan, builder: BuilderCode) -> Recipe:
     batch_size = plan.batch_size or pipeline.train.batch_size
-    # What the model's optimizer counts: a hopping model's steps on all shards, and a replica's on its own.
-    steps = sum(math.ceil(rows / batch_size) for rows in shard_rows[: None if pipeline.train.strategy == "hop" else 1])
-    sizes = steps, batch_size, pipeline.train.epochs
+    sizes = pipeline.train.epoch_steps(shard_rows, batch_size), batch_size, pipeline.train.epochs
     return Recipe(plan.name, builder.reference, plan.params, builder.folder_name, pipeline.seed, *sizes)

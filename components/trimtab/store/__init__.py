@@ -1,1 +1,1 @@
-"""The run folder: locations, manifests and events."""
+"""Files on a disk or in an object store: locations, a source's files, and the user's code."""

@@ -13,8 +13,8 @@ from trimtab.errors import InputError, suggest
 from trimtab.serving.builtin import BUILT_IN
 from trimtab.serving.user_code import CODE_FOLDER, MARKER
 from trimtab.spec.pipeline import Pipeline
+from trimtab.store.json_values import digest
 from trimtab.store.location import Location
-from trimtab.store.manifest import digest
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,8 @@ import pyarrow.fs as pafs
 from trimtab.errors import InputError, suggest
 from trimtab.spec.pipeline import Pipeline
 from trimtab.spec.source import FILE_FORMATS, key_of
+from trimtab.store.json_values import digest
 from trimtab.store.location import Location
-from trimtab.store.manifest import digest
 from trimtab.store.partitions import as_folders, is_hidden
 from trimtab.store.pruning import in_window
 from trimtab.store.tables.discovery import ICEBERG_FILE, load_snapshot, refuse_inner_tables

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trimtab.errors import InputError, StepFailed, TrimtabError
+from trimtab.runs.run_folder import run_location
+from trimtab.runs.summary import DATASETS_FOLDER, SUMMARY_FILE
 from trimtab.spec.pipeline import Pipeline
 from trimtab.store.location import Location
 from trimtab.store.query import Query
-from trimtab.store.run_folder import run_location
-from trimtab.store.summary import DATASETS_FOLDER, SUMMARY_FILE
 from trimtab.tracking.server import connect, is_new_database, tracking_uri
 
 if TYPE_CHECKING:

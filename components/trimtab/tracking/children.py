@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Any
 
-from trimtab.store.summary import Summary
+from trimtab.runs.summary import Summary
 from trimtab.tracking.decision import check_details
 from trimtab.tracking.marks import NOTE
 from trimtab.tracking.recorder import Recorder, epoch_scores, prefixed

@@ -7,11 +7,11 @@ from typing import Any
 from mlflow.entities import Dataset, DatasetInput, InputTag, ViewType
 from mlflow.types.schema import Array, ColSpec, DataType, Schema
 
+from trimtab.runs.summary import Summary
 from trimtab.serving.encoder import Column, Encoding
 from trimtab.spec.pipeline import Pipeline
 from trimtab.spec.secrets import Scrubber
-from trimtab.store.manifest import digest
-from trimtab.store.summary import Summary
+from trimtab.store.json_values import digest
 from trimtab.tracking.recorder import Recorder
 
 _TYPES = {

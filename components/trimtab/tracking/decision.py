@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from trimtab.store.summary import Summary
+from trimtab.runs.summary import Summary
 from trimtab.tracking.leaderboard import best_model, score_names, shipped_models
 from trimtab.tracking.wording import listed, metric_name, number
 

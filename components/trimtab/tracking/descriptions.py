@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable, Sequence
 
+from trimtab.runs.summary import REPORT_FILE, Summary
 from trimtab.serving.encoder import Column
-from trimtab.store.summary import REPORT_FILE, Summary
 from trimtab.tracking.decision import VERDICTS, best_scores, checks_by_urgency, decide, explanation, threshold_sentence
 from trimtab.tracking.leaderboard import best_model, deciding_score
 from trimtab.tracking.server import TRAINING_VIEW

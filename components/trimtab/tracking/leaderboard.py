@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trimtab.metrics.ranking import LOSSES
+from trimtab.runs.summary import Summary
 from trimtab.serving.scores import is_higher_better
-from trimtab.store.summary import Summary
 
 YARDSTICK = "yardstick"
 """The `status` of a row that is no model of the run."""

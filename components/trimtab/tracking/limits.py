@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from mlflow.entities import Metric, Param, RunTag
 
-from trimtab.store.manifest import digest
+from trimtab.store.json_values import digest
 
 _KEY_LENGTH, _VALUE_LENGTH = 240, 5000
 _MOST_METRICS, _MOST_OTHERS = 1000, 100

@@ -11,16 +11,16 @@ from typing import Any
 import yaml
 
 from trimtab import __version__
-from trimtab.dataset.layout import SPLITS
+from trimtab.dataset.format.layout import SPLITS
 from trimtab.dataset.readers import open_split
 from trimtab.errors import InputError
+from trimtab.runs.run_folder import RunFolder
+from trimtab.runs.summary import DATASETS_FOLDER, ENCODING_FILE, MODEL_FOLDER, Manifests
 from trimtab.serving.encoder import Encoding
 from trimtab.serving.user_code import CODE_FOLDER, MARKER
 from trimtab.spec.secrets import redact
+from trimtab.store.json_values import digest
 from trimtab.store.location import Location
-from trimtab.store.manifest import digest
-from trimtab.store.run_folder import RunFolder
-from trimtab.store.summary import DATASETS_FOLDER, ENCODING_FILE, MODEL_FOLDER, Manifests
 
 _DIGEST_LENGTH = 16
 _GIT_SECONDS = 10

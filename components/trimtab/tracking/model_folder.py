@@ -19,8 +19,8 @@ from trimtab.serving.network import Network
 from trimtab.serving.recipe import Recipe
 from trimtab.serving.stored_network import store_network
 from trimtab.serving.user_code import CODE_FOLDER
+from trimtab.store.json_values import digest
 from trimtab.store.location import Location
-from trimtab.store.manifest import digest
 
 NETWORK_FOLDER = "data/network"
 """What `ServedModel` reads, inside the model folder."""

@@ -4,7 +4,7 @@ import json
 
 from mlflow.entities import Dataset, LoggedModel, Metric
 
-from trimtab.store.summary import Summary
+from trimtab.runs.summary import Summary
 from trimtab.tracking import limits
 from trimtab.tracking.decision import decide
 from trimtab.tracking.leaderboard import best_model

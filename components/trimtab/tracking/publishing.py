@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from trimtab.errors import describe
+from trimtab.runs.run_folder import RunFolder
+from trimtab.runs.summary import REPORT_FILE, SUMMARY_FILE, Manifests, Summary, summarise
 from trimtab.spec.secrets import Scrubber, redact
 from trimtab.store.location import Location
-from trimtab.store.run_folder import RunFolder
-from trimtab.store.summary import REPORT_FILE, SUMMARY_FILE, Manifests, Summary, summarise
 from trimtab.tracking import children, descriptions
 from trimtab.tracking.champion import registered_name
 from trimtab.tracking.datasets import log_dataset

@@ -12,10 +12,10 @@ from mlflow.exceptions import MlflowException
 
 from trimtab import __version__
 from trimtab.errors import InputError
+from trimtab.runs.run_folder import JOB_FILE, RunFolder
 from trimtab.serving.builtin import BUILT_IN
 from trimtab.spec.secrets import redact
-from trimtab.store.manifest import digest
-from trimtab.store.run_folder import JOB_FILE, RunFolder
+from trimtab.store.json_values import digest
 from trimtab.tracking import limits
 from trimtab.tracking.marks import COLOUR, SOURCE, UNDECIDED_COLOUR, outcome_tags
 from trimtab.tracking.server import ARTIFACTS_FOLDER, connect, has_artifact_store, tracking_uri

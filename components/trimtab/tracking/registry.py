@@ -10,10 +10,10 @@ from mlflow.entities import LoggedModelOutput
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
+from trimtab.runs.run_folder import RunFolder
+from trimtab.runs.summary import ALIAS_MOVED, Summary
 from trimtab.spec.promotion import Promote
 from trimtab.store.location import Location
-from trimtab.store.run_folder import RunFolder
-from trimtab.store.summary import ALIAS_MOVED, Summary
 from trimtab.tracking.alias_turn import alias_turn
 from trimtab.tracking.champion import registered_name, version_at
 from trimtab.tracking.recorder import Recorder

@@ -9,8 +9,8 @@ from functools import cache
 from typing import Any
 
 from trimtab.errors import describe
+from trimtab.runs.run_folder import RunFolder
 from trimtab.serving.recipe import Recipe
-from trimtab.store.run_folder import RunFolder
 
 _DRAIN_SECONDS = 20
 _RETRY_SECONDS = 5

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from trimtab.dataset.layout import Array, Batch
+from trimtab.dataset.format.layout import Array, Batch
 from trimtab.serving.encoder import Column, Encoding
 from trimtab.serving.graph_inputs import sparse_tensor
 from trimtab.serving.network import Network

@@ -5,14 +5,15 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from trimtab.dataset.shards import Order
 from trimtab.metrics.scores import Scoring
+from trimtab.runs.run_folder import JOB_FILE
 from trimtab.serving.encoder import Encoding
 from trimtab.serving.recipe import Recipe
 from trimtab.spec.scoring import Metric, Threshold
 from trimtab.spec.training import Averaging, Train
+from trimtab.store.json_values import digest
 from trimtab.store.location import Location
-from trimtab.store.manifest import digest
-from trimtab.store.run_folder import JOB_FILE
 
 # What decides a model's weights after a given batch. Not `epochs` or `workers`, so both can change.
 _DECIDING = {
@@ -72,18 +73,28 @@ class Job(BaseModel):
         return Scoring(self.encoding, self.metric, self.threshold)
 
     @property
-    def hops(self) -> bool:
-        return self.settings.strategy == "hop"
+    def replicas(self) -> int:
+        return self.settings.replicas(self.shards)
+
+    def replica_of(self, shard: int) -> int:
+        """The key of the replica that trains on the shard."""
+        return shard % self.replicas
+
+    def replicas_of(self, worker: int) -> list[int]:
+        return sorted(set(map(self.replica_of, self.shards_of(worker))))
 
     def shards_of(self, worker: int) -> range:
         return range(worker, self.shards, self.workers)
+
+    def order(self, epoch: int, shard: int) -> Order:
+        return Order(self.settings.shuffle, self.seed, epoch, shard, self.shards)
 
     def batch_size(self, recipe: Recipe) -> int:
         return recipe.batch_size or self.settings.batch_size
 
     def first_shard(self, recipe: Recipe) -> int:
-        """Where a hopping model starts each epoch."""
-        return self.recipes.index(recipe) % self.shards if self.hops else 0
+        """Where a replica that visits several shards starts each epoch."""
+        return self.recipes.index(recipe) % self.shards if self.replicas < self.shards else 0
 
     def identity(self, recipe: Recipe) -> str:
         """Equal for two jobs if a checkpoint of the model from one can go on in the other."""

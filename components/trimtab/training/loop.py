@@ -1,6 +1,5 @@
 """A worker's part of training every model: rung by rung, wave by wave, epoch by epoch."""
 
-import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,25 +8,30 @@ import tensorflow as tf
 from trimtab.errors import InputError
 from trimtab.metrics.ranking import LOSSES, rank
 from trimtab.serving.recipe import Recipe, load_weights
-from trimtab.training import by_averaging, by_hopping, health, memory, saving
 from trimtab.training.building import running_errors
-from trimtab.training.checkpoints import resume_points
+from trimtab.training.checkpoints import saving
+from trimtab.training.checkpoints.files import resume_points
+from trimtab.training.devices import memory
+from trimtab.training.halving import survivors
 from trimtab.training.job import in_run, path_in_run
+from trimtab.training.numerics import health
 from trimtab.training.progress import Metrics, Progress
 from trimtab.training.signals import Stopped
+from trimtab.training.strategies.choice import strategy_of
+from trimtab.training.strategies.turns import wave_size
 from trimtab.training.trainee import Trainee
-from trimtab.training.turns import wave_size
-from trimtab.training.workplace import Workplace
+from trimtab.training.worker_context import WorkerContext
 
 
 class TrainingLoop:
-    def __init__(self, place: Workplace, code: Path, memory_bytes: int, may_renew: bool = False) -> None:
+    def __init__(self, context: WorkerContext, code: Path, memory_bytes: int, may_renew: bool = False) -> None:
         """`memory_bytes` is what this worker has in all. `may_renew` if a train step can start new workers."""
         self._growth, self._has_grown = memory.Growth() if may_renew else None, False
-        self._place, self._job, self._code = place, place.job, code
-        self._saved = resume_points(place.folder, place.start)
-        place.records.update({name: checkpoint.progress() for name, checkpoint in self._saved.items()})
-        self._wave_bytes = self._job.settings.wave.bytes or int(place.group.gather([memory_bytes]).min()) // 2
+        self._context, self._job, self._code = context, context.job, code
+        self._strategy = strategy_of(context)
+        self._saved = resume_points(context.folder, context.start)
+        context.records.update({name: checkpoint.progress() for name, checkpoint in self._saved.items()})
+        self._wave_bytes = self._job.settings.wave.bytes or int(context.group.gather([memory_bytes]).min()) // 2
         self._has_told_device = False
 
     def run(self) -> None:
@@ -35,37 +39,36 @@ class TrainingLoop:
 
         Ends with the event `finished`; or `grown`, to have new processes go on from the checkpoints.
         """
-        settings, records = self._job.settings, self._place.records
+        settings, records = self._job.settings, self._context.records
         rungs = settings.halving.rungs(settings.epochs) if settings.halving else []
         running = list(self._job.recipes)
-        with tf.device(self._place.device):
+        with tf.device(self._context.device):
             for last_epoch in (*rungs, settings.epochs):
                 due = [r for r in running if r.name not in records or records[r.name].is_due(last_epoch)]
                 if not self._train_in_waves(due, last_epoch):
-                    self._place.events.emit("grown")
+                    self._context.events.emit("grown")
                     return
                 if last_epoch in rungs:
                     running = self._halved(running, last_epoch)
-        if self._place.group.index == 0:
-            ends = {name: path_in_run(self._place.folder, saved.folder) for name, saved in self._saved.items()}
-            self._place.events.emit("finished", checkpoints=ends)
+        if self._context.group.index == 0:
+            ends = {name: path_in_run(self._context.folder, saved.folder) for name, saved in self._saved.items()}
+            self._context.events.emit("finished", checkpoints=ends)
 
     def _halved(self, running: Sequence[Recipe], epoch: int) -> list[Recipe]:
         """From the records alone, so a resumed run chooses as the first did."""
-        from trimtab.training.halving import survivors
-
         assert self._job.settings.halving
-        reached = {r.name: record for r in running if (record := self._place.records[r.name]).epoch >= epoch}
+        reached = {r.name: record for r in running if (record := self._context.records[r.name]).epoch >= epoch}
         scores = {name: record.validation(epoch) for name, record in reached.items()}
         chosen = survivors(scores, self._job.settings.halving.factor, self._job.metric)
-        if self._place.group.index == 0:
-            self._place.events.emit("halved", epoch=epoch, kept=sorted(chosen), stopped=sorted(reached.keys() - chosen))
+        if self._context.group.index == 0:
+            self._context.events.emit(
+                "halved", epoch=epoch, kept=sorted(chosen), stopped=sorted(reached.keys() - chosen)
+            )
         return [recipe for recipe in running if recipe.name in chosen]
 
     def _train_in_waves(self, recipes: Sequence[Recipe], last_epoch: int) -> bool:
         """False if it left off between two waves, because memory has grown."""
-        replicas = 1 if self._job.hops else math.ceil(self._job.shards / self._job.workers)
-        least = self._job.workers if self._job.hops else 1
+        replicas, least = len(self._job.replicas_of(0)), self._strategy.least_models
         wave: list[Trainee] = []
         for index, recipe in enumerate(recipes):
             if self._has_grown:
@@ -85,26 +88,26 @@ class TrainingLoop:
 
     def _release(self) -> None:
         memory.release()
-        self._has_grown = bool(self._growth and self._place.group.any(self._growth.is_too_much()))
+        self._has_grown = bool(self._growth and self._context.group.any(self._growth.is_too_much()))
 
     def _trainee(self, recipe: Recipe) -> Trainee:
-        job, place = self._job, self._place
-        place.pulse.working(f"building '{recipe.name}' at batch size {job.batch_size(recipe)}")
-        trainee = Trainee(recipe, job, [0] if job.hops else job.shards_of(place.group.index), self._code)
+        job, context = self._job, self._context
+        context.pulse.working(f"building '{recipe.name}' at batch size {job.batch_size(recipe)}")
+        trainee = Trainee(recipe, job, job.replicas_of(context.group.index), self._code)
         if recipe.name in self._saved:
             saving.restore(trainee, self._saved[recipe.name])
         else:
             if recipe.name in job.first_weights:
                 self._warm(trainee, job.first_weights[recipe.name])
             # Worker 0's start counts, in case a builder draws weights from a generator that the seed does not reach.
-            trainee.start_from(place.group.sum(trainee.weights * (place.group.index == 0)))
+            trainee.start_from(context.group.sum(trainee.weights * (context.group.index == 0)))
         if not self._has_told_device:
-            place.events.emit("placed", device=trainee.network.model.weights[0].value.device)
+            context.events.emit("placed", device=trainee.network.model.weights[0].value.device)
             self._has_told_device = True
         return trainee
 
     def _warm(self, trainee: Trainee, path: str) -> None:
-        weights, model = load_weights(in_run(self._place.folder, path).read_bytes()), trainee.network.model
+        weights, model = load_weights(in_run(self._context.folder, path).read_bytes()), trainee.network.model
         theirs, ours = ([list(weight.shape) for weight in side] for side in (weights, model.weights))
         if theirs != ours:
             pairs = zip(model.weights, ours, theirs, strict=False)
@@ -118,11 +121,10 @@ class TrainingLoop:
         trainee.begin()
 
     def _train_wave(self, wave: Sequence[Trainee], last_epoch: int) -> None:
-        place, begun = self._place, set()
-        advance = by_hopping.take_turn if self._job.hops else by_averaging.train_epoch
-        with place.signals.unsaved_work():
+        context, begun = self._context, set()
+        with context.signals.unsaved_work():
             while True:
-                place.records.update({trainee.name: trainee.progress for trainee in wave})
+                context.records.update({trainee.name: trainee.progress for trainee in wave})
                 if not (due := [trainee for trainee in wave if trainee.progress.is_due(last_epoch)]):
                     break
                 for trainee in due:
@@ -131,26 +133,26 @@ class TrainingLoop:
                         begun.add((trainee.name, epoch))
                         with trainee.open_to_callbacks():
                             trainee.callbacks.begin_epoch(epoch)
-                if ended := advance(place, due):
+                if ended := self._strategy.advance(due):
                     self._end_epoch(ended, last_epoch)
         for trainee in wave:
             assert trainee.saved
             self._saved[trainee.name] = trainee.saved
 
     def _end_epoch(self, trainees: Sequence[Trainee], last_epoch: int) -> None:
-        place = self._place
+        context = self._context
         for trainee in trainees:
             if not self._close_epoch(trainee, last_epoch):
-                unsaved = [other for other in trainees if other.saved != place.checkpoint(other)]
-                place.save_together(unsaved, last_epoch)
+                unsaved = [other for other in trainees if other.saved != context.checkpoint(other)]
+                context.save_together(unsaved, last_epoch)
                 raise Stopped
-        place.save_together(trainees, last_epoch)
-        for trainee in trainees if place.group.index == 0 else ():
-            place.events.emit("epoch", model=trainee.name, metric=self._job.metric, **trainee.progress.history[-1])
+        context.save_together(trainees, last_epoch)
+        for trainee in trainees if context.group.index == 0 else ():
+            context.events.emit("epoch", model=trainee.name, metric=self._job.metric, **trainee.progress.history[-1])
 
     def _close_epoch(self, trainee: Trainee, last_epoch: int) -> bool:
         """False if SIGTERM cut the validation short."""
-        place, progress = self._place, trainee.progress
+        context, progress = self._context, trainee.progress
         epoch, loss = progress.epoch + 1, progress.loss_sum / progress.rows
         is_validated = epoch == last_epoch or epoch % self._job.settings.validate_every == 0
         validation = self._validate(trainee, may_stop=True) if is_validated else {}
@@ -161,9 +163,9 @@ class TrainingLoop:
             with trainee.open_to_callbacks():
                 trainee.callbacks.end_epoch(epoch - 1, loss, validation)
             is_best = trainee.callbacks.is_best(epoch - 1)
-            if place.group.any(trainee.callbacks.want_to_stop):
+            if context.group.any(trainee.callbacks.want_to_stop):
                 progress.status = "stopped early"
-            is_changed = place.group.any(trainee.result is not validated)
+            is_changed = context.group.any(trainee.result is not validated)
             if is_changed if validation else is_best or progress.status == "stopped early":
                 # The model may end with these weights, so they need a score.
                 validation = self._validate(trainee, may_stop=False)
@@ -186,26 +188,26 @@ class TrainingLoop:
 
     def _warn(self, trainee: Trainee, is_last: bool, is_loaded: bool) -> None:
         """Every worker looks, since any of them may write a hopping model's next checkpoint."""
-        place, progress = self._place, trainee.progress
-        warnings = health.new_warnings(trainee, place.rows, is_last or progress.status != "training", is_loaded)
+        context, progress = self._context, trainee.progress
+        warnings = health.new_warnings(trainee, context.rows, is_last or progress.status != "training", is_loaded)
         progress.warnings += warnings
         trainee.last_block = ()
-        for warning in warnings if place.group.index == 0 else ():
-            place.events.emit("warning", model=trainee.name, epoch=warning.epoch, message=warning.message)
+        for warning in warnings if context.group.index == 0 else ():
+            context.events.emit("warning", model=trainee.name, epoch=warning.epoch, message=warning.message)
 
     def _validate(self, trainee: Trainee, may_stop: bool) -> Metrics | None:
-        place = self._place
+        context = self._context
 
         def must_stop() -> bool:
-            place.pulse.working(f"validating '{trainee.name}' at batch size {trainee.batch_size}")
-            return may_stop and place.signals.must_stop
+            context.pulse.working(f"validating '{trainee.name}' at batch size {trainee.batch_size}")
+            return may_stop and context.signals.must_stop
 
         with running_errors(trainee.recipe, trainee.batch_size, "in validation"), trainee.clock.timing("validation"):
             smoothed = trainee.smoothed
-            trainee.load_result(place.rows, self._job.seed, place.group)
+            trainee.load_result(context.rows, self._job.seed, context.group)
             with trainee.clock.timing("building"):
                 trainee.evaluate.trace()
-            metrics = trainee.evaluate.together(place.validation, place.group, must_stop)
+            metrics = trainee.evaluate.together(context.validation, context.group, must_stop)
         if metrics is None:
             trainee.smoothed = smoothed  # A constraint that is applied twice may round in another way.
         return metrics

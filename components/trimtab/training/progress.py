@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from trimtab.training.faults import Fault, HealthWarning
+from trimtab.training.numerics.faults import Fault, HealthWarning
 
 Metrics = dict[str, float | None]
 """None stands for a value that is not finite, which JSON and MLflow cannot hold."""

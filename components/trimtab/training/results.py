@@ -7,9 +7,9 @@ from trimtab.serving.recipe import Recipe
 from trimtab.spec.secrets import redact
 from trimtab.store.events import Event
 from trimtab.store.location import Location
-from trimtab.training.checkpoints import LATE, RESULT, Checkpoint
-from trimtab.training.faults import Fault
+from trimtab.training.checkpoints.files import LATE, RESULT, Checkpoint
 from trimtab.training.job import Job, in_run, late_weights_file, weights_file
+from trimtab.training.numerics.faults import Fault
 from trimtab.training.progress import Progress
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import keras
 import numpy as np
@@ -16,23 +16,19 @@ from trimtab.dataset.reader import Dataset
 from trimtab.serving.columns import Array
 from trimtab.serving.recipe import Recipe
 from trimtab.serving.scores import is_higher_better
-from trimtab.training.averaging import OuterOptimizer, RoundSum
 from trimtab.training.batch_norm import BatchNormEstimator
 from trimtab.training.blocks import BlockTrainer, ShardState
 from trimtab.training.building import build_network, builder_errors, running_errors
 from trimtab.training.callbacks import Callbacks
-from trimtab.training.checkpoints import Checkpoint
+from trimtab.training.checkpoints.files import Checkpoint
 from trimtab.training.clock import Clock
 from trimtab.training.evaluation import Evaluator
 from trimtab.training.group import Group
-from trimtab.training.health import weight_sizes
 from trimtab.training.job import Job
 from trimtab.training.progress import Progress
 from trimtab.training.rounds import Block
-from trimtab.training.rule import Rule
-
-if TYPE_CHECKING:
-    from trimtab.training.diagnosis import Diagnosis
+from trimtab.training.strategies.outer_optimizer import OuterOptimizer, RoundSum
+from trimtab.training.strategies.rule import Rule
 
 _COPIES_OF_WEIGHTS = 8  # Keras's own; the agreed, smoothed, best and late ones; the velocity; a round's two buffers.
 _ADAPTIVE = (keras.optimizers.Adam, keras.optimizers.Adamax, keras.optimizers.Nadam, keras.optimizers.RMSprop)
@@ -49,23 +45,21 @@ class Replica:
 
 
 class Trainee:
-    def __init__(self, recipe: Recipe, job: Job, shards: Iterable[int], code: Path) -> None:
-        """A hopping model has one replica, under shard 0, which it takes from shard to shard."""
+    def __init__(self, recipe: Recipe, job: Job, keys: Iterable[int], code: Path) -> None:
+        """`keys` are those of the replicas that this worker holds, as `Job.replica_of` gives them."""
         self.recipe, self.name, self.batch_size = recipe, recipe.name, job.batch_size(recipe)
         self.progress = Progress(identity=job.identity(recipe))
         self.saved: Checkpoint | None = None
         """The newest checkpoint that is known to be sound."""
         self.newer: Checkpoint | None = None
         """Where a hopping model's state is, once another worker has trained it further."""
-        self.diagnosis: Diagnosis | None = None
-        """Of the block that went bad on this worker. The model trains no further."""
         self.last_block: Sequence[tf.Tensor] = ()
         self.clock = Clock()
         with running_errors(recipe, self.batch_size, "while it was built"), self.clock.timing("building"):
             self.network = build_network(recipe, job.encoding, code)
             with builder_errors(recipe):
                 optimizer = getattr(self.network.model.optimizer, "inner_optimizer", self.network.model.optimizer)
-                replicas, is_adaptive = 1 if job.hops else job.shards, isinstance(optimizer, _ADAPTIVE)
+                replicas, is_adaptive = job.replicas, isinstance(optimizer, _ADAPTIVE)
                 self._rule = Rule.of(job.averaging, replicas, recipe.steps_per_epoch, is_adaptive)
                 _scale_steps(optimizer, self._rule.step_scale)
                 self._ema_replicas = replicas if optimizer.use_ema else 0
@@ -75,7 +69,7 @@ class Trainee:
                 self.callbacks = self._callbacks(job)
         self.evaluate = Evaluator(self.network, self.batch_size, job.scoring)
         self._estimate_batch_norm: BatchNormEstimator | None = None
-        self._shards = list(shards)
+        self._keys = list(keys)
         self.begin()
         self.smoothed: Array | None = None
         """The mean of the epoch's last rounds, where the rule has that for its result; or the optimizer's EMA."""
@@ -88,7 +82,7 @@ class Trainee:
         """Takes what the Keras model holds now for the start of training."""
         self.weights: Array = self.trainer.weights()
         self.first_sizes = weight_sizes(self.trainer.shared, self.weights)
-        self.replicas = {shard: Replica(self.trainer.first_state(shard)) for shard in self._shards}
+        self.replicas = {key: Replica(self.trainer.first_state(key)) for key in self._keys}
 
     def memory_bytes(self, replicas: int) -> int:
         state = sum(math.prod(part.shape) * part.dtype.size for part in self._first.state)
@@ -217,3 +211,11 @@ def _scale_steps(optimizer: keras.Optimizer, scale: float) -> None:
     if scale != 1:
         update = optimizer.update_step
         optimizer.update_step = lambda gradient, variable, rate: update(gradient, variable, rate * scale)
+
+
+def weight_sizes(variables: Sequence[Any], weights: Array) -> Array:
+    """The root mean square of each variable's part of the flat weights; 0 for one that is not trained."""
+    parts = np.split(weights, np.cumsum([math.prod(variable.shape) for variable in variables])[:-1])
+    squares = [np.einsum("i,i", part, part, dtype=np.float64) / max(1, len(part)) for part in parts]
+    sizes: Array = np.sqrt(squares) * [variable.trainable for variable in variables]
+    return sizes

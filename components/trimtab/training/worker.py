@@ -6,15 +6,15 @@ import sys
 import traceback
 
 from trimtab.errors import EXIT_FAILED, TrimtabError, describe
+from trimtab.process.launching import collect_garbage_less_often, exit_with_parent
 from trimtab.serving.user_code import CODE_FOLDER
 from trimtab.store.events import EventWriter
 from trimtab.store.location import Location
-from trimtab.training.checkpoints import Damaged
+from trimtab.training.checkpoints.files import Damaged
 from trimtab.training.job import Job
 from trimtab.training.signals import Stopped
-from trimtab.workers import heartbeat
+from trimtab.workers.kubernetes import heartbeat
 from trimtab.workers.liveness import Pulse
-from trimtab.workers.process import collect_garbage_less_often, exit_with_parent
 from trimtab.workers.protocol import EXIT_PEER_LOST, EXIT_STOPPED, Place, events_folder
 
 
@@ -25,12 +25,12 @@ def work(folder: Location, place: Place, events: EventWriter) -> int:
 
     import tensorflow as tf
 
-    from trimtab.training import memory
-    from trimtab.training.device_verdict import require_sound
-    from trimtab.training.devices import device_bytes, use_device
+    from trimtab.training.devices import memory
+    from trimtab.training.devices.choice import device_bytes, use_device
+    from trimtab.training.devices.verdict import require_sound
     from trimtab.training.group import PEER_LOST, Group
     from trimtab.training.loop import TrainingLoop
-    from trimtab.training.workplace import Workplace
+    from trimtab.training.worker_context import WorkerContext
 
     job = Job.load(folder)
     if place.threads:
@@ -44,16 +44,16 @@ def work(folder: Location, place: Place, events: EventWriter) -> int:
         group = Group.join(place)
         require_sound(device)
         events.emit("ready", device=device.description, pid=os.getpid())
-        workplace = Workplace(job, folder, place.start, group, events, pulse, device.name)
+        context = WorkerContext(job, folder, place.start, group, events, pulse, device.name)
         share = memory.host_bytes() // place.local_workers
         share = min(share, device_bytes(device)) if job.settings.device == "gpu" else share
         with (folder / CODE_FOLDER).on_disk() as code:
-            TrainingLoop(workplace, code, share, may_renew=True).run()
+            TrainingLoop(context, code, share, may_renew=True).run()
         events.emit("memory", peak_bytes=memory.peak_bytes())
         # A worker that left early would look dead to one that is still saving.
         group.any()
     except Stopped:
-        return EXIT_STOPPED if workplace.signals.must_stop else EXIT_PEER_LOST
+        return EXIT_STOPPED if context.signals.must_stop else EXIT_PEER_LOST
     except Damaged:
         # Not this worker's fault: the train step chooses another checkpoint for the next start.
         traceback.print_exc()

@@ -6,11 +6,11 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from trimtab.dataset.threads import cores
+from trimtab.dataset.stream.threads import cores
+from trimtab.process.forking import TENSORFLOW, inherited_forks
+from trimtab.process.launching import Child, python_command
 from trimtab.store.location import Location
-from trimtab.workers.forking import TENSORFLOW, inherited_forks
 from trimtab.workers.liveness import Watchdog
-from trimtab.workers.process import Child, python_command
 from trimtab.workers.protocol import EXIT_PEER_LOST, EXIT_STOPPED, SAVING_SECONDS, Place, WorkerDied, log_file
 from trimtab.workers.ring import ring_files
 

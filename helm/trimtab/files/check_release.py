@@ -8,8 +8,8 @@ import requests
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
+from trimtab.doctor.entry import diagnose
 from trimtab.errors import TrimtabError
-from trimtab.runners.doctor import diagnose
 from trimtab.store.location import Location
 
 

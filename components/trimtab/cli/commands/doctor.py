@@ -21,10 +21,10 @@ def doctor(
     as_json: AsJson = False,
 ) -> None:
     """Checks Java, Spark, TensorFlow, the devices, the store, MLflow and a cluster's network, and gives remedies."""
-    from trimtab.cli.device_report import device_report
     from trimtab.cli.verdicts import finish
-    from trimtab.runners.doctor import diagnose
-    from trimtab.runners.progress import PlainReporter
+    from trimtab.doctor.device_report import device_report
+    from trimtab.doctor.entry import diagnose
+    from trimtab.process.progress import PlainReporter
 
     if report and (report.is_dir() or not report.parent.is_dir()):
         raise InputError(f"--report {report} is a folder, or is in none. Give a file in a folder that exists.")

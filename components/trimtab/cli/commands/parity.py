@@ -29,9 +29,9 @@ def parity(
     as_json: AsJson = False,
 ) -> None:
     """Judges a model from elsewhere, or your own input code, against training in memory."""
+    from trimtab.process.progress import printable
     from trimtab.runners.container import project_pipeline
     from trimtab.runners.parity import parity_of
-    from trimtab.runners.progress import printable
     from trimtab.spec.loading import parse_assignments
 
     with project_pipeline(file, project, data, parse_assignments(assignments or [])) as pipeline:

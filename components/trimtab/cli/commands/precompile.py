@@ -3,8 +3,8 @@
 
 def precompile() -> None:
     """Makes Spark start faster in this Python environment."""
-    from trimtab.ingest import precompiling
-    from trimtab.steps.preflight import check_installed
+    from trimtab.ingest.spark import precompiling
+    from trimtab.preflight.machine import check_installed
 
     check_installed("spark")
     archive = precompiling.precompile()

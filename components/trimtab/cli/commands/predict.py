@@ -24,12 +24,12 @@ def predict(
     as_json: AsJson = False,
 ) -> None:
     """Scores a table through Spark. --set takes a pipeline file's source, spark and tracking keys."""
-    from trimtab.runners import predicting
-    from trimtab.runners.progress import printable
+    from trimtab.prediction import entry
+    from trimtab.process.progress import printable
     from trimtab.spec.loading import parse_assignments
 
     overrides = parse_assignments(assignments or [])
-    found = predicting.predict(
+    found = entry.predict(
         model_uri,
         source,
         output,

@@ -19,16 +19,16 @@ def replay(
     as_json: AsJson = False,
 ) -> None:
     """Runs the step at which a model diverged again. Exits with 3 if the fault comes back."""
-    from trimtab.runners.progress import printable
+    from trimtab.process.progress import printable
     from trimtab.store.location import Location
-    from trimtab.training.faults import read_record
+    from trimtab.training.numerics.faults import read_record
 
     if device not in ("cpu", "gpu"):
         raise InputError(f"--device is {device}. Use cpu or gpu.")
     place = Location.of(folder)
     fault, xla = read_record(place)
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    saved_fault = import_module("trimtab.training.saved_fault")  # By name, as steps are: it loads TensorFlow.
+    saved_fault = import_module("trimtab.training.numerics.saved_fault")  # By name, as steps are: it loads TensorFlow.
     with redirect_stdout(sys.stderr):  # A builder may print.
         result = saved_fault.replay_saved(place, fault, xla, device)
     if as_json:

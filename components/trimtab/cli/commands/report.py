@@ -17,9 +17,9 @@ def report(
     assignments: Sets = None,
 ) -> None:
     """Writes the report of a stored run as it ended, however the file has been edited since."""
+    from trimtab.runs.run_folder import RUN_FILE, RunFolder, default_store, run_location
     from trimtab.spec.loading import load_pipeline, parse_assignments
     from trimtab.store.location import Location
-    from trimtab.store.run_folder import RUN_FILE, RunFolder, default_store, run_location
     from trimtab.tracking.report.page import stored_report
 
     pipeline = load_pipeline(file, parse_assignments(assignments or []))

@@ -25,10 +25,10 @@ def scan(
     as_json: AsJson = False,
 ) -> None:
     """Looks for NaN and infinity in any dataset or Keras model, and for predictions that depend on batch size."""
-    from trimtab.runners import scanning
+    from trimtab.scans import entry
 
     def check() -> dict[str, Any]:
-        return scanning.scan(
+        return entry.scan(
             target, columns=columns, allow_nulls=allow_nulls, data=data, code=code, trust=trust, store=store
         )
 

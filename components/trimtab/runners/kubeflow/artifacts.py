@@ -9,12 +9,12 @@ from pydantic import BaseModel, ValidationError
 from trimtab.errors import EXIT_PASSED, InputError
 from trimtab.runners.kubeflow.interfaces import INTERFACES, METRICS, REPORT, Product
 from trimtab.runners.kubeflow.report import check_page, metrics, numbers, page
+from trimtab.runs.manifest import Manifest
+from trimtab.runs.run_folder import RunFolder
+from trimtab.runs.summary import Summary, current_manifests, summarise
 from trimtab.spec.graph import Step
 from trimtab.spec.secrets import Scrubber
 from trimtab.store.location import Location
-from trimtab.store.manifest import Manifest
-from trimtab.store.run_folder import RunFolder
-from trimtab.store.summary import Summary, current_manifests, summarise
 from trimtab.tracking.server import run_link
 
 ORIGIN_FILE = "trimtab.json"

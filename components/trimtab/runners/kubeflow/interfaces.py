@@ -5,8 +5,8 @@ from typing import Literal
 
 from pydantic import BaseModel, Field, NonNegativeInt
 
+from trimtab.runs.summary import DATASETS_FOLDER, MODEL_FOLDER
 from trimtab.spec.graph import Step
-from trimtab.store.summary import DATASETS_FOLDER, MODEL_FOLDER
 
 METRICS, REPORT = "metrics", "report"
 ENVIRONMENT_FOLDERS = "TRIMTAB_ENVIRONMENT_FOLDERS"

@@ -4,9 +4,9 @@ import html
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from trimtab.runs.manifest import Manifest
+from trimtab.runs.summary import Summary
 from trimtab.spec.graph import Step
-from trimtab.store.manifest import Manifest
-from trimtab.store.summary import Summary
 from trimtab.tracking.decision import decide, threshold_sentence
 from trimtab.tracking.leaderboard import best_model, ranked_rows, score_names, yardstick_metrics
 from trimtab.tracking.wording import metric_name

@@ -16,6 +16,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from trimtab.errors import EXIT_FAILED, InputError, StepFailed, TrimtabError, describe
+from trimtab.models.locating import model_suffix
+from trimtab.process.progress import printable
 from trimtab.runners.container import project_pipeline, run_with_retries
 from trimtab.runners.kubeflow.artifacts import Origin, place_of, read_origin, write_check_outputs, write_outputs
 from trimtab.runners.kubeflow.interfaces import (
@@ -25,14 +27,12 @@ from trimtab.runners.kubeflow.interfaces import (
     ParityParameters,
     ScanParameters,
 )
-from trimtab.runners.progress import printable
+from trimtab.runs.run_folder import RunFolder
 from trimtab.spec.graph import step_named
 from trimtab.spec.loading import parse_assignments
 from trimtab.spec.pipeline import Pipeline
 from trimtab.spec.secrets import Scrubber
-from trimtab.steps.scan import model_suffix
 from trimtab.store.location import Location
-from trimtab.store.run_folder import RunFolder
 
 Paths = dict[str, Path]
 Ending = tuple[int, str, dict[str, dict[str, Any]]]
@@ -66,7 +66,7 @@ def run_task(name: str, executor_input: str, inputs: dict[str, str], outputs: di
 
 
 def _scan(given: ScanParameters, inputs: Paths, outputs: Paths) -> Ending:
-    from trimtab.runners.scanning import scan
+    from trimtab.scans.entry import scan
 
     target = place_of("target", inputs["target"]) if inputs else given.target
     if not target:

@@ -19,7 +19,7 @@ from trimtab.errors import InputError, StepFailed
 from trimtab.runners.kubeflow.compiling import kubeflow_name, pipeline_yaml
 from trimtab.runners.kubeflow.components import Steps
 from trimtab.runners.kubeflow.cron import kubeflow_cron
-from trimtab.store.manifest import digest
+from trimtab.store.json_values import digest
 
 TOKEN_VARIABLE = "TRIMTAB_KUBEFLOW_TOKEN"
 _OURS = "Kept by trimtab kubeflow upload."

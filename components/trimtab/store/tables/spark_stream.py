@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import unquote
 
+from trimtab.store.json_values import digest
 from trimtab.store.location import Location
-from trimtab.store.manifest import digest
 from trimtab.store.tables.snapshot import Snapshot, TableFile, TableRefused
 
 

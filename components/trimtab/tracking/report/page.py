@@ -10,10 +10,10 @@ import jinja2
 from markupsafe import Markup
 
 from trimtab.errors import describe
+from trimtab.runs.run_folder import RunFolder
+from trimtab.runs.summary import Manifests, Summary, current_manifests, summarise
 from trimtab.spec.secrets import Scrubber
 from trimtab.store.location import Location
-from trimtab.store.run_folder import RunFolder
-from trimtab.store.summary import Manifests, Summary, current_manifests, summarise
 from trimtab.tracking import decision, wording
 from trimtab.tracking.lineage import Lineage, trace
 from trimtab.tracking.report import ASSESSMENT_FILE, learning, predictions, timing

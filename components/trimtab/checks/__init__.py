@@ -1,1 +1,0 @@
-"""Verdicts on the data, the model and convergence."""

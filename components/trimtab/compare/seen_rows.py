@@ -1,0 +1,66 @@
+"""Which held-out rows the current model was trained on. It would look better on those than it is."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
+
+import numpy as np
+
+from trimtab.dataset.format.layout import ROW_ID
+from trimtab.dataset.reader import Dataset
+from trimtab.runs.held_out import HeldOut, row_ids
+from trimtab.serving import raw_rows
+from trimtab.serving.columns import Array
+from trimtab.serving.encoder import Encoding
+
+_BATCH_BYTES, _MOST_CONTROL_ROWS, _MOST_ALIKE = 16 << 20, 10_000, 0.05
+
+
+def seen_rows(held: HeldOut, splits: Mapping[str, Dataset], theirs: Encoding, names: Mapping[str, str]) -> Array | None:
+    """A mark for each chosen row, or None where that cannot be told. `splits` and `theirs` are of the current model.
+
+    `names` has the raw column for each of its features.
+    """
+    ids = held.ids[held.chosen]
+    seen = _among(ids, (batch[ROW_ID] for batch in splits["train"].batches(1 << 20, [ROW_ID], shuffle=False)))
+    if seen.any() or _among(ids, (row_ids(splits[name]) for name in ("validation", "test"))).any():
+        return seen
+    # Either all rows are new, or the source has other columns now, which changes every id.
+    return _by_content(held, splits, theirs, names)
+
+
+def _by_content(
+    held: HeldOut, splits: Mapping[str, Dataset], theirs: Encoding, names: Mapping[str, str]
+) -> Array | None:
+    features = [feature for feature in theirs.features if feature.kind not in ("image", "sparse")]
+    if not features:
+        return None
+    stored = [feature.name for feature in features]
+    size = max(1, _BATCH_BYTES // sum(feature.fed_bytes for feature in features))
+    ours = [
+        _hashes([f.store(raw_rows.to_arrow(frame[f.name], f))[f.name] for f in features])
+        for frame in held.frames({name: names[name] for name in stored})
+    ]
+    with closing(splits["validation"].batches(min(size, _MOST_CONTROL_ROWS), stored, shuffle=False)) as batches:
+        first = next(batches)
+    control = _hashes([first[name] for name in stored])
+    trained = (_hashes([batch[n] for n in stored]) for batch in splits["train"].batches(size, stored, shuffle=False))
+    found = _among(np.concatenate([control, *ours]), trained)
+    # Its own validation rows show how often other rows merely look alike.
+    return None if found[: len(control)].mean() > _MOST_ALIKE else found[len(control) :]
+
+
+def _among(keys: Array, parts: Iterable[Array]) -> Array:
+    distinct, places = np.unique(keys, return_inverse=True)
+    found = np.zeros(len(distinct), bool)
+    for part in parts:
+        nearest = distinct.searchsorted(part).clip(max=len(distinct) - 1)
+        found[nearest[distinct[nearest] == part]] = True
+    marks: Array = found[places]
+    return marks
+
+
+def _hashes(columns: Sequence[Array]) -> Array:
+    bits = np.hstack([values.astype(np.float32).reshape(len(values), -1) for values in columns]).view(np.uint32)
+    factors = np.random.default_rng(0).integers(0, 2**64, bits.shape[1], np.uint64) | np.uint64(1)
+    hashes: Array = bits.astype(np.uint64) @ factors
+    return hashes

@@ -1,0 +1,1 @@
+"""Petastorm's format, and what Trimtab adds to it."""

@@ -1,0 +1,1 @@
+"""Makes one table of Parquet files that another program wrote."""

@@ -1,0 +1,190 @@
+"""Makes one table of Parquet files that another program wrote: its columns, and what each file gives to them."""
+
+import re
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from trimtab.dataset.format.layout import Array
+from trimtab.dataset.parquet.arrow_types import common_type, matched, names_in, plain_type
+from trimtab.dataset.parquet.conforming import conformed
+from trimtab.dataset.parquet.footers import Footer, Header, read_footer
+from trimtab.dataset.parquet.row_groups import ForeignFile, StoredColumn
+from trimtab.dataset.stream import threads
+from trimtab.errors import InputError
+from trimtab.store.location import Location
+from trimtab.store.partitions import partition_texts, typed
+from trimtab.store.tables.snapshot import Snapshot, refusal
+
+
+@dataclass(frozen=True)
+class ParquetTable:
+    root: Location
+    """The folder that the files' paths start from."""
+    schema: pa.Schema
+    files: tuple[ForeignFile, ...]
+    footers: tuple[Footer, ...]
+
+    @property
+    def headers(self) -> list[Header]:
+        """The different ones."""
+        return list({id(footer.header): footer.header for footer in self.footers}.values())
+
+
+@dataclass(frozen=True)
+class _Use:
+    """A type that a column has, and the first file with it."""
+
+    kind: pa.DataType
+    file: Location
+
+    def __str__(self) -> str:
+        return f"{self.kind} in {self.file}"
+
+
+def open_files(root: Location, names: Sequence[str], with_counts: bool, base_depth: int = 0) -> ParquetTable:
+    """The table has the columns of all files, then those of the partition folders after the first `base_depth`.
+
+    As in Spark and Arrow, a folder's value holds where a file has that column too.
+    """
+    footers = _footers(root, names, with_counts)
+    uses = _uses(root, names, footers)
+    if not with_counts and any(len(kinds) > 1 for kinds in uses.values()):
+        return open_files(root, names, True, base_depth)
+    texts = partition_texts([name.split("/", base_depth)[-1] for name in names])
+    texts = dict(zip(names_in(list(uses), list(texts)), texts.values(), strict=True))
+    far = {name.lower() for footer in footers for name, counts in footer.counts.items() if counts.has_far_times}
+    types = {name: _common(name, kinds, "us" if name.lower() in far else "ns") for name, kinds in uses.items()}
+    partitions: list[dict[str, pa.Scalar]] = [{} for _ in names]
+    for name, column in texts.items():
+        values = typed(name, column, None if types.get(name) == pa.null() else types.get(name))
+        types[name] = values.type
+        for partition, value, path in zip(partitions, values, names, strict=True):
+            if value.is_valid or f"{name}=".lower() in path.lower():
+                partition[name] = value
+    schema = pa.schema(types)
+    others = {name: " and ".join(map(str, kinds[:4])) for name, kinds in uses.items() if len(kinds) > 1}
+    return ParquetTable(root, schema, _files(names, footers, schema, partitions, others), footers)
+
+
+def open_snapshot(snapshot: Snapshot, with_counts: bool) -> ParquetTable:
+    """The table has the columns that its log declares, and lacks the rows that it marks as deleted."""
+    places = [file.location for file in snapshot.files]
+    root, names = _below_one_folder(snapshot)
+    if snapshot.schema is None:
+        return open_files(root, names, with_counts)
+    schema = pa.schema([column.with_type(plain_type(column.type)) for column in snapshot.schema])
+
+    def in_schema(values: Mapping[str, pa.Scalar]) -> dict[str, pa.Scalar]:
+        return {name: conformed(pa.repeat(value, 1), schema.field(name).type)[0] for name, value in values.items()}
+
+    footers, defaults = _footers(root, names, with_counts), in_schema(snapshot.defaults)
+    partitions = [in_schema(file.partition) for file in snapshot.files]
+    files = dict(zip(places, _files(names, footers, schema, partitions, {}), strict=True))
+    for place, file in files.items():
+        lacking = {name: value for name, value in defaults.items() if name not in file.columns}
+        files[place] = replace(file, partition=lacking | file.partition)
+    for place, positions in snapshot.deleted(places):
+        if len(positions) and not 0 <= positions.min() <= positions.max() < sum(files[place].stored_rows):
+            raise refusal(snapshot.root, snapshot.format, f"it deletes rows that {place} does not have")
+        files[place] = _without(files[place], positions)
+    return ParquetTable(root, schema, tuple(files.values()), footers)
+
+
+def _below_one_folder(snapshot: Snapshot) -> tuple[Location, list[str]]:
+    """Returns a folder and the files' paths from there. It is the table's own, unless some files lie outside that."""
+    home, *uris = (re.sub("^s3[an]:", "s3:", p.uri) for p in (snapshot.root, *(f.location for f in snapshot.files)))
+    start = f"{home}/"
+    while not all(uri.startswith(start) for uri in uris):
+        start = start[: start.rfind("/", 0, -1) + 1]
+    if not start or start.endswith((":/", "://")):
+        raise refusal(snapshot.root, snapshot.format, "its files lie in several stores")
+    return Location(start.rstrip("/") or "/"), [uri.removeprefix(start) for uri in uris]
+
+
+def _footers(root: Location, names: Sequence[str], with_counts: bool) -> tuple[Footer, ...]:
+    read = partial(read_footer, with_counts=with_counts, headers={})
+    places = [root / name for name in names]
+    return tuple(map(read, places) if root.is_local else threads.mapped(read, places, threads.REQUESTS))
+
+
+def _uses(root: Location, names: Sequence[str], footers: Sequence[Footer]) -> dict[str, list[_Use]]:
+    """Returns each column's different types. A file without values in it has no say, since writers guess its type."""
+    found: dict[str, dict[bool, dict[pa.DataType, _Use]]] = {}
+    seen = set()
+    for name, footer in zip(names, footers, strict=True):
+        empty = frozenset(column for column, counts in footer.counts.items() if not counts.has_values)
+        if (key := (id(footer.header), empty)) not in seen:
+            seen.add(key)
+            schema = footer.header.schema
+            for spelt, column in zip(names_in(list(found), schema.names), schema, strict=True):
+                kind, uses = plain_type(column.type), found.setdefault(spelt, {False: {}, True: {}})
+                uses[column.name in empty].setdefault(kind, _Use(kind, root / name))
+    return {
+        name: list(uses[False].values()) or sorted(uses[True].values(), key=lambda use: use.kind == pa.null())[:1]
+        for name, uses in found.items()
+    }
+
+
+def _common(name: str, uses: Sequence[_Use], finest_unit: str) -> pa.DataType:
+    kind = uses[0].kind
+    for index, use in enumerate(uses[1:], 1):
+        if (joined := _joined(kind, use.kind, finest_unit)) is None:
+            other = next((one for one in uses[:index] if _joined(one.kind, use.kind, finest_unit) is None), uses[0])
+            raise InputError(f"Column '{name}' is {other} and {use}. Write it with one type in all files.")
+        kind = joined
+    return kind
+
+
+def _joined(one: pa.DataType, other: pa.DataType, finest_unit: str) -> pa.DataType | None:
+    try:
+        return common_type(one, other, finest_unit)
+    except pa.ArrowException:
+        return None
+
+
+def _files(
+    names: Sequence[str],
+    footers: Sequence[Footer],
+    schema: pa.Schema,
+    partitions: Sequence[dict[str, pa.Scalar]],
+    uses: Mapping[str, str],
+) -> tuple[ForeignFile, ...]:
+    headers = {id(footer.header): footer.header for footer in footers}
+    columns = {key: _stored_columns(header, schema, uses) for key, header in headers.items()}
+    return tuple(
+        ForeignFile(
+            name,
+            footer.group_rows,
+            footer.size_bytes,
+            partition,
+            columns=columns[id(footer.header)],
+            calendar=footer.header.calendar,
+            stored_rows=footer.group_rows,
+        )
+        for name, footer, partition in zip(names, footers, partitions, strict=True)
+    )
+
+
+def _stored_columns(header: Header, schema: pa.Schema, uses: Mapping[str, str]) -> dict[str, StoredColumn]:
+    leaves: dict[str, list[int]] = {}
+    for index, name in enumerate(header.leaves):
+        leaves.setdefault(name, []).append(index)
+    stored = list(header.schema)
+    return {
+        column.name: StoredColumn(stored[at].name, leaves[stored[at].name], stored[at].type, uses.get(column.name, ""))
+        for column, at in zip(schema, matched(list(schema), stored), strict=True)
+        if at is not None
+    }
+
+
+def _without(file: ForeignFile, positions: Array) -> ForeignFile:
+    is_kept = np.ones(sum(file.stored_rows), bool)
+    is_kept[positions] = False
+    groups = np.split(is_kept, np.cumsum(file.stored_rows)[:-1]) if file.stored_rows else []
+    kept = {index: zlib.compress(np.packbits(group).tobytes()) for index, group in enumerate(groups) if not group.all()}
+    return replace(file, row_groups=tuple(int(group.sum()) for group in groups), kept=kept)

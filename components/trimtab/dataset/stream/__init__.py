@@ -1,0 +1,1 @@
+"""From a dataset's files to shuffled batches."""

@@ -1,0 +1,73 @@
+"""Asks the MLflow that a run would report to for an experiment and a registered model. It writes nothing."""
+
+import os
+import sqlite3
+import tempfile
+from contextlib import chdir, closing
+
+from trimtab.doctor.findings import default_pipeline, findings, sound, unsound
+from trimtab.errors import InputError, describe
+from trimtab.runs.context import Outcome
+from trimtab.runs.manifest import Verdict
+from trimtab.store.location import Location
+from trimtab.tracking.server import is_new_database, tracking_uri
+
+AWAY_REMEDY = "Start the server, or correct MLFLOW_TRACKING_URI."
+_SQLITE = "sqlite:///"
+_IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "10"}
+# Words in MLflow's error, and what they mean.
+_REFUSALS = [
+    ("API request to http", "away", AWAY_REMEDY),
+    *((f"code {status}", "away", AWAY_REMEDY) for status in (502, 503, 504)),
+    ("Invalid Host", "host_refused", "Add the URI's host, with and without its port, to the server's --allowed-hosts."),
+    ("code 401", "credentials", "Set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or MLFLOW_TRACKING_TOKEN."),
+    ("code 403", "forbidden", "Let this user read and write experiments and registered models."),
+    ("out-of-date", "old_database", "Back the database up, and run `mlflow db upgrade` on it."),
+]
+
+
+def run(store: Location) -> Outcome:
+    os.environ.update(_IMPATIENT)  # By default the client keeps trying for minutes.
+    try:
+        uri = tracking_uri(default_pipeline(), store)
+    except InputError as error:
+        return findings(unsound("mlflow", "no_uri", str(error), "Export MLFLOW_TRACKING_URI."))
+    return findings(check(uri))
+
+
+def check(uri: str) -> Verdict:
+    import mlflow
+
+    if uri.startswith(_SQLITE):
+        uri = _SQLITE + os.path.abspath(uri.removeprefix(_SQLITE))
+        if is_new_database(uri):
+            return sound("mlflow", f"MLflow {mlflow.__version__} is installed, and the first run will make {uri}.")
+        if problem := _database_problem(uri.removeprefix(_SQLITE)):
+            remedy = "Restore the file and this user's right to write it, or set MLFLOW_TRACKING_URI."
+            return unsound("mlflow", "bad_database", f"Cannot use {uri}: {problem}.", remedy)
+    try:
+        # A client of a database may make a folder for artifacts where it stands.
+        with tempfile.TemporaryDirectory(prefix="trimtab-") as scratch, chdir(scratch):
+            client = mlflow.MlflowClient(uri, uri)
+            client.search_experiments(max_results=1)
+            client.search_registered_models(max_results=1)
+    except Exception as error:  # Each database's driver has errors of its own.
+        said = describe(error)
+        known = ((cause, remedy) for words, cause, remedy in _REFUSALS if words in said)
+        cause, remedy = next(known, ("refused", "Check that MLFLOW_TRACKING_URI names an MLflow with a registry."))
+        return unsound(
+            "mlflow", cause, f"{uri} {'does not answer' if cause == 'away' else 'refuses'}: {said[:400]}", remedy
+        )
+    return sound("mlflow", f"{uri} answers for experiments and for the registry.")
+
+
+def _database_problem(file: str) -> str:
+    """MLflow's client would add its tables to any database that lacks them."""
+    if not os.access(file, os.W_OK):
+        return "it is read-only"
+    try:
+        with closing(sqlite3.connect(file)) as database:
+            database.execute("SELECT version_num FROM alembic_version")
+    except sqlite3.Error as error:
+        return f"it is no MLflow database, or is damaged ({error})"
+    return ""

@@ -1,0 +1,1 @@
+"""Fits the encoding on the training rows."""

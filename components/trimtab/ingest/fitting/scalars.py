@@ -1,0 +1,123 @@
+"""Fits the kinds that have one value a row: numbers, categories, times, weights and classes."""
+
+import math
+import re
+from collections.abc import Callable
+from dataclasses import replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from trimtab.errors import InputError
+from trimtab.ingest.fitting.scales import rounded
+from trimtab.ingest.fitting.statistics import MAX_CLASSES, ColumnStatistics, value_limit
+from trimtab.ingest.selection import Selected
+from trimtab.serving import spellings, times
+from trimtab.serving.columns import VALUE_TYPES
+from trimtab.serving.encoder import UNKNOWN, Column
+
+Warn = Callable[[str], None]
+
+_HASH_BUCKETS, _OPEN_SHARE = 2**14, 0.1
+_NUMBER = r"^[+-]?([\d.,'\pZ]*\d[.,]?)([eE][+-]?\d+)?$"
+
+
+def standardising(column: Selected, found: ColumnStatistics) -> tuple[float, float]:
+    """The mean and the spread of all training values."""
+    moments = found.moments
+    spread = math.sqrt(moments.squares / moments.count) if moments.count else 0.0
+    if not math.isfinite(spread) and (column.is_label or column.settings.scale == "standard"):
+        raise InputError(f"Column '{column.name}' has values too large to scale. Correct them in source.sql.")
+    if found.train_range and found.train_range[0] == found.train_range[1]:
+        return found.train_range[0], 1.0
+    return rounded(moments.mean, spread)
+
+
+def number(column: Selected, found: ColumnStatistics, warn: Warn) -> Column:
+    if not found.moments.count:
+        warn(f"Column '{column.name}' has no finite value in any training row. Consider excluding it.")
+    mean, spread = standardising(column, found)
+    fill = None if column.missing == "fail" else mean
+    if column.settings.scale == "none":
+        mean, spread = 0.0, 1.0
+    seen = [found.train_range] if found.train_range and not column.is_label else []
+    return Column(column.name, "number", column.value_type, fill=fill, mean=mean, spread=spread, seen=seen)
+
+
+def time(column: Selected, found: ColumnStatistics, warn: Warn) -> Column:
+    if not found.moments.count:
+        warn(f"Column '{column.name}' has no time in any training row. Consider excluding it.")
+    fill = None if column.missing == "fail" else 0.0
+    return Column(column.name, "time", column.value_type, [times.WIDTH], fill, *standardising(column, found))
+
+
+def weight(column: Selected, found: ColumnStatistics, warn: Warn) -> Column:
+    if not (found.moments.mean or found.moments.squares or found.not_finite or found.missing):
+        raise InputError(f"sample_weight: '{column.name}' is 0 in every training row, so there is nothing to learn.")
+    return Column(column.name, "weight", column.value_type)
+
+
+def category(column: Selected, found: ColumnStatistics, warn: Warn) -> Column:
+    name, settings, keys, limit = column.name, column.settings, list(found.counts), value_limit(column)
+    if column.value_type == "text" and not settings.kind:
+        _refuse_spoilt_numbers(name, found.counts, warn)
+    buckets = 0
+    if len(keys) > limit:
+        default = 0 if settings.max_values else _HASH_BUCKETS
+        buckets = default if settings.hash_buckets is None else settings.hash_buckets
+        fate = f"are hashed to {buckets:,} ids" if buckets else "count as unknown"
+        warn(
+            f"Column '{name}' has over {limit:,} values; all but the most frequent {fate}. "
+            f"If it is an id, exclude it. Otherwise consider features.{name}.max_values and hash_buckets."
+        )
+    elif len(keys) > 100 and sum(found.counts.values()) < 1.1 * len(keys):
+        warn(f"Column '{name}' has a different value in nearly every row. If it is an id, exclude it.")
+    fill = None if column.missing == "fail" else UNKNOWN
+    is_open = len(keys) > limit or list(found.counts.values()).count(1) > _OPEN_SHARE * sum(found.counts.values())
+    fitted = Column(name, "category", column.value_type, fill=fill, values=keys[:limit], stored_as="int32")
+    return replace(fitted, hash_buckets=buckets, is_open=is_open)
+
+
+def _refuse_spoilt_numbers(name: str, counts: dict[str, int], warn: Warn) -> None:
+    keys = pa.array(list(counts), pa.string())
+    numeric = dict(zip(counts, pc.match_substring_regex(keys, _NUMBER).to_pylist(), strict=True))
+    if sum(counts[key] for key in counts if numeric[key]) <= 0.9 * sum(counts.values()):
+        _warn_of_numbers_among_text(name, counts, warn)
+        return
+    if odd := [key for key in counts if not numeric[key]] or [key for key in counts if re.search(r"[,'\s]", key)]:
+        raise InputError(
+            f"Column '{name}' looks like numbers, but holds text such as '{odd[0]}'. Convert it in source.sql "
+            f"(try_cast turns such values into nulls), or declare it in features as a category."
+        )
+    warn(f"Column '{name}' holds numbers as text, and is taken as a category. To change that, give it kind: number.")
+
+
+def _warn_of_numbers_among_text(name: str, counts: dict[str, int], warn: Warn) -> None:
+    """By values as well as rows: where most rows hold one word for "missing", the other values still are numbers."""
+    keys = pc.utf8_trim_whitespace(pc.utf8_ltrim(pa.array(list(counts), pa.string()), "<>=~ "))
+    fits = pc.or_(spellings.matches(keys, "point"), spellings.matches(keys, "comma")).to_pylist()
+    numeric = {key: rows for (key, rows), fit in zip(counts.items(), fits, strict=True) if fit}
+    if 2 * len(numeric) > len(counts) or 2 * sum(numeric.values()) > sum(counts.values()):
+        example = next((key for key in counts if key not in numeric), next(iter(counts)))
+        warn(
+            f"Column '{name}' looks like numbers, but holds text such as '{example}', so it is taken as a category. "
+            "Convert it in source.sql (try_cast turns such values into nulls), or declare it as a category."
+        )
+
+
+def classes(column: Selected, found: ColumnStatistics, warn: Warn) -> Column:
+    name, keys = column.name, list(found.counts)
+    typed = pa.array(keys, pa.string()).cast(VALUE_TYPES[column.value_type])
+    has_fractions = pa.types.is_floating(typed.type) and not pc.all(pc.equal(pc.floor(typed), typed)).as_py()
+    if len(keys) > MAX_CLASSES or (has_fractions and len(keys) > 100):
+        count = f"over {MAX_CLASSES:,}" if len(keys) > MAX_CLASSES else f"{len(keys):,}"
+        raise InputError(f"label: '{name}' has {count} different values. To predict a quantity, use task: regression.")
+    if sum(map(bool, found.counts.values())) < 2:
+        raise InputError(
+            f"label: '{name}' has only one class in the training rows, '{keys[0]}', so there is nothing to learn. "
+            "Check the label column and any filter in source.sql."
+        )
+    if untrained := [key for key in keys if not found.counts[key]]:
+        warn(f"{len(untrained)} of the label's classes, such as '{untrained[0]}', have no training row.")
+    ordered = [keys[index] for index in pc.sort_indices(typed).to_pylist()]
+    return Column(name, "class", column.value_type, values=ordered, stored_as="int32")

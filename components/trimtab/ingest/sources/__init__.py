@@ -1,0 +1,1 @@
+"""Reads each kind of source as a Spark frame."""

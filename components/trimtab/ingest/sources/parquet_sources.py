@@ -1,0 +1,117 @@
+"""Reads a Parquet source with Spark's reader where that gives every row and value, and else through PyArrow."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+from pyspark.sql import SparkSession
+from pyspark.sql import functions as F
+
+from trimtab.dataset.parquet.arrow_types import is_tensor, members, plain_type
+from trimtab.dataset.parquet.footers import Header, read_footer
+from trimtab.dataset.parquet.table import open_files
+from trimtab.ingest.sources.parquet_files import read_parquet
+from trimtab.ingest.sources.pieces import MOST_DIGITS, spark_type
+from trimtab.ingest.sources.source_table import Reading, SourceTable
+from trimtab.ingest.spark.names import quoted
+from trimtab.store.location import Location
+from trimtab.store.partitions import depth_of, partition_values
+from trimtab.store.source_files import root_folder
+
+WithSpark = Callable[[Mapping[str, pa.DataType]], SourceTable]
+"""Reads the source with Spark's reader. It takes the types that the files give to their columns."""
+
+_SPARKS_CODECS = {"UNCOMPRESSED", "SNAPPY", "GZIP", "ZSTD", "LZ4", "LZ4_RAW"}
+_OWN_RULES = ("spark.sql.files.ignoreCorruptFiles", "spark.sql.caseSensitive")
+# Hadoop refuses a colon in a file's name, and Spark an empty key or value. It takes escaped UTF-8 for Latin-1.
+_MISREAD_NAME = re.compile(r":|=/|(^|/)=|%[89a-f][0-9a-f]", re.I)
+
+
+def read_parquet_source(
+    spark: SparkSession, path: str, files: Sequence[Location], options: Mapping[str, Any], with_spark: WithSpark | None
+) -> SourceTable:
+    """`files` are those behind `path`. `with_spark` is None where Spark has no connector for them."""
+    own = {key: value for key, value in options.items() if (key, str(value).lower()) != ("mergeschema", "true")}
+    has_own_rules = any(str(spark.conf.get(key)).lower() == "true" for key in _OWN_RULES)
+    if with_spark and (own.keys() - {"basepath"} or has_own_rules):
+        # These may choose among the files, so that only Spark knows which are part of the table.
+        first = read_footer(next((file for file in files if file.name.endswith(".parquet")), files[0])).header
+        if _spark_knows(first):
+            return _with_times(with_spark({}), [first])
+    root = root_folder(path)
+    depth = depth_of(str(own.pop("basepath", path))) - depth_of(root.uri)
+    for _ in range(-depth):
+        root = root.parent
+    names, depth = [file.uri.removeprefix(root.uri).lstrip("/") for file in files], max(0, depth)
+    table = open_files(root, names, with_counts=False, base_depth=depth)
+    names = [name.split("/", depth)[-1] for name in names]
+    headers = table.headers
+    if with_spark and _are_partitions(names, depth) and all(map(_spark_knows, headers)) and _agree(headers, names[0]):
+        return _with_times(with_spark({column.name: column.type for column in table.schema}), headers)
+    notes = [unused_options(own)] if own else []
+    if len(folders := {_keys(name): name for name in reversed(names)}) > 1:
+        one, other = sorted(folders.values())[:2]
+        notes.append(f"All files are read, both those like {one} and those like {other}. A glob chooses among them.")
+    return SourceTable(read_parquet(spark, table), False, Reading(notes=notes))
+
+
+def unused_options(options: Mapping[str, Any]) -> str:
+    return f"These files are not read by Spark's reader, so its options have no effect: {', '.join(options)}."
+
+
+def _keys(name: str) -> tuple[str, ...]:
+    """The key of each folder in a relative path. It is empty for a folder that is no partition."""
+    return tuple(folder.partition("=")[0] if "=" in folder else "" for folder in name.split("/")[:-1])
+
+
+def _are_partitions(names: Sequence[str], glob_depth: int) -> bool:
+    """Spark passes over files beside partition folders and in other folders, or refuses the table for them.
+
+    It also refuses partition folders below several matches of a glob.
+    """
+    keys, *others = set(map(_keys, names))
+    is_regular = not others and all(keys) and len(set(map(str.lower, keys))) == len(keys)
+    return is_regular and not (keys and glob_depth) and not any(map(_MISREAD_NAME.search, names))
+
+
+def _agree(headers: Sequence[Header], name: str) -> bool:
+    """True if each column has one spelling, and one type for Spark. `name` is the path of one of the files."""
+    stored = {(column.name, plain_type(column.type)) for header in headers for column in header.schema}
+    forms = {(key, spark_type(key, kind), pa.types.is_null(kind), _is_in_nanoseconds(kind)) for key, kind in stored}
+    names = [form[0] for form in forms]
+    names += partition_values(name).keys() - set(names)
+    return len(set(map(str.lower, names))) == len(names)
+
+
+def _spark_knows(header: Header) -> bool:
+    types_are_known = bool(header.spark_schema) or all(_is_known(column.type) for column in header.schema)
+    return types_are_known and header.codecs <= _SPARKS_CODECS
+
+
+def _is_known(kind: pa.DataType, is_inner: bool = False) -> bool:
+    """False for a type that Spark's reader refuses, or gives in another form than `spark_type` names."""
+    if isinstance(kind, pa.BaseExtensionType):
+        is_flat = is_tensor(kind) and len(kind.shape) == 1
+        return is_flat and _is_known(kind.storage_type, is_inner)
+    if pa.types.is_dictionary(kind):
+        return _is_known(kind.value_type, is_inner)
+    if pa.types.is_float16(kind) or pa.types.is_time(kind) or (is_inner and _is_in_nanoseconds(kind)):
+        return False
+    inner = members(kind)
+    if pa.types.is_struct(kind) and len({member.name.lower() for member in inner}) < len(inner):
+        return False
+    return getattr(kind, "precision", 0) <= MOST_DIGITS and all(_is_known(member.type, True) for member in inner)
+
+
+def _is_in_nanoseconds(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_timestamp(kind) and kind.unit == "ns")
+
+
+def _with_times(read: SourceTable, headers: Sequence[Header]) -> SourceTable:
+    """pandas writes times in nanoseconds, which Spark reads only as integers."""
+    times = {column.name for header in headers for column in header.schema if _is_in_nanoseconds(column.type)}
+    as_integers = [name for name, kind in read.rows.dtypes if kind == "bigint" and name in times]
+    as_times = {name: F.expr(f"timestamp_micros({quoted(name)} div 1000)") for name in as_integers}
+    return replace(read, rows=read.rows.withColumns(as_times))

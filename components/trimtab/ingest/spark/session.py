@@ -1,0 +1,118 @@
+"""Starts and stops Spark."""
+
+import os
+import re
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from py4j.protocol import Py4JError, Py4JJavaError
+from pyspark.errors import PySparkException
+from pyspark.sql import SparkSession
+
+from trimtab.errors import InputError, StepFailed
+from trimtab.ingest.spark.errors import account_of_exit, first_line
+from trimtab.ingest.spark.internals import java_process
+from trimtab.ingest.spark.java_options import java_options
+from trimtab.spec.pipeline import Pipeline
+from trimtab.spec.secrets import from_environment
+from trimtab.store.source_files import find_files
+
+_DEFAULTS = {
+    "spark.driver.memory": "3g",
+    "spark.ui.enabled": "false",
+    "spark.ui.showConsoleProgress": "false",
+    # Or a timestamp in a file would mean another time on each machine.
+    "spark.sql.session.timeZone": "UTC",
+    # Or a CSV row with too many cells would pass whenever the query leaves some columns out.
+    "spark.sql.csv.parser.columnPruning.enabled": "false",
+    "spark.sql.legacy.parquet.nanosAsLong": "true",
+    "spark.sql.legacy.javaCharsets": "true",
+    # Or each expression costs several more calls to Java, to note which of our lines built it.
+    "spark.python.sql.dataFrameDebugging.enabled": "false",
+    # Or one task would sort all of a category's values, where more than 1,000 of them are kept.
+    "spark.sql.optimizer.windowGroupLimitThreshold": str(2**31 - 1),
+    # Rows may hold large tensors.
+    "spark.sql.inMemoryColumnarStorage.batchSize": "1024",
+    "spark.sql.inMemoryColumnarStorage.compressed": "false",
+    "spark.sql.parquet.columnarReaderBatchSize": "1024",
+    "spark.sql.optimizer.canChangeCachedPlanOutputPartitioning": "true",
+}
+_LOCAL = {
+    "spark.driver.host": "127.0.0.1",
+    "spark.driver.bindAddress": "127.0.0.1",
+    # With one session there is nothing to keep apart, and generated code would look for each class over the network.
+    "spark.sql.artifact.isolation.enabled": "false",
+}
+_SMALL_SOURCE_BYTES, _SHORT_JOB_BYTES = 8 << 20, 64 << 20
+# A byte of any other file, such as Parquet or gzip, counts as so many of plain text.
+_PACKING, _PLAIN_SUFFIXES = 8, (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson")
+_EXIT_SECONDS = 1
+
+
+@contextmanager
+def spark_session(pipeline: Pipeline) -> Iterator[SparkSession]:
+    is_local = pipeline.spark.master.startswith("local")
+    if is_local:
+        os.environ["PYSPARK_PYTHON"] = sys.executable
+        os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+    # Spark reads this setting only under spark-submit.
+    if python := pipeline.spark.conf.get("spark.pyspark.python"):
+        os.environ["PYSPARK_PYTHON"] = str(python)
+    builder = SparkSession.builder.master(pipeline.spark.master).appName(f"trimtab-{pipeline.name}")
+    settings = {
+        **_DEFAULTS,
+        **(_local_defaults(pipeline) if is_local else _cluster_defaults()),
+        **_catalog_defaults(pipeline),
+        **from_environment(pipeline.spark.conf, "spark.conf", only_prefixed=True),
+    }
+    for key, value in settings.items():
+        builder = builder.config(key, value)
+    try:
+        spark = builder.getOrCreate()
+    except (PySparkException, Py4JJavaError) as error:
+        raise InputError(
+            f"Spark did not start: {first_line(error)} Check spark.master and spark.conf, and that Java is 17 or 21."
+        ) from None
+    java = java_process(spark)
+    try:
+        yield spark
+    except Exception as error:
+        if java and not isinstance(error, InputError):
+            with suppress(subprocess.TimeoutExpired):
+                raise StepFailed(account_of_exit(java.wait(_EXIT_SECONDS))) from error
+        raise
+    finally:
+        # Where Java has gone, the reason for that is the one to report.
+        with suppress(Py4JError, OSError):
+            spark.stop()
+
+
+def _catalog_defaults(pipeline: Pipeline) -> dict[str, str]:
+    """Spark's own default is a catalog in memory, which has no tables when it starts."""
+    names_tables = any(table.table and not table.is_jdbc for table in pipeline.source.tables().values())
+    has_catalog = any(re.match(r"spark\.sql\.catalog\.(?!spark_catalog)", key) for key in pipeline.spark.conf)
+    return {"spark.sql.catalogImplementation": "hive"} if names_tables and not has_catalog else {}
+
+
+def _local_defaults(pipeline: Pipeline) -> dict[str, str]:
+    listings = [find_files(pipeline, name) or {} for name in pipeline.source.tables()]
+    sizes = [(file.name.lower(), info.size) for files in listings for file, info in files.items()]
+    as_text = sum(size if name.endswith(_PLAIN_SUFFIXES) else size * _PACKING for name, size in sizes)
+    settings = {**_LOCAL, "spark.driver.defaultJavaOptions": java_options(all(listings) and as_text < _SHORT_JOB_BYTES)}
+    if all(listings) and sum(size for _, size in sizes) < _SMALL_SOURCE_BYTES:
+        settings["spark.sql.shuffle.partitions"] = "16"
+    if not pipeline.spark.master.startswith("local-cluster"):
+        # Any local user can reach a loopback port, and Spark deserialises what it is sent. It makes the secret.
+        settings["spark.authenticate"] = "true"
+    if "spark.pyspark.python" not in pipeline.spark.conf:
+        settings["spark.python.daemon.module"] = "trimtab.ingest.spark.daemon"
+    return settings
+
+
+def _cluster_defaults() -> dict[str, str]:
+    # Executors call the driver back, and a pod's name does not resolve outside that pod.
+    in_pod = "KUBERNETES_SERVICE_HOST" in os.environ
+    return {"spark.driver.host": socket.gethostbyname(socket.gethostname())} if in_pod else {}

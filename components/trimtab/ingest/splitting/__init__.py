@@ -1,0 +1,1 @@
+"""Gives each row its split and its place in the order."""

@@ -1,0 +1,95 @@
+"""Keeps the copies of a row in one split. Otherwise a model would be tested on rows that it has learnt by heart."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from trimtab.dataset.format.layout import ROW_ID, SPLITS
+from trimtab.ingest.fitting.statistics import SPLIT
+from trimtab.ingest.selection import Selected
+from trimtab.ingest.spark.names import at
+from trimtab.ingest.splitting import ordering
+from trimtab.runs.summary import GROUP_COLUMN
+from trimtab.spec.pipeline import Pipeline
+
+_LEAST_GROUPS = 5
+"""That the smallest split should expect."""
+_NEVER_FREQUENT, _TIMES_THE_MEAN = 10, 10
+_NOTABLE_SHARE, _MIXED_SHARE = 0.01, 0.05
+_FULL_GRID, _FULL_GRID_IF_MIXED, _MOST_GRID_COLUMNS = 0.5, 0.01, 40
+_KEY, _LABEL, _SIZE, _LABELS = "_key", "_label", "_size", "_labels"
+
+
+def with_copies_together(
+    rows: DataFrame, selected: Sequence[Selected], pipeline: Pipeline, warn: Callable[[str], None]
+) -> DataFrame:
+    """Takes the persisted rows of `with_splits`. Copies get a `_group`, and the split of one of them.
+
+    Rows are grouped by their features alone. Were the label part of it, a held-out row would have left behind in
+    training just those of its kind that have another label.
+    """
+    if pipeline.split.time or pipeline.split.group:
+        return rows
+    shares = pipeline.split.validation, 0.0 if pipeline.source.test else pipeline.split.test
+    features = [rows.schema[at(column.index)] for column in selected[:-1] if column.kind != "weight"]
+    key, label = ordering.content_hash(features), ordering.content_hash([rows.schema[at(selected[-1].index)]])
+    is_drawn = F.col(SPLIT).between(0, SPLITS.index("test" if shares[1] else "validation"))
+    # Most tables have no equal rows, and this finds that out with one number a row.
+    [[drawn, distinct]] = (
+        rows.where(is_drawn).select(key.alias(_KEY)).agg(F.count("*"), F.count_distinct(_KEY)).collect()
+    )
+    if drawn == distinct:
+        return rows
+    groups = (
+        rows.where(is_drawn)
+        .select(key.alias(_KEY), label.alias(_LABEL), ordering.FIRST_ID)
+        .groupBy(_KEY)
+        .agg(F.count("*").alias(_SIZE), F.count_distinct(_LABEL).alias(_LABELS), F.min(ordering.FIRST_ID).alias(ROW_ID))
+    )
+    size, labels = F.col(_SIZE), F.col(_LABELS)
+    # Two classes coincide by chance, so a pair with both must be treated as a pair with one is.
+    is_repeated = size > (1 if selected[-1].kind == "class" else labels)
+    counts = F.sum(size), F.sum(size - labels), F.count("*"), F.count_if(size > 1), F.count_if(labels > 1), F.max(size)
+    [[total, copies, different, repeated, mixed, largest]] = groups.agg(*counts).collect()
+    if not copies:
+        return rows
+    least_share, is_notable = min(filter(None, shares)), copies >= _NOTABLE_SHARE * total
+    if different * least_share < _LEAST_GROUPS or (
+        is_notable and _coincide(rows.where(is_drawn), [f.name for f in features], different, mixed / repeated)
+    ):
+        warn(
+            f"The {total:,} rows have only {different:,} different combinations of features, so held-out rows have "
+            "their like in training. The scores hold for these combinations, and say little about new ones."
+        )
+        return rows
+    # A row so frequent is a part of the population. In one split it would swamp that, and be absent from the others.
+    usual = max(math.sqrt(total), _TIMES_THE_MEAN * total / different)
+    most = int(max(_NEVER_FREQUENT, min(usual, total * least_share / _LEAST_GROUPS)))
+    if is_notable:
+        frequent = f", but for those that come over {most:,} times, which split in proportion" * (largest > most)
+        warn(
+            f"{copies:,} of the {total:,} rows repeat another's features and label. Copies stay in one split"
+            f"{frequent}. If they are a mistake, remove them with DISTINCT in source.sql."
+        )
+    moved = groups.where(is_repeated & (size <= most)).select(
+        F.col(_KEY).alias(GROUP_COLUMN), ordering.split_index(pipeline.seed, *shares).alias("_shared")
+    )
+    joined = rows.withColumn(GROUP_COLUMN, F.when(is_drawn, key)).join(moved.localCheckpoint(), GROUP_COLUMN, "left")
+    group = F.when(F.col("_shared").isNotNull(), F.col(GROUP_COLUMN)).otherwise(F.col(ROW_ID))
+    return joined.withColumns({SPLIT: F.coalesce("_shared", SPLIT), GROUP_COLUMN: group}).drop("_shared")
+
+
+def _coincide(rows: DataFrame, features: Sequence[str], different: int, mixed_share: float) -> bool:
+    """Whether equal rows are separate observations, because the features allow few combinations beyond those seen.
+
+    Less is asked where rows with equal features often differ in their labels, as copies would not.
+    """
+    if len(features) > _MOST_GRID_COLUMNS:
+        return False
+    counts = [F.count_distinct(F.xxhash64(name)) for name in features]
+    varying = [count for count in rows.agg(*counts).collect()[0] if count > 1]
+    if mixed_share > _MIXED_SHARE:
+        return different >= _FULL_GRID_IF_MIXED * math.prod(varying)
+    return len(varying) > 1 and different >= _FULL_GRID * math.prod(varying)

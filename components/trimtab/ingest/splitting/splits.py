@@ -1,0 +1,153 @@
+"""Gives each row its id, its place in the order, and its split."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from trimtab.dataset.format.layout import ROW_ID, SPLITS
+from trimtab.errors import InputError
+from trimtab.ingest.baseline import baseline_of
+from trimtab.ingest.fitting.statistics import SPLIT
+from trimtab.ingest.selection import Selected, find_column
+from trimtab.ingest.sources.test_set import place_in_test
+from trimtab.ingest.spark.names import at, positional
+from trimtab.ingest.spark_values import for_arrow, is_missing
+from trimtab.ingest.splitting import ordering
+from trimtab.ingest.splitting.keyed_split import split_by_key, time_key
+from trimtab.runs.summary import BASELINE_COLUMN, GROUP_COLUMN
+from trimtab.spec.pipeline import Pipeline
+from trimtab.spec.source import TEST
+
+
+def check_splits(source: DataFrame, selected: Sequence[Selected], pipeline: Pipeline, test: DataFrame | None) -> None:
+    """Finds the mistakes that the columns' names and types show."""
+    _split_key(source, pipeline)
+    for rows in filter(None, (source, test)):
+        _positional(rows, selected[-1], pipeline, rows is test)
+    if test:
+        for column in selected:
+            place_in_test(test, column, source.schema[column.index])
+
+
+def with_splits(
+    source: DataFrame,
+    selected: Sequence[Selected],
+    pipeline: Pipeline,
+    test: DataFrame | None,
+    say: Callable[[str], None],
+    also: Collection[int] = (),
+    added: Collection[str] = (),
+) -> DataFrame:
+    """The selected columns and those at `also`, under their positional names. A dropped row has a negative split.
+
+    The rows also have `_baseline` if the pipeline has one, and `_group` under `split.group`. The last columns, named
+    in `added`, do not count towards a row's id.
+    """
+    seed, shuffle = pipeline.seed, pipeline.materialize.shuffle
+    lacks = [
+        F.when(is_missing(F.col(at(column.index)), column), -1 - index)
+        for index, column in sorted(enumerate(selected), key=lambda pair: not pair[1].is_label)
+        if column.missing == "drop"
+    ]
+    kinds = {index: source.schema[index].dataType for index in (*(column.index for column in selected), *also)}
+    values = [for_arrow(F.col(at(index)), kind).alias(at(index)) for index, kind in kinds.items()]
+
+    carried = [ROW_ID, ordering.FIRST_ID, ordering.ORDER, *[BASELINE_COLUMN] * bool(pipeline.baseline)]
+
+    def finished(rows: DataFrame, split: Column, group: Column) -> DataFrame:
+        groups = [F.coalesce(group, ROW_ID).alias(GROUP_COLUMN)] if pipeline.split.group else []
+        return rows.select(*carried, F.coalesce(*lacks, split).alias(SPLIT), *values, *groups)
+
+    shares = pipeline.split.validation, 0.0 if test else pipeline.split.test
+    split = ordering.split_index(seed, *shares)
+    if keyed := _split_key(source, pipeline):
+        place, index, key = keyed
+        kept = positional(source).where(F.coalesce(*lacks, F.lit(0)) == 0)
+        if pipeline.split.time:
+            _refuse_unreadable_times(kept, index, key, source.schema[index].dataType, place)
+            split = F.lit(-1 - len(selected))
+        elif alone := kept.where(key.isNull()).count():
+            say(f"{place} is missing in {alone:,} rows. Each of them counts as a group of its own.")
+        split = F.coalesce(split_by_key(kept, key, *shares, place), split)
+
+    def identified(rows: DataFrame, apart: str = "") -> DataFrame:
+        width = sum(name not in added for name in rows.columns)
+        return ordering.with_ids(_positional(rows, selected[-1], pipeline, bool(apart)), seed, shuffle, apart, width)
+
+    rows = finished(identified(source), split, keyed[2] if keyed else F.col(ROW_ID))
+    if not test:
+        return rows
+    places = {column.index: place_in_test(test, column, source.schema[column.index]) for column in selected}
+    places |= {index: test.columns.index(source.columns[index]) for index in also}
+    group = F.col(ROW_ID)
+    if pipeline.split.group:
+        with suppress(InputError):  # A ready test set need not have the column.
+            group = (_split_key(test, pipeline) or (group,))[-1]
+    renamed = [F.col(at(old)).alias(at(new)) for new, old in places.items()]
+    held_out = identified(test, TEST).select(*carried, *renamed, group.alias(GROUP_COLUMN))
+    return rows.union(finished(held_out, F.lit(SPLITS.index("test")), F.col(GROUP_COLUMN)))
+
+
+def _positional(rows: DataFrame, label: Selected, pipeline: Pipeline, is_test: bool = False) -> DataFrame:
+    """Under positional names, and with the baseline's column."""
+    if not pipeline.baseline:
+        return positional(rows)
+    values = baseline_of(rows, pipeline.baseline, label, is_test)
+    return rows.select("*", values).toDF(*map(at, range(len(rows.columns))), BASELINE_COLUMN)
+
+
+def dropped_counts(splits: Counter[int], selected: Sequence[Selected], pipeline: Pipeline) -> dict[str, int]:
+    """Rows dropped, by the first column that they lack."""
+    names, dropped = [*(column.name for column in selected), str(pipeline.split.time)], Counter[str]()
+    for split, count in sorted(splits.items()):
+        if split < 0:
+            dropped[names[-1 - split]] += count
+    return dict(dropped)
+
+
+def row_counts(splits: Counter[int], selected: Sequence[Selected], pipeline: Pipeline) -> dict[str, int]:
+    total, kept = splits.total(), {name: splits[index] for index, name in enumerate(SPLITS)}
+    has_test = bool(pipeline.source.test)
+    if total == (kept["test"] if has_test else 0):
+        where = "source.path" if pipeline.source.path else "the table"
+        window = ", source.window and the run's as_of" if pipeline.source.window else ""
+        raise InputError(f"source: it has no rows. Check {where}{window}, and any filter in source.sql.")
+    if not any(kept.values()):
+        [(name, _)] = Counter(dropped_counts(splits, selected, pipeline)).most_common(1)
+        raise InputError(f"source: all {total:,} rows were dropped, most for a missing '{name}'. Check that column.")
+    for name in SPLITS[:2]:
+        if not kept[name]:
+            raise InputError(
+                f"split: none of the {sum(kept.values())} rows fell into the {name} split. "
+                "Use more rows, or give that split a larger share."
+            )
+    if has_test and not kept["test"]:
+        raise InputError(f"{TEST}: it has no rows with a label. Check it, and any filter in source.sql.")
+    return {"source": total, "dropped": total - sum(kept.values()), **kept}
+
+
+def _split_key(source: DataFrame, pipeline: Pipeline) -> tuple[str, int, Column] | None:
+    """For a split by time or group: words for its column, the column's place, and the key to cut by."""
+    setting = "split.time" if pipeline.split.time else "split.group"
+    if not (name := pipeline.split.time or pipeline.split.group):
+        return None
+    table = "the result of source.sql" if pipeline.source.sql else "the source"
+    index = find_column(setting, name, source.columns, table)
+    column = source.schema[index]
+    if pipeline.split.time:
+        key = time_key(F.col(at(index)), column)
+    else:
+        key = ordering.group_key(T.StructField(at(index), column.dataType), pipeline.seed)
+    return f"{setting}: '{column.name}'", index, key
+
+
+def _refuse_unreadable_times(rows: DataFrame, index: int, key: Column, kind: T.DataType, place: str) -> None:
+    if isinstance(kind, T.StringType) and (odd := rows.where(key.isNull() & (F.trim(at(index)) != "")).first()):
+        raise InputError(
+            f"{place} holds '{odd[index]}', which is not a time such as 2026-03-01 14:30. "
+            "Convert it with to_timestamp in source.sql."
+        )

@@ -1,0 +1,160 @@
+"""Reads any model's predictions against this run's labels."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from trimtab.metrics.gains import Scored
+from trimtab.metrics.scores import Labels, Scoring
+from trimtab.models.saved_model import SavedModel
+from trimtab.runs.held_out import HeldOut
+from trimtab.serving.columns import Array, ColumnError, folded
+from trimtab.serving.encoder import Column, Encoding
+from trimtab.serving.scores import chosen_classes, hits_or_errors, positive_class, row_losses, row_weights
+
+_PROBABILITY = "probability_"
+
+
+def score_model(model: SavedModel, held: HeldOut, metric: str) -> Scored:
+    """Each model gets the raw rows, and encodes them itself. Raises whatever loading or predicting raises."""
+    encoding, parts = held.encoding, []
+    if model.encoding:
+        _check_label(model.encoding.label, encoding.label)
+    names = model.columns_among(held.raw.columns) or {feature.name: feature.name for feature in encoding.features}
+    with model.loaded(with_probabilities=True) as predict:
+        for frame, stored in zip(held.frames(names), held.labels(), strict=True):
+            if len(result := predict(frame)) != len(frame):
+                raise ColumnError(f"it gives {len(result):,} predictions for {len(frame):,} rows")
+            parts.append(_lean(_score_result(result, stored, encoding), encoding, metric))
+    scored = replace(Scored.joined(parts), groups=held.groups())
+    if scored.losses is None and not np.any(scored.chosen == scored.classes):
+        raise ColumnError(f"its predictions are not the classes of '{encoding.label.name}'")
+    return scored
+
+
+def score_predictions(predicted: Array, held: HeldOut, metric: str, threshold: float | None) -> Scored | None:
+    """`predicted` is as `Network.read` gives it, for the held-out rows and perhaps more. None for no rows."""
+    encoding, parts = held.encoding, []
+    for stored in held.labels():
+        own, predicted = np.split(predicted, [len(stored[encoding.label.name])])
+        parts.append(_lean(_score_values(own, stored, encoding, threshold), encoding, metric))
+    return replace(Scored.joined(parts), groups=held.groups()) if parts else None
+
+
+def _score_result(result: pd.DataFrame, stored: Mapping[str, Array], encoding: Encoding) -> Scored:
+    """`result` is what a model's `predict` returns for the rows whose labels are in `stored`."""
+    label = encoding.label
+    if not encoding.is_classification:
+        return _score_values(_numbers(result, label, stored), stored, encoding)
+    if (probabilities := _probabilities(result, label)) is None:
+        ones, chosen = np.ones(len(result)), class_ids(_prediction(result), label)
+        return Scored(ones, ones, classes=stored[label.name], chosen=chosen, positive=_positive(encoding))
+    scored = _score_values(probabilities, stored, encoding)
+    if "prediction" in result.columns and any(str(name).startswith(_PROBABILITY) for name in result.columns):
+        return replace(scored, chosen=class_ids(result["prediction"], label))  # It may have a threshold.
+    return scored
+
+
+def score_rows(encoding: Encoding, predicted: Array, labels: Labels, threshold: float | None = None) -> Scored:
+    """`predicted` is as `Network.read` gives it; for classes, one more column may stand for those of another model."""
+    values, mask = labels.values, labels.mask
+    steps = np.ones(len(values)) if mask is None else mask.sum(axis=1)
+    scored = Scored(steps, row_weights(encoding, values, labels.weights), row_losses(encoding, predicted, values, mask))
+    if not encoding.is_classification:
+        return replace(scored, absolute_errors=hits_or_errors(encoding, predicted, values, mask))
+    chosen, probabilities = chosen_classes(encoding, predicted, threshold), predicted.astype(np.float32)
+    return replace(scored, classes=values, chosen=chosen, probabilities=probabilities, positive=_positive(encoding))
+
+
+def _score_values(
+    predicted: Array, stored: Mapping[str, Array], encoding: Encoding, threshold: float | None = None
+) -> Scored:
+    if not np.isfinite(predicted).all():
+        raise ColumnError("its predictions are not finite")
+    return score_rows(encoding, predicted, Labels.of(stored, encoding), threshold)
+
+
+def _positive(encoding: Encoding) -> int | None:
+    return positive_class(encoding) if encoding.outputs == 2 else None
+
+
+def _lean(scored: Scored, encoding: Encoding, metric: str) -> Scored:
+    """Without the probabilities of many classes, unless the metric ranks them."""
+    return scored if len(Scoring(encoding, metric).ranked_classes) else replace(scored, probabilities=None)
+
+
+def _check_label(theirs: Column, ours: Column) -> None:
+    if folded(theirs.name) != folded(ours.name):
+        raise ColumnError(f"it predicts '{theirs.name}', not '{ours.name}'")
+    if (theirs.kind == "class") != (ours.kind == "class"):
+        raise ColumnError(f"it is a {'classifier' if theirs.kind == 'class' else 'regression'}, and this model is not")
+
+
+def _prediction(result: pd.DataFrame) -> pd.Series:
+    if "prediction" not in result.columns and len(result.columns) != 1:
+        raise ColumnError("its result has no column 'prediction'")
+    return result["prediction"] if "prediction" in result.columns else result.iloc[:, 0]
+
+
+def _probabilities(result: pd.DataFrame, label: Column) -> Array | None:
+    """(rows, our classes + 1). A class that the model lacks gets 0, and the last column has its likeliest other one."""
+    named = [name for name in result.columns if name.startswith(_PROBABILITY)]
+    keys: list[str] = [name.removeprefix(_PROBABILITY) for name in named]
+    if named:
+        given = result[named].to_numpy(np.float64)
+    else:
+        cells = _prediction(result)
+        if np.ndim(cells.iloc[0]):
+            given = np.stack(list(cells)).astype(np.float64).reshape(len(cells), -1)
+        elif cells.dtype.kind == "f" and (cells != cells.round()).any() and (class_ids(cells, label) < 0).all():
+            given = np.stack([1 - cells.to_numpy(np.float64), cells.to_numpy(np.float64)], axis=1)
+        else:
+            return None
+        keys = list(map(str, range(given.shape[1])))
+        if (given < 0).any() or not np.allclose(given.sum(axis=1), 1, atol=0.02):
+            raise ColumnError("its outputs are neither classes nor probabilities")
+    ids = _ids_of(keys, label)
+    if (ids < 0).all():
+        raise ColumnError(f"its classes ({', '.join(keys[:5])}) are not those of '{label.name}'")
+    aligned = np.zeros((len(given), len(label.values) + 1))
+    aligned[:, ids[ids >= 0]] = given[:, ids >= 0]
+    aligned[:, -1] = given[:, ids < 0].max(axis=1, initial=0)
+    return aligned
+
+
+def class_ids(cells: pd.Series, label: Column) -> Array:
+    codes, distinct = pd.factorize(cells, use_na_sentinel=False)
+    ids: Array = _ids_of(list(map(str, distinct)), label)[codes]
+    return ids
+
+
+def _ids_of(keys: Sequence[str], label: Column) -> Array:
+    """-1 for another class. The label's type may have changed, so 1, 1.0 and true are one class if none is exact."""
+    exact = {key: index for index, key in enumerate(label.values)}
+    loose = {_loose(key): index for key, index in exact.items() if key not in keys}
+    return np.array([exact.get(key, loose.get(_loose(key), -1)) for key in keys], np.int64)
+
+
+def _loose(key: str) -> float | str:
+    try:
+        return float({"false": "0", "true": "1"}.get(key.lower(), key))
+    except ValueError:
+        return key
+
+
+def _numbers(result: pd.DataFrame, label: Column, stored: Mapping[str, Array]) -> Array:
+    """(rows, *label.fed_shape)."""
+    cells = _prediction(result)
+    try:
+        if label.kind != "sequence":
+            values = np.stack(list(cells)) if cells.dtype == object else cells.to_numpy()
+            return values.astype(np.float64).reshape(len(cells), *label.fed_shape)
+        padded = np.zeros((len(cells), *label.fed_shape))
+        for row, cell, steps in zip(padded, cells, stored[label.mask_name].sum(axis=1), strict=True):
+            kept = cell[len(cell) - steps :] if label.keep == "last" and label.follows else cell[:steps]
+            row[:steps] = np.reshape(kept, row[:steps].shape)
+        return padded
+    except (ValueError, TypeError):
+        raise ColumnError(f"its predictions do not have the shape of '{label.name}'") from None

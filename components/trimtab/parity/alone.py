@@ -1,0 +1,35 @@
+"""`trimtab parity`, in a process of its own: a user's model or loader against the pipeline's model in memory."""
+
+import tempfile
+from pathlib import Path
+
+from trimtab.models import warm_start
+from trimtab.models.defaults import with_defaults
+from trimtab.parity.of_loader import judge_loader
+from trimtab.parity.of_model import judge_model
+from trimtab.parity.request import Request
+from trimtab.parity.trial import Trial
+from trimtab.runs.context import Outcome
+from trimtab.serving.recipe import Recipe
+from trimtab.serving.user_code import CODE_FOLDER
+from trimtab.store.builder_code import find_builder
+from trimtab.store.location import Location
+from trimtab.training.devices.choice import use_available_device
+
+
+def run(request: Request) -> Outcome:
+    context, pipeline = request.context, with_defaults(request.context)
+    plan = next(plan for plan in pipeline.model_plans() if request.against in (None, plan.name))
+    use_available_device(pipeline.train.device)
+    builder = find_builder(pipeline, plan.build)
+    sizes = 0, plan.batch_size or pipeline.train.batch_size, pipeline.train.epochs
+    recipe = Recipe(plan.name, builder.reference, plan.params, builder.folder_name, pipeline.seed, *sizes)
+    is_warm = pipeline.warm_start and any(m.warm_start and plan.name in m.names() for m in pipeline.models)
+    warm = (context.folder("materialize") / warm_start.WEIGHTS_FILE).read_bytes() if is_warm else None
+    with tempfile.TemporaryDirectory(prefix="trimtab-") as name:
+        builder.save(Location.of(scratch := Path(name)))
+        trial = Trial(context, recipe, scratch / CODE_FOLDER, scratch, pipeline.train.epochs, False, warm)
+        if request.loader:
+            return Outcome(verdict=judge_loader(trial, *request.loader))
+        assert request.model
+        return Outcome(verdict=judge_model(trial, request.model, request.trust))

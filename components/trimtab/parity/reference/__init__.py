@@ -1,0 +1,1 @@
+"""Plain in-memory training, which shares no code with the stream."""

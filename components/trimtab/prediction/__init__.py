@@ -1,0 +1,1 @@
+"""`trimtab predict`: scores a table through Spark."""

@@ -1,0 +1,132 @@
+"""The part of `trimtab predict` that needs Spark."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any
+
+import yaml
+from pyspark.sql import SparkSession
+
+from trimtab.errors import InputError
+from trimtab.ingest.counts import FILLED, say_counts
+from trimtab.ingest.sources.reading import read_rows, read_tables, skipped_in, versions_of
+from trimtab.ingest.sources.source_table import Conventions
+from trimtab.ingest.sources.text.column_roles import role_of
+from trimtab.ingest.spark.errors import worded_errors
+from trimtab.ingest.spark.session import spark_session
+from trimtab.models.locating import model_folder
+from trimtab.models.saved_model import SavedModel
+from trimtab.prediction.model_inputs import AS_THEY_ARE, expressions_for, feature_query, refuse_if_redefined
+from trimtab.prediction.request import Request
+from trimtab.prediction.scoring import score_rows
+from trimtab.runs.context import Outcome
+from trimtab.serving.columns import NULL_WORDS
+from trimtab.serving.encoder import Encoding
+from trimtab.spec.data import Feature
+from trimtab.spec.pipeline import Pipeline
+from trimtab.store.query import Query
+from trimtab.tracking.champion import find_version, worded
+
+_WHERE = "Name the store with --store, or the server with MLFLOW_TRACKING_URI."
+_KINDS = {"string": "category", "datetime": "time"} | dict.fromkeys(("double", "float", "long", "integer"), "number")
+"""By the type in a signature."""
+
+
+def run(request: Request) -> Outcome:
+    with _model(request) as model, spark_session(request.pipeline) as spark:
+        return Outcome(score(spark, request, model))
+
+
+def _check_logged_query(request: Request, encoding: Encoding) -> None:
+    """A model of release 0.3.0 carries no query, but the run of a registered one has logged it."""
+    from mlflow.exceptions import MlflowException
+
+    try:
+        version = find_version(request.model_uri, request.pipeline, request.store)
+        source = version.logged_source() if version else None
+    except MlflowException as error:
+        raise worded(error, f"MLflow did not give the run of {request.model_uri}") from error
+    refuse_if_redefined(encoding, (source or {}).get("sql", ""))
+
+
+def score(spark: SparkSession, request: Request, model: SavedModel) -> dict[str, Any]:
+    pipeline = _as_in_training(request.pipeline, model)
+    if model.encoding and not model.encoding.query and not pipeline.source.sql:
+        _check_logged_query(request, model.encoding)
+    # A query of the user's own gives the features themselves.
+    query = feature_query(model.encoding) if model.encoding and not pipeline.source.sql else Query()
+    if query.derived:  # This query is not run. It has a text file's columns typed for the expressions that take them.
+        sql = f"SELECT {', '.join(one.text for one in query.derived.values())} FROM source"
+        pipeline = pipeline.model_copy(update={"source": pipeline.source.model_copy(update={"sql": sql})})
+    like = _conventions(pipeline, model.encoding) if model.encoding else None
+    if request.pipeline.source.sql:
+        read = read_rows(spark, pipeline, datetime.now(UTC), request.say, like)
+        rows, tables = read.rows, read.tables
+    else:
+        tables = read_tables(spark, pipeline, datetime.now(UTC), request.say, like)
+        rows = tables["source"].rows
+    if derived := expressions_for(query, rows.columns):
+        listed = "; ".join(f"{name} is {text[:100]}" for name, text in derived.items())
+        request.say(f"As in training, {listed}. If the source has these features already, pass {AS_THEY_ARE}.")
+    with worded_errors("predict"):
+        found = score_rows(rows, model, request.output, request.prefix, derived, request.allow_out_of_range)
+    for text in found["out_of_range"].values():
+        request.say(text)
+    say_counts(request.say, FILLED, found["filled"])
+    say_counts(request.say, "Values that training never saw, taken as unknown", found["unknown"])
+    say_counts(request.say, "Rows with more steps than the model takes, which were cut", found["cut"])
+    place = {"output": request.output.location.uri, "format": request.output.format}
+    return {**place, **found, "derived": derived, "skipped": skipped_in(tables), "table_versions": versions_of(tables)}
+
+
+def _as_in_training(pipeline: Pipeline, model: SavedModel) -> Pipeline:
+    """A text file's column is read as the kind that the model takes: a code such as 007 stays text."""
+    kinds: dict[str, str | None]
+    if model.encoding:
+        kinds = {feature.source_name or feature.name: feature.kind for feature in model.encoding.features}
+    else:
+        kinds = {spec["name"]: _KINDS.get(spec["type"]) for spec in model.signature("inputs") if "name" in spec}
+    features = {str(name): Feature.model_validate({"kind": kind}) for name, kind in kinds.items()}
+    return pipeline.model_copy(update={"features": features or None})
+
+
+def _conventions(pipeline: Pipeline, encoding: Encoding) -> dict[str, Conventions]:
+    """How training read the columns that the model or the query takes. The others stay as they are written."""
+    stored = {place: Conventions(**one) for place, one in encoding.sources.items()}
+    # A model of release 0.2.0 knows only these.
+    spellings = {feature.source_name or feature.name: feature.spelling for feature in encoding.features}
+    own = stored.get("source") or Conventions({name: spelling for name, spelling in spellings.items() if spelling})
+    stored["source"] = _with_keys_as_written(own, encoding)
+
+    def needed(conventions: Conventions) -> Conventions:
+        used = conventions.of_columns(lambda name: role_of(pipeline, name) != "text")
+        # Text that the encoder made numbers or times of may be spelt in another way here.
+        return replace(used, text=[name for name in used.text if role_of(pipeline, name) not in ("number", "time")])
+
+    return {place: needed(conventions) for place, conventions in stored.items()}
+
+
+def _with_keys_as_written(conventions: Conventions, encoding: Encoding) -> Conventions:
+    """A model that was trained on another format may know `TRUE`, `31/01/2026` or `NA` as a category's very text."""
+    derived = feature_query(encoding).derived
+    texts = [f for f in encoding.features if f.kind == "category" and f.value_type == "text" and f.name not in derived]
+    names = [f.source_name or f.name for f in texts if f.takes_aliases]
+    has_null_word = any(key and key in NULL_WORDS for feature in texts for key in feature.values)
+    options = {"nullvalue": "", **conventions.options} if has_null_word else conventions.options
+    return replace(conventions, text=[*conventions.text, *names], options=options)
+
+
+@contextmanager
+def _model(request: Request) -> Iterator[SavedModel]:
+    with model_folder(request.model_uri, request.pipeline, request.store, _WHERE) as folder, folder.on_disk() as path:
+        model = SavedModel(path)
+        try:
+            model.check()
+        except (OSError, ValueError, KeyError, TypeError, yaml.YAMLError) as error:
+            raise InputError(
+                f"{request.model_uri} is no MLflow model: {error}. Name a folder with an MLmodel file, "
+                "or a URI such as models:/NAME@champion."
+            ) from None
+        yield model

@@ -1,0 +1,20 @@
+"""What `trimtab predict` is asked for."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from trimtab.prediction.scored_table import ScoredTable
+from trimtab.spec.pipeline import Pipeline
+from trimtab.store.location import Location
+
+
+@dataclass(frozen=True)
+class Request:
+    model_uri: str
+    pipeline: Pipeline
+    """Holds the source, and the settings of Spark and MLflow."""
+    store: Location
+    output: ScoredTable
+    prefix: str
+    say: Callable[[str], None]
+    allow_out_of_range: bool = False

@@ -1,0 +1,1 @@
+"""Finds mistakes before a run starts, and for `trimtab check`."""

@@ -1,0 +1,127 @@
+"""Runs a step's function in a process of its own: its libraries' noise goes to a log, and a crash is survived."""
+
+import importlib
+import json
+import os
+import pickle
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+from typing import Any
+
+from trimtab.errors import EXIT_FAILED, StepFailed, TrimtabError, describe, error_for
+from trimtab.process.forking import Forks
+from trimtab.process.launching import Child, collect_garbage_less_often, exit_with_parent, python_command
+from trimtab.runs.context import Outcome
+from trimtab.runs.manifest import Verdict
+from trimtab.spec.secrets import scrubbed
+from trimtab.store.location import Location
+
+_GRACE_SECONDS = 25  # Workers save a checkpoint first, and a pod has 30 s.
+_POLL_SECONDS = 0.2
+_PARENT_VARIABLE = "TRIMTAB_PARENT_FD"
+# The keys of a result that hold sentences. Later steps act on its other texts, such as names and paths.
+_PROSE = ("message", "notes", "warnings", "finding", "evidence", "reason", "description", "overlaps")
+_parent: Connection | None = None
+_sending = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Listener:
+    say: Callable[[str], None]
+    advance: Callable[[int, int, str], None]
+    stopping: threading.Event
+    """Set it to end the process early."""
+
+
+def say(text: str) -> None:
+    """In the step's process. Hand this and `advance` to the step."""
+    _send("say", text)
+
+
+def advance(done: int, total: int, text: str) -> None:
+    _send("advance", done, total, text)
+
+
+def call(
+    module: str,
+    argument: Any,
+    log: Location,
+    scrub: Callable[[str], str],
+    listener: Listener,
+    forks: Forks | None = None,
+    libraries: Sequence[str] = (),
+    python: str | None = None,
+) -> Outcome:
+    """Calls `module.run(argument)`, under `python` if given. Raises a `TrimtabError` however that fails.
+
+    Secrets are hidden here in all that the step says, since a later step may run where they are not known.
+    """
+    ours, theirs = Pipe()
+    environment = {"MLFLOW_LOG_UV_FILES": "false", "MLFLOW_UV_AUTO_DETECT": "false"}
+    command = python_command("trimtab.process.child", module, python=python)
+    child = Child(command, log, scrub, environment, {_PARENT_VARIABLE: theirs.fileno()}, forks, libraries)
+    theirs.close()
+    last: list[Any] = []
+    try:
+        ours.send_bytes(pickle.dumps(argument))
+        while not last and not listener.stopping.is_set():
+            if ours.poll(_POLL_SECONDS):
+                kind, *fields = json.loads(ours.recv_bytes())
+                if kind == "say":
+                    listener.say(scrub(*fields))
+                elif kind == "advance":
+                    listener.advance(*fields)
+                else:
+                    last = [kind, *fields]
+            elif child.poll() is not None and not ours.poll():
+                break
+    except (EOFError, ConnectionError):
+        child.wait(_GRACE_SECONDS)
+    finally:
+        if not last:
+            child.signal(signal.SIGTERM)
+        child.stop(_GRACE_SECONDS)
+        ours.close()
+    match last:
+        case ["outcome", result, *said]:
+            own, *others = (v and Verdict.model_validate(scrubbed(v, scrub, ("message", "details"))) for v in said)
+            return Outcome(scrubbed(result, scrub, _PROSE), own, others)
+        case ["error", status, message, is_worded]:
+            raise error_for(status, scrub(message if is_worded else f"{message}\nThe traceback is in {log}"))
+    raise StepFailed("it was stopped." if listener.stopping.is_set() else f"its process {child.account()}")
+
+
+def _send(*message: Any) -> None:
+    assert _parent
+    data = json.dumps(message, allow_nan=False).encode()
+    with _sending:
+        try:
+            _parent.send_bytes(data)
+        except ConnectionError:
+            print(*message)
+
+
+def serve() -> None:
+    """The other end of `call`."""
+    global _parent
+    _parent = Connection(int(os.environ.pop(_PARENT_VARIABLE)))
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    exit_with_parent(_GRACE_SECONDS)
+    collect_garbage_less_often()
+    try:
+        argument = pickle.loads(_parent.recv_bytes())
+        outcome = importlib.import_module(sys.argv[1]).run(argument)
+        verdicts = outcome.verdict, *outcome.other_verdicts
+        _send("outcome", outcome.result, *(verdict and verdict.model_dump() for verdict in verdicts))
+    except Exception as error:
+        traceback.print_exc()
+        is_worded = isinstance(error, TrimtabError)
+        _send("error", getattr(error, "exit_status", EXIT_FAILED), describe(error), is_worded)
+    # Everything is written and closed by now, and unloading TensorFlow takes a second.
+    os._exit(0)

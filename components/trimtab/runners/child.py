@@ -1,6 +1,0 @@
-"""The process that `isolation.call` starts."""
-
-from trimtab.runners.isolation import serve
-
-if __name__ == "__main__":
-    serve()

@@ -1,0 +1,1 @@
+"""A run's folder, what its steps hand each other, and its summary."""

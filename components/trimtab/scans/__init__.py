@@ -1,0 +1,1 @@
+"""Scans of data and of models: for a run, and for `trimtab scan`."""

@@ -1,0 +1,96 @@
+"""Scans a model that is named by a path or a URI."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import pandas as pd
+
+from trimtab.errors import InputError, describe
+from trimtab.models.loading import NotLoaded, load_foreign, load_pyfunc, on_disk, weights_path
+from trimtab.models.request import ModelRequest
+from trimtab.runs.context import Outcome
+from trimtab.runs.manifest import Verdict
+from trimtab.scans import made_up_rows
+from trimtab.scans import model_faults as faults
+from trimtab.scans.confined_prediction import predict_alone
+from trimtab.scans.dataset import first_rows
+from trimtab.scans.foreign_model import BATCH_SIZE, scan_foreign
+from trimtab.scans.model_faults import Fault
+from trimtab.scans.own_model import Sample, rebuilt_if_possible, rows_to_scan, served_faults, sound_numbers
+from trimtab.scans.pyfunc_model import scan_pyfunc
+from trimtab.scans.stored_weights import stored_weights
+from trimtab.serving.columns import ColumnError
+from trimtab.serving.model import DESCRIPTION_FILE, ServedModel
+from trimtab.serving.recipe import load_weights
+from trimtab.serving.stored_network import WEIGHTS_FILE
+from trimtab.tracking.model_folder import NETWORK_FOLDER
+from trimtab.training.devices.choice import use_available_device
+
+_GIVEN_ROWS = 256
+
+
+def run(request: ModelRequest) -> Outcome:
+    use_available_device("cpu")  # The GPUs may belong to a training.
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")  # By default the client keeps trying for minutes.
+    return Outcome(verdict=scan(request))
+
+
+def scan(request: ModelRequest) -> Verdict:
+    before, sys.dont_write_bytecode = sys.dont_write_bytecode, True  # The model's folder stays as it is.
+    try:
+        with on_disk(request) as path:
+            is_ours = (path / NETWORK_FOLDER / DESCRIPTION_FILE).exists()
+            return _scan_ours(path, request) if is_ours else _scan_other(path, request)
+    finally:
+        sys.dont_write_bytecode = before
+
+
+def _scan_ours(folder: Path, request: ModelRequest) -> Verdict:
+    """Today's serving code stands in for the model's own, which may be another release's, and must agree with it."""
+    import mlflow.pyfunc
+
+    try:
+        weights = load_weights((folder / NETWORK_FOLDER / WEIGHTS_FILE).read_bytes())
+        json.loads((folder / NETWORK_FOLDER / DESCRIPTION_FILE).read_bytes())
+    except Exception as error:  # NumPy passes on whatever its zip reader raises.
+        raise InputError(f"{request.target} is damaged: {describe(error)}. Fetch or copy it again.") from None
+    try:
+        pyfunc, served = mlflow.pyfunc.load_model(str(folder)), ServedModel(folder / NETWORK_FOLDER)
+    except ImportError as error:
+        numbered = [(f"number {index}", values) for index, values in enumerate(weights)]
+        return faults.weights_alone(numbered, f"it does not load: {error}. Install that package, and scan again.")
+    except Exception as error:  # A model with no graph runs its builder, which may raise anything.
+        return Fault("not_loaded", f"The model folder does not load: {describe(error)}").verdict()
+    encoding, count = served.encoding, rows_to_scan(served.encoding)
+    if request.data:
+        batch = first_rows(request.data, request.columns, count, are_raw=True)
+        name, raw = "rows of --data", pd.DataFrame({n: pd.Series(list(v), dtype=object) for n, v in batch.items()})
+    else:
+        name, raw = "made-up rows", made_up_rows.raw_rows(encoding, min(count, faults.ROWS_FOR_BATCH_SIZES))
+    try:
+        sample = Sample(name, raw, served.encode(raw), *made_up_rows.labels(encoding.label, len(raw)))
+    except ColumnError as error:
+        raise InputError(f"{'--data' if request.data else 'Rows cannot be made up; give --data'}: {error}") from None
+    rebuilt, problem = rebuilt_if_possible(served.network)
+    note = problem and f"Gradients were not checked, since that needs the builder: {problem}."
+    fault = None if served.network.graph else predict_alone(folder, raw, Path.cwd()).fault()
+    fault = fault or next(served_faults(pyfunc.predict, served.network, rebuilt, sample, BATCH_SIZE), None)
+    return fault.verdict() if fault else sound_numbers(sample, note, has_gradients=rebuilt is not None)
+
+
+def _scan_other(path: Path, request: ModelRequest) -> Verdict:
+    given = first_rows(request.data, request.columns, _GIVEN_ROWS) if request.data else None
+    if not (file := weights_path(path)):
+        return scan_pyfunc(*load_pyfunc(path), given)
+    try:
+        model = load_foreign(path, file, request)
+    except NotLoaded as reason:
+        try:
+            return faults.weights_alone(stored_weights(file), str(reason))
+        except OSError as error:
+            raise InputError(
+                f"{request.target} is no Keras model, or is damaged: {error}. Give a file that model.save wrote."
+            ) from None
+    return scan_foreign(model, given)

@@ -1,0 +1,154 @@
+"""Finds values that would poison training: NaN, infinity, missing values, bad ids and weights, broken images."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from trimtab.dataset.format.layout import ROW_ID, Array, Batch
+from trimtab.dataset.reader import Dataset
+from trimtab.runs.manifest import Verdict
+from trimtab.serving import images
+from trimtab.serving.encoder import NOT_FILLED, Column, Encoding
+
+_MOST_LISTED = 5
+_IMAGES_AT_ONCE = 64
+_WORDS = {"a missing value": "a missing value (null or NaN)", "NaN": "NaN (or a null inside a list)"}
+_ADVICE = {
+    "NaN": "Filter or correct those rows in source.sql",
+    "infinity": "Filter or correct those rows in source.sql; a value beyond float32's range also ends up infinite",
+    "a missing value": "Correct those rows, or set missing: fill or drop",
+    "a null inside a list": "Remove such items with array_compact in source.sql, or filter those rows",
+    "a missing weight": "Give those rows a weight in source.sql, or filter them",
+    "a negative weight": "Correct those rows in source.sql: a weight is 0 or more",
+    "a broken image": f"Remove or replace it: an image is a whole file in one of {', '.join(images.FORMATS)}",
+    "an id out of range": "The dataset was changed after it was written: use a new run id",
+}
+
+
+_CAUSES = {
+    "NaN": "nan",
+    "infinity": "infinity",
+    "a missing value": "missing_value",
+    "a null inside a list": "null_in_list",
+    "a missing weight": "missing_weight",
+    "a negative weight": "negative_weight",
+    "a broken image": "broken_image",
+    "an id out of range": "id_out_of_range",
+    "a broken array": "broken_array",
+    "a value beyond float32": "beyond_float32",
+}
+
+
+@dataclass
+class Finding:
+    """The first row with one kind of fault in one column."""
+
+    column: str
+    fault: str
+    file: str
+    position: int
+    """In that file, from 0."""
+    row_id: int | None
+    """None in a dataset that has no row ids."""
+    rows: int = 0
+    """With this fault, in all splits."""
+    role: str | None = None
+    """`feature`, `label` or `weight`, where that is known."""
+
+    @property
+    def cause(self) -> str:
+        return _CAUSES[self.fault]
+
+    def to_json(self) -> dict[str, Any]:
+        return {**asdict(self), "cause": self.cause}
+
+    def sentence(self, fault: str) -> str:
+        return (
+            f"Column '{self.column}' has {fault} in {self.rows:,} row{'s' * (self.rows > 1)}, first in row "
+            f"{self.position} of {self.file} (rows count from 0)."
+        )
+
+
+def scan_splits(
+    splits: Mapping[str, Dataset], encoding: Encoding, source_rows: Mapping[str, tuple[str, int | None]]
+) -> Verdict:
+    """`source_rows` has, for some columns, the file and position of the first bad row in the source."""
+    findings: dict[tuple[str, str], Finding] = {}
+    roles = {encoding.label.name: "label"} | ({encoding.weight.name: "weight"} if encoding.weight else {})
+    for dataset in splits.values():
+        fields = dataset.fields([ROW_ID, *encoding.stored_names])
+        pieces = dataset.row_groups()
+        for piece, batch in zip(pieces, dataset.read_each(pieces, fields), strict=True):
+            file = dataset.layout.files[piece.file]
+            for column in encoding.columns:
+                for fault, bad in _faults(column, batch):
+                    if bad.any():
+                        rows = np.flatnonzero(bad.reshape(piece.rows, -1).any(axis=1))
+                        position = sum(file.row_groups[: piece.row_group]) + int(rows[0])
+                        first = Finding(
+                            column.name, fault, str(dataset.root / file.path), position, int(batch[ROW_ID][rows[0]])
+                        )
+                        first.role = roles.get(column.name, "feature")
+                        findings.setdefault((column.name, fault), first).rows += len(rows)
+    if not findings:
+        rows_read = sum(dataset.num_rows for dataset in splits.values())
+        message = f"No NaN, infinity or missing value in {rows_read:,} rows of {len(encoding.columns)} columns."
+        return Verdict(name="scan-data", passed=True, message=message, details={"cause": None, "findings": []})
+    found = list(findings.values())
+    lines = [_worded(finding, source_rows.get(finding.column)) for finding in found[:_MOST_LISTED]]
+    if len(found) > _MOST_LISTED:
+        lines.append(f"{len(found) - _MOST_LISTED} more findings are in summary.json, or in the output of --json.")
+    details = {"cause": found[0].cause, "findings": [finding.to_json() for finding in found]}
+    return Verdict(name="scan-data", passed=False, message="\n".join(lines), details=details)
+
+
+def _faults(column: Column, batch: Batch) -> Iterator[tuple[str, Array]]:
+    """Each with a bool array that has the rows on its first axis."""
+    if column.kind == "sparse":
+        rows = column.feed(batch)[column.name]
+        yield "NaN", rows.rows_with(np.isnan(rows.values))
+        yield "infinity", rows.rows_with(np.isinf(rows.values))
+        yield "an id out of range", rows.rows_with((rows.indices < 0) | (rows.indices >= rows.width))
+        return
+    values = batch[column.name]
+    if column.kind == "image":
+        yield "a missing value", np.array([blob is None and column.fill is None for blob in values])
+        yield "a broken image", _broken(values, column)
+        return
+    real = batch[column.mask_name] if column.kind == "sequence" else None
+    if column.has_ids:
+        absent = values == NOT_FILLED
+        yield "an id out of range", (values < NOT_FILLED) | (values >= column.vocabulary_size)
+    elif values.dtype.kind == "f" and not np.isfinite(values).all():
+        absent = np.isnan(values)
+        yield "infinity", np.isinf(values)
+    else:
+        absent = np.zeros(len(values), bool)
+    if column.kind == "weight":
+        yield "a missing weight", absent
+        yield "a negative weight", values < 0
+    elif real is not None:
+        absent = absent.reshape(len(values), -1).any(axis=1)
+        yield "a missing value", absent & ~real[:, 0]
+        yield "a null inside a list" if column.has_ids else "NaN", absent & real[:, 0]
+    else:
+        yield "NaN" if column.kind == "tensor" else "a missing value", absent
+
+
+def _broken(blobs: Array, column: Column) -> Array:
+    broken = np.zeros(len(blobs), bool)
+    for start in range(0, len(blobs), _IMAGES_AT_ONCE):
+        _, faults = images.decode_all(blobs[start : start + _IMAGES_AT_ONCE], column.shape)
+        broken[[start + row for row in faults]] = True
+    return broken
+
+
+def _worded(finding: Finding, source_row: tuple[str, int | None] | None) -> str:
+    fault, source = _WORDS.get(finding.fault, finding.fault), ""
+    if source_row:
+        file, row = source_row
+        source = f" The column's first bad row in the source is {'' if row is None else f'row {row} of '}{file}."
+    label = " It is the label." * (finding.role == "label")
+    return f"{finding.sentence(fault)}{label}{source} {_ADVICE[finding.fault]}."

@@ -1,0 +1,58 @@
+"""`trimtab scan`: the data scan or the model scan, on something that no run of this machine need have made."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from trimtab.errors import EXIT_PASSED, EXIT_REJECTED, InputError
+from trimtab.models.locating import is_model
+from trimtab.models.request import ModelRequest
+from trimtab.preflight.machine import check_installed
+from trimtab.process.aside import call_aside
+from trimtab.runs.manifest import FORMAT
+from trimtab.scans.dataset import scan_location
+from trimtab.store.location import Location
+
+PathText = str | os.PathLike[str]
+
+
+def scan(
+    target: PathText,
+    *,
+    columns: Sequence[str] | None = None,
+    allow_nulls: bool = False,
+    data: PathText | None = None,
+    code: PathText | None = None,
+    trust: bool = False,
+    store: PathText | None = None,
+) -> dict[str, Any]:
+    """Scans a dataset, a Keras file or an MLflow model, and returns the result whether it passed or was rejected.
+
+    The arguments are those of `trimtab scan`. A model is loaded in a process of its own. Raises `InputError` where
+    the command would exit with 2, and `StepFailed` where it would exit with 1.
+    """
+    target, columns = os.fspath(target), [columns] if isinstance(columns, str) else list(columns or ()) or None
+    data, code = (os.fspath(path) if path else None for path in (data, code))
+    kind = "model" if is_model(target) else "dataset"
+    if kind == "dataset":
+        if data or code or trust:
+            raise InputError(f"--data, --code and --trust are for a model, and {target} is none. Remove them.")
+        verdict = scan_location(Location.of(target), columns, allow_nulls)
+    else:
+        if allow_nulls or (columns and not data):
+            raise InputError(f"{target} is a model: --allow-nulls is for a dataset, and --column needs --data.")
+        check_installed("tensorflow")
+        home = Location.of(store or os.environ.get("TRIMTAB_STORE") or ".trimtab")
+        found = call_aside("trimtab.scans.any_model", ModelRequest(target, home, data, columns, code, trust), print)
+        assert found.verdict
+        verdict = found.verdict
+    is_rejected = verdict.passed is False
+    return {
+        "format": FORMAT,
+        "target": target,
+        "kind": kind,
+        "status": "rejected" if is_rejected else "passed",
+        "exit_status": EXIT_REJECTED if is_rejected else EXIT_PASSED,
+        "message": f"{verdict.name}: {verdict.message}" if is_rejected else "",
+        "checks": [verdict.model_dump()],
+    }

@@ -1,0 +1,1 @@
+"""Averages trained models, and scores the candidates."""

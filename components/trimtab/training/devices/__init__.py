@@ -1,0 +1,1 @@
+"""Chooses a worker's device, tests it, and watches its memory."""

@@ -1,0 +1,138 @@
+"""From a bad block to the record of its fault, and to the files that reproduce it."""
+
+import shlex
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from trimtab.dataset.format.layout import ROW_ID, Array, Batch
+from trimtab.serving.encoder import Encoding
+from trimtab.store.location import Location
+from trimtab.training.checkpoints import saving
+from trimtab.training.checkpoints.files import Checkpoint
+from trimtab.training.feeding import Feeder
+from trimtab.training.group import PEER_LOST
+from trimtab.training.numerics.causes import DRAWS, Inquiry, Reason, why_absent
+from trimtab.training.numerics.faults import FAULTS_FOLDER, Fault, write_record
+from trimtab.training.numerics.probe import BadValue, Point
+from trimtab.training.numerics.replay import Case, Replay
+from trimtab.training.trainee import Trainee
+
+_BATCH, _WEIGHTS, _STATE = "batch.npz", "weights.npz", "state.npz"
+_MOST_ROW_IDS = 256
+_SUBJECTS = {
+    "input": "column '{}'",
+    "layer_output": "the output of {}",
+    "gradient": "the gradient of {}",
+    "weight": "the weight {}",
+    "optimizer_state": "the optimizer's {}",
+}
+
+
+@dataclass
+class Diagnosis:
+    fault: Fault
+    case: Case
+    """The least that reproduces it: the bad step, or else the whole block."""
+    row_ids: Array
+    """(steps, rows), of the case."""
+
+    def save(self, trainee: Trainee, attempt: Location, device: str) -> None:
+        """Also puts the folder and the command in the record. `device` is `train.device`."""
+        folder, case = attempt / FAULTS_FOLDER / trainee.name, self.case
+        self.fault.folder = folder.uri
+        self.fault.command = f"trimtab replay {shlex.quote(folder.uri)}" + " --device gpu" * (device == "gpu")
+        files, names = Checkpoint(folder), _array_names(trainee.network.encoding)
+        arrays = (tensor[: case.steps] if tensor.shape.rank > 1 else tensor for tensor in case.block)
+        files.write(_BATCH, {ROW_ID: self.row_ids, **dict(zip(names, map(np.asarray, arrays), strict=True))})
+        files.write(_STATE, {"weights": np.asarray(case.start.weights), **saving.state_arrays(case.start.state)})
+        trainee.trainer.load(*case.start)
+        files.write(_WEIGHTS, saving.numbered(trainee.network.model.get_weights()))
+        write_record(folder, self.fault, trainee.trainer.uses_xla)
+
+
+def load_case(trainee: Trainee, folder: Location) -> Case:
+    """What `Diagnosis.save` wrote. Raises `Damaged`."""
+    batch, held = Checkpoint(folder).read(_BATCH), Checkpoint(folder).read(_STATE)
+    start = Point(held["weights"], saving.state_tensors(held, trainee.trainer.state()))
+    block = [tf.constant(batch[name]) for name in _array_names(trainee.network.encoding)]
+    steps, rows = batch[ROW_ID].shape
+    return Case(start, block, steps, rows == trainee.batch_size)
+
+
+def diagnose(trainee: Trainee, case: Case, first_step: int, read_again: Callable[[], Batch]) -> Diagnosis:
+    """`read_again` gives the block's rows with their ids, which training does not read. The Keras model is spoilt."""
+    rows = read_again()
+    ids = rows[ROW_ID].reshape(case.steps, -1)
+    steps = f"steps {first_step + 1}-{first_step + case.steps}" if case.steps > 1 else f"step {first_step + 1}"
+    vague: dict[str, Any] = {
+        "model": trainee.name,
+        "finding": f"the loss, a weight or the optimizer's state is not finite in {steps}",
+    }
+    try:
+        replay = Replay(trainee, case)
+        if not (found := replay.locate()):
+            cause, evidence, _ = why_absent(replay)
+            return Diagnosis(Fault(cause=cause, evidence=evidence, reproduced=False, **vague), case, ids)
+        if _was_altered(trainee, case, rows):
+            reason = Reason("device", "The batches that the model was fed differ from the same rows read again.")
+        else:
+            reason = Inquiry(
+                replay, found, not first_step and not trainee.progress.epoch + trainee.progress.turn
+            ).reason()
+    except PEER_LOST:
+        raise
+    except Exception as error:  # The model is lost either way, and the others must go on.
+        traceback.print_exc()
+        evidence = f"Its replay failed with {type(error).__name__}; the traceback is in the worker's log."
+        return Diagnosis(Fault(cause="unknown", evidence=evidence, **vague), case, ids)
+    value = found.value
+    step, places = reason.rows or (found.step, value.rows if value else None)
+    if replay.draws_at_random and reason.cause not in ("data", "random"):
+        reason = reason._replace(evidence=f"{reason.evidence} The step may differ from the first time: {DRAWS}.")
+    fault = Fault(
+        cause=reason.cause,
+        evidence=reason.evidence,
+        step=first_step + found.step + 1,
+        row_ids=(ids[step] if places is None else ids[step][places])[:_MOST_ROW_IDS].tolist(),
+        reproduced=True,
+        **{**vague, **(described(value) if value else {})},
+    )
+    if value is None:
+        return Diagnosis(fault, replace(case, steps=found.step + 1), ids[: found.step + 1])
+    return Diagnosis(fault, case.one_step(found.step, found.before), ids[found.step : found.step + 1])
+
+
+def described(value: BadValue) -> dict[str, Any]:
+    """The fields of a `Fault` that say what was not finite."""
+    nans, infinite = int(np.isnan(value.values).sum()), int(np.isinf(value.values).sum())
+    if value.kind == "loss":
+        finding = f"the loss is {'NaN' if nans else 'infinite'}"
+    else:
+        counts = " and ".join(f"{count:,} {word}" for count, word in ((nans, "NaN"), (infinite, "infinite")) if count)
+        finding = f"{_SUBJECTS[value.kind].format(value.name)} has {counts} value{'s' * (nans + infinite > 1)}"
+    origin = value.origin if value.hidden is None else value.hidden
+    found = {"finding": finding, "kind": value.kind, "name": value.name, "nan_count": nans, "infinite_count": infinite}
+    return {**found, "operation": None if origin is None else origin.type}
+
+
+def _was_altered(trainee: Trainee, case: Case, rows: Batch) -> bool:
+    """Whether the block has a value that is not finite, where the stored rows have none."""
+    stored = Feeder(trainee.network.encoding).block(rows, case.steps)
+    return any(
+        fed.dtype.is_floating and np.isfinite(again).all() and not np.isfinite(fed).all()
+        for fed, again in zip(case.block, stored, strict=True)
+    )
+
+
+def _array_names(encoding: Encoding) -> list[str]:
+    """Of a block's tensors. A prefix keeps a column's name apart from NumPy's own arguments."""
+    return [
+        f"column:{name}"
+        for column in encoding.columns
+        for name in [column.name] * (column.kind == "sparse") + column.stored_names
+    ]

@@ -1,0 +1,1 @@
+"""The ways in which workers share the training of a model."""

@@ -1,0 +1,1 @@
+"""A group of workers as pods."""

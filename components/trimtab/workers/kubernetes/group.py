@@ -1,0 +1,129 @@
+"""A group of workers as the pods of an Indexed Job, launched from the train step's own pod."""
+
+import os
+import re
+import secrets
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from kubernetes import client
+from urllib3.exceptions import HTTPError
+
+from trimtab.errors import StepFailed
+from trimtab.spec.kubernetes import Workers
+from trimtab.store.location import Location
+from trimtab.workers.kubernetes import heartbeat, objects
+from trimtab.workers.kubernetes.api import POLL_SECONDS, Cluster
+from trimtab.workers.kubernetes.fence import UNFENCED
+from trimtab.workers.kubernetes.objects import GROUP_LABEL, RUN_LABEL, GroupPlan
+from trimtab.workers.liveness import Watchdog
+from trimtab.workers.protocol import WorkerDied, log_file
+
+_LATE_STATUS_SECONDS = 2.0
+_REMOVAL_SECONDS = 300
+_NOISE = re.compile(r"[IWE]\d{4} |WARNING: ?(All log|tensorflow)|To enable the|=== Source|external/|/job:|\s*$")
+_PEER_LOST = re.compile(r"GRPC error information from remote target .* /tensorflow\.WorkerService/")
+
+
+class PodLauncher:
+    def __init__(
+        self, run_uid: str, settings: Workers, device: str, scrub: Callable[[str], str], say: Callable[[str], None]
+    ) -> None:
+        self._run_uid, self._settings, self._device, self._scrub, self._say = run_uid, settings, device, scrub, say
+        self._cluster = Cluster()
+        self._owner = self._cluster.own_pod()
+        if not self._cluster.fences:
+            say(UNFENCED)
+
+    def run_group(
+        self, module: str, folder: Location, workers: int, start: int, watchdog: Watchdog, on_poll: Callable[[], None]
+    ) -> None:
+        """Returns when all have done their work, and raises `WorkerDied` if one is lost. Removes the group."""
+        name, command = f"trimtab-{self._run_uid}-{secrets.token_hex(3)}", ["python", "-P", "-u", "-m", module]
+        plan = GroupPlan(
+            name,
+            self._run_uid,
+            start,
+            workers,
+            [*command, folder.uri],
+            self._settings,
+            self._device,
+            self._owner,
+            os.environ,
+        )
+        all_running = threading.Event()
+        with heartbeat.beating(folder, start, all_running), self._cluster.running(plan):
+            self._say(f"Started the Job {name}, with {workers} worker pod{'s' * (workers > 1)}")
+            self._watch(plan, folder, all_running, watchdog, on_poll)
+
+    def clear_earlier_groups(self) -> None:
+        """Those of an earlier attempt too. Their pods must be gone first: they hold GPUs, and may still write."""
+        if left := self._cluster.remove(f"{RUN_LABEL}={self._run_uid}", _REMOVAL_SECONDS):
+            raise StepFailed(f"The earlier worker {left[0]['metadata']['name']} does not stop. Check its node.")
+
+    def _watch(
+        self,
+        plan: GroupPlan,
+        folder: Location,
+        all_running: threading.Event,
+        watchdog: Watchdog,
+        on_poll: Callable[[], None],
+    ) -> None:
+        began, said = time.monotonic(), None
+        seen: set[int] = set()
+        relays: dict[int, threading.Thread] = {}
+        while True:
+            pods = self._cluster.pods(f"{GROUP_LABEL}={plan.name}")
+            job = self._cluster.call(self._cluster.batch.read_namespaced_job, name=plan.name)
+            if not job or job["metadata"].get("deletionTimestamp"):
+                # Starting again would fight the attempt that has replaced this one.
+                raise StepFailed(f"The Job {plan.name} was deleted, by a later attempt of this step or by hand.")
+            for pod in pods:
+                if pod["status"].get("phase") != "Pending" and (index := objects.index_of(pod)) not in relays:
+                    arguments = pod["metadata"]["name"], index, log_file(folder, index, plan.start)
+                    relays[index] = threading.Thread(target=self._relay_log, args=arguments, daemon=True)
+                    relays[index].start()
+            on_poll()
+            if loss := objects.first_loss(pods, seen):
+                time.sleep(_LATE_STATUS_SECONDS)  # A worker that finished just before may not show it yet.
+                pods += self._cluster.pods(f"{GROUP_LABEL}={plan.name}")
+            is_done = objects.group_is_done(job, pods)
+            if loss or is_done:
+                for relay in relays.values():
+                    relay.join(2 * POLL_SECONDS)
+                if loss and not is_done:
+                    raise WorkerDied(loss[0], self._scrub(loss[1]))
+                return
+            seen.update(map(objects.index_of, pods))
+            if reason := objects.waits_for(job, pods, plan.size):
+                # A Job that is a moment old has no pods yet, which is not worth a line.
+                if reason != said and (pods or time.monotonic() > began + 5 * POLL_SECONDS):
+                    self._say(f"waiting: {reason}")
+                    said = reason
+                if time.monotonic() > began + self._settings.wait_seconds:
+                    raise StepFailed(
+                        f"The workers found no place in {self._settings.wait_seconds} s: {reason}. "
+                        "Ask for less, or raise kubernetes.workers.wait_seconds."
+                    )
+            else:
+                all_running.set()
+                if frozen := watchdog.check():
+                    raise WorkerDied(*frozen)
+            time.sleep(POLL_SECONDS)
+
+    def _relay_log(self, pod: str, index: int, file: Location) -> None:
+        """All of it goes to the file; all but TensorFlow's noise also to the step's own output.
+
+        What a worker says after it has lost a peer is noise too: pages of it, which would bury the cause.
+        """
+        has_lost_peer = False
+        with suppress(client.ApiException, HTTPError, OSError), file.open_write() as log:
+            namespace, read = self._cluster.namespace, self._cluster.core.read_namespaced_pod_log
+            for raw in read(name=pod, namespace=namespace, container="worker", follow=True, _preload_content=False):
+                line = self._scrub(raw.decode(errors="replace"))
+                log.write(line.encode())
+                has_lost_peer |= bool(_PEER_LOST.search(line))
+                if not (has_lost_peer or _NOISE.match(line)):
+                    self._say(f"worker {index}: {line.rstrip()}")

@@ -1,0 +1,166 @@
+"""The held-out rows on which the model and the yardsticks are scored, and each one's results on them."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from trimtab.dataset.format.layout import ROW_ID
+from trimtab.dataset.readers import open_split
+from trimtab.metrics.constant import constant_prediction
+from trimtab.metrics.gains import Scored
+from trimtab.metrics.scores import Labels, Scoring
+from trimtab.models.predictions import score_rows
+from trimtab.parity.reference import in_memory
+from trimtab.runs.context import StepContext
+from trimtab.runs.held_out import HeldOut, held_out_parts
+from trimtab.runs.summary import BASELINE_COLUMN, DATASETS_FOLDER, RAW_FOLDER
+from trimtab.serving.columns import Array
+from trimtab.serving.model import BATCH_SIZE, ServedModel
+from trimtab.serving.scores import positive_class
+from trimtab.yardsticks.baseline import read_baseline
+from trimtab.yardsticks.trees import Trees, rows_to_fit, table_features
+
+_MOST_ROWS, _MOST_BYTES, _MOST_PREDICTED_VALUES = 200_000, 250_000_000, 10_000_000
+_MOST_TRAINING_VALUES, _MOST_STOPPING_ROWS = 2_000_000, 10_000
+_OF_CLASSES = {"accuracy", "f1", "precision", "recall"}
+
+
+@dataclass(frozen=True)
+class Entrant:
+    name: str
+    description: str
+    scored: Scored
+    """Of the validation rows and then the test rows. A row with no prediction has a loss of NaN."""
+    scores: dict[str, dict[str, float]]
+    """By split, as a model's in the summary."""
+    predicted: Array
+
+    @property
+    def title(self) -> str:
+        return {"constant": "a constant prediction", "baseline": "the baseline"}.get(self.name, self.name)
+
+
+class Bench:
+    def __init__(self, context: StepContext, model: ServedModel) -> None:
+        self.context, self.model, self.encoding = context, model, context.encoding()
+        pipeline, self._folder = context.pipeline, context.folder("materialize")
+        self.scoring = Scoring(self.encoding, pipeline.metric, pipeline.threshold)
+        most = in_memory.row_limit(self.encoding, _MOST_ROWS, _MOST_BYTES)
+        most = min(most, _MOST_PREDICTED_VALUES // self.encoding.outputs)
+        splits = [name for name in ("validation", "test") if context.split(name).num_rows]
+        self._held = {name: HeldOut.open(self._folder, name, self.encoding).at_most(most) for name in splits}
+        self.split = np.repeat(splits, [held.rows for held in self._held.values()])
+        self.labels = _joined(Labels.of(b, self.encoding) for held in self._held.values() for b in held.labels())
+        self._groups, self.slices = held_out_parts(list(self._held.values()), pipeline.compare.slices or [])
+
+    def own(self) -> Entrant:
+        parts = (
+            self.model.network.predict(self.encoding.inputs(batch), BATCH_SIZE)
+            for held in self._held.values()
+            for batch in held.features()
+        )
+        return self._entrant(
+            self.context.result("blend")["best"], "", np.concatenate(list(parts)), self.model.threshold
+        )
+
+    def constant(self) -> Entrant:
+        encoding, metric, row = self.encoding, self.scoring.metric, self.constant_row
+        predicted = np.broadcast_to(row, (len(self.split), *row.shape))
+        if not encoding.is_classification:
+            return self._entrant("constant", f"the training rows' {'median' if metric == 'mae' else 'mean'}", predicted)
+        # The likelier class may have an F1 of 0, which would be too easy to beat.
+        best = positive_class(encoding) if metric == "f1" and encoding.outputs == 2 else row.argmax()
+        return self._entrant(
+            "constant", "the training rows' class shares", predicted, chosen=np.full(len(predicted), best)
+        )
+
+    def baseline(self) -> Entrant | None:
+        if not (expression := self.context.pipeline.baseline):
+            return None
+        values = pd.Series(np.concatenate([np.asarray(held.column(BASELINE_COLUMN)) for held in self._held.values()]))
+        found = read_baseline(values.infer_objects(), self.labels, self.split == "validation", self.encoding)
+        return self._entrant("baseline", expression, found.predicted, chosen=found.chosen)
+
+    def boosted_trees(self) -> Entrant | None:
+        if not self.trees:
+            return None
+        trees, rows = self.trees
+        parts = [trees.predict(frame) for held in self._held.values() for frame in self._table(held)]
+        return self._entrant("trees", f"gradient-boosted trees on {rows:,} raw training rows", np.concatenate(parts))
+
+    @cached_property
+    def constant_row(self) -> Array:
+        train, label = self.context.split("train"), self.encoding.label
+        names = [name for column in filter(None, (label, self.encoding.weight)) for name in column.stored_names]
+        # Row ids are hashes, so every so many of them are a uniform sample whatever the order.
+        every = 1 + train.num_rows * label.fed_bytes // (4 * _MOST_TRAINING_VALUES)
+        batches = train.batches(max(1, (32 << 20) // label.fed_bytes), [ROW_ID, *names], shuffle=False)
+        sample = ({name: batch[name][batch[ROW_ID] % every == 0] for name in names} for batch in batches)
+        labels = _joined(Labels.of(batch, self.encoding) for batch in sample)
+        return constant_prediction(self.encoding, *labels, self.scoring.metric)
+
+    @cached_property
+    def trees(self) -> tuple[Trees, int] | None:
+        """With the rows that they were fitted on. None where the data is no table."""
+        folder, encoding = self._folder / RAW_FOLDER / "train", self.encoding
+        if not (table_features(encoding) and folder.exists() and (raw := open_split(folder)).num_rows):
+            return None
+        sample = HeldOut.of(raw, raw, encoding).at_most(rows_to_fit(encoding))
+        kept = [column for column in (encoding.label, encoding.weight) if column]
+        labels = _joined(
+            Labels.of({column.name: column.stored(pa.array(frame[column.name])) for column in kept}, encoding)
+            for frame in sample.frames({column.name: column.name for column in kept})
+        )
+        if len(np.unique(labels.values)) < 2:
+            return None
+        train = pd.concat(self._table(sample), ignore_index=True), labels
+        stopping = self.validation_rows(_MOST_STOPPING_ROWS, self._table)
+        return Trees.fit(self.scoring, self.context.pipeline.seed, train, stopping), sample.rows
+
+    def validation_rows(
+        self, most: int, frames: Callable[[HeldOut], Iterable[pd.DataFrame]] | None = None
+    ) -> tuple[pd.DataFrame, Labels]:
+        """A sample with all raw features, unless `frames` reads others."""
+        held, names = self._held["validation"].at_most(most), {f.name: f.name for f in self.encoding.features}
+        frame = pd.concat(frames(held) if frames else held.frames(names), ignore_index=True)
+        return frame, _joined(Labels.of(batch, self.encoding) for batch in held.labels())
+
+    def on_training_rows(self, most: int) -> tuple[Scored, Scored]:
+        """The results of the model and of the constant on a sample of them."""
+        folder, encoding = self._folder / DATASETS_FOLDER / "train", self.encoding
+        rows = in_memory.load_rows(folder, encoding, in_memory.row_limit(encoding, most, _MOST_BYTES), 0)
+        own, row = self.model.network.predict(rows.features, BATCH_SIZE), self.constant_row
+        constant = np.broadcast_to(row, (len(rows), *row.shape))
+        return score_rows(encoding, own, rows.truth, self.model.threshold), score_rows(encoding, constant, rows.truth)
+
+    def _table(self, held: HeldOut) -> Iterable[pd.DataFrame]:
+        return held.frames({feature.name: feature.name for feature in table_features(self.encoding)})
+
+    def _entrant(
+        self, name: str, description: str, predicted: Array, threshold: float | None = None, chosen: Array | None = None
+    ) -> Entrant:
+        """Where the run has a threshold, each gets its own from the validation rows, unless it gives classes."""
+        is_known, scores = np.isfinite(predicted.reshape(len(predicted), -1)).all(axis=1), {}
+        for split in self._held:
+            if (rows := is_known & (self.split == split)).any():
+                scores[split] = self.scoring.scores(predicted[rows], self.labels.take(rows), threshold)
+                threshold = scores[split].get("threshold")
+                if chosen is not None:
+                    said = (chosen[rows, None] == np.arange(self.encoding.outputs)).astype(np.float32)
+                    by_class = replace(self.scoring, aim=None).scores(said, self.labels.take(rows))
+                    scores[split] |= {key: by_class[key] for key in by_class.keys() & _OF_CLASSES}
+        scored = replace(score_rows(self.encoding, predicted, self.labels, threshold), groups=self._groups)
+        return Entrant(
+            name, description, scored if chosen is None else replace(scored, chosen=chosen), scores, predicted
+        )
+
+
+def _joined(parts: Iterable[Labels]) -> Labels:
+    values, masks, weights = zip(*parts, strict=True)
+    return Labels(
+        np.concatenate(values), *(None if one[0] is None else np.concatenate(one) for one in (masks, weights))
+    )

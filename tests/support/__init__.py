@@ -1,0 +1,1 @@
+"""What the suites share: small projects, made-up runs and faults."""
