@@ -14,13 +14,12 @@ from support.projects import project
 from trimtab import InputError
 from trimtab.models.locating import model_folder
 from trimtab.models.saved_model import SavedModel
-from trimtab.prediction.entry import pipeline_for
 from trimtab.prediction.job import score
 from trimtab.prediction.request import Request
 from trimtab.prediction.scored_table import ScoredTable
 from trimtab.runs.run_folder import RunFolder
 from trimtab.runs.summary import current_manifests, summarise
-from trimtab.spec.loading import load_pipeline
+from trimtab.spec.loading import load_pipeline, load_prediction
 from trimtab.steps import materialize
 from trimtab.store.location import Location
 
@@ -101,7 +100,7 @@ def test_the_champion_is_scored_through_its_own_sql(spark, tmp_path, monkeypatch
         first = compared("first", "SELECT ln(size) AS size, x, y FROM source", steps)
     assert first["mlflow"]["promoted"]
     table, output = tmp_path / "d.parquet", ScoredTable(Location.of(tmp_path / "out"), overwrite=False)
-    source, store = pipeline_for({"path": str(table)}, {}), Location.of(tmp_path / "store")
+    source, store = load_prediction({"path": str(table)}, {}), Location.of(tmp_path / "store")
     request = Request("models:/test@champion", source, store, output, "", print)
     with model_folder(request.model_uri, source, store) as folder:
         if carries_its_query:

@@ -13,12 +13,12 @@ from PIL import Image
 
 from remote.servers import free_ports, listens, server
 from trimtab.models.saved_model import SavedModel
-from trimtab.prediction.entry import pipeline_for
 from trimtab.prediction.request import Request
 from trimtab.prediction.scored_table import ScoredTable
 from trimtab.serving.encoder import Column, Encoding
 from trimtab.serving.network import Network
 from trimtab.serving.recipe import Recipe
+from trimtab.spec.loading import load_prediction
 from trimtab.store.location import Location
 from trimtab.tracking.model_folder import write_model_folder
 
@@ -51,7 +51,7 @@ def scored(spark, model, source, output, overwrite=False, prefix="", key="path",
     from trimtab.prediction.job import score
 
     target = ScoredTable(Location.of(output), overwrite)
-    pipeline = pipeline_for({key: str(source)}, overrides)
+    pipeline = load_prediction({key: str(source)}, overrides)
     request = Request(str(model), pipeline, Location.of(output), target, prefix, print, allow_out_of_range)
     try:
         return score(spark, request, SavedModel(model))

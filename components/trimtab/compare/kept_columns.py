@@ -1,7 +1,6 @@
 """Columns that are no features, but that materialize must keep in the raw held-out rows for the compare step."""
 
 import importlib
-import os
 import threading
 import traceback
 from dataclasses import replace
@@ -10,14 +9,13 @@ from trimtab.errors import InputError
 from trimtab.runs.context import StepContext
 from trimtab.store.query import Definition, Kept
 from trimtab.tracking.champion import Champion, find_champion
-from trimtab.tracking.server import is_sqlite, tracking_uri
+from trimtab.tracking.server import is_sqlite, limit_waiting, tracking_uri
 
 REGISTRY_AWAY = "registry_was_away"
 """A key of materialize's result."""
 RAW_QUERY, LOGGED_QUERY = "raw_query", "logged_query"
 """Two more: the `Query` of the raw held-out columns, and that of a current model which carries none."""
 
-_WITHOUT_WAITING = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "5"}
 _MOST_SECONDS = 10
 
 
@@ -46,7 +44,7 @@ def _kept_for(champion: Champion) -> Kept:
 
 
 def _champions_inputs(context: StepContext) -> Kept | None:
-    os.environ.update(_WITHOUT_WAITING)  # The step has a process of its own, and this is its last call to MLflow.
+    limit_waiting(retries=0, seconds=5)  # The step has a process of its own, and this is its last call to MLflow.
     answers: list[Kept] = []
 
     def ask() -> None:

@@ -10,7 +10,6 @@ from packaging.requirements import Requirement
 
 from trimtab.runs.context import Outcome
 from trimtab.runs.manifest import Verdict
-from trimtab.spec.pipeline import Pipeline
 
 
 @dataclass(frozen=True)
@@ -33,11 +32,6 @@ def unsound(name: str, cause: str, message: str, remedy: str, passed: bool | Non
 
 def findings(*verdicts: Verdict, **more: Any) -> Outcome:
     return Outcome({"checks": [verdict.model_dump() for verdict in verdicts], **more})
-
-
-def default_pipeline() -> Pipeline:
-    """One that sets nothing about Spark or MLflow."""
-    return Pipeline.model_validate({"name": "doctor", "source": __file__, "label": "y", "task": "regression"})
 
 
 def unmet_requirement(extra: str) -> str:

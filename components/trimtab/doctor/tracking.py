@@ -5,31 +5,33 @@ import sqlite3
 import tempfile
 from contextlib import chdir, closing
 
-from trimtab.doctor.findings import default_pipeline, findings, sound, unsound
+from trimtab.doctor.findings import findings, sound, unsound
 from trimtab.errors import InputError, describe
 from trimtab.runs.context import Outcome
 from trimtab.runs.manifest import Verdict
+from trimtab.spec.standalone import Standalone
 from trimtab.store.location import Location
-from trimtab.tracking.server import is_new_database, tracking_uri
+from trimtab.tracking.server import is_new_database, limit_waiting, tracking_uri
 
 AWAY_REMEDY = "Start the server, or correct MLFLOW_TRACKING_URI."
 _SQLITE = "sqlite:///"
-_IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "10"}
-# Words in MLflow's error, and what they mean.
-_REFUSALS = [
-    ("API request to http", "away", AWAY_REMEDY),
-    *((f"code {status}", "away", AWAY_REMEDY) for status in (502, 503, 504)),
-    ("Invalid Host", "host_refused", "Add the URI's host, with and without its port, to the server's --allowed-hosts."),
-    ("code 401", "credentials", "Set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or MLFLOW_TRACKING_TOKEN."),
-    ("code 403", "forbidden", "Let this user read and write experiments and registered models."),
-    ("out-of-date", "old_database", "Back the database up, and run `mlflow db upgrade` on it."),
-]
+_REMEDIES = {
+    "away": AWAY_REMEDY,
+    "host_refused": "Add the URI's host, with and without its port, to the server's --allowed-hosts.",
+    "credentials": "Set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or MLFLOW_TRACKING_TOKEN.",
+    "forbidden": "Let this user read and write experiments and registered models.",
+    "old_database": "Back the database up, and run `mlflow db upgrade` on it.",
+    "refused": "Check that MLFLOW_TRACKING_URI names an MLflow with a registry.",
+}
+_BY_STATUS = {401: "credentials", 403: "forbidden", 503: "away", 504: "away"}
+# MLflow has no code of their own for these.
+_BY_WORDS = {"API request to http": "away", "code 502": "away", "Invalid Host": "host_refused", "out-of-date": "old_database"}
 
 
 def run(store: Location) -> Outcome:
-    os.environ.update(_IMPATIENT)  # By default the client keeps trying for minutes.
+    limit_waiting(retries=0, seconds=10)
     try:
-        uri = tracking_uri(default_pipeline(), store)
+        uri = tracking_uri(Standalone(), store)
     except InputError as error:
         return findings(unsound("mlflow", "no_uri", str(error), "Export MLFLOW_TRACKING_URI."))
     return findings(check(uri))
@@ -53,11 +55,10 @@ def check(uri: str) -> Verdict:
             client.search_registered_models(max_results=1)
     except Exception as error:  # Each database's driver has errors of its own.
         said = describe(error)
-        known = ((cause, remedy) for words, cause, remedy in _REFUSALS if words in said)
-        cause, remedy = next(known, ("refused", "Check that MLFLOW_TRACKING_URI names an MLflow with a registry."))
-        return unsound(
-            "mlflow", cause, f"{uri} {'does not answer' if cause == 'away' else 'refuses'}: {said[:400]}", remedy
-        )
+        status = error.get_http_status_code() if isinstance(error, mlflow.MlflowException) else 0
+        cause = next((cause for words, cause in _BY_WORDS.items() if words in said), _BY_STATUS.get(status, "refused"))
+        verb = "does not answer" if cause == "away" else "refuses"
+        return unsound("mlflow", cause, f"{uri} {verb}: {said[:400]}", _REMEDIES[cause])
     return sound("mlflow", f"{uri} answers for experiments and for the registry.")
 
 

@@ -6,7 +6,7 @@ import runpy
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,16 +14,14 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from trimtab.doctor.findings import default_pipeline
 from trimtab.errors import InputError, brief, describe
-from trimtab.models.locating import MLFLOW_SCHEMES, MLMODEL, SAVED_MODEL, model_folder, model_suffix
-from trimtab.models.request import ModelRequest
+from trimtab.models.locating import MLMODEL, SAVED_MODEL, model_folder, model_suffix
 from trimtab.models.saved_model import Predict, SavedModel
-from trimtab.scans.foreign_model import Foreign, of_keras, of_signature
+from trimtab.serving.keras_internals import graph_of
+from trimtab.spec.standalone import Settings
 from trimtab.store.location import Location
 
 _IN_MLFLOW = ("data/model.keras", "data/model.h5", "data/model", "tf2model", "tfmodel")
-_WHICH_MLFLOW = "MLFLOW_TRACKING_URI, or else --store, says which MLflow is asked."
 
 
 class NotLoaded(Exception):
@@ -31,11 +29,10 @@ class NotLoaded(Exception):
 
 
 @contextmanager
-def on_disk(request: ModelRequest) -> Iterator[Path]:
-    """A local file has the ending that Keras tells its format by."""
-    target = request.target if request.target.startswith(MLFLOW_SCHEMES) else Location.of(request.target).uri
+def on_disk(uri: str, settings: Settings, store: Location, advice: str) -> Iterator[Path]:
+    """As `model_folder`, but on a disk. A file gets the ending that Keras tells its format by."""
     with (
-        model_folder(target, default_pipeline(), request.store, _WHICH_MLFLOW) as location,
+        model_folder(uri, settings, store, advice) as location,
         tempfile.TemporaryDirectory(prefix="trimtab-") as scratch,
     ):
         if not location.info().is_file:
@@ -59,18 +56,20 @@ def weights_path(path: Path) -> Path | None:
     return next((path / name for name in names if (path / name).exists()), None)
 
 
-def load_foreign(path: Path, file: Path, request: ModelRequest) -> Foreign:
-    """A file runs no code of its own unless it is trusted. An MLflow model runs what it carries, as at any loading."""
-    options = {"custom_objects": _custom_objects(request.code), "compile": False, "safe_mode": not request.trust}
+def load_foreign(path: Path, file: Path, custom_objects: Mapping[str, Any], trust: bool) -> Any:
+    """A Keras model, or a SavedModel's signature. `file` is what `weights_path` gives for `path`.
+
+    A file runs no code of its own unless it is trusted. An MLflow model runs what it carries, as at any loading.
+    """
+    options = {"custom_objects": dict(custom_objects), "compile": False, "safe_mode": not trust}
     try:
         if (file / SAVED_MODEL).exists():
-            return _saved_model(file)
-        if file != path:
+            return _signature(file)
+        if file != path and "save_exported_model" not in _flavors(path).get("keras", {}):
             from mlflow.tensorflow import load_model
 
-            if "save_exported_model" not in _flavors(path).get("keras", {}):
-                return of_keras(load_model(str(path), keras_model_kwargs=options))
-        return of_keras(keras.saving.load_model(file, **options))
+            return load_model(str(path), keras_model_kwargs=options)
+        return keras.saving.load_model(file, **options)
     except NotLoaded:
         raise
     except Exception as error:  # A model's own code may raise anything.
@@ -92,13 +91,13 @@ def load_pyfunc(path: Path) -> tuple[Predict, Any]:
         raise InputError(f"The model does not load: {brief(error)}. Install what its requirements.txt has.") from None
 
 
-def _saved_model(folder: Path) -> Foreign:
+def _signature(folder: Path) -> Any:
     loaded = tf.saved_model.load(str(folder))
     function = loaded.signatures.get("serving_default") or next(iter(loaded.signatures.values()), None)
     if function is None:
         raise NotLoaded("the SavedModel has no signature to call. Export it with one.")
     function.owner = loaded  # The variables are freed with the object that they came in.
-    return of_signature(function)
+    return function
 
 
 def _why_not(error: Exception) -> str:
@@ -112,7 +111,7 @@ def _why_not(error: Exception) -> str:
     return f"it does not load: {brief(error, 300)}."
 
 
-def _custom_objects(code: str | None) -> dict[str, Any]:
+def custom_objects_in(code: str | None) -> dict[str, Any]:
     if not code:
         return {}
     if not os.path.isfile(code):
@@ -132,3 +131,20 @@ def _flavors(folder: Path) -> dict[str, Any]:
         return dict(Model.load(str(folder / MLMODEL)).flavors)
     except Exception as error:
         raise InputError(f"The model's {MLMODEL} file is not valid: {describe(error)}") from None
+
+
+def input_layout(model: keras.Model) -> Any:
+    """Symbolic tensors, nested as the model takes them. A subclassed model recorded only shapes."""
+    graph = graph_of(model)
+    if isinstance(graph, keras.Function):
+        return graph.input
+    shapes = (model.get_build_config() or {}).get("input_shape")
+
+    def tensor(shape: Sequence[int | None], name: str) -> Any:
+        return keras.KerasTensor((None, *shape[1:]), name=name.replace("/", "_"))
+
+    if isinstance(shapes, dict):
+        return {name: tensor(shape, name) for name, shape in shapes.items()}
+    if shapes and isinstance(shapes[0], list | tuple):
+        return [tensor(shape, f"input_{index}") for index, shape in enumerate(shapes)]
+    return tensor(shapes, "input") if shapes else None

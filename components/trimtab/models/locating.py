@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from trimtab.errors import InputError, StepFailed
-from trimtab.spec.pipeline import Pipeline
+from trimtab.spec.standalone import Settings
 from trimtab.store.location import Location
 from trimtab.tracking.server import connect, is_new_database, tracking_uri
 
@@ -35,9 +35,9 @@ def model_suffix(file: Location) -> str | None:
 
 
 @contextmanager
-def model_folder(uri: str, pipeline: Pipeline, store: Location, advice: str = "") -> Iterator[Location]:
+def model_folder(uri: str, pipeline: Settings, store: Location, advice: str = "") -> Iterator[Location]:
     """`advice` is added to the error for a model that MLflow does not have."""
-    if not uri.startswith(("models:", "runs:", "mlflow-artifacts:")):
+    if not uri.startswith(MLFLOW_SCHEMES):
         if not (folder := Location.of(pipeline.resolve_source(uri))).exists():
             raise InputError(f"{folder} does not exist. Name a model folder, or a URI such as models:/NAME/1.")
         yield folder

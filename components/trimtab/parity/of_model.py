@@ -7,15 +7,12 @@ from typing import Any
 import keras
 import numpy as np
 import pandas as pd
-import yaml
 
 from trimtab.dataset.format.layout import ROW_ID
 from trimtab.dataset.reader import open_dataset
 from trimtab.errors import InputError, brief
 from trimtab.metrics.gains import LOSS, Scored, measured
-from trimtab.models.loading import on_disk
-from trimtab.models.locating import MLMODEL, model_folder
-from trimtab.models.request import ModelRequest
+from trimtab.models.loading import NotLoaded, load_foreign, on_disk, weights_path
 from trimtab.models.saved_model import SavedModel
 from trimtab.parity import outside_model
 from trimtab.parity.causes import Finding
@@ -38,11 +35,7 @@ def judge_model(trial: Trial, uri: str, trust: bool) -> Verdict:
             f"Only its own loss can read the outputs of '{trial.recipe.name}', so no other model can be set against "
             "it. Name another of the pipeline's models with --against."
         )
-    store = trial.context.run.store
-    with (
-        model_folder(uri, trial.context.pipeline, store, _WHICH_MLFLOW) as location,
-        on_disk(ModelRequest(location.uri, store)) as path,
-    ):
+    with on_disk(uri, trial.context.pipeline, trial.context.run.store, _WHICH_MLFLOW) as path:
         return _judge(trial, uri, _load(trial, uri, path, trust))
 
 
@@ -70,20 +63,18 @@ def _judge(trial: Trial, uri: str, feedings: dict[str, Feeding]) -> Verdict:
 
 def _load(trial: Trial, uri: str, path: Path, trust: bool) -> dict[str, Feeding]:
     try:
-        if not (path / MLMODEL).exists():
+        if file := weights_path(path):
             beside = getattr(load_builder(trial.recipe.build, trial.code / trial.recipe.code), "__globals__", {})
             own = {name: value for name, value in beside.items() if callable(value) and trial.recipe.code}
-            return outside_model.keras_feedings(keras.saving.load_model(path, own, compile=False, safe_mode=not trust))
-        if {"keras", "tensorflow"} & yaml.safe_load((path / MLMODEL).read_bytes())["flavors"].keys():
-            import mlflow.pyfunc
-
-            if isinstance(model := mlflow.pyfunc.load_model(str(path)).get_raw_model(), keras.Model):
+            # An MLflow model runs what it carries in any case.
+            if isinstance(model := load_foreign(path, file, own, trust or file != path), keras.Model):
                 return outside_model.keras_feedings(model)
         return outside_model.pyfunc_feedings(SavedModel(path).load(trial.encoding.is_classification))
     except Exception as error:
         traceback.print_exc()
+        cause = error.__context__ if isinstance(error, NotLoaded) else None  # Its own words name the options of `scan`.
         raise InputError(
-            f"--model: {uri} does not load: {brief(error)}. Give a .keras file "
+            f"--model: {uri} does not load: {brief(cause or error)}. Give a .keras file "
             "or an MLflow model. Lambda layers need --trust, and custom layers must be in the builder's file."
         ) from None
 

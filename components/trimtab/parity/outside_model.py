@@ -8,8 +8,8 @@ import keras
 import numpy as np
 import pandas as pd
 
+from trimtab.models.loading import input_layout
 from trimtab.parity.reference.in_memory import Rows
-from trimtab.scans.foreign_model import input_layout
 from trimtab.serving import graph_inputs
 from trimtab.serving.columns import Array, folded
 from trimtab.serving.encoder import Encoding

@@ -1,12 +1,8 @@
 """`trimtab predict`: scores a table through Spark."""
 
 import os
-import tempfile
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
-
-import yaml
 
 from trimtab.errors import InputError
 from trimtab.prediction.request import Request
@@ -15,9 +11,8 @@ from trimtab.preflight.checks import check_sources
 from trimtab.preflight.machine import check_installed
 from trimtab.process import isolation
 from trimtab.process.aside import call_as_step
-from trimtab.runs.run_folder import default_store
-from trimtab.spec.loading import load_pipeline
-from trimtab.spec.pipeline import NO_LABEL, Pipeline
+from trimtab.spec.loading import load_prediction
+from trimtab.spec.standalone import Prediction
 from trimtab.store.location import Location
 from trimtab.store.source_files import access_advice, find_files, source_path
 
@@ -41,29 +36,29 @@ def predict(
     `source` is a path, or with `table` a table's name. `overrides` takes a pipeline file's `source`, `spark` and
     `tracking` keys. Raises `InputError` where the command would exit with 2, and `StepFailed` where with 1.
     """
-    pipeline = pipeline_for({"table" if table else "path": os.fspath(source)}, overrides or {})
+    settings = load_prediction({"table" if table else "path": os.fspath(source)}, overrides or {})
     target = ScoredTable(Location.of(output), overwrite)
-    check_sources(pipeline)
-    _check_output(target, pipeline)
+    check_sources(settings)
+    _check_output(target, settings)
     check_installed("spark")
-    location = Location.of(store or default_store(pipeline))
-    request = Request(os.fspath(model_uri), pipeline, location, target, prefix, isolation.say, allow_out_of_range)
+    location = Location.of(store or settings.default_store)
+    request = Request(os.fspath(model_uri), settings, location, target, prefix, isolation.say, allow_out_of_range)
     try:
-        return call_as_step("predict", "trimtab.prediction.job", request, pipeline).result
+        return call_as_step("predict", "trimtab.prediction.job", request, settings).result
     finally:
         target.tidy()
 
 
-def _check_output(target: ScoredTable, pipeline: Pipeline) -> None:
+def _check_output(target: ScoredTable, settings: Prediction) -> None:
     place = target.location
     try:
         target.replaced_files()
     except OSError as error:
         raise InputError(f"Cannot list {place}: {str(error).rstrip('.')}. {access_advice(place.uri)}") from None
     inside = _identity(place)
-    for name in pipeline.source.tables():
-        path = source_path(pipeline, name)
-        for file in find_files(pipeline, name) or ([Location(path)] if path else []):
+    for name in settings.source.tables():
+        path = source_path(settings, name)
+        for file in find_files(settings, name) or ([Location(path)] if path else []):
             if _identity(file).startswith(inside):
                 raise InputError(f"{file} is both the source and the output. Choose another output.")
 
@@ -71,18 +66,3 @@ def _check_output(target: ScoredTable, pipeline: Pipeline) -> None:
 def _identity(place: Location) -> str:
     """The same through a link, and for s3:// and s3a://. That of a file starts with its folder's."""
     return (os.path.realpath(place.path) if place.is_local else place.path).rstrip("/") + "/"
-
-
-def pipeline_for(source: Mapping[str, str], overrides: Mapping[str, Any]) -> Pipeline:
-    """The source is read as a pipeline's is. This one has a label only because every pipeline must."""
-    for key in overrides:
-        if key.partition(".")[0] not in ("source", "spark", "tracking") or key.startswith("source.test"):
-            raise InputError(f"--set {key} has no effect on predict. It takes keys of source, spark and tracking.")
-    with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
-        yaml.safe_dump({"name": "predict", "source": dict(source), "label": NO_LABEL, "task": "regression"}, file)
-        try:
-            return load_pipeline(file.name, overrides).located(Path.cwd())
-        except InputError as error:
-            raise InputError(
-                str(error).replace(f"{file.name} (overridden)", "--set").replace(file.name, "predict")
-            ) from None

@@ -25,7 +25,7 @@ from trimtab.runs.context import Outcome
 from trimtab.serving.columns import NULL_WORDS
 from trimtab.serving.encoder import Encoding
 from trimtab.spec.data import Feature
-from trimtab.spec.pipeline import Pipeline
+from trimtab.spec.standalone import Prediction
 from trimtab.store.query import Query
 from trimtab.tracking.champion import find_version, worded
 
@@ -35,7 +35,7 @@ _KINDS = {"string": "category", "datetime": "time"} | dict.fromkeys(("double", "
 
 
 def run(request: Request) -> Outcome:
-    with _model(request) as model, spark_session(request.pipeline) as spark:
+    with _model(request) as model, spark_session(request.settings) as spark:
         return Outcome(score(spark, request, model))
 
 
@@ -44,7 +44,7 @@ def _check_logged_query(request: Request, encoding: Encoding) -> None:
     from mlflow.exceptions import MlflowException
 
     try:
-        version = find_version(request.model_uri, request.pipeline, request.store)
+        version = find_version(request.model_uri, request.settings, request.store)
         source = version.logged_source() if version else None
     except MlflowException as error:
         raise worded(error, f"MLflow did not give the run of {request.model_uri}") from error
@@ -52,20 +52,20 @@ def _check_logged_query(request: Request, encoding: Encoding) -> None:
 
 
 def score(spark: SparkSession, request: Request, model: SavedModel) -> dict[str, Any]:
-    pipeline = _as_in_training(request.pipeline, model)
-    if model.encoding and not model.encoding.query and not pipeline.source.sql:
+    settings = _as_in_training(request.settings, model)
+    if model.encoding and not model.encoding.query and not settings.source.sql:
         _check_logged_query(request, model.encoding)
     # A query of the user's own gives the features themselves.
-    query = feature_query(model.encoding) if model.encoding and not pipeline.source.sql else Query()
+    query = feature_query(model.encoding) if model.encoding and not settings.source.sql else Query()
     if query.derived:  # This query is not run. It has a text file's columns typed for the expressions that take them.
         sql = f"SELECT {', '.join(one.text for one in query.derived.values())} FROM source"
-        pipeline = pipeline.model_copy(update={"source": pipeline.source.model_copy(update={"sql": sql})})
-    like = _conventions(pipeline, model.encoding) if model.encoding else None
-    if request.pipeline.source.sql:
-        read = read_rows(spark, pipeline, datetime.now(UTC), request.say, like)
+        settings = settings.model_copy(update={"source": settings.source.model_copy(update={"sql": sql})})
+    like = _conventions(settings, model.encoding) if model.encoding else None
+    if request.settings.source.sql:
+        read = read_rows(spark, settings, datetime.now(UTC), request.say, like)
         rows, tables = read.rows, read.tables
     else:
-        tables = read_tables(spark, pipeline, datetime.now(UTC), request.say, like)
+        tables = read_tables(spark, settings, datetime.now(UTC), request.say, like)
         rows = tables["source"].rows
     if derived := expressions_for(query, rows.columns):
         listed = "; ".join(f"{name} is {text[:100]}" for name, text in derived.items())
@@ -81,7 +81,7 @@ def score(spark: SparkSession, request: Request, model: SavedModel) -> dict[str,
     return {**place, **found, "derived": derived, "skipped": skipped_in(tables), "table_versions": versions_of(tables)}
 
 
-def _as_in_training(pipeline: Pipeline, model: SavedModel) -> Pipeline:
+def _as_in_training(settings: Prediction, model: SavedModel) -> Prediction:
     """A text file's column is read as the kind that the model takes: a code such as 007 stays text."""
     kinds: dict[str, str | None]
     if model.encoding:
@@ -89,10 +89,10 @@ def _as_in_training(pipeline: Pipeline, model: SavedModel) -> Pipeline:
     else:
         kinds = {spec["name"]: _KINDS.get(spec["type"]) for spec in model.signature("inputs") if "name" in spec}
     features = {str(name): Feature.model_validate({"kind": kind}) for name, kind in kinds.items()}
-    return pipeline.model_copy(update={"features": features or None})
+    return settings.model_copy(update={"features": features or None})
 
 
-def _conventions(pipeline: Pipeline, encoding: Encoding) -> dict[str, Conventions]:
+def _conventions(settings: Prediction, encoding: Encoding) -> dict[str, Conventions]:
     """How training read the columns that the model or the query takes. The others stay as they are written."""
     stored = {place: Conventions(**one) for place, one in encoding.sources.items()}
     # A model of release 0.2.0 knows only these.
@@ -101,9 +101,9 @@ def _conventions(pipeline: Pipeline, encoding: Encoding) -> dict[str, Convention
     stored["source"] = _with_keys_as_written(own, encoding)
 
     def needed(conventions: Conventions) -> Conventions:
-        used = conventions.of_columns(lambda name: role_of(pipeline, name) != "text")
+        used = conventions.of_columns(lambda name: role_of(settings, name) != "text")
         # Text that the encoder made numbers or times of may be spelt in another way here.
-        return replace(used, text=[name for name in used.text if role_of(pipeline, name) not in ("number", "time")])
+        return replace(used, text=[name for name in used.text if role_of(settings, name) not in ("number", "time")])
 
     return {place: needed(conventions) for place, conventions in stored.items()}
 
@@ -120,7 +120,7 @@ def _with_keys_as_written(conventions: Conventions, encoding: Encoding) -> Conve
 
 @contextmanager
 def _model(request: Request) -> Iterator[SavedModel]:
-    with model_folder(request.model_uri, request.pipeline, request.store, _WHERE) as folder, folder.on_disk() as path:
+    with model_folder(request.model_uri, request.settings, request.store, _WHERE) as folder, folder.on_disk() as path:
         model = SavedModel(path)
         try:
             model.check()

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from trimtab.prediction.scored_table import ScoredTable
-from trimtab.spec.pipeline import Pipeline
+from trimtab.spec.standalone import Prediction
 from trimtab.store.location import Location
 
 
 @dataclass(frozen=True)
 class Request:
     model_uri: str
-    pipeline: Pipeline
+    settings: Prediction
     """Holds the source, and the settings of Spark and MLflow."""
     store: Location
     output: ScoredTable

@@ -12,11 +12,12 @@ from trimtab.serving.builtin import BUILT_IN
 from trimtab.spec.models import Model
 from trimtab.spec.pipeline import Pipeline
 from trimtab.spec.secrets import credential_keys
+from trimtab.spec.standalone import SourceSettings
 from trimtab.store import builder_code
 from trimtab.store.source_files import detect_format, find_files
 
 
-def check_sources(pipeline: Pipeline) -> None:
+def check_sources(pipeline: SourceSettings) -> None:
     for name in pipeline.source.tables():
         detect_format(pipeline, name, find_files(pipeline, name))
 

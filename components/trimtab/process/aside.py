@@ -11,8 +11,8 @@ from trimtab.errors import InputError, StepFailed
 from trimtab.process import isolation
 from trimtab.process.progress import reporter
 from trimtab.runs.context import Outcome
-from trimtab.spec.pipeline import Pipeline
 from trimtab.spec.secrets import Scrubber
+from trimtab.spec.standalone import Settings
 from trimtab.store.location import Location
 
 
@@ -45,7 +45,7 @@ def call_aside(
             timer.cancel()
 
 
-def call_as_step(name: str, module: str, argument: Any, pipeline: Pipeline, python: str | None = None) -> Outcome:
+def call_as_step(name: str, module: str, argument: Any, pipeline: Settings, python: str | None = None) -> Outcome:
     """Shows its progress as a step's, and keeps the pipeline's secrets out of what it says."""
     with reporter() as progress:
         say, advance = partial(progress.say, name), partial(progress.advance, name)

@@ -17,7 +17,7 @@ from trimtab.process.progress import reporter
 from trimtab.runners.execution import execute, execute_alone, write_summary
 from trimtab.runs.cleaning import DATABASE_LOG, IMPORTS_LOG
 from trimtab.runs.leases import WHOLE_RUN, Lease
-from trimtab.runs.run_folder import RunFolder, default_store, new_run_id
+from trimtab.runs.run_folder import RunFolder, new_run_id
 from trimtab.runs.summary import Summary, was_published_without
 from trimtab.spec.graph import Step, stages
 from trimtab.spec.loading import load_pipeline
@@ -51,7 +51,7 @@ def run(
 def run_pipeline(
     pipeline: Pipeline, store: str | os.PathLike[str] | None, run_id: str | None, as_of: datetime | None
 ) -> Summary:
-    location = Location.of(store or default_store(pipeline))
+    location = Location.of(store or pipeline.default_store)
     check_before_start(pipeline)
     uri = tracking_uri(pipeline, location)
     folder = RunFolder.open(pipeline, location, new_run_id() if run_id is None else run_id, as_of)

@@ -20,7 +20,7 @@ from trimtab.process.aside import call_as_step
 from trimtab.runners.local import run_step
 from trimtab.runs.context import StepContext
 from trimtab.runs.manifest import FORMAT, Verdict
-from trimtab.runs.run_folder import RunFolder, default_store, new_run_id
+from trimtab.runs.run_folder import RunFolder, new_run_id
 from trimtab.runs.summary import current_manifests, summarise
 from trimtab.serving.builtin import BUILT_IN
 from trimtab.spec.graph import step_named
@@ -71,7 +71,7 @@ def parity_of(
     function = _found_loader(pipeline, loader) if loader else None
     check_builders(pipeline)
     check_installed("tensorflow")
-    location = Location.of(store or default_store(pipeline))
+    location = Location.of(store or pipeline.default_store)
     run = RunFolder.open(pipeline, location, new_run_id() if run_id is None else run_id, as_of)
     # An image without Spark may lack the source's secrets too, so it takes the datasets as they are.
     is_given = run.current("materialize") and not importlib.util.find_spec("pyspark")

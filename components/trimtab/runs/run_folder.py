@@ -1,6 +1,5 @@
 """The folder through which the steps of a run share everything."""
 
-import os
 import re
 import secrets
 from dataclasses import dataclass
@@ -34,10 +33,6 @@ class RunRecord(BaseModel):
     started: datetime
     as_of: datetime
     default_shards: int
-
-
-def default_store(pipeline: Pipeline) -> str:
-    return os.environ.get("TRIMTAB_STORE") or str(pipeline.folder / ".trimtab")
 
 
 def new_run_id() -> str:

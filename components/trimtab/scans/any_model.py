@@ -1,46 +1,52 @@
 """Scans a model that is named by a path or a URI."""
 
 import json
-import os
 import sys
 from pathlib import Path
 
+import keras
 import pandas as pd
 
 from trimtab.errors import InputError, describe
-from trimtab.models.loading import NotLoaded, load_foreign, load_pyfunc, on_disk, weights_path
-from trimtab.models.request import ModelRequest
+from trimtab.models.loading import NotLoaded, custom_objects_in, load_foreign, load_pyfunc, on_disk, weights_path
+from trimtab.models.locating import MLFLOW_SCHEMES
 from trimtab.runs.context import Outcome
 from trimtab.runs.manifest import Verdict
 from trimtab.scans import made_up_rows
 from trimtab.scans import model_faults as faults
 from trimtab.scans.confined_prediction import predict_alone
 from trimtab.scans.dataset import first_rows
-from trimtab.scans.foreign_model import BATCH_SIZE, scan_foreign
+from trimtab.scans.foreign_model import BATCH_SIZE, of_keras, of_signature, scan_foreign
 from trimtab.scans.model_faults import Fault
 from trimtab.scans.own_model import Sample, rebuilt_if_possible, rows_to_scan, served_faults, sound_numbers
 from trimtab.scans.pyfunc_model import scan_pyfunc
+from trimtab.scans.request import ModelRequest
 from trimtab.scans.stored_weights import stored_weights
 from trimtab.serving.columns import ColumnError
 from trimtab.serving.model import DESCRIPTION_FILE, ServedModel
 from trimtab.serving.recipe import load_weights
 from trimtab.serving.stored_network import WEIGHTS_FILE
+from trimtab.spec.standalone import Standalone
+from trimtab.store.location import Location
 from trimtab.tracking.model_folder import NETWORK_FOLDER
+from trimtab.tracking.server import limit_waiting
 from trimtab.training.devices.choice import use_available_device
 
 _GIVEN_ROWS = 256
+_WHICH_MLFLOW = "MLFLOW_TRACKING_URI, or else --store, says which MLflow is asked."
 
 
 def run(request: ModelRequest) -> Outcome:
     use_available_device("cpu")  # The GPUs may belong to a training.
-    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")  # By default the client keeps trying for minutes.
+    limit_waiting(retries=2, seconds=120)
     return Outcome(verdict=scan(request))
 
 
 def scan(request: ModelRequest) -> Verdict:
     before, sys.dont_write_bytecode = sys.dont_write_bytecode, True  # The model's folder stays as it is.
     try:
-        with on_disk(request) as path:
+        uri = request.target if request.target.startswith(MLFLOW_SCHEMES) else Location.of(request.target).uri
+        with on_disk(uri, Standalone(), request.store, _WHICH_MLFLOW) as path:
             is_ours = (path / NETWORK_FOLDER / DESCRIPTION_FILE).exists()
             return _scan_ours(path, request) if is_ours else _scan_other(path, request)
     finally:
@@ -85,7 +91,7 @@ def _scan_other(path: Path, request: ModelRequest) -> Verdict:
     if not (file := weights_path(path)):
         return scan_pyfunc(*load_pyfunc(path), given)
     try:
-        model = load_foreign(path, file, request)
+        model = load_foreign(path, file, custom_objects_in(request.code), request.trust)
     except NotLoaded as reason:
         try:
             return faults.weights_alone(stored_weights(file), str(reason))
@@ -93,4 +99,4 @@ def _scan_other(path: Path, request: ModelRequest) -> Verdict:
             raise InputError(
                 f"{request.target} is no Keras model, or is damaged: {error}. Give a file that model.save wrote."
             ) from None
-    return scan_foreign(model, given)
+    return scan_foreign(of_keras(model) if isinstance(model, keras.Model) else of_signature(model), given)

@@ -6,11 +6,12 @@ from typing import Any
 
 from trimtab.errors import EXIT_PASSED, EXIT_REJECTED, InputError
 from trimtab.models.locating import is_model
-from trimtab.models.request import ModelRequest
 from trimtab.preflight.machine import check_installed
 from trimtab.process.aside import call_aside
 from trimtab.runs.manifest import FORMAT
 from trimtab.scans.dataset import scan_location
+from trimtab.scans.request import ModelRequest
+from trimtab.spec.standalone import Standalone
 from trimtab.store.location import Location
 
 PathText = str | os.PathLike[str]
@@ -42,7 +43,7 @@ def scan(
         if allow_nulls or (columns and not data):
             raise InputError(f"{target} is a model: --allow-nulls is for a dataset, and --column needs --data.")
         check_installed("tensorflow")
-        home = Location.of(store or os.environ.get("TRIMTAB_STORE") or ".trimtab")
+        home = Location.of(store or Standalone().default_store)
         found = call_aside("trimtab.scans.any_model", ModelRequest(target, home, data, columns, code, trust), print)
         assert found.verdict
         verdict = found.verdict

@@ -10,12 +10,13 @@ import numpy as np
 import tensorflow as tf
 
 from trimtab.errors import InputError, brief
+from trimtab.models.loading import input_layout
 from trimtab.runs.manifest import Verdict
 from trimtab.scans import model_faults as faults
 from trimtab.scans.foreign_inputs import Slot, from_columns, made_up
 from trimtab.scans.model_faults import Fault
 from trimtab.serving.columns import Array
-from trimtab.serving.keras_internals import all_layers, calls_of, graph_of
+from trimtab.serving.keras_internals import all_layers, calls_of
 
 BATCH_SIZE = 32
 _OPEN_SIZES = (16, 96, 224)
@@ -199,20 +200,3 @@ def _gradients(model: Foreign, inputs: list[Any]) -> faults.Named:
         return list(tape.gradient(mixes, trained).items()) if mixes and trained else []
     except LookupError:  # An operation with no gradient, so nothing before it was trained this way.
         return []
-
-
-def input_layout(model: keras.Model) -> Any:
-    """Symbolic tensors, nested as the model takes them. A subclassed model recorded only shapes."""
-    graph = graph_of(model)
-    if isinstance(graph, keras.Function):
-        return graph.input
-    shapes = (model.get_build_config() or {}).get("input_shape")
-
-    def tensor(shape: Sequence[int | None], name: str) -> Any:
-        return keras.KerasTensor((None, *shape[1:]), name=name.replace("/", "_"))
-
-    if isinstance(shapes, dict):
-        return {name: tensor(shape, name) for name, shape in shapes.items()}
-    if shapes and isinstance(shapes[0], list | tuple):
-        return [tensor(shape, f"input_{index}") for index, shape in enumerate(shapes)]
-    return tensor(shapes, "input") if shapes else None

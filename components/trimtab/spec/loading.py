@@ -4,9 +4,9 @@ import copy
 import os
 import re
 import typing
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
@@ -16,7 +16,10 @@ from trimtab.spec import durations, yaml_text
 from trimtab.spec.pipeline import Pipeline
 from trimtab.spec.secrets import is_secret
 from trimtab.spec.section import Section
+from trimtab.spec.standalone import Prediction
 from trimtab.spec.yaml_text import KeyPath
+
+_Loaded = TypeVar("_Loaded", bound=Section)
 
 # Keys of these mappings hold dots themselves, so the rest of a dotted key is one name.
 _FLAT_MAPPINGS = ("spark.conf.", "source.options.")
@@ -38,19 +41,40 @@ def load_pipeline(file: str | os.PathLike[str], overrides: Mapping[str, Any] | N
     document = yaml_text.parse(text, str(path))
     if not isinstance(document, dict):
         raise InputError(f"{path} must be a mapping with at least name, source, label and task.")
-    for key, value in (overrides or {}).items():
+
+    def place_of(keys: KeyPath, is_overridden: bool) -> str:
+        if is_overridden:
+            return f"{path} (overridden)"
+        return f"{path}, line {line}" if (line := yaml_text.line_of(text, keys)) else str(path)
+
+    return _validated(Pipeline, document, overrides or {}, place_of).located(path.absolute().parent)
+
+
+def load_prediction(source: Mapping[str, str], overrides: Mapping[str, Any]) -> Prediction:
+    """`source` has the key `path` or `table`."""
+    for key in overrides:
+        if key.partition(".")[0] not in ("source", "spark", "tracking") or key.startswith("source.test"):
+            raise InputError(f"--set {key} has no effect on predict. It takes keys of source, spark and tracking.")
+    return _validated(
+        Prediction, {"source": dict(source)}, overrides, lambda _, is_set: "--set" if is_set else "predict"
+    )
+
+
+def _validated(
+    model: type[_Loaded],
+    document: dict[str, Any],
+    overrides: Mapping[str, Any],
+    place_of: Callable[[KeyPath, bool], str],
+) -> _Loaded:
+    for key, value in overrides.items():
         _override(document, key, copy.deepcopy(value))
     try:
-        return Pipeline.model_validate(document).located(path.absolute().parent)
+        return model.model_validate(document)
     except ValidationError as error:
         mistakes: dict[KeyPath, str] = {}
         for detail in error.errors():
             keys = _keys(detail["loc"])
-            line = yaml_text.line_of(text, keys)
-            if any(_overlap(_dotted(keys), key) for key in overrides or {}):
-                place = f"{path} (overridden)"
-            else:
-                place = f"{path}, line {line}" if line else str(path)
+            place = place_of(keys, any(_overlap(_dotted(keys), key) for key in overrides))
             if keys in mistakes and keys != detail["loc"] and detail["type"] == "literal_error":
                 mistakes[keys] += f" It can also be {detail['ctx']['expected']}."
             mistakes.setdefault(keys or (detail["msg"],), f"{place}: {_explain(detail, keys)}")

@@ -1,11 +1,9 @@
 """The whole pipeline file."""
 
-import os
 from collections import Counter
-from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveInt, PrivateAttr, field_validator, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator, model_validator
 
 from trimtab.spec.data import Feature, Missing
 from trimtab.spec.kubernetes import Kubernetes
@@ -13,13 +11,10 @@ from trimtab.spec.models import Model, ModelPlan, WarmStart
 from trimtab.spec.parity import Parity
 from trimtab.spec.promotion import Compare, Promote
 from trimtab.spec.scoring import TASK_METRICS, Metric, Threshold
-from trimtab.spec.section import Name, Section
+from trimtab.spec.section import Document, Name, Section
 from trimtab.spec.sharding import Shard
 from trimtab.spec.source import Materialize, Source, Spark, Split
 from trimtab.spec.training import Blend, Train
-
-NO_LABEL = "_no_label"
-"""The label of the pipeline through which `trimtab predict` reads its source."""
 
 
 class Tracking(Section):
@@ -33,7 +28,7 @@ class Tracking(Section):
     """The name in the model registry. Default: the pipeline's name."""
 
 
-class Pipeline(Section):
+class Pipeline(Document):
     """The top level of the file."""
 
     version: Literal[1] = 1
@@ -88,9 +83,6 @@ class Pipeline(Section):
     tracking: Tracking = Tracking()
     kubernetes: Kubernetes = Kubernetes()
 
-    _folder: Path = PrivateAttr(default_factory=Path.cwd)
-    _data: str | None = PrivateAttr(default=None)
-
     @field_validator("features", mode="before")
     @classmethod
     def _features_from_list(cls, value: Any) -> Any:
@@ -136,30 +128,6 @@ class Pipeline(Section):
         if count > 1:
             raise ValueError(f"models has {count} models named '{name}'. Give each its own name")
         return self
-
-    @property
-    def folder(self) -> Path:
-        """The folder of the pipeline file."""
-        return self._folder
-
-    def located(self, folder: Path, data: str | None = None) -> Self:
-        """`data` is a folder or URI that stands in for `folder` in relative source paths."""
-        moved = self.model_copy()
-        moved._folder, moved._data = folder, data
-        return moved
-
-    def resolve(self, path: str) -> str:
-        """A path from the file as an absolute path. A URI stays as it is."""
-        if "://" in path:
-            return path
-        return os.path.normpath(self._folder / os.path.expanduser(path))
-
-    def resolve_source(self, path: str) -> str:
-        if not self._data or "://" in path or os.path.isabs(os.path.expanduser(path)):
-            return self.resolve(path)
-        if "://" in self._data:
-            return f"{self._data.rstrip('/')}/{os.path.normpath(path)}"
-        return os.path.abspath(os.path.join(self._data, path))
 
     def model_plans(self) -> list[ModelPlan]:
         return [plan for model in self.models for plan in model.plans(self.seed)]

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING
 
-from trimtab.spec.pipeline import Pipeline
 from trimtab.spec.source import TEST
+from trimtab.spec.standalone import SourceSettings
 from trimtab.store.partitions import partition_values
 from trimtab.store.sql_trees import parsed
 
@@ -49,7 +49,7 @@ class _Bound:
         return time >= self.time if self.operator == "<" else time > self.time
 
 
-def in_window(names: Sequence[str], pipeline: Pipeline, table_name: str, as_of: datetime) -> list[str]:
+def in_window(names: Sequence[str], pipeline: SourceSettings, table_name: str, as_of: datetime) -> list[str]:
     """Of a table's relative file paths, those that may have rows in the window. At least one, for its columns."""
     source = pipeline.source
     options = source.tables()[table_name].reader_options()

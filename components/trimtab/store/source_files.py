@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.fs as pafs
 
 from trimtab.errors import InputError, suggest
-from trimtab.spec.pipeline import Pipeline
 from trimtab.spec.source import FILE_FORMATS, key_of
+from trimtab.spec.standalone import SourceSettings
 from trimtab.store.json_values import digest
 from trimtab.store.location import Location
 from trimtab.store.partitions import as_folders, is_hidden
@@ -34,7 +34,7 @@ _HASHED_BYTES = 256 << 20
 Files = dict[Location, pafs.FileInfo]
 
 
-def source_path(pipeline: Pipeline, table_name: str) -> str:
+def source_path(pipeline: SourceSettings, table_name: str) -> str:
     """Absolute. Empty for a table in a catalog or database."""
     table = pipeline.source.tables()[table_name]
     return pipeline.resolve_source(table.path) if table.path and not table.is_jdbc else ""
@@ -44,7 +44,7 @@ def is_on_s3(path: str) -> bool:
     return path.startswith(("s3://", "s3a://"))
 
 
-def find_files(pipeline: Pipeline, table_name: str, as_of: datetime | None = None) -> Files | None:
+def find_files(pipeline: SourceSettings, table_name: str, as_of: datetime | None = None) -> Files | None:
     """The files that will be read, or None where there is no path or only Spark may be able to list it.
 
     With `as_of`, partition folders outside the window are left out.
@@ -68,7 +68,7 @@ def access_advice(path: str) -> str:
     return "Check that it is readable."
 
 
-def find_snapshot(pipeline: Pipeline, table_name: str, as_of: datetime | None = None) -> Snapshot | None:
+def find_snapshot(pipeline: SourceSettings, table_name: str, as_of: datetime | None = None) -> Snapshot | None:
     """The version of the table with a log that the path names, or None if the path is in no such table.
 
     With `as_of`, the files of partitions outside the window are left out.
@@ -88,7 +88,7 @@ def find_snapshot(pipeline: Pipeline, table_name: str, as_of: datetime | None = 
     return replace(snapshot, files=[files[name] for name in in_window(list(files), pipeline, table_name, as_of)])
 
 
-def list_files(pipeline: Pipeline, table_name: str, as_of: datetime | None = None) -> Files:
+def list_files(pipeline: SourceSettings, table_name: str, as_of: datetime | None = None) -> Files:
     """As `find_files`, through PyArrow whatever the scheme. A folder of images comes with its stray files."""
     place, path = f"{key_of(table_name)}.path", source_path(pipeline, table_name)
     location, kind = _location(path), (pipeline.source.tables()[table_name].format or "").lower()
@@ -127,7 +127,7 @@ def root_folder(path: str) -> Location:
     return location
 
 
-def detect_format(pipeline: Pipeline, table_name: str, files: Files | None) -> str:
+def detect_format(pipeline: SourceSettings, table_name: str, files: Files | None) -> str:
     """`table` stands for Spark's catalog."""
     table = pipeline.source.tables()[table_name]
     if table.format or not table.path:
@@ -153,7 +153,7 @@ def detect_format(pipeline: Pipeline, table_name: str, files: Files | None) -> s
     return str(found.pop())
 
 
-def source_fingerprint(pipeline: Pipeline, as_of: datetime | None = None) -> str:
+def source_fingerprint(pipeline: SourceSettings, as_of: datetime | None = None) -> str:
     """A table with a log by its version, small sources by content, and large ones by size and time.
 
     One that cannot be listed is read once a run id.
@@ -172,7 +172,7 @@ def source_fingerprint(pipeline: Pipeline, as_of: datetime | None = None) -> str
     return digest(entries)
 
 
-def _readable_snapshot(pipeline: Pipeline, table_name: str, as_of: datetime | None = None) -> Snapshot | None:
+def _readable_snapshot(pipeline: SourceSettings, table_name: str, as_of: datetime | None = None) -> Snapshot | None:
     """Refuses no table whose format is named, since Spark may have a jar that reads it."""
     try:
         return find_snapshot(pipeline, table_name, as_of)

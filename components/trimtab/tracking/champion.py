@@ -12,6 +12,7 @@ from trimtab.errors import InputError, StepFailed, TrimtabError
 from trimtab.runs.run_folder import run_location
 from trimtab.runs.summary import DATASETS_FOLDER, SUMMARY_FILE
 from trimtab.spec.pipeline import Pipeline
+from trimtab.spec.standalone import Settings
 from trimtab.store.location import Location
 from trimtab.store.query import Query
 from trimtab.tracking.server import connect, is_new_database, tracking_uri
@@ -129,7 +130,7 @@ def find_champion(pipeline: Pipeline, store: Location) -> Champion | None:
     return Champion(client, version) if version else None
 
 
-def find_version(uri: str, pipeline: Pipeline, store: Location) -> Champion | None:
+def find_version(uri: str, pipeline: Settings, store: Location) -> Champion | None:
     """The registered version that a URI such as `models:/NAME@ALIAS` or `models:/NAME/3` names."""
     if not (found := re.fullmatch(r"models:/([^/]+?)(?:@([\w-]+)|/(\d+))", uri)):
         return None

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from trimtab.errors import InputError
-from trimtab.spec.pipeline import Pipeline
+from trimtab.spec.standalone import Settings
 from trimtab.store.location import Location
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ def store_database_uri(store: Location) -> str:
     return _SQLITE + (store / DATABASE_FILE).path
 
 
-def tracking_uri(pipeline: Pipeline, store: Location) -> str:
+def tracking_uri(pipeline: Settings, store: Location) -> str:
     if (uri := pipeline.tracking.uri) and is_sqlite(uri):
         return _SQLITE + pipeline.resolve(uri.removeprefix(_SQLITE))
     if uri := uri or os.environ.get("MLFLOW_TRACKING_URI"):
@@ -62,6 +62,11 @@ def is_sqlite(uri: str) -> bool:
 
 def is_new_database(uri: str) -> bool:
     return is_sqlite(uri) and not os.path.exists(uri.removeprefix(_SQLITE))
+
+
+def limit_waiting(retries: int, seconds: int) -> None:
+    """Bounds each request to a server, in this process. By default MLflow's client keeps trying for minutes."""
+    os.environ.update(MLFLOW_HTTP_REQUEST_MAX_RETRIES=str(retries), MLFLOW_HTTP_REQUEST_TIMEOUT=str(seconds))
 
 
 def connect(uri: str) -> "MlflowClient":

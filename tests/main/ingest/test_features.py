@@ -34,13 +34,13 @@ from trimtab.metrics.gains import compared
 from trimtab.metrics.scores import Labels, Scores, Scoring
 from trimtab.metrics.slices import by_slice
 from trimtab.models.predictions import score_model
-from trimtab.models.request import ModelRequest
 from trimtab.models.saved_model import SavedModel
 from trimtab.parity.reference import in_memory
 from trimtab.runs.held_out import HeldOut
 from trimtab.scans.any_model import scan as scan_alone
 from trimtab.scans.data import scan_splits
 from trimtab.scans.own_model import scan_model
+from trimtab.scans.request import ModelRequest
 from trimtab.serving.encoder import Column, Encoding
 from trimtab.serving.network import Network
 from trimtab.serving.recipe import Recipe
@@ -296,7 +296,7 @@ def test_a_warm_start_keeps_the_earlier_encoding(spark, tmp_path):
     made = materialize(spark, pipeline, AS_OF, Location.of(tmp_path / "o"), Location.of(tmp_path / "r"), print, earlier)
     rows = whole(open_dataset(tmp_path / "o" / "train"))
     source = frame.loc[(rows["id"] / 2 + 10).astype(int)]
-    assert made.encoding.features == features and made.cut == {"steps": 100}
+    assert made.encoding.features == [replace(one, unit="") for one in features] and made.cut == {"steps": 100}
     assert np.array_equal(rows["colour"], 2 * (source["colour"] == "red"))
     assert np.array_equal(rows["y"], 1 + (source["y"] == "yes"))
     assert (made.encoding.class_counts, made.encoding.class_weights) == (np.bincount(rows["y"]).tolist(), [4, 1, 1])

@@ -19,8 +19,8 @@ from support.projects import materialized, project
 from support.served_models import OTHERS, SCALARS, png, scored, write_untrained
 from trimtab import InputError
 from trimtab.models.locating import model_folder
-from trimtab.prediction.entry import pipeline_for
 from trimtab.serving.encoder import Column
+from trimtab.spec.loading import load_prediction
 from trimtab.store.location import Location
 
 ADDED = ["prediction", "probability_no", "probability_yes"]
@@ -199,7 +199,7 @@ def test_no_file_that_is_read_can_be_the_output(tmp_path):
 def test_a_store_without_a_database_is_named_and_gets_none(tmp_path):
     with (
         pytest.raises(InputError, match=f"no database at sqlite:///{tmp_path}"),
-        model_folder("models:/none/1", pipeline_for({"path": "rows.csv"}, {}), Location.of(tmp_path)),
+        model_folder("models:/none/1", load_prediction({"path": "rows.csv"}, {}), Location.of(tmp_path)),
     ):
         pass
     assert not list(tmp_path.iterdir())

@@ -9,9 +9,9 @@ import trimtab
 from support.faulty_devices import CPU, Faulty
 from support.jobs import CLASSES, TrainingJob, blobs, builder
 from support.projects import write_files
-from trimtab.models.request import ModelRequest
 from trimtab.scans.any_model import scan
 from trimtab.scans.data import scan_splits
+from trimtab.scans.request import ModelRequest
 from trimtab.serving.encoder import Column, Encoding
 from trimtab.serving.model import ServedModel
 from trimtab.store.location import Location

@@ -23,8 +23,8 @@ from support.projects import trimtab as command
 from trimtab import InputError
 from trimtab.dataset.format.layout import Field
 from trimtab.models.locating import is_model
-from trimtab.models.request import ModelRequest
 from trimtab.scans.any_model import scan
+from trimtab.scans.request import ModelRequest
 from trimtab.store.location import Location
 
 SHARED = ROOT.parent / "shared/data"

@@ -17,13 +17,13 @@ def report(
     assignments: Sets = None,
 ) -> None:
     """Writes the report of a stored run as it ended, however the file has been edited since."""
-    from trimtab.runs.run_folder import RUN_FILE, RunFolder, default_store, run_location
+    from trimtab.runs.run_folder import RUN_FILE, RunFolder, run_location
     from trimtab.spec.loading import load_pipeline, parse_assignments
     from trimtab.store.location import Location
     from trimtab.tracking.report.page import stored_report
 
     pipeline = load_pipeline(file, parse_assignments(assignments or []))
-    place = Location.of(store or default_store(pipeline))
+    place = Location.of(store or pipeline.default_store)
     if not ((folder := run_location(place, pipeline.name, run_id)) / RUN_FILE).exists():
         others = folder.parent.children()
         advice = suggest(run_id, others) if others else "Give its store with --store."

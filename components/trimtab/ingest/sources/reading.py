@@ -32,6 +32,7 @@ from trimtab.serving.columns import folded
 from trimtab.spec.pipeline import Pipeline
 from trimtab.spec.secrets import Scrubber, from_environment
 from trimtab.spec.source import FILE_FORMATS, TEST, Table, key_of
+from trimtab.spec.standalone import SourceSettings
 from trimtab.store import source_files
 from trimtab.store.location import Location
 from trimtab.store.query import Kept, Query
@@ -83,7 +84,7 @@ class SourceRows:
                 return table.conventions(), alike[0]
         return Conventions(), name
 
-    def conventions(self, pipeline: Pipeline) -> dict[str, Conventions]:
+    def conventions(self, pipeline: SourceSettings) -> dict[str, Conventions]:
         """Of the source and the views that are text files, for the columns that the pipeline uses."""
         return {
             place: table.conventions().of_columns(lambda name: role_of(pipeline, name) != "unused")
@@ -108,7 +109,7 @@ def versions_of(tables: Mapping[str, SourceTable]) -> dict[str, dict[str, str]]:
 
 def read_tables(
     spark: SparkSession,
-    pipeline: Pipeline,
+    pipeline: SourceSettings,
     as_of: datetime,
     say: Callable[[str], None],
     like: Mapping[str, Conventions] | None = None,
@@ -127,7 +128,7 @@ def read_tables(
 
 def read_rows(
     spark: SparkSession,
-    pipeline: Pipeline,
+    pipeline: SourceSettings,
     as_of: datetime,
     say: Callable[[str], None],
     like: Mapping[str, Conventions] | None = None,
@@ -139,7 +140,8 @@ def read_rows(
     views = {name: tables[key_of(name)].rows for name in pipeline.source.views}
 
     def queried(table: SourceTable, place: str, sql: str | None, parameters: dict[str, Any]) -> DataFrame:
-        rows = table.rows if pipeline.materialize.shuffle else table.in_file_order()
+        keeps_order = isinstance(pipeline, Pipeline) and not pipeline.materialize.shuffle
+        rows = table.in_file_order() if keeps_order else table.rows
         if not sql:
             return rows
         for name, view in {**views, "source": rows}.items():
@@ -185,7 +187,7 @@ def _logged_parameters(settings: Mapping[str, str], as_of: datetime) -> dict[str
 @dataclass(frozen=True)
 class _Reader:
     spark: SparkSession
-    pipeline: Pipeline
+    pipeline: SourceSettings
     as_of: datetime
 
     def read(self, name: str, like: Conventions) -> SourceTable:
@@ -228,7 +230,8 @@ class _Reader:
             return _without_options(read_images(spark, root, listing, key_of(name)), table)
         if kind == "petastorm":
             tensors = [column for column, feature in (pipeline.features or {}).items() if feature.kind == "tensor"]
-            rows = read_petastorm(spark, path, listing, [*tensors, pipeline.label], key_of(name))
+            tensors += [pipeline.label] if isinstance(pipeline, Pipeline) else []
+            rows = read_petastorm(spark, path, listing, tensors, key_of(name))
             return _without_options(SourceTable(rows, has_files=False), table)
         if kind == "parquet":
             with_spark = partial(self._listed, name, table, kind, for_spark, listing, like) if for_spark else None

@@ -16,8 +16,8 @@ from trimtab.errors import InputError, StepFailed
 from trimtab.ingest.spark.errors import account_of_exit, first_line
 from trimtab.ingest.spark.internals import java_process
 from trimtab.ingest.spark.java_options import java_options
-from trimtab.spec.pipeline import Pipeline
 from trimtab.spec.secrets import from_environment
+from trimtab.spec.standalone import Settings, SourceSettings
 from trimtab.store.source_files import find_files
 
 _DEFAULTS = {
@@ -53,7 +53,7 @@ _EXIT_SECONDS = 1
 
 
 @contextmanager
-def spark_session(pipeline: Pipeline) -> Iterator[SparkSession]:
+def spark_session(pipeline: Settings) -> Iterator[SparkSession]:
     is_local = pipeline.spark.master.startswith("local")
     if is_local:
         os.environ["PYSPARK_PYTHON"] = sys.executable
@@ -90,15 +90,16 @@ def spark_session(pipeline: Pipeline) -> Iterator[SparkSession]:
             spark.stop()
 
 
-def _catalog_defaults(pipeline: Pipeline) -> dict[str, str]:
+def _catalog_defaults(pipeline: Settings) -> dict[str, str]:
     """Spark's own default is a catalog in memory, which has no tables when it starts."""
-    names_tables = any(table.table and not table.is_jdbc for table in pipeline.source.tables().values())
+    tables = pipeline.source.tables().values() if isinstance(pipeline, SourceSettings) else ()
+    names_tables = any(table.table and not table.is_jdbc for table in tables)
     has_catalog = any(re.match(r"spark\.sql\.catalog\.(?!spark_catalog)", key) for key in pipeline.spark.conf)
     return {"spark.sql.catalogImplementation": "hive"} if names_tables and not has_catalog else {}
 
 
-def _local_defaults(pipeline: Pipeline) -> dict[str, str]:
-    listings = [find_files(pipeline, name) or {} for name in pipeline.source.tables()]
+def _local_defaults(pipeline: Settings) -> dict[str, str]:
+    listings = [find_files(pipeline, name) or {} for name in pipeline.source.tables()] if isinstance(pipeline, SourceSettings) else []
     sizes = [(file.name.lower(), info.size) for files in listings for file, info in files.items()]
     as_text = sum(size if name.endswith(_PLAIN_SUFFIXES) else size * _PACKING for name, size in sizes)
     settings = {**_LOCAL, "spark.driver.defaultJavaOptions": java_options(all(listings) and as_text < _SHORT_JOB_BYTES)}

@@ -180,7 +180,7 @@ def _task_maker(
 ) -> Callable[..., StepTask]:
     """With `subject`, what it makes is a `CheckTask`."""
     if deployment is None and store is None:
-        store = os.environ.get("TRIMTAB_STORE") or pipeline.folder / ".trimtab"
+        store = pipeline.default_store
     options = set_options(overrides)
     for option, place in (("--store", store), ("--data", data)):
         if place is not None:

@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 from trimtab.serving.columns import folded
 from trimtab.serving.spellings import SPELLINGS
-from trimtab.spec.pipeline import NO_LABEL, Pipeline
+from trimtab.spec.pipeline import Pipeline
+from trimtab.spec.standalone import Prediction, SourceSettings
 from trimtab.store.sql_trees import parsed
 
 Role = Literal["number", "category", "class", "time", "inferred", "query", "text", "unused"]
@@ -41,18 +42,21 @@ class _Uses:
     selects_all: bool = True
 
 
-def role_of(pipeline: Pipeline, name: str, is_plain: bool = False) -> Role:
+def role_of(pipeline: SourceSettings, name: str, is_plain: bool = False) -> Role:
     """A column of plain values is `text` only where SQL takes it apart: the month 01 stays a number beside `concat`."""
     params = tuple((marker, value) for marker, value in pipeline.source.params.items() if isinstance(value, str))
-    key, sql, baseline = folded(name), _uses(pipeline.source.sql or "", params), _uses(pipeline.baseline or "", ())
+    key, sql = folded(name), _uses(pipeline.source.sql or "", params)
     if key in (sql.taken_apart if is_plain else sql.as_text):
         return "text"
     features = {folded(other): feature.kind for other, feature in (pipeline.features or {}).items()}
     for one in (key, sql.aliases.get(key, key)):
-        if one == folded(pipeline.label):
+        if isinstance(pipeline, Pipeline) and one == folded(pipeline.label):
             return "class" if pipeline.task == "classification" else "number"
         if features.get(one) in ("number", "category", "time"):
             return features[one]  # type: ignore[return-value]
+    if isinstance(pipeline, Prediction):  # The columns that the model does not take are written out again.
+        is_feature = key in features or (key not in sql.named and sql.selects_all and not features)
+        return "inferred" if is_feature else "query" if key in sql.named else "text"
     if key == folded(pipeline.split.time or ""):
         return "time"
     if key in features or key == folded(pipeline.sample_weight or ""):
@@ -62,13 +66,16 @@ def role_of(pipeline: Pipeline, name: str, is_plain: bool = False) -> Role:
     is_feature = sql.selects_all and not features and key not in map(folded, pipeline.exclude)
     if is_feature or key == folded(pipeline.baseline or ""):
         return "inferred"
-    if key in baseline.named:
+    if key in (baseline := _uses(pipeline.baseline or "", ())).named:
         return "text" if key in baseline.as_text and not is_plain else "query"
-    return "text" if pipeline.label == NO_LABEL else "unused"
+    return "unused"
 
 
-def is_named(pipeline: Pipeline, name: str) -> bool:
-    named = [pipeline.label, *(pipeline.features or {}), *pipeline.exclude]
+def is_named(pipeline: SourceSettings, name: str) -> bool:
+    named = [
+        *(pipeline.features or {}),
+        *([pipeline.label, *pipeline.exclude] if isinstance(pipeline, Pipeline) else []),
+    ]
     return folded(name) in {*map(folded, named), *_uses(pipeline.source.sql or "", ()).named}
 
 

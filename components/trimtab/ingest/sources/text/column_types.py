@@ -21,7 +21,7 @@ from trimtab.ingest.sources.text.lines import CORRUPT
 from trimtab.ingest.spark.names import positional, quoted
 from trimtab.serving.columns import NULL_WORDS, ColumnError, folded
 from trimtab.serving.spellings import RARE_NULL_WORDS, SPELLINGS, SWITCHES, standard
-from trimtab.spec.pipeline import NO_LABEL, Pipeline
+from trimtab.spec.standalone import Prediction, SourceSettings
 
 Choice = tuple[str, str]
 """A type of Spark's, and a key of `SPELLINGS` or none. A `string` with a spelling is put in its standard form."""
@@ -34,7 +34,7 @@ _DATE_ORDERS = {"day-first": "dd/MM/yyyy", "month-first": "MM/dd/yyyy", "short-y
 class Typing:
     """Of one table. `survey` comes first; `typed` fills in `notes`, `spellings` and `units`."""
 
-    pipeline: Pipeline
+    pipeline: SourceSettings
     given: Mapping[str, Any]
     like: Conventions
     """Of a table from the same writer, whose text stays text here too."""
@@ -222,7 +222,7 @@ class Typing:
     def _takes_words_as_missing(self, name: str) -> bool:
         """Among text, `NA` may be North America. That matters for a class, and is likely among other codes."""
         examples, role = self.profiles[name].examples, self._role(name)
-        is_passed_on = self.pipeline.label == NO_LABEL and role == "text" and not is_named(self.pipeline, name)
+        is_passed_on = isinstance(self.pipeline, Prediction) and role == "text" and not is_named(self.pipeline, name)
         if "nullvalue" in self.given or is_passed_on or not (word := examples.get("null word")):
             return False
         is_new = role != "unused" and folded(name) not in map(folded, self.like.text)

@@ -11,8 +11,8 @@ from trimtab.ingest.sources.text.csv_files import read_csv
 from trimtab.ingest.sources.text.json_files import read_json
 from trimtab.ingest.sources.text.lines import TextFiles
 from trimtab.serving.columns import ColumnError
-from trimtab.spec.pipeline import Pipeline
 from trimtab.spec.source import Table
+from trimtab.spec.standalone import SourceSettings
 from trimtab.store.location import Location
 
 TEXT_FORMATS = ("csv", "json")
@@ -25,7 +25,7 @@ _VALUE_OPTIONS = (("dateformat", "timestampformat"), ("decimal",), ("nullvalue",
 
 def read_text_files(
     spark: SparkSession,
-    pipeline: Pipeline,
+    pipeline: SourceSettings,
     table: Table,
     kind: str,
     path: str | list[str],
