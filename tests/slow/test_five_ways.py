@@ -25,7 +25,7 @@ from pyspark.sql import functions as F
 from support.projects import materialized, project, whole
 from support.served_models import OTHERS, scored, served, write_untrained
 from trimtab import open_dataset
-from trimtab.serving.encoder import Column
+from trimtab.serving.kinds.column import column_of
 from trimtab.serving.model import ServedModel
 from trimtab.tracking.model_folder import NETWORK_FOLDER
 
@@ -174,8 +174,8 @@ def test_all_five_give_what_training_would(spark, case, in_zone, tmp_path):
 @pytest.mark.parametrize(
     ("label", "plain"),
     [
-        (Column("y", "class", "date", values=[f"2026-01-{day}" for day in range(10, 20)]), lambda x: str(x)[:10]),
-        (Column("y", "tensor", shape=[2]), lambda x: np.round(list(x), 5).tolist()),
+        (column_of("y", "class", "date", values=[f"2026-01-{day}" for day in range(10, 20)]), lambda x: str(x)[:10]),
+        (column_of("y", "tensor", shape=[2]), lambda x: np.round(list(x), 5).tolist()),
     ],
     ids=["dates", "arrays"],
 )

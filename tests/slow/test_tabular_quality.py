@@ -9,7 +9,8 @@ from in_process import run_step
 from support.parity_runs import trained
 from support.tabular_runs import TABLE, table_rows, table_run
 from trimtab.runs.summary import MODEL_FOLDER
-from trimtab.serving.encoder import Column, Encoding
+from trimtab.serving.encoder import Encoding
+from trimtab.serving.kinds.column import column_of
 from trimtab.serving.model import ServedModel
 from trimtab.serving.network import Network
 from trimtab.serving.recipe import Recipe
@@ -53,7 +54,7 @@ def test_it_is_calibrated_and_passes_parity(tmp_path, seed, shards, xla):
 
 def test_it_finds_one_useful_number_among_2000():
     x = np.random.default_rng(0).normal(size=(2600, 2000)).astype(np.float32)
-    y, encoding = (x[:, 0] > 0).astype(np.int32), Encoding([Column("x", "number", shape=[2000])], TABLE.label)
+    y, encoding = (x[:, 0] > 0).astype(np.int32), Encoding([column_of("x", "number", shape=[2000])], TABLE.label)
     network = Network.build(Recipe("m", "tabular", {"rows": 1600}, "", 0, 25, 64, 10), encoding, Path())
     network.model.fit(x[:1600], y[:1600], batch_size=64, epochs=10, verbose=0)
     assert log_loss(network.predict({"x": x[1600:]}, 1000)[:, 1], y[1600:]) < 0.3

@@ -10,10 +10,13 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from support.jobs import TrainingJob, assert_same_weights, blobs, builder, dense
-from trimtab.serving.encoder import Column, Encoding
+from trimtab.serving.encoder import Encoding
+from trimtab.serving.kinds.column import column_of
 from trimtab.workers.protocol import EXIT_PEER_LOST, WorkerDied
 
-YES_OR_NO = Encoding([Column("x", "tensor", shape=[4])], Column("y", "class", values=["a", "b"], stored_as="int32"))
+YES_OR_NO = Encoding(
+    [column_of("x", "tensor", shape=[4])], column_of("y", "class", values=["a", "b"], stored_as="int32")
+)
 SCORED = """
     class Highest(keras.metrics.Metric):
         def __init__(self):

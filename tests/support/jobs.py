@@ -5,7 +5,8 @@ import textwrap
 import numpy as np
 
 from support.projects import write_files
-from trimtab.serving.encoder import Column, Encoding
+from trimtab.serving.encoder import Encoding
+from trimtab.serving.kinds.column import column_of
 from trimtab.serving.recipe import Recipe, load_weights
 from trimtab.spec.training import Train
 from trimtab.store.events import EventReader, EventWriter
@@ -18,7 +19,7 @@ from trimtab.workers.local import run_group
 from trimtab.workers.protocol import events_folder
 
 CLASSES = Encoding(
-    [Column("x", "tensor", shape=[4])], Column("y", "class", "integer", values=["0", "1", "2"], stored_as="int32")
+    [column_of("x", "tensor", shape=[4])], column_of("y", "class", "integer", values=["0", "1", "2"], stored_as="int32")
 )
 
 

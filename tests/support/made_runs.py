@@ -13,7 +13,8 @@ from trimtab.runs.context import Outcome, StepContext
 from trimtab.runs.manifest import Manifest, Verdict
 from trimtab.runs.run_folder import RunFolder
 from trimtab.runs.summary import current_manifests, summarise
-from trimtab.serving.encoder import Column, Encoding
+from trimtab.serving.encoder import Encoding
+from trimtab.serving.kinds.column import column_of
 from trimtab.serving.network import Network
 from trimtab.serving.recipe import Recipe
 from trimtab.spec.graph import step_named
@@ -59,8 +60,8 @@ def splits_of(frame):
 def encoding_of(frame, features):
     def column(name, text_kind):
         if frame[name].dtype.kind == "f":
-            return Column(name, "number", fill=0.0)
-        return Column(name, text_kind, "text", fill=0.0, values=sorted(set(frame[name])), stored_as="int32")
+            return column_of(name, "number", fill=0.0)
+        return column_of(name, text_kind, "text", fill=0.0, values=sorted(set(frame[name])), stored_as="int32")
 
     label = column("y", "class")
     return Encoding([column(name, "category") for name in features], label, [1] * len(label.values))

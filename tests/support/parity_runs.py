@@ -8,13 +8,14 @@ from trimtab.parity import alone
 from trimtab.parity.request import Request
 from trimtab.runs.context import Outcome
 from trimtab.runs.run_folder import RunFolder
-from trimtab.serving.encoder import Column, Encoding
+from trimtab.serving.encoder import Encoding
+from trimtab.serving.kinds.column import column_of
 from trimtab.spec.loading import load_pipeline
 from trimtab.store.location import Location
 
 ENCODING = Encoding(
-    [Column("x", "tensor", shape=[4]), Column("age", "number", fill=40.0, mean=40.0, spread=12.3)],
-    Column("y", "class", "text", values=["a", "b", "c"], stored_as="int32"),
+    [column_of("x", "tensor", shape=[4]), column_of("age", "number", fill=40.0, mean=40.0, spread=12.3)],
+    column_of("y", "class", "text", values=["a", "b", "c"], stored_as="int32"),
 )
 MODEL = {"name": "m", "params": {"units": 16, "learning_rate": 0.003}}
 

@@ -10,7 +10,8 @@ from support.stored_run import copied_run
 from trimtab.runs.manifest import Manifest
 from trimtab.runs.run_folder import RunFolder
 from trimtab.runs.summary import current_manifests, summarise
-from trimtab.serving.encoder import Column, Encoding
+from trimtab.serving.encoder import Encoding
+from trimtab.serving.kinds.column import column_of
 from trimtab.spec.graph import step_named
 from trimtab.tracking import registry
 from trimtab.tracking.lineage import trace
@@ -51,7 +52,7 @@ class Page(HTMLParser):
 
 
 def classes(names, counts=None, weight=None, class_weights=()):
-    label = Column("y", "class", "text", values=list(names), stored_as="int32")
+    label = column_of("y", "class", "text", values=list(names), stored_as="int32")
     return Encoding([], label, list(counts or [1] * len(label.values)), weight, list(class_weights))
 
 

@@ -15,7 +15,8 @@ from remote.servers import free_ports, listens, server
 from trimtab.models.saved_model import SavedModel
 from trimtab.prediction.request import Request
 from trimtab.prediction.scored_table import ScoredTable
-from trimtab.serving.encoder import Column, Encoding
+from trimtab.serving.encoder import Encoding
+from trimtab.serving.kinds.column import column_of
 from trimtab.serving.network import Network
 from trimtab.serving.recipe import Recipe
 from trimtab.spec.loading import load_prediction
@@ -23,19 +24,19 @@ from trimtab.store.location import Location
 from trimtab.tracking.model_folder import write_model_folder
 
 SCALARS = [
-    Column("x.1", "number", fill=0.0, mean=1.0, spread=2.0),
-    Column("code", "category", "text", fill=0.0, values=["007", "12"], stored_as="int32"),
-    Column("seen", "time", "timestamp", [7], fill=0.0, mean=20_500.0, spread=100.0),
+    column_of("x.1", "number", fill=0.0, mean=1.0, spread=2.0),
+    column_of("code", "category", "text", fill=0.0, values=["007", "12"], stored_as="int32"),
+    column_of("seen", "time", "timestamp", [7], fill=0.0, mean=20_500.0, spread=100.0),
 ]
 OTHERS = [
-    Column("floor", "category", "integer", fill=0.0, values=["1", "2"], stored_as="int32"),
-    Column("member", "category", "boolean", fill=0.0, values=["false", "true"], stored_as="int32"),
-    Column("patch", "tensor", shape=[2, 2], fill=0.0),
-    Column("steps", "sequence", shape=[3], fill=0.0),
-    Column("clicks", "sparse", shape=[5], fill=0.0, mean_bytes=16),
-    Column("photo", "image", "bytes", [2, 2, 1], fill=0.0, stored_as="uint8", divisor=255.0, mean_bytes=80),
+    column_of("floor", "category", "integer", fill=0.0, values=["1", "2"], stored_as="int32"),
+    column_of("member", "category", "boolean", fill=0.0, values=["false", "true"], stored_as="int32"),
+    column_of("patch", "tensor", shape=[2, 2], fill=0.0),
+    column_of("steps", "sequence", shape=[3], fill=0.0),
+    column_of("clicks", "sparse", shape=[5], fill=0.0, mean_bytes=16),
+    column_of("photo", "image", "bytes", [2, 2, 1], fill=0.0, stored_as="uint8", divisor=255.0, mean_bytes=80),
 ]
-CLASSES = Column("y", "class", "text", values=["no", "yes"], stored_as="int32")
+CLASSES = column_of("y", "class", "text", values=["no", "yes"], stored_as="int32")
 
 
 def write_untrained(folder, features, label=CLASSES, sources=None):

@@ -5,16 +5,17 @@ import numpy as np
 from support.parity_runs import prepared_by
 from support.projects import project, write_files
 from trimtab.runs.run_folder import RunFolder
-from trimtab.serving.encoder import Column, Encoding
+from trimtab.serving.encoder import Encoding
+from trimtab.serving.kinds.column import column_of
 from trimtab.spec.loading import load_pipeline
 
 NUMBERS = ("a", "b", "c", "d")
 TABLE = Encoding(
     [
-        *(Column(name, "number", fill=0.0) for name in NUMBERS),
-        Column("colour", "category", "text", fill=0.0, values=["blue", "green", "red"], stored_as="int32"),
+        *(column_of(name, "number", fill=0.0) for name in NUMBERS),
+        column_of("colour", "category", "text", fill=0.0, values=["blue", "green", "red"], stored_as="int32"),
     ],
-    Column("y", "class", "text", values=["no", "yes"], stored_as="int32"),
+    column_of("y", "class", "text", values=["no", "yes"], stored_as="int32"),
 )
 
 

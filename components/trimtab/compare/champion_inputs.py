@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 
-from trimtab.serving import ranges
 from trimtab.serving.columns import ColumnError, folded
-from trimtab.serving.encoder import Column, Encoding
+from trimtab.serving.encoder import Encoding
+from trimtab.serving.kinds.column import Column
+from trimtab.serving.kinds.number import NumberColumn
 from trimtab.store.query import Query
 
 
@@ -46,7 +47,7 @@ def refuse_if_in_doubt(theirs: Encoding, ours: Query, scalars: Mapping[str, pa.A
 
 
 def _is_mostly_far(feature: Column, given: pa.Array | None) -> bool:
-    if given is None or given.type != pa.float64():
+    if given is None or not isinstance(feature, NumberColumn) or given.type != pa.float64():
         return False
     values = given.drop_null().to_numpy()
-    return bool(2 * np.sum(ranges.is_far(feature, values)) > len(values))
+    return bool(2 * np.sum(feature.is_far(values)) > len(values))

@@ -30,6 +30,7 @@ from trimtab.runs.held_out import HeldOut
 from trimtab.runs.summary import DATASETS_FOLDER, MODEL_FOLDER, PREDICTIONS_FILE
 from trimtab.serving.columns import ColumnError, folded
 from trimtab.serving.encoder import Encoding
+from trimtab.serving.kinds.time import TimeColumn
 from trimtab.serving.scores import deciding_score
 from trimtab.spec.scoring import TASK_METRICS
 from trimtab.spec.secrets import Scrubber
@@ -249,7 +250,9 @@ class _Comparison:
         if label is None:
             return []
         # A series moves with its time, and that is no leak. Classes that follow a time are one, unless it splits them.
-        clocks = [f.name for f in self.encoding.features if f.kind == "time" and not self.encoding.is_classification]
+        clocks = [
+            f.name for f in self.encoding.features if isinstance(f, TimeColumn) and not self.encoding.is_classification
+        ]
         times = [values for name, values in self.surveyed.items() if name in clocks] + list(self.times.values())
         clocks += [name for name in features if folded(name) == folded(self.context.pipeline.split.time or "")]
         return find_leaks({name: values for name, values in features.items() if name not in clocks}, label, times)

@@ -10,6 +10,8 @@ import pyarrow.compute as pc
 from trimtab.serving import columns
 from trimtab.serving.columns import Array
 from trimtab.serving.encoder import Encoding
+from trimtab.serving.kinds.category import CategoryColumn, ClassColumn
+from trimtab.serving.kinds.number import NumberColumn
 
 _BINS, _MOST_VALUES = 10, 20
 _LIMITS = {"psi": 0.2, "mean_shift": 0.5, "unknown_share": 0.1}
@@ -32,11 +34,16 @@ def from_encoding(before: Encoding, now: Mapping[str, pa.Array]) -> list[dict[st
         if column.name not in now or not len(values := now[column.name].drop_null()):
             continue
         keys, is_text = pa.array(column.values, pa.string()), columns.is_text(values.type)
-        if column.kind == "class" and is_text:
+        if isinstance(column, ClassColumn) and is_text:
             found.append(_stability(column.name, np.array([*before.class_counts, 0]), _tally(values, keys)[:-1]))
-        elif column.kind == "category" and is_text and len(keys) <= len(values) / _BINS and not column.hash_buckets:
+        elif (
+            isinstance(column, CategoryColumn)
+            and is_text
+            and len(keys) <= len(values) / _BINS
+            and not column.hash_buckets
+        ):
             found.append(_entry(column.name, "unknown_share", _tally(values, keys)[-2] / len(values)))
-        elif column.kind == "number" and values.type == pa.float64() and column.is_scaled:
+        elif isinstance(column, NumberColumn) and values.type == pa.float64() and column.is_scaled:
             shift = column.scalings[0](values.to_numpy()).mean()
             found.append(_entry(column.name, "mean_shift", shift, abs(shift) * len(values) ** 0.5 > 3.3))
     return _ranked(found)

@@ -8,9 +8,10 @@ import numpy as np
 from trimtab.dataset.format.layout import ROW_ID
 from trimtab.dataset.reader import Dataset
 from trimtab.runs.held_out import HeldOut, row_ids
-from trimtab.serving import raw_rows
 from trimtab.serving.columns import Array
 from trimtab.serving.encoder import Encoding
+from trimtab.serving.kinds.image import ImageColumn
+from trimtab.serving.kinds.sparse import SparseColumn
 
 _BATCH_BYTES, _MOST_CONTROL_ROWS, _MOST_ALIKE = 16 << 20, 10_000, 0.05
 
@@ -31,13 +32,13 @@ def seen_rows(held: HeldOut, splits: Mapping[str, Dataset], theirs: Encoding, na
 def _by_content(
     held: HeldOut, splits: Mapping[str, Dataset], theirs: Encoding, names: Mapping[str, str]
 ) -> Array | None:
-    features = [feature for feature in theirs.features if feature.kind not in ("image", "sparse")]
+    features = [feature for feature in theirs.features if not isinstance(feature, ImageColumn | SparseColumn)]
     if not features:
         return None
     stored = [feature.name for feature in features]
     size = max(1, _BATCH_BYTES // sum(feature.fed_bytes for feature in features))
     ours = [
-        _hashes([f.store(raw_rows.to_arrow(frame[f.name], f))[f.name] for f in features])
+        _hashes([f.store(f.raw(frame[f.name]))[f.name] for f in features])
         for frame in held.frames({name: names[name] for name in stored})
     ]
     with closing(splits["validation"].batches(min(size, _MOST_CONTROL_ROWS), stored, shuffle=False)) as batches:

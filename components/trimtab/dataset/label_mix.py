@@ -8,7 +8,8 @@ from pydantic import BaseModel
 
 from trimtab.dataset.format.layout import Array, Batch
 from trimtab.dataset.reader import Dataset
-from trimtab.serving.encoder import Column
+from trimtab.serving.kinds.category import ClassColumn
+from trimtab.serving.kinds.column import Column
 
 STRETCH_ROWS = 1000
 _EDGES = np.array([-0.84, -0.25, 0.25, 0.84])  # Fifths of a normal distribution.
@@ -44,7 +45,7 @@ class LabelMix(BaseModel):
 
 def measure(dataset: Dataset, label: Column, num_shards: int) -> LabelMix:
     """Reads the label column only, a stretch at a time."""
-    groups = label.values if label.kind == "class" else _BANDS
+    groups = label.values if isinstance(label, ClassColumn) else _BANDS
     group_of = _grouping(dataset, label)
     stretch = _stretch_rows(dataset.num_rows)
 
@@ -65,8 +66,8 @@ def measure(dataset: Dataset, label: Column, num_shards: int) -> LabelMix:
 
 def along(labels: Array, label: Column) -> LabelMix:
     """Of one shard, from each row's class or mean label in the order of the rows."""
-    groups = label.values if label.kind == "class" else _BANDS
-    if label.kind != "class":
+    groups = label.values if isinstance(label, ClassColumn) else _BANDS
+    if not isinstance(label, ClassColumn):
         labels = np.searchsorted(labels.mean() + _EDGES * labels.std(), labels)
     stretch_of = np.arange(len(labels)) // _stretch_rows(len(labels))
     cells = stretch_of * len(groups) + np.clip(labels.astype(np.int64), 0, len(groups) - 1)
@@ -81,14 +82,14 @@ def _stretch_rows(rows: int) -> int:
 
 
 def _grouping(dataset: Dataset, label: Column) -> Callable[[Batch], Array]:
-    if label.kind == "class":
+    if isinstance(label, ClassColumn):
         return lambda batch: batch[label.name]
 
     def row_means(batch: Batch) -> Array:
         finite = np.nan_to_num(batch[label.name].astype(np.float64), posinf=0, neginf=0)
         means: Array = finite.reshape(len(finite), -1).mean(axis=1)
-        if label.kind == "sequence":  # Its padding is zeros.
-            means *= label.shape[0] / np.maximum(batch[label.mask_name].sum(axis=1), 1)
+        if (mask := label.mask(batch)) is not None:  # Its padding is zeros.
+            means *= label.shape[0] / np.maximum(mask.sum(axis=1), 1)
         return means
 
     sums = np.zeros(2)

@@ -25,7 +25,12 @@ _REMEDIES = {
 }
 _BY_STATUS = {401: "credentials", 403: "forbidden", 503: "away", 504: "away"}
 # MLflow has no code of their own for these.
-_BY_WORDS = {"API request to http": "away", "code 502": "away", "Invalid Host": "host_refused", "out-of-date": "old_database"}
+_BY_WORDS = {
+    "API request to http": "away",
+    "code 502": "away",
+    "Invalid Host": "host_refused",
+    "out-of-date": "old_database",
+}
 
 
 def run(store: Location) -> Outcome:

@@ -12,7 +12,8 @@ from trimtab.ingest.selection import Selected, find_column
 from trimtab.ingest.spark.errors import worded_errors
 from trimtab.ingest.spark.names import quoted
 from trimtab.runs.summary import BASELINE_COLUMN
-from trimtab.serving import columns, encoder
+from trimtab.serving import columns
+from trimtab.serving.kinds import column as kinds
 from trimtab.spec.source import TEST
 
 _FRACTIONS = T.FloatType | T.DoubleType | T.DecimalType
@@ -41,7 +42,7 @@ def baseline_of(rows: DataFrame, text: str, label: Selected, is_test: bool = Fal
     raise InputError(f"{place}: its type is {kind.simpleString()}, but it must give {wanted}. Convert it with CAST.")
 
 
-def check_values(held_out: DataFrame, label: encoder.Column) -> None:
+def check_values(held_out: DataFrame, label: kinds.Column) -> None:
     """Refuses a baseline that could not be scored, before any model is trained. `held_out` has its column."""
     values = F.col(BASELINE_COLUMN)
     known = held_out.select(values).dropna()
@@ -62,7 +63,7 @@ def check_values(held_out: DataFrame, label: encoder.Column) -> None:
         )
 
 
-def _is_class(value: object, label: encoder.Column) -> bool:
+def _is_class(value: object, label: kinds.Column) -> bool:
     with suppress(columns.ColumnError):
         return columns.keys(pa.array([value]), label.name, label.value_type)[0].as_py() in label.values
     return False

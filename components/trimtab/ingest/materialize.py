@@ -34,7 +34,12 @@ from trimtab.ingest.splitting.overlaps import copied_test_rows, repeated_entitie
 from trimtab.ingest.splitting.splits import dropped_counts, row_counts, with_splits
 from trimtab.ingest.writing import Part, Target, write_parts
 from trimtab.runs.summary import BASELINE_COLUMN, GROUP_COLUMN
-from trimtab.serving.encoder import Column, Encoding
+from trimtab.serving.encoder import Encoding
+from trimtab.serving.kinds.column import Column
+from trimtab.serving.kinds.image import ImageColumn
+from trimtab.serving.kinds.sequence import SequenceColumn
+from trimtab.serving.kinds.sparse import SparseColumn
+from trimtab.serving.kinds.tensor import TensorColumn
 from trimtab.spec.pipeline import Pipeline
 from trimtab.store.location import Location
 from trimtab.store.query import Kept, Query
@@ -134,7 +139,7 @@ def materialize(
             return {ROW_ID: batch.column(ROW_ID), **values, **{name: batch.column(name) for name in added}}
 
         tabular = encoding.flat_features and [*encoding.flat_features, *encoding.columns[len(encoding.features) :]]
-        cells = sum(math.prod(column.shape) if column.kind == "tensor" else 1 for column in tabular)
+        cells = sum(math.prod(column.shape) if isinstance(column, TensorColumn) else 1 for column in tabular)
         sampled_rows = min(_MOST_SAMPLED_ROWS, _MOST_SAMPLED_CELLS // max(1, cells))
 
         def sampled(batch: pa.RecordBatch) -> Columns:
@@ -181,18 +186,18 @@ def _with_spellings(encoding: Encoding, selected: Sequence[Selected], read: Sour
 
 
 def _stored(column: Column, raw: pa.Array) -> dict[str, Any]:
-    if column.kind == "sparse":
-        rows = column.sparse_rows(raw)
+    if isinstance(column, SparseColumn):
+        rows = column.rows(raw)
         parts = Ragged(rows.indices, rows.offsets), Ragged(rows.values, rows.offsets)
         return dict(zip(column.stored_names, parts, strict=True))
-    return {column.name: Images(raw)} if column.kind == "image" else column.store(raw)
+    return {column.name: Images(raw)} if isinstance(column, ImageColumn) else column.store(raw)
 
 
 def _cut_rows(encoding: Encoding, statistics: Sequence[ColumnStatistics], say: Callable[[str], None]) -> dict[str, int]:
     too_long = {column.name: found.too_long for column, found in zip(encoding.columns, statistics, strict=True)}
     cut = {}
     for column in encoding.columns:
-        if column.kind == "sequence" and (rows := too_long[column.follows or column.name]):
+        if isinstance(column, SequenceColumn) and (rows := too_long[column.follows or column.name]):
             cut[column.name] = rows
             is_free_label = column is encoding.label and not column.follows
             setting = "label_length" if is_free_label else f"features.{column.follows or column.name}.length"

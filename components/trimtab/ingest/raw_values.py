@@ -6,13 +6,15 @@ import pyarrow as pa
 
 from trimtab.dataset.format.images import Images
 from trimtab.serving import columns, sparse
-from trimtab.serving.encoder import Column
+from trimtab.serving.kinds.column import Column
+from trimtab.serving.kinds.image import ImageColumn
+from trimtab.serving.kinds.sparse import SparseColumn
 
 
 def storable(values: pa.Array, column: Column) -> Any:
-    if column.kind == "image":
+    if isinstance(column, ImageColumn):
         return Images(values)
-    if column.kind == "sparse":
+    if isinstance(column, SparseColumn):
         return sparse.as_json(values, column.name, column.shape[0])
     if pa.types.is_struct(values.type):
         return sparse.densified(values, column.name, column.fed_bytes // 4)

@@ -9,7 +9,7 @@ from pyspark.sql import types as T
 from trimtab.errors import InputError, suggest
 from trimtab.runs.summary import BASELINE_COLUMN, GROUP_COLUMN
 from trimtab.serving.columns import folded
-from trimtab.serving.encoder import Kind
+from trimtab.serving.kinds.column import KINDS
 from trimtab.spec.data import Feature, Missing
 from trimtab.spec.pipeline import Pipeline
 
@@ -24,7 +24,7 @@ class Selected:
     """As the pipeline file spells it."""
     index: int
     """Its place among the table's columns."""
-    kind: Kind
+    kind: str
     value_type: str
     missing: Missing
     settings: Feature
@@ -33,9 +33,13 @@ class Selected:
     """A tensor for now: the lengths of its lists will decide."""
 
     @property
+    def source_kind(self) -> str:
+        return KINDS[self.kind].source_kind
+
+    @property
     def has_tokens(self) -> bool:
         default = "category" if self.value_type == "text" else "number"
-        return self.kind == "sequence" and (self.settings.of or default) == "category"
+        return self.source_kind == "sequence" and (self.settings.of or default) == "category"
 
 
 def select_columns(pipeline: Pipeline, schema: T.StructType) -> list[Selected]:
@@ -126,7 +130,7 @@ def _value_type(kind: T.DataType) -> str | None:
     return next((word for spark_type, word in words.items() if isinstance(kind, spark_type)), None)
 
 
-def _possible_kinds(kind: T.DataType) -> tuple[list[Kind], str]:
+def _possible_kinds(kind: T.DataType) -> tuple[list[str], str]:
     """The kinds that a column can have, the default first; and the type of its values or elements."""
     if isinstance(kind, T.BinaryType):
         return ["tensor", "image"], "integer"
@@ -143,7 +147,7 @@ def _possible_kinds(kind: T.DataType) -> tuple[list[Kind], str]:
         return ["tensor", "sequence", "sparse"] if depth == 1 else ["tensor", "sequence"], value_type
     if depth:
         return ["sequence"] if (depth, value_type) == (1, "text") else [], value_type
-    scalars: dict[str, list[Kind]] = {
+    scalars: dict[str, list[str]] = {
         "": [],
         "text": ["category", "number", "time"],
         "boolean": ["category", "number"],
@@ -164,7 +168,7 @@ def _feature(pipeline: Pipeline, name: str, index: int, field: T.StructField) ->
         raise InputError(f"{refusal} derive numbers or categories from it in source.sql.")
     if isinstance(spark_type, T.BinaryType) and not asked:  # Bytes may be anything.
         raise InputError(f"{refusal} declare it in features: as an image, or as a tensor of bytes.")
-    if asked and asked not in kinds:
+    if asked and KINDS[asked].source_kind not in kinds:
         raise InputError(
             f"features.{name}: a column of type {_type_name(spark_type)} cannot be a{'n' * (asked == 'image')} "
             f"{asked}. Use kind: {' or '.join(kinds)}."
@@ -187,7 +191,7 @@ def _weight(name: str, index: int, field: T.StructField) -> Selected:
 def _label(pipeline: Pipeline, index: int, field: T.StructField) -> Selected:
     kinds, value_type = _possible_kinds(field.dataType)
     if pipeline.task == "classification":
-        usable: list[Kind] = ["class"] if "category" in kinds else []
+        usable: list[str] = ["class"] if "category" in kinds else []
     else:
         wanted = ("number", "tensor") if pipeline.label_kind == "auto" else (pipeline.label_kind,)
         usable = [kind for kind in kinds if kind in wanted and (kind, value_type) != ("sequence", "text")]

@@ -9,10 +9,10 @@ from trimtab.serving.columns import NULL_WORDS
 
 
 def is_missing(values: Column, column: Selected) -> Column:
-    if column.value_type == "text" and column.kind in ("number", "time", "weight"):
+    if column.value_type == "text" and column.source_kind in ("number", "time"):
         # As the encoder reads such text.
         return values.isNull() | F.regexp_replace(values, r"(?U)^\s+|\s+$", "").isin(*NULL_WORDS)
-    can_be_nan = column.kind in ("number", "category", "class", "weight") and column.value_type.startswith("float")
+    can_be_nan = column.source_kind in ("number", "category") and column.value_type.startswith("float")
     return values.isNull() | F.isnan(values) if can_be_nan else values.isNull()
 
 
@@ -30,7 +30,7 @@ def for_arrow(values: Column, kind: T.DataType) -> Column:
 
 def is_bad(values: Column, kind: T.DataType, column: Selected) -> Column:
     """Whether the data scan will reject a value that is not missing. It cannot tell for an image."""
-    if column.kind in ("category", "class", "time", "image") or isinstance(kind, T.BinaryType):
+    if column.source_kind in ("category", "time", "image") or isinstance(kind, T.BinaryType):
         return F.lit(False)
     if is_vector(kind):
         return _not_finite(for_arrow(values, kind)["values"], T.ArrayType(T.DoubleType()))

@@ -11,7 +11,7 @@ from trimtab.errors import InputError
 from trimtab.metrics import odds
 from trimtab.serving.columns import Array
 from trimtab.serving.encoder import Encoding
-from trimtab.serving.scores import deciding_score, hits_or_errors, positive_class, row_losses, row_weights
+from trimtab.serving.scores import deciding_score, positive_class, row_weights
 from trimtab.spec.scoring import Threshold
 
 _MOST_CLASSES_FOR_AUC = 20
@@ -33,7 +33,7 @@ class Labels(NamedTuple):
     def of(cls, stored: Mapping[str, Array], encoding: Encoding) -> "Labels":
         """`stored` is a batch as the dataset holds it."""
         label, weight = encoding.label, encoding.weight
-        mask = stored[label.mask_name] if label.kind == "sequence" else None
+        mask = label.mask(stored)
         return cls(label.fed(stored[label.name]), mask, stored.get(weight.name) if weight else None)
 
     def take(self, rows: Array) -> "Labels":
@@ -107,9 +107,12 @@ class Scores:
     def add(self, predicted: Array, truth: Labels) -> None:
         """`predicted` is what `Network.read` gives."""
         encoding, (labels, mask, own_weights) = self._scoring.encoding, truth
-        second = hits_or_errors(encoding, predicted, labels, mask)
+        second = encoding.target.hits_or_errors(predicted, labels, mask)
         counts = np.ones(len(labels)) if mask is None else mask.sum(axis=1)
-        losses, weights = row_losses(encoding, predicted, labels, mask), row_weights(encoding, labels, own_weights)
+        losses, weights = (
+            encoding.target.row_losses(predicted, labels, mask),
+            row_weights(encoding, labels, own_weights),
+        )
         self._totals += counts.sum(), losses.sum(), second.sum(), (weights * counts).sum(), (weights * losses).sum()
         if encoding.is_classification:
             chosen = predicted.argmax(axis=1)

@@ -11,6 +11,8 @@ from trimtab.metrics.gains import Scored, compared
 from trimtab.serving import columns
 from trimtab.serving.columns import Array
 from trimtab.serving.encoder import Encoding
+from trimtab.serving.kinds.category import CategoryColumn
+from trimtab.serving.kinds.number import NumberColumn
 
 _MOST_COLUMNS, _MOST_VALUES, _LEAST_ROWS, _FEW_VALUES = 8, 12, 30, 50
 _FALSE_ALARMS = 0.05
@@ -18,8 +20,8 @@ _FALSE_ALARMS = 0.05
 
 def usual_columns(encoding: Encoding) -> list[str]:
     """Categories with few values, and then numbers."""
-    categories = [f.name for f in encoding.features if f.kind == "category" and len(f.values) <= _FEW_VALUES]
-    return [*categories, *(f.name for f in encoding.features if f.kind == "number")][:_MOST_COLUMNS]
+    categories = [f.name for f in encoding.features if isinstance(f, CategoryColumn) and len(f.values) <= _FEW_VALUES]
+    return [*categories, *(f.name for f in encoding.features if isinstance(f, NumberColumn))][:_MOST_COLUMNS]
 
 
 def by_slice(

@@ -11,10 +11,12 @@ from trimtab.metrics.scores import Labels, Scoring
 from trimtab.models.saved_model import SavedModel
 from trimtab.runs.held_out import HeldOut
 from trimtab.serving.columns import Array, ColumnError, folded
-from trimtab.serving.encoder import Column, Encoding
-from trimtab.serving.scores import chosen_classes, hits_or_errors, positive_class, row_losses, row_weights
-
-_PROBABILITY = "probability_"
+from trimtab.serving.encoder import Encoding
+from trimtab.serving.kinds.category import ClassColumn
+from trimtab.serving.kinds.column import Column
+from trimtab.serving.kinds.sequence import SequenceColumn
+from trimtab.serving.labels import PROBABILITY
+from trimtab.serving.scores import chosen_classes, positive_class, row_weights
 
 
 def score_model(model: SavedModel, held: HeldOut, metric: str) -> Scored:
@@ -52,7 +54,7 @@ def _score_result(result: pd.DataFrame, stored: Mapping[str, Array], encoding: E
         ones, chosen = np.ones(len(result)), class_ids(_prediction(result), label)
         return Scored(ones, ones, classes=stored[label.name], chosen=chosen, positive=_positive(encoding))
     scored = _score_values(probabilities, stored, encoding)
-    if "prediction" in result.columns and any(str(name).startswith(_PROBABILITY) for name in result.columns):
+    if "prediction" in result.columns and named_probabilities(result)[0]:
         return replace(scored, chosen=class_ids(result["prediction"], label))  # It may have a threshold.
     return scored
 
@@ -61,9 +63,11 @@ def score_rows(encoding: Encoding, predicted: Array, labels: Labels, threshold: 
     """`predicted` is as `Network.read` gives it; for classes, one more column may stand for those of another model."""
     values, mask = labels.values, labels.mask
     steps = np.ones(len(values)) if mask is None else mask.sum(axis=1)
-    scored = Scored(steps, row_weights(encoding, values, labels.weights), row_losses(encoding, predicted, values, mask))
+    scored = Scored(
+        steps, row_weights(encoding, values, labels.weights), encoding.target.row_losses(predicted, values, mask)
+    )
     if not encoding.is_classification:
-        return replace(scored, absolute_errors=hits_or_errors(encoding, predicted, values, mask))
+        return replace(scored, absolute_errors=encoding.target.hits_or_errors(predicted, values, mask))
     chosen, probabilities = chosen_classes(encoding, predicted, threshold), predicted.astype(np.float32)
     return replace(scored, classes=values, chosen=chosen, probabilities=probabilities, positive=_positive(encoding))
 
@@ -88,7 +92,7 @@ def _lean(scored: Scored, encoding: Encoding, metric: str) -> Scored:
 def _check_label(theirs: Column, ours: Column) -> None:
     if folded(theirs.name) != folded(ours.name):
         raise ColumnError(f"it predicts '{theirs.name}', not '{ours.name}'")
-    if (theirs.kind == "class") != (ours.kind == "class"):
+    if (isinstance(theirs, ClassColumn)) != (isinstance(ours, ClassColumn)):
         raise ColumnError(f"it is a {'classifier' if theirs.kind == 'class' else 'regression'}, and this model is not")
 
 
@@ -99,12 +103,9 @@ def _prediction(result: pd.DataFrame) -> pd.Series:
 
 
 def _probabilities(result: pd.DataFrame, label: Column) -> Array | None:
-    """(rows, our classes + 1). A class that the model lacks gets 0, and the last column has its likeliest other one."""
-    named = [name for name in result.columns if name.startswith(_PROBABILITY)]
-    keys: list[str] = [name.removeprefix(_PROBABILITY) for name in named]
-    if named:
-        given = result[named].to_numpy(np.float64)
-    else:
+    """As `by_class` gives them. None for a model that gives mere classes."""
+    keys, given = named_probabilities(result)
+    if not keys:
         cells = _prediction(result)
         if np.ndim(cells.iloc[0]):
             given = np.stack(list(cells)).astype(np.float64).reshape(len(cells), -1)
@@ -115,9 +116,23 @@ def _probabilities(result: pd.DataFrame, label: Column) -> Array | None:
         keys = list(map(str, range(given.shape[1])))
         if (given < 0).any() or not np.allclose(given.sum(axis=1), 1, atol=0.02):
             raise ColumnError("its outputs are neither classes nor probabilities")
-    ids = _ids_of(keys, label)
+    ids = class_ids(pd.Series(keys), label)
     if (ids < 0).all():
         raise ColumnError(f"its classes ({', '.join(keys[:5])}) are not those of '{label.name}'")
+    return by_class(given, ids, label)
+
+
+def named_probabilities(result: pd.DataFrame) -> tuple[list[str], Array]:
+    """The classes that a model's result has a column for, and those columns."""
+    named = [name for name in result.columns if str(name).startswith(PROBABILITY)]
+    return [name.removeprefix(PROBABILITY) for name in named], result[named].to_numpy(np.float64)
+
+
+def by_class(given: Array, ids: Array, label: Column) -> Array:
+    """(rows, our classes + 1), from columns that have these class `ids`.
+
+    A class that the model lacks gets 0, and the last column has its likeliest other one.
+    """
     aligned = np.zeros((len(given), len(label.values) + 1))
     aligned[:, ids[ids >= 0]] = given[:, ids >= 0]
     aligned[:, -1] = given[:, ids < 0].max(axis=1, initial=0)
@@ -141,14 +156,14 @@ def _loose(key: str) -> float | str:
     try:
         return float({"false": "0", "true": "1"}.get(key.lower(), key))
     except ValueError:
-        return key
+        return key.lower()
 
 
 def _numbers(result: pd.DataFrame, label: Column, stored: Mapping[str, Array]) -> Array:
     """(rows, *label.fed_shape)."""
     cells = _prediction(result)
     try:
-        if label.kind != "sequence":
+        if not isinstance(label, SequenceColumn):
             values = np.stack(list(cells)) if cells.dtype == object else cells.to_numpy()
             return values.astype(np.float64).reshape(len(cells), *label.fed_shape)
         padded = np.zeros((len(cells), *label.fed_shape))

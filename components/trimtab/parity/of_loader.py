@@ -25,6 +25,7 @@ from trimtab.parity.trial import Contender, History, Trial
 from trimtab.parity.wording import percent, verdict
 from trimtab.runs.manifest import Verdict
 from trimtab.serving.columns import Array
+from trimtab.serving.kinds.time import TimeColumn
 
 _ENDLESS_PASSES = 3
 _FIRST_BATCHES, _MOST_FITS = 4, 3
@@ -185,7 +186,7 @@ class _Passes:
         encoding = self._trial.encoding
         raw = [*(encoding.features * (reading.features == "raw")), *([encoding.label] * (reading.label == "raw"))]
         scaled = [column for column in raw if not column.has_ids and column.is_scaled]
-        if scaled := [column for column in scaled if column.kind != "time"]:
+        if scaled := [column for column in scaled if not isinstance(column, TimeColumn)]:
             parts = [[np.unique(self._printer.columns(rows)[c.name]) for c in scaled] for rows in self._scan(SPLITS)]
             pairs = zip(scaled, zip(*parts, strict=True), strict=True)
             roundings = {column.name: Rounding(column, values) for column, values in pairs}

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from trimtab.models.loading import input_layout
+from trimtab.models.predictions import by_class, class_ids, named_probabilities
 from trimtab.parity.reference.in_memory import Rows
 from trimtab.serving import graph_inputs
 from trimtab.serving.columns import Array, folded
@@ -55,13 +56,11 @@ def readings(outputs: Any, encoding: Encoding) -> tuple[dict[str, Array], bool]:
     """What the outputs may mean, each as `Network.read` would give it; and whether they are mere classes."""
     label = encoding.label
     if isinstance(outputs, pd.DataFrame):
-        found = [name for name in outputs.columns if str(name).startswith("probability_")]
-        if found and encoding.is_classification:
-            probabilities = np.zeros((len(outputs), encoding.outputs))
-            ids = _class_ids(np.array([name.removeprefix("probability_") for name in found]), encoding)
-            ids = ids if (ids >= 0).any() else np.arange(len(found))  # It was trained on the ids.
-            probabilities[:, ids[ids >= 0]] = outputs[found].to_numpy()[:, ids >= 0]
-            return {"": probabilities}, False
+        keys, given = named_probabilities(outputs)
+        if keys and encoding.is_classification:
+            ids = class_ids(pd.Series(keys), label)
+            ids = ids if (ids >= 0).any() else np.arange(len(keys))  # It was trained on the ids.
+            return {"": by_class(given, ids, label)[:, :-1]}, False
         outputs = outputs.get("prediction", outputs)
     values = np.asarray(outputs)
     if not encoding.is_classification:
@@ -71,24 +70,13 @@ def readings(outputs: Any, encoding: Encoding) -> tuple[dict[str, Array], bool]:
         return {"": values, "its outputs taken as standardised": label.own_units(values)}, False
     values = np.array(values.tolist()).reshape(len(values), -1)
     if values.shape[1] == 1 and (values.dtype.kind != "f" or (values == np.round(values)).all()):
-        ids = _class_ids(values[:, 0], encoding)
+        ids = class_ids(pd.Series(values[:, 0]), label)
         ids = ids if (ids >= 0).any() else values[:, 0].astype(np.int64)
         return {"": (ids[:, None] == np.arange(encoding.outputs)).astype(np.float64)}, True
-    values, are_logits = values.astype(np.float64), not look_like_probabilities(values)
-    if values.shape[1] == 1:
-        values = np.hstack([np.zeros_like(values) if are_logits else 1 - values, values])
-    if values.shape[1] != encoding.outputs:
-        raise ValueError(f"it gives scores for {values.shape[1]} classes, and '{label.name}' has {encoding.outputs}")
-    with np.errstate(invalid="ignore"):
-        values = np.exp(values - values.max(axis=1, keepdims=True)) if are_logits else values
-        return {"": values / values.sum(axis=1, keepdims=True)}, False
-
-
-def _class_ids(values: Array, encoding: Encoding) -> Array:
-    """-1 for a value that is no class."""
-    texts = pd.Series(values).astype(str).str.lower().str.removesuffix(".0")
-    ids = {key.lower().removesuffix(".0"): index for index, key in enumerate(encoding.label.values)}
-    return np.asarray(texts.map(ids).fillna(-1), np.int64)
+    probabilities = encoding.target.meaning(values.astype(np.float64), not look_like_probabilities(values))
+    if (count := probabilities.shape[1]) != encoding.outputs:
+        raise ValueError(f"it gives scores for {count} classes, and '{label.name}' has {encoding.outputs}")
+    return {"": probabilities}, False
 
 
 def _padded(row: Array, shape: tuple[int, ...]) -> Array:

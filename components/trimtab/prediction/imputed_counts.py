@@ -1,4 +1,4 @@
-"""Counts the cells for which a model gets a stand-in, since its prediction would not show that."""
+"""Counts the cells that are filled, unknown or cut, since a prediction would not show that."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -8,8 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trimtab.serving import columns, ranges, raw_rows
-from trimtab.serving.encoder import UNKNOWN, Column
+from trimtab.serving import columns
+from trimtab.serving.kinds.category import CategoryColumn
+from trimtab.serving.kinds.column import UNKNOWN, Column
+from trimtab.serving.kinds.image import ImageColumn
+from trimtab.serving.kinds.number import NumberColumn
+from trimtab.serving.kinds.sequence import SequenceColumn
 
 Counts = Counter[tuple[str, str]]
 """By one of `_KINDS`, `given` or `far`, and the feature's name."""
@@ -23,20 +27,20 @@ def count(features: Sequence[Column], given: pa.Table) -> Counts:
     counts = Counts()
     for feature in features:
         raw = given[feature.name].combine_chunks()
-        if feature.kind == "category" or (columns.is_text(raw.type) and feature.kind != "image"):
+        if isinstance(feature, CategoryColumn) or (columns.is_text(raw.type) and not isinstance(feature, ImageColumn)):
             with suppress(columns.ColumnError):  # An earlier release's model may take what this one's would refuse.
-                raw = raw_rows.to_arrow(raw.to_pandas(integer_object_nulls=True), feature)
+                raw = feature.raw(raw.to_pandas(integer_object_nulls=True))
         is_missing = pc.is_null(columns.tidied(raw), nan_is_null=True).to_numpy(zero_copy_only=False)
-        if feature.kind == "category":
+        if isinstance(feature, CategoryColumn):
             is_missing = ~columns.is_valid(columns.keys(raw, feature.name, feature.value_type))
             counts["unknown", feature.name] = int(np.sum((feature.stored(raw) == UNKNOWN) & ~is_missing))
-        elif feature.kind == "number":
+        elif isinstance(feature, NumberColumn):
             with suppress(columns.ColumnError):
-                counts["far", feature.name] = int(ranges.is_far(feature, columns.numbers(raw, feature.name)).sum())
-        elif feature.kind == "sequence" and columns.is_list(raw.type):
-            counts["cut", feature.name] = int(np.sum(columns.lengths(raw) > feature.shape[0]))
+                counts["far", feature.name] = int(feature.is_far(columns.numbers(raw, feature.name)).sum())
+        elif isinstance(feature, SequenceColumn) and columns.is_list(raw.type):
+            counts["cut", feature.name] = feature.cut_rows(raw)
             if feature.has_ids:
-                counts["unknown", feature.name] = int(np.sum(feature.stored(raw.flatten()) == UNKNOWN))
+                counts["unknown", feature.name] = int(np.sum(feature.ids(raw.flatten()) == UNKNOWN))
         counts["filled", feature.name] = int(is_missing.sum())
         counts["given", feature.name] = int((~is_missing).sum())
     return counts
@@ -49,7 +53,8 @@ def out_of_range(features: Sequence[Column], counts: Counts) -> dict[str, str]:
         name, given = feature.name, counts["given", feature.name]
         if given < _LEAST_VALUES:  # A few odd rows may be just those that the user wants scored.
             continue
-        if counts["far", name] > _MOST_FAR * given and (usual := ranges.training_range(feature)):
+        usual = feature.training_range if isinstance(feature, NumberColumn) else None
+        if usual and counts["far", name] > _MOST_FAR * given:
             found[name] = (
                 f"Column '{name}': {counts['far', name]:,} of {given:,} values lie far outside those of training, "
                 f"which went from about {usual[0]:.4g} to {usual[1]:.4g}."
@@ -63,7 +68,7 @@ def out_of_range(features: Sequence[Column], counts: Counts) -> dict[str, str]:
 
 
 def _is_closed(feature: Column) -> bool:
-    return feature.kind == "category" and not ranges.expects_new_values(feature)
+    return isinstance(feature, CategoryColumn) and not feature.expects_new_values
 
 
 def by_kind(counts: Counts) -> dict[str, dict[str, int]]:

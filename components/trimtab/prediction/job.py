@@ -24,6 +24,7 @@ from trimtab.prediction.scoring import score_rows
 from trimtab.runs.context import Outcome
 from trimtab.serving.columns import NULL_WORDS
 from trimtab.serving.encoder import Encoding
+from trimtab.serving.kinds.category import CategoryColumn
 from trimtab.spec.data import Feature
 from trimtab.spec.standalone import Prediction
 from trimtab.store.query import Query
@@ -111,7 +112,11 @@ def _conventions(settings: Prediction, encoding: Encoding) -> dict[str, Conventi
 def _with_keys_as_written(conventions: Conventions, encoding: Encoding) -> Conventions:
     """A model that was trained on another format may know `TRUE`, `31/01/2026` or `NA` as a category's very text."""
     derived = feature_query(encoding).derived
-    texts = [f for f in encoding.features if f.kind == "category" and f.value_type == "text" and f.name not in derived]
+    texts = [
+        f
+        for f in encoding.features
+        if isinstance(f, CategoryColumn) and f.value_type == "text" and f.name not in derived
+    ]
     names = [f.source_name or f.name for f in texts if f.takes_aliases]
     has_null_word = any(key and key in NULL_WORDS for feature in texts for key in feature.values)
     options = {"nullvalue": "", **conventions.options} if has_null_word else conventions.options

@@ -16,9 +16,11 @@ from trimtab.dataset.readers import open_split
 from trimtab.errors import StepFailed
 from trimtab.metrics.slices import parts_of
 from trimtab.runs.summary import DATASETS_FOLDER, GROUP_COLUMN, RAW_FOLDER
-from trimtab.serving import columns, times
+from trimtab.serving import columns
 from trimtab.serving.columns import Array, ColumnError, folded
-from trimtab.serving.encoder import Column, Encoding
+from trimtab.serving.encoder import Encoding
+from trimtab.serving.kinds.column import Column
+from trimtab.serving.kinds.time import TimeColumn, days
 from trimtab.store.location import Location
 
 _MOST_BATCH_ROWS, _BATCH_BYTES = 16_384, 32 << 20
@@ -96,7 +98,7 @@ class HeldOut:
     def scalars(self, names: Sequence[str]) -> dict[str, pa.Array]:
         """Those columns that have one plain value a row, as float64, timestamps or text."""
         known = {column.name: column for column in self.encoding.columns}
-        plain = [name for name in names if name not in known or is_scalar(known[name])]
+        plain = [name for name in names if name not in known or known[name].is_scalar]
         plain = [field.name for field in self.raw.layout.fields if field.name in plain and field.codec == "plain"]
         parts, found = list(self._batches(self.raw, plain)) if plain else [], {}
         for name in plain if parts else []:
@@ -123,15 +125,11 @@ def row_ids(dataset: Dataset) -> Array:
     return np.concatenate([np.empty(0, np.int64), *parts])
 
 
-def is_scalar(column: Column) -> bool:
-    return column.kind in ("number", "category", "class", "time", "weight")
-
-
 def _comparable(values: pa.Array, name: str, column: Column | None) -> pa.Array:
     if column and column.has_ids:
         return columns.keys(values, name, column.value_type)
-    if (column and column.kind == "time") or pa.types.is_temporal(values.type):
-        seconds = pa.array(np.round(times.days(values, name) * 86_400), from_pandas=True)
+    if (column and isinstance(column, TimeColumn)) or pa.types.is_temporal(values.type):
+        seconds = pa.array(np.round(days(values, name) * 86_400), from_pandas=True)
         return seconds.cast(pa.int64()).cast(pa.timestamp("s"))
     if column or pa.types.is_integer(values.type) or pa.types.is_floating(values.type):
         numbers = pa.array(columns.numbers(values, name))

@@ -1,19 +1,18 @@
 """Finds values that would poison training: NaN, infinity, missing values, bad ids and weights, broken images."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 
-from trimtab.dataset.format.layout import ROW_ID, Array, Batch
+from trimtab.dataset.format.layout import ROW_ID
 from trimtab.dataset.reader import Dataset
 from trimtab.runs.manifest import Verdict
 from trimtab.serving import images
-from trimtab.serving.encoder import NOT_FILLED, Column, Encoding
+from trimtab.serving.encoder import Encoding
 
 _MOST_LISTED = 5
-_IMAGES_AT_ONCE = 64
 _WORDS = {"a missing value": "a missing value (null or NaN)", "NaN": "NaN (or a null inside a list)"}
 _ADVICE = {
     "NaN": "Filter or correct those rows in source.sql",
@@ -83,7 +82,7 @@ def scan_splits(
         for piece, batch in zip(pieces, dataset.read_each(pieces, fields), strict=True):
             file = dataset.layout.files[piece.file]
             for column in encoding.columns:
-                for fault, bad in _faults(column, batch):
+                for fault, bad in column.faults(batch):
                     if bad.any():
                         rows = np.flatnonzero(bad.reshape(piece.rows, -1).any(axis=1))
                         position = sum(file.row_groups[: piece.row_group]) + int(rows[0])
@@ -102,47 +101,6 @@ def scan_splits(
         lines.append(f"{len(found) - _MOST_LISTED} more findings are in summary.json, or in the output of --json.")
     details = {"cause": found[0].cause, "findings": [finding.to_json() for finding in found]}
     return Verdict(name="scan-data", passed=False, message="\n".join(lines), details=details)
-
-
-def _faults(column: Column, batch: Batch) -> Iterator[tuple[str, Array]]:
-    """Each with a bool array that has the rows on its first axis."""
-    if column.kind == "sparse":
-        rows = column.feed(batch)[column.name]
-        yield "NaN", rows.rows_with(np.isnan(rows.values))
-        yield "infinity", rows.rows_with(np.isinf(rows.values))
-        yield "an id out of range", rows.rows_with((rows.indices < 0) | (rows.indices >= rows.width))
-        return
-    values = batch[column.name]
-    if column.kind == "image":
-        yield "a missing value", np.array([blob is None and column.fill is None for blob in values])
-        yield "a broken image", _broken(values, column)
-        return
-    real = batch[column.mask_name] if column.kind == "sequence" else None
-    if column.has_ids:
-        absent = values == NOT_FILLED
-        yield "an id out of range", (values < NOT_FILLED) | (values >= column.vocabulary_size)
-    elif values.dtype.kind == "f" and not np.isfinite(values).all():
-        absent = np.isnan(values)
-        yield "infinity", np.isinf(values)
-    else:
-        absent = np.zeros(len(values), bool)
-    if column.kind == "weight":
-        yield "a missing weight", absent
-        yield "a negative weight", values < 0
-    elif real is not None:
-        absent = absent.reshape(len(values), -1).any(axis=1)
-        yield "a missing value", absent & ~real[:, 0]
-        yield "a null inside a list" if column.has_ids else "NaN", absent & real[:, 0]
-    else:
-        yield "NaN" if column.kind == "tensor" else "a missing value", absent
-
-
-def _broken(blobs: Array, column: Column) -> Array:
-    broken = np.zeros(len(blobs), bool)
-    for start in range(0, len(blobs), _IMAGES_AT_ONCE):
-        _, faults = images.decode_all(blobs[start : start + _IMAGES_AT_ONCE], column.shape)
-        broken[[start + row for row in faults]] = True
-    return broken
 
 
 def _worded(finding: Finding, source_row: tuple[str, int | None] | None) -> str:

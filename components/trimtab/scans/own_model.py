@@ -14,7 +14,8 @@ from trimtab.runs.manifest import Verdict
 from trimtab.scans import model_faults as faults
 from trimtab.scans.model_faults import Fault
 from trimtab.serving.columns import Array
-from trimtab.serving.encoder import Encoding, Fed
+from trimtab.serving.encoder import Encoding
+from trimtab.serving.kinds.column import Fed
 from trimtab.serving.network import Network
 from trimtab.serving.stored_network import StoredNetwork
 
@@ -40,7 +41,7 @@ def rows_to_scan(encoding: Encoding) -> int:
 def validation_sample(encoding: Encoding, raw: pd.DataFrame, stored: Mapping[str, Array]) -> Sample:
     """`raw` and `stored` are the same validation rows, as the source had them and as the dataset has them."""
     label = encoding.label
-    mask = stored[label.mask_name] if label.kind == "sequence" else None
+    mask = label.mask(stored)
     return Sample("validation rows", raw, encoding.inputs(stored), label.fed(stored[label.name]), mask)
 
 

@@ -2,7 +2,8 @@
 
 import json
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,19 +11,16 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from . import columns, csv_requests, raw_rows, spark_zone
+from . import columns, csv_requests, spark_zone
 from .columns import ColumnError
-from .encoder import Encoding, Fed
+from .encoder import Encoding
+from .kinds.column import Column, Fed
 from .scores import chosen_classes
 from .stored_network import StoredNetwork
 
 DESCRIPTION_FILE = "model.json"
 BATCH_SIZE = 256
 _BYTES_AT_ONCE = 64 << 20
-
-
-def probability_columns(encoding: Encoding) -> list[str]:
-    return [f"probability_{key}" for key in encoding.label.values]
 
 
 class ServedModel:
@@ -41,20 +39,20 @@ class ServedModel:
     def _arrow(self, frame: pd.DataFrame) -> dict[str, pa.Array]:
         raw = {}
         for feature in self.encoding.features:
-            if (series := raw_rows.series_for(frame, feature)) is None:
+            if (series := _series_for(frame, feature)) is None:
                 names = ", ".join(feature.name for feature in self.encoding.features)
                 raise ColumnError(f"The rows lack the column '{feature.name}'. The model needs: {names}.")
             spark_zone.refuse_local_times(series, feature)
-            raw[feature.name] = values = raw_rows.to_arrow(series, feature)
-            if feature.kind == "sequence" and (cut := np.sum(columns.lengths(values) > feature.shape[0])):
+            raw[feature.name] = values = feature.raw(series)
+            if cut := feature.cut_rows(values):
                 kept = f"{feature.keep} {feature.shape[0]:,}"
                 warnings.warn(f"Column '{feature.name}': {cut:,} rows are cut to their {kept} steps.", stacklevel=2)
         return raw
 
     def predict(self, frame: pd.DataFrame, params: Mapping[str, Any] | None = None) -> pd.DataFrame:
         """A `prediction` column in the label's own values and, for classes, a `probability_<class>` column each."""
-        frame = raw_rows.unfolded(frame, self.encoding.features)
-        label, raw = self.encoding.label, self._arrow(frame) if len(frame) else {}
+        frame = unfolded(frame, self.encoding.features)
+        raw = self._arrow(frame) if len(frame) else {}
         # In parts, since decoded images and padded sequences are far larger than the raw rows.
         size = BATCH_SIZE * max(1, _BYTES_AT_ONCE // (BATCH_SIZE * sum(f.fed_bytes for f in self.encoding.features)))
         parts = [
@@ -64,17 +62,25 @@ class ServedModel:
         predicted = np.concatenate(parts or [np.empty((0, self.encoding.outputs))])
         if not self.network.fits_label:
             return pd.DataFrame({"prediction": list(predicted)}, frame.index)
-        if label.kind == "sequence" and raw:
-            ends = columns.lengths(raw[label.follows]) if label.follows else np.full(len(frame), label.shape[0])
-            rows = [row[:end] for row, end in zip(predicted.reshape(-1, *label.shape), ends, strict=True)]
-            return pd.DataFrame({"prediction": pd.Series(rows, frame.index, dtype=object)})
-        if not self.encoding.is_classification:
-            return pd.DataFrame({"prediction": list(predicted) if label.shape else predicted[:, 0]}, frame.index)
-        result = pd.DataFrame(predicted, frame.index, probability_columns(self.encoding))
-        result.insert(0, "prediction", label.classes()[chosen_classes(self.encoding, predicted, self.threshold)])
-        return result
+        choose = partial(chosen_classes, self.encoding, threshold=self.threshold)
+        return pd.DataFrame(self.encoding.target.result(predicted, raw, choose), frame.index)
 
 
 def _load_pyfunc(path: str) -> ServedModel:
     csv_requests.read_in_place_of_mlflow()
     return ServedModel(Path(path))
+
+
+def unfolded(frame: pd.DataFrame, features: Sequence[Column]) -> pd.DataFrame:
+    """MLflow makes one row of a mapping whose columns are all lists of text. A scalar feature shows that it did."""
+    is_folded = len(frame) == 1 and not frame.empty and all(isinstance(cell, list) for cell in frame.iloc[0])
+    if is_folded and any(feature.is_scalar for feature in features):
+        return pd.DataFrame(frame.iloc[0].to_dict())
+    return frame
+
+
+def _series_for(frame: pd.DataFrame, feature: Column) -> pd.Series | None:
+    """The feature's column, under its own name or the only one that differs from it by spelling alone."""
+    exact = [name for name in (feature.name, feature.source_name) if name and name in frame.columns][:1]
+    found = exact or [name for name in frame.columns if columns.folded(str(name)) == columns.folded(feature.name)]
+    return frame[found[0]] if len(found) == 1 else None

@@ -14,8 +14,9 @@ import tensorflow as tf
 
 from . import graph_inputs
 from .columns import Array
-from .encoder import Encoding, Fed
+from .encoder import Encoding
 from .keras_internals import has_mask
+from .kinds.column import Draw, DrawIds, Fed
 from .outputs import give_loss_all_outputs, has_custom_loss, look_like_probabilities, meaning, misfit, stated_logits
 from .recipe import Recipe
 from .sparse import SparseRows
@@ -117,14 +118,13 @@ def batches(features: Fed, size: int) -> Iterator[Fed]:
 
 def input_specs(encoding: Encoding) -> dict[str, dict[str, Any]]:
     """The arguments of `keras.Input` for each tensor that a builder is given."""
-    specs: dict[str, dict[str, Any]] = {}
-    for feature in encoding.features:
-        specs[feature.name] = {"shape": feature.fed_shape, "dtype": feature.fed_dtype}
-        if feature.kind == "sparse":
-            specs[feature.name]["sparse"] = True
-        elif feature.kind == "sequence":
-            specs[feature.mask_name] = {"shape": feature.fed_shape[:1], "dtype": "bool"}
-    return specs
+    return {name: spec for feature in encoding.features for name, spec in feature.input_specs().items()}
+
+
+def made_up_inputs(encoding: Encoding, draw: Draw, draw_ids: DrawIds) -> dict[str, Any]:
+    """Tensors for a few rows."""
+    rows = (item for feature in encoding.features for item in feature.made_up(_MADE_UP_ROWS, draw, draw_ids).items())
+    return {name: graph_inputs.fed(v) if isinstance(v, SparseRows) else tf.constant(v) for name, v in rows}
 
 
 def _inputs(encoding: Encoding) -> dict[str, Any]:
@@ -215,21 +215,11 @@ def _fits_label(model: keras.Model, x: Any, outputs: Any, encoding: Encoding) ->
 
 
 def _made_up(layout: Any, encoding: Encoding, spread: float) -> Any:
-    """Inputs to try a model on. Categories have their highest id, which an embedding that is too small fails on."""
-    random, rows = np.random.default_rng(0), {}
-    for feature in encoding.features:
-        shape = (_MADE_UP_ROWS, *feature.fed_shape)
-        if feature.kind == "sparse":
-            values = random.normal(0, spread, _MADE_UP_ROWS)
-            one_each = SparseRows(
-                np.arange(_MADE_UP_ROWS + 1), random.integers(shape[1], size=len(values)), values, shape[1]
-            )
-            rows[feature.name] = graph_inputs.fed(one_each)
-            continue
-        values = np.full(shape, feature.vocabulary_size - 1) if feature.has_ids else random.normal(0, spread, shape)
-        rows[feature.name] = tf.constant(values.astype(feature.fed_dtype))
-        if feature.kind == "sequence":
-            rows[feature.mask_name] = tf.ones(shape[:2], tf.bool)
+    """Inputs to try a model on. Ids are the highest, which an embedding that is too small fails on."""
+    normal = np.random.default_rng(0).normal
+    rows = made_up_inputs(
+        encoding, lambda shape: normal(0, spread, shape), lambda bound, shape: np.full(shape, bound - 1)
+    )
     return keras.tree.map_structure(rows.get, layout)
 
 

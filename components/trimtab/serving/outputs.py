@@ -20,27 +20,16 @@ def meaning(prediction: Sequence[Any], encoding: Encoding, fits_label: bool, giv
     parts = [np.asarray(part, np.float64) for part in prediction]
     if not fits_label:
         return np.hstack([p if len(parts) == 1 and p.ndim > 1 else p.reshape(len(p), -1) for p in parts])
-    [values], label = parts, encoding.label
-    if not encoding.is_classification:
-        return label.own_units(values.reshape(len(values), *label.fed_shape))
-    if values.ndim == 1 or values.shape[1] == 1:
-        values = values.reshape(-1, 1)
-        values = np.hstack([np.zeros_like(values) if gives_logits else 1 - values, values])
-    with np.errstate(invalid="ignore"):
-        if gives_logits:
-            values = np.exp(values - values.max(axis=1, keepdims=True))
-        probabilities: Array = values / values.sum(axis=1, keepdims=True)
-    return probabilities
+    [values] = parts
+    return encoding.target.meaning(values, gives_logits)
 
 
 def misfit(outputs: Any, encoding: Encoding, what: str = "the model's output") -> Exception | None:
     """Why these outputs are not predictions of the label, if they are not."""
     if keras.tree.is_nested(outputs):
         return TypeError("the model must have one output, not a list or mapping of them")
-    shape, label = tuple(outputs.shape[1:]), encoding.label
-    wanted = (encoding.outputs,) if encoding.is_classification else label.fed_shape
-    one_unit_will_do = wanted == ((2,) if encoding.is_classification else (1,))
-    if shape == wanted or (one_unit_will_do and shape in ((), (1,))):
+    shape, label, (wanted, *others) = tuple(outputs.shape[1:]), encoding.label, encoding.target.output_shapes
+    if shape in (wanted, *others):
         return None
     return ValueError(
         f"{what} has shape {shape}, but the label '{label.name}' needs {wanted}: end it with a layer of `outputs` units"

@@ -4,44 +4,48 @@ from collections import Counter
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from . import columns, spellings
 from .columns import ColumnError
-from .encoder import Column
+from .kinds.column import Column
 
 _RIVALS = {"point": "comma", "comma": "point", "day-first": "month-first", "month-first": "day-first"}
-_FINEST_SHARE = 1e-6
-"""Of a number's spread. A float32 input shows little that is finer."""
 
 
-def to_arrow(series: pd.Series, feature: Column) -> pa.Array:
-    """The values in a type and spelling that the encoder reads as it read the source's."""
-    values = _plain(series, feature)
-    if feature.kind == "category" and feature.value_type == "text":
-        is_number = pa.types.is_integer(values.type) or pa.types.is_floating(values.type)
-        return _codes(values, feature) if is_number else _as_keys(values, feature)
+def plain(series: pd.Series, feature: Column) -> pa.Array:
+    try:
+        return columns.plain(pa.array(series, from_pandas=True))
+    except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):  # JSON may have 3 in one row and "3" in the next.
+        if not all(pd.api.types.is_scalar(cell) for cell in series):
+            raise
+    return as_text(series, feature)
+
+
+def as_text(series: pd.Series, feature: Column) -> pa.Array:
+    return pa.array([_text(cell, feature) for cell in series], pa.string())
+
+
+def numbers(values: pa.Array, feature: Column) -> pa.Array:
+    """Numbers or booleans, in a type and spelling that the encoder reads as it read the source's."""
     if pa.types.is_decimal(values.type) and feature.value_type != "integer":
         return values.cast(pa.string()).cast(pa.float64())  # A direct cast may miss the nearest float.
-    if columns.is_text(values.type):
-        is_date = feature.kind == "time" or feature.value_type == "date"
-        values = (_dates if is_date else _numbers)(columns.tidied(values), feature)
-    if feature.kind == "number":
-        _refuse_rounded(values, feature)
-    return values
+    return _from_text(columns.tidied(values), feature) if columns.is_text(values.type) else values
 
 
-def _plain(series: pd.Series, feature: Column) -> pa.Array:
-    if feature.kind != "time" or series.dtype != object:  # Arrow would give all times the zone of the first.
-        try:
-            return columns.plain(pa.array(series, from_pandas=True))
-        except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):  # JSON may have 3 in one row and "3" in the next.
-            if not all(pd.api.types.is_scalar(cell) for cell in series):
-                raise
-    return pa.array([_text(cell, feature) for cell in series], pa.string())
+def dates(text: pa.Array, feature: Column) -> pa.Array:
+    text = columns.tidied(text)
+    if feature.spelling in _RIVALS:
+        _refuse_two_spellings(text, feature.name, feature.spelling)
+    return spellings.respelled(text, "date", feature.spelling)
+
+
+def keys(values: pa.Array, feature: Column) -> pa.Array:
+    """For a category of text."""
+    is_number = pa.types.is_integer(values.type) or pa.types.is_floating(values.type)
+    return _codes(values, feature) if is_number else _as_keys(values, feature)
 
 
 def _text(cell: Any, feature: Column) -> str | None:
@@ -51,11 +55,11 @@ def _text(cell: Any, feature: Column) -> str | None:
     return f"{cell:.17e}" if isinstance(cell, float) and feature.spelling == "comma" else str(cell)
 
 
-def _numbers(text: pa.Array, feature: Column) -> pa.Array:
-    """Numbers or booleans. A CSV writer spells 2 as `2.0` beside a missing value, and may have `True` for 1."""
+def _from_text(text: pa.Array, feature: Column) -> pa.Array:
+    """A CSV writer spells 2 as `2.0` beside a missing value, and may have `True` for 1."""
     if feature.value_type == "boolean":
         return spellings.respelled(_without_zero_fraction(text), "boolean", feature.spelling).cast(pa.bool_())
-    if feature.spelling == "comma" or not _casts(text, pa.float64()):
+    if feature.spelling == "comma" or not casts(text, pa.float64()):
         _refuse_two_spellings(text, feature.name, "comma" if feature.spelling == "comma" else "point")
         _refuse_other_units(text, feature)
         text = spellings.respelled(text, "number", feature.spelling)
@@ -66,16 +70,6 @@ def _numbers(text: pa.Array, feature: Column) -> pa.Array:
 def _without_zero_fraction(text: pa.Array) -> pa.Array:
     """A longer number keeps its fraction and is then refused as an integer, since a float may have rounded it."""
     return pc.replace_substring_regex(text, r"^\+?(-?\d{1,15})(?:\.0*)?$", r"\1")
-
-
-def _dates(text: pa.Array, feature: Column) -> pa.Array:
-    """JSON writers give a date a time of day, which a category of dates ignores, as it does a timestamp's."""
-    if feature.spelling in _RIVALS:
-        _refuse_two_spellings(text, feature.name, feature.spelling)
-    text = spellings.respelled(text, "date", feature.spelling)
-    if feature.kind == "time":
-        return text
-    return pc.replace_substring_regex(text, r"^(\d{4}-\d\d-\d\d)[T ]\d\d:\d\d.*$", r"\1")
 
 
 def _refuse_two_spellings(text: pa.Array, name: str, own: str) -> None:
@@ -93,24 +87,14 @@ def _refuse_two_spellings(text: pa.Array, name: str, own: str) -> None:
 
 def _refuse_other_units(text: pa.Array, feature: Column) -> None:
     """A bare number is in training's unit, as it is in JSON."""
-    numbers = text.filter(pc.or_(spellings.matches(text, "point"), spellings.matches(text, "comma")))
-    for unit, cell in spellings.units_in(numbers).items():
+    numeric = text.filter(pc.or_(spellings.matches(text, "point"), spellings.matches(text, "comma")))
+    for unit, cell in spellings.units_in(numeric).items():
         if feature.unit is not None and unit not in ("", feature.unit):
             usual = f"numbers in {feature.unit}" if feature.unit else "bare numbers"
             raise ColumnError(f"Column '{feature.name}' has '{cell}', where training had {usual}. Convert it to those.")
 
 
-def _refuse_rounded(values: pa.Array, feature: Column) -> None:
-    """pandas makes floats of integers beside a missing value, which blurs those that differ in their last digits."""
-    centre = abs(float(feature.mean))
-    needs_all_digits = centre >= columns.EXACT_BELOW and np.spacing(centre) > _FINEST_SHARE * feature.spread
-    if feature.value_type != "integer" or feature.is_constant or not needs_all_digits:
-        return
-    if values.null_count < len(values) and (pa.types.is_floating(values.type) or not _casts(values, pa.int64())):
-        raise columns.rounded(feature.name)
-
-
-def _casts(values: pa.Array, kind: pa.DataType) -> bool:
+def casts(values: pa.Array, kind: pa.DataType) -> bool:
     with suppress(pa.ArrowInvalid):
         values.cast(kind)
         return True
@@ -122,20 +106,20 @@ def _as_keys(values: pa.Array, feature: Column) -> pa.Array:
     if not feature.spelling or not columns.is_text(values.type):
         return values
     values = values.cast(pa.string())
-    keys = pc.utf8_lower(values) if feature.spelling == "switch" else spellings.standard(values, feature.spelling)
-    return pc.if_else(pc.is_in(values, pa.array(feature.values, pa.string())), values, keys)
+    known = pc.utf8_lower(values) if feature.spelling == "switch" else spellings.standard(values, feature.spelling)
+    return pc.if_else(pc.is_in(values, pa.array(feature.values, pa.string())), values, known)
 
 
 def _codes(values: pa.Array, feature: Column) -> pa.Array:
     """Numbers as the keys that they were read from, such as 7 from "007"."""
-    keys = pa.array(feature.values, pa.string())
-    keys = keys.filter(pc.match_substring_regex(keys, r"^[+-]?\d{1,15}(\.\d*)?$"))
-    meant, given = keys.cast(pa.float64()), values.cast(pa.float64(), safe=False)
+    known = pa.array(feature.values, pa.string())
+    known = known.filter(pc.match_substring_regex(known, r"^[+-]?\d{1,15}(\.\d*)?$"))
+    meant, given = known.cast(pa.float64()), values.cast(pa.float64(), safe=False)
     shared = [number for number, count in Counter(meant.to_pylist()).items() if count > 1]
     if pc.any(pc.is_in(given, pa.array(shared, pa.float64()))).as_py():
         raise ColumnError(f"Column '{feature.name}' has codes that are equal as numbers. Pass it as text (dtype=str).")
-    found = keys.take(pc.index_in(given, meant))
-    is_padded = pc.any(pc.match_substring_regex(keys, r"^0\d")).as_py()
+    found = known.take(pc.index_in(given, meant))
+    is_padded = pc.any(pc.match_substring_regex(known, r"^0\d")).as_py()
     if feature.hash_buckets and is_padded and found.null_count > values.null_count:  # A rare code's text is hashed.
         raise ColumnError(f"Column '{feature.name}' has codes with leading zeros. Pass it as text (dtype=str).")
     return pc.coalesce(found, columns.keys(values, feature.name, "text"))

@@ -13,7 +13,7 @@ from typing import Any
 import pandas as pd
 
 from .columns import ColumnError
-from .encoder import Column
+from .kinds.column import Column
 
 _SETTING = "spark.sql.session.timeZone"
 _UTC = re.compile(r"(Etc/)?(UTC?|UCT|GMT|Z|Zulu|Universal)?([+-]?0+(:00)*)?")
@@ -23,7 +23,7 @@ _AS_MLFLOW_POSTS_IT = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d{6,})?"
 
 def refuse_local_times(series: pd.Series, feature: Column) -> None:
     """Raises for times with no zone that came through a Spark task, unless its session is known to be in UTC."""
-    if feature.kind != "time" and feature.value_type != "date":
+    if feature.source_kind != "time" and feature.value_type != "date":
         return
     pyspark = sys.modules.get("pyspark")
     if task := pyspark.TaskContext.get() if pyspark else None:

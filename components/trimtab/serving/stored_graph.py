@@ -12,8 +12,8 @@ import tensorflow as tf
 
 from . import graph_inputs
 from .columns import Array
-from .encoder import Fed
 from .keras_internals import all_layers
+from .kinds.column import Fed
 from .network import Network, input_specs
 from .tensorflow_internals import tables_with
 

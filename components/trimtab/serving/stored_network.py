@@ -13,12 +13,12 @@ import numpy as np
 import tensorflow as tf
 
 from .columns import Array
-from .encoder import Encoding, Fed
+from .encoder import Encoding
 from .keras_internals import all_layers
-from .network import Network, batches
+from .kinds.column import Fed
+from .network import Network, batches, made_up_inputs
 from .outputs import meaning
 from .recipe import Recipe, dump_weights, load_weights
-from .sparse import SparseRows
 from .stored_graph import NoGraph, StoredGraph, save_graph
 from .user_code import CODE_FOLDER
 
@@ -128,16 +128,9 @@ def _reproduces(network: Network, stored: Array) -> bool:
 
 def _sample_outputs(network: Network) -> Array:
     """For made-up rows, which are the same under every release of NumPy, as `RandomState` promises."""
-    draw, rows = np.random.RandomState(0), dict[str, Any]()
-    for feature in network.encoding.features:
-        shape = (_SAMPLE_ROWS, *feature.fed_shape)
-        if feature.kind == "sparse":
-            indices, values = draw.randint(shape[1], size=_SAMPLE_ROWS), draw.rand(_SAMPLE_ROWS)
-            rows[feature.name] = SparseRows(np.arange(_SAMPLE_ROWS + 1), indices, values, shape[1])
-            continue
-        drawn = draw.randint(feature.vocabulary_size, size=shape) if feature.has_ids else draw.rand(*shape)
-        rows[feature.name] = tf.constant(drawn.astype(feature.fed_dtype))
-        if feature.kind == "sequence":
-            rows[feature.mask_name] = tf.ones(shape[:2], tf.bool)
+    random = np.random.RandomState(0)
+    rows = made_up_inputs(
+        network.encoding, random.random_sample, lambda bound, shape: random.randint(bound, size=shape)
+    )
     parts = network.prediction(network.model(network.arrange(rows), training=False))
     return np.concatenate([np.asarray(part, np.float32).ravel() for part in parts])

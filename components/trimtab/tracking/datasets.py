@@ -8,7 +8,8 @@ from mlflow.entities import Dataset, DatasetInput, InputTag, ViewType
 from mlflow.types.schema import Array, ColSpec, DataType, Schema
 
 from trimtab.runs.summary import Summary
-from trimtab.serving.encoder import Column, Encoding
+from trimtab.serving.encoder import Encoding
+from trimtab.serving.kinds.column import Column
 from trimtab.spec.pipeline import Pipeline
 from trimtab.spec.secrets import Scrubber
 from trimtab.store.json_values import digest

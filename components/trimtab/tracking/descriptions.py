@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable, Sequence
 
 from trimtab.runs.summary import REPORT_FILE, Summary
-from trimtab.serving.encoder import Column
+from trimtab.serving.kinds.column import Column
+from trimtab.serving.kinds.image import ImageColumn
 from trimtab.tracking.decision import VERDICTS, best_scores, checks_by_urgency, decide, explanation, threshold_sentence
 from trimtab.tracking.leaderboard import best_model, deciding_score
 from trimtab.tracking.server import TRAINING_VIEW
@@ -88,4 +89,4 @@ def _diverged(summary: Summary) -> str:
 
 def _input_type(column: Column) -> str:
     kind = " ".join(filter(None, [column.kind, "x".join(map(str, column.shape))]))
-    return kind if column.kind == "image" else f"{kind}, {column.value_type}"
+    return kind if isinstance(column, ImageColumn) else f"{kind}, {column.value_type}"

@@ -14,7 +14,9 @@ from mlflow.types.schema import AnyType, Array, ColSpec, Object, Property, Schem
 from trimtab import serving
 from trimtab.serving import columns
 from trimtab.serving.encoder import Encoding
-from trimtab.serving.model import DESCRIPTION_FILE, probability_columns
+from trimtab.serving.kinds.image import ImageColumn
+from trimtab.serving.labels import PROBABILITY
+from trimtab.serving.model import DESCRIPTION_FILE
 from trimtab.serving.network import Network
 from trimtab.serving.recipe import Recipe
 from trimtab.serving.stored_network import store_network
@@ -42,8 +44,9 @@ def write_model_folder(
     threshold: float | None = None,
 ) -> None:
     """`code` holds the builders' folders; `imports` names what this builder needs from other packages."""
-    sources = {file.name: file.read_text() for file in sorted(Path(serving.__file__).parent.glob("*.py"))}
-    has_images = any(feature.kind == "image" for feature in encoding.features)
+    root = Path(serving.__file__).parent
+    sources = {file.relative_to(root).as_posix(): file.read_text() for file in sorted(root.rglob("*.py"))}
+    has_images = any(isinstance(feature, ImageColumn) for feature in encoding.features)
     # Named for its content, so models of different releases can be loaded side by side.
     package = f"trimtab_serving_{digest(sources)[:8]}"
     with tempfile.TemporaryDirectory(prefix="trimtab-") as name:
@@ -80,7 +83,7 @@ def _signature(encoding: Encoding, fits_label: bool) -> ModelSignature:
         outputs = [ColSpec(AnyType(), "prediction")]
     elif encoding.is_classification:
         outputs = [ColSpec(_LABEL_TYPES.get(label.value_type, "string"), "prediction")]
-        outputs += [ColSpec("double", name) for name in probability_columns(encoding)]
+        outputs += [ColSpec("double", PROBABILITY + key) for key in label.values]
     elif label.shape:
         kind = ColSpec("double").type
         for _ in label.shape:

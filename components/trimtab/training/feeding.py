@@ -7,8 +7,10 @@ import numpy as np
 import tensorflow as tf
 
 from trimtab.dataset.format.layout import Array, Batch
-from trimtab.serving.encoder import Column, Encoding
+from trimtab.serving.encoder import Encoding
 from trimtab.serving.graph_inputs import sparse_tensor
+from trimtab.serving.kinds.column import Column
+from trimtab.serving.kinds.sparse import SparseColumn
 from trimtab.serving.network import Network
 
 
@@ -21,7 +23,7 @@ class Feeder:
         """Of a block's tensors."""
         self.row_bytes = sum(column.block_bytes for column in encoding.columns)
         """What a row takes in a block."""
-        self.suits_xla = all(column.kind != "sparse" for column in encoding.columns)
+        self.suits_xla = all(not isinstance(column, SparseColumn) for column in encoding.columns)
 
     def block(self, rows: Batch, steps: int, padded_steps: int = 0) -> list[tf.Tensor]:
         """`rows` are `steps` batches of one size. May run in a thread, beside training.
@@ -37,7 +39,7 @@ class Feeder:
 
         arrays = []
         for column in self._encoding.columns:
-            if column.kind == "sparse":
+            if isinstance(column, SparseColumn):
                 entries = column.feed(rows)[column.name]
                 ends = np.stack([entries.offsets[:-1], entries.offsets[1:]], axis=1)
                 arrays += [by_step(ends), entries.indices, entries.values]
@@ -58,26 +60,24 @@ class Feeder:
         values, tensors = {}, iter(block)
         for column in self._encoding.columns:
             stored = tf.gather(next(tensors), step)
-            if column.kind == "sparse":
+            if isinstance(column, SparseColumn):
                 values[column.name] = _sparse_batch(stored, next(tensors), next(tensors), column.shape[0])
                 continue
             tensor = tf.reshape(tf.cast(stored, column.fed_dtype), (-1, *column.fed_shape))
             values[column.name] = tensor if column.divisor == 1 else tensor / column.divisor
-            if column.kind == "sequence":
-                values[column.mask_name] = tf.gather(next(tensors), step)
+            values |= {name: tf.gather(next(tensors), step) for name in column.stored_names[1:]}
         label, weight = self._encoding.label, self._encoding.weight
         x, y = network.arrange(values), values[label.name]
-        mask = values[label.mask_name] if label.kind == "sequence" else None
+        mask = label.mask(values)
         weights = network.loss_weights(y, mask, values[weight.name] if weight else None, training)
         return (x, y) if weights is None else (x, y, weights)
 
 
 def _specs(column: Column) -> list[tf.TensorSpec]:
     """(steps, rows, ...) each. A sparse column has each row's start and end, then all the block's entries, flat."""
-    if column.kind == "sparse":
+    if isinstance(column, SparseColumn):
         return [tf.TensorSpec([None, None, 2], "int64"), tf.TensorSpec([None], "int32"), tf.TensorSpec([None])]
-    mask = [tf.TensorSpec([None, None, column.shape[0]], "bool")] if column.kind == "sequence" else []
-    return [tf.TensorSpec([None, None, *column.shape], column.stored_as), *mask]
+    return [tf.TensorSpec([None, None, *shape], dtype) for shape, dtype in column.parts.values()]
 
 
 def _sparse_batch(ends: tf.Tensor, indices: tf.Tensor, values: tf.Tensor, width: int) -> tf.SparseTensor:

@@ -1,9 +1,9 @@
 """What the train step hands its workers. It needs no TensorFlow."""
 
 import json
-from typing import Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, PlainSerializer, PlainValidator
 
 from trimtab.dataset.shards import Order
 from trimtab.metrics.scores import Scoring
@@ -28,11 +28,15 @@ _DECIDING = {
 }
 
 
+def _encoding(value: Any) -> Encoding:
+    return value if isinstance(value, Encoding) else Encoding.from_json(value)
+
+
 class Job(BaseModel):
     format: Literal[1] = 1
     datasets: str
     """Relative to the job's folder's run, so a run folder can be moved."""
-    encoding: Encoding
+    encoding: Annotated[Encoding, PlainValidator(_encoding), PlainSerializer(Encoding.to_json)]
     recipes: list[Recipe]
     settings: Train
     shards: int

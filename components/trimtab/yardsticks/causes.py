@@ -7,6 +7,7 @@ import numpy as np
 from trimtab.metrics.gains import Scored, compared
 from trimtab.parity.causes import Finding
 from trimtab.serving.columns import folded
+from trimtab.serving.kinds.tensor import TensorColumn
 from trimtab.yardsticks.bench import Bench, Entrant
 
 _TRAINING_ROWS, _CONFIDENCE = 5000, 0.99
@@ -51,7 +52,7 @@ def behind_the_constant(bench: Bench, own: Entrant, constant: Entrant) -> Findin
 def useless_output(bench: Bench, own: Entrant, constant: Entrant) -> Finding | None:
     """In the error over all of a label's numbers, those in large units hide those in small ones."""
     label = bench.encoding.label
-    if label.kind != "tensor" or len(label.shape) > 1 or label.shape[0] > _MOST_OUTPUTS:
+    if not isinstance(label, TensorColumn) or len(label.shape) > 1 or label.shape[0] > _MOST_OUTPUTS:
         return None
     actual, confidence = label.own_units(bench.labels.values), 1 - (1 - _CONFIDENCE) / label.shape[0]
     for index in range(label.shape[0]):

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from trimtab.metrics.gains import compared, measured
+from trimtab.serving.kinds.time import TimeColumn
 from trimtab.serving.scores import deciding_score
 from trimtab.yardsticks.bench import Bench, Entrant
 from trimtab.yardsticks.shared_rows import shared_rows
@@ -69,7 +70,7 @@ def _reading_ahead(bench: Bench, own: Entrant) -> Iterator[str]:
 
 def _mixed_times(bench: Bench) -> Iterator[str]:
     pipeline, encoding = bench.context.pipeline, bench.encoding
-    times = [feature.name for feature in encoding.flat_features if feature.kind == "time"][:_MOST_NAMED]
+    times = [feature.name for feature in encoding.flat_features if isinstance(feature, TimeColumn)][:_MOST_NAMED]
     if not times or pipeline.split.time or pipeline.source.test:
         return
     shuffling = Shuffling(bench)

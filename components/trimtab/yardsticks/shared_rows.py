@@ -1,13 +1,16 @@
 """Warns where the held-out rows are so like training rows that every score is too good."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from trimtab.parity.reference import in_memory
 from trimtab.runs.summary import DATASETS_FOLDER
 from trimtab.serving.columns import Array
-from trimtab.serving.encoder import Column
+from trimtab.serving.kinds.column import Column
+from trimtab.serving.kinds.number import NumberColumn
+from trimtab.serving.kinds.sequence import SequenceColumn
+from trimtab.serving.kinds.tensor import TensorColumn
 from trimtab.yardsticks.bench import Bench
 from trimtab.yardsticks.near_copies import near_copies, overlapping_share
 
@@ -16,7 +19,11 @@ _MOST_ROWS, _MOST_BYTES, _MOST_COLUMNS = 100_000, 20_000_000, 64
 
 def shared_rows(bench: Bench) -> Iterator[str]:
     context, encoding, label = bench.context, bench.encoding, bench.encoding.label
-    numeric = [one for one in encoding.features if one.kind in ("number", "tensor", "sequence") and not one.has_ids]
+    numeric = [
+        one
+        for one in encoding.features
+        if isinstance(one, NumberColumn | TensorColumn | SequenceColumn) and not one.has_ids
+    ]
     # Under a time split, rows that resemble earlier ones are what the model will meet.
     if context.pipeline.split.time or not numeric:
         return
@@ -25,7 +32,7 @@ def shared_rows(bench: Bench) -> Iterator[str]:
         in_memory.row_limit(encoding, _MOST_ROWS, _MOST_BYTES),
     )
     sides = [in_memory.load_rows(folder / split, encoding, most, 0) for split in ("train", str(bench.split[-1]))]
-    for feature in (one for one in numeric if one.kind != "number"):
+    for feature in (one for one in numeric if not isinstance(one, NumberColumn)):
         if share := overlapping_share(*(_series(rows, feature) for rows in sides)):
             yield (
                 f"In {share:.0%} of the held-out rows, '{feature.name}' overlaps that of a training row, so the scores "
@@ -46,10 +53,10 @@ def _series(rows: in_memory.Rows, feature: Column) -> Array:
     """The first value of each step, with NaN for padding."""
     values = rows.features[feature.name]
     series: Array = values.reshape(*values.shape[:2], -1)[:, :, 0]
-    return np.where(rows.features[feature.mask_name], series, np.nan) if feature.kind == "sequence" else series
+    return series if (mask := feature.mask(rows.features)) is None else np.where(mask, series, np.nan)
 
 
-def _numbers(rows: in_memory.Rows, features: list[Column]) -> Array:
+def _numbers(rows: in_memory.Rows, features: Sequence[Column]) -> Array:
     """(rows, columns), with evenly spaced columns of a wider table."""
     values = np.concatenate([rows.features[one.name].reshape(len(rows), -1) for one in features], axis=1)
     return values[:, :: -(-values.shape[1] // _MOST_COLUMNS)]

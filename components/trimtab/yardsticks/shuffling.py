@@ -8,7 +8,7 @@ import numpy as np
 from trimtab.metrics.gains import measured
 from trimtab.models.predictions import score_rows
 from trimtab.serving.columns import Array
-from trimtab.serving.encoder import Fed
+from trimtab.serving.kinds.column import Fed
 from trimtab.serving.model import BATCH_SIZE
 from trimtab.serving.scores import deciding_score
 from trimtab.yardsticks.bench import Bench

@@ -10,9 +10,14 @@ import pandas as pd
 from threadpoolctl import ThreadpoolController
 
 from trimtab.metrics.scores import Labels, Scoring
-from trimtab.serving import columns, raw_rows, times
+from trimtab.serving import columns
 from trimtab.serving.columns import Array
-from trimtab.serving.encoder import Column, Encoding
+from trimtab.serving.encoder import Encoding
+from trimtab.serving.kinds.category import CategoryColumn
+from trimtab.serving.kinds.column import Column
+from trimtab.serving.kinds.number import NumberColumn
+from trimtab.serving.kinds.tensor import TensorColumn
+from trimtab.serving.kinds.time import TimeColumn, days
 from trimtab.serving.scores import row_weights
 
 _MOST_ROWS, _LEAST_ROWS, _MOST_CELLS = 50_000, 2000, 1_500_000
@@ -47,9 +52,11 @@ class Trees:
         encoding, ((frame, labels), (held_frame, held_labels)) = scoring.encoding, splits
         features = table_features(encoding)
         vocabularies = {
-            f.name: _keys(frame, f).value_counts().index[:_MOST_CATEGORIES] for f in features if f.kind == "category"
+            f.name: _keys(frame, f).value_counts().index[:_MOST_CATEGORIES]
+            for f in features
+            if isinstance(f, CategoryColumn)
         }
-        whole = [f.name for f in features if f.kind == "number" and frame[f.name].dtype.kind == "i"]
+        whole = [f.name for f in features if isinstance(f, NumberColumn) and frame[f.name].dtype.kind == "i"]
         if encoding.is_classification:
             estimator = ensemble.HistGradientBoostingClassifier()
         else:
@@ -67,7 +74,7 @@ class Trees:
         matrix = trees._matrix(frame)
         matrix[0, np.isnan(matrix).all(axis=0)] = 0  # It refuses a column with no value, too.
         estimator.set_params(
-            categorical_features=[f.kind == "category" for f in features for _ in range(_width(f))],
+            categorical_features=[isinstance(f, CategoryColumn) for f in features for _ in range(_width(f))],
             max_iter=min(_MOST_ROUNDS, max(_LEAST_ROUNDS, _MOST_COLUMN_ROUNDS // _work(encoding))),
             l2_regularization=1.0,  # Or the leaves of a rare class grow without bound.
             early_stopping=True,
@@ -111,18 +118,18 @@ class Trees:
 
     def _values(self, frame: pd.DataFrame, feature: Column) -> Array:
         name = feature.name
-        if feature.kind == "category":
+        if isinstance(feature, CategoryColumn):
             places = self.vocabularies[name].get_indexer(_keys(frame, feature))
             return np.where(places < 0, np.nan, places)
         if name in self.origins and frame[name].dtype.kind == "i":
             return np.asarray(frame[name].to_numpy(np.int64) - self.origins[name], np.float64)
-        raw = raw_rows.to_arrow(frame[name], feature)
-        if feature.kind == "tensor":
+        raw = feature.raw(frame[name])
+        if isinstance(feature, TensorColumn):
             return columns.tensors(raw, name, feature.shape, np.float64, np.nan)
-        if feature.kind == "number":
+        if isinstance(feature, NumberColumn):
             return columns.numbers(raw, name) - self.origins.get(name, 0)
-        days = times.days(raw, name)
-        return np.column_stack([days, days % 1, np.floor(days) % 7, days % 365.25])
+        moments = days(raw, name)
+        return np.column_stack([moments, moments % 1, np.floor(moments) % 7, moments % 365.25])
 
 
 @cache
@@ -132,12 +139,12 @@ def _threads() -> Any:
 
 
 def _keys(frame: pd.DataFrame, feature: Column) -> pd.Series:
-    keys = columns.keys(raw_rows.to_arrow(frame[feature.name], feature), feature.name, feature.value_type)
+    keys = columns.keys(feature.raw(frame[feature.name]), feature.name, feature.value_type)
     return keys.to_pandas()
 
 
 def _width(feature: Column) -> int:
-    return 4 if feature.kind == "time" else feature.shape[0] if feature.kind == "tensor" else 1
+    return 4 if isinstance(feature, TimeColumn) else feature.shape[0] if isinstance(feature, TensorColumn) else 1
 
 
 def _work(encoding: Encoding) -> int:

@@ -11,9 +11,10 @@ from trimtab.metrics.gains import Scored, compared
 from trimtab.metrics.scores import Labels
 from trimtab.metrics.slices import by_slice
 from trimtab.models import predictions
-from trimtab.serving.encoder import Column, Encoding
+from trimtab.serving.encoder import Encoding
+from trimtab.serving.kinds.column import column_of
 
-YES_NO = Encoding([], Column("y", "class", "text", values=["no", "yes"]))
+YES_NO = Encoding([], column_of("y", "class", "text", values=["no", "yes"]))
 
 
 def classifier(labels, random, skill=1.0):
@@ -47,7 +48,7 @@ def test_the_interval_over_groups_holds_0_where_one_over_rows_would_not(seed):
 
 
 def test_classes_are_matched_by_their_values():
-    label = Column("y", "class", "integer", values=["0", "1", "2"])
+    label = column_of("y", "class", "integer", values=["0", "1", "2"])
     result = pd.DataFrame({"probability_7": [0.6], "probability_1.0": [0.3], "probability_0.0": [0.1]})
     aligned = predictions._probabilities(result, label)
     assert aligned.tolist() == [[0.1, 0.3, 0, 0.6]]
@@ -56,7 +57,7 @@ def test_classes_are_matched_by_their_values():
 
 
 def test_a_sequence_label_counts_its_real_steps():
-    label = Column("y", "sequence", shape=[3], follows="x")
+    label = column_of("y", "sequence", shape=[3], follows="x")
     stored = {"y": np.array([[1, 2, 0], [1, 1, 1]], "f"), "y_mask": np.array([[1, 1, 0], [1, 1, 1]], bool)}
     result = pd.DataFrame({"prediction": [np.array([1.0, 5.0]), np.array([1.0, 1.0, 0.0, 9.0])]})
     scored = predictions._score_result(result, stored, Encoding([], label))
@@ -103,6 +104,6 @@ def test_drift_needs_more_than_few_rows_give_by_chance():
     before = {"x": pa.array(random.normal(size=900)), "kind": pa.array(["a", "b"] * 450)}
     now = {"x": pa.array(random.normal(size=900), mask=np.arange(900) < 300), "kind": pa.array(["a", "b", "c"] * 300)}
     assert [entry["drifted"] for entry in drift.between_rows(before, now)] == [True, True]
-    known = [Column("x", "number", mean=2.0), Column("kind", "category", "text", values=["a", "b"])]
+    known = [column_of("x", "number", mean=2.0), column_of("kind", "category", "text", values=["a", "b"])]
     found = {entry["measure"]: entry for entry in drift.from_encoding(Encoding(known, YES_NO.label), now)}
     assert found["mean_shift"]["value"] == pytest.approx(-2, abs=0.15) and found["unknown_share"]["value"] == 1 / 3

@@ -41,7 +41,8 @@ from trimtab.scans.any_model import scan as scan_alone
 from trimtab.scans.data import scan_splits
 from trimtab.scans.own_model import scan_model
 from trimtab.scans.request import ModelRequest
-from trimtab.serving.encoder import Column, Encoding
+from trimtab.serving.encoder import Encoding
+from trimtab.serving.kinds.column import column_of
 from trimtab.serving.network import Network
 from trimtab.serving.recipe import Recipe
 from trimtab.spec.loading import load_pipeline
@@ -285,11 +286,11 @@ def test_categories_hash_beyond_the_cap_and_numbers_among_text_are_pointed_out(s
 
 def test_a_warm_start_keeps_the_earlier_encoding(spark, tmp_path):
     features = [
-        Column("steps", "sequence", shape=[2], fill=0.0),
-        Column("colour", "category", "text", fill=0, values=["pink", "red"], stored_as="int32"),
-        Column("id", "number", fill=0.0, mean=10.0, spread=0.5),
+        column_of("steps", "sequence", shape=[2], fill=0.0),
+        column_of("colour", "category", "text", fill=0, values=["pink", "red"], stored_as="int32"),
+        column_of("id", "number", fill=0.0, mean=10.0, spread=0.5),
     ]
-    earlier = Encoding(features, Column("y", "class", "text", values=["maybe", "no", "yes"], stored_as="int32"))
+    earlier = Encoding(features, column_of("y", "class", "text", values=["maybe", "no", "yes"], stored_as="int32"))
     frame = table(100).assign(steps=[[1.0, 2.0, 3.0]] * 100)
     frame.to_parquet(tmp_path / "d.parquet")
     pipeline = load_pipeline(project(tmp_path, source="d.parquet", exclude=["x", "count"], class_weight={"maybe": 4}))
@@ -302,7 +303,7 @@ def test_a_warm_start_keeps_the_earlier_encoding(spark, tmp_path):
     assert (made.encoding.class_counts, made.encoding.class_weights) == (np.bincount(rows["y"]).tolist(), [4, 1, 1])
     for change, message in [
         ({"label": replace(earlier.label, values=["a", "no", "yes"])}, "the earlier model has no class 'a'"),
-        ({"features": [*features[:2], Column("id", "category")]}, "'id' is of kind category, but .* kind number"),
+        ({"features": [*features[:2], column_of("id", "category")]}, "'id' is of kind category, but .* kind number"),
     ]:
         with pytest.raises(InputError, match=f"warm_start: {message}"):
             carried_over(earlier, replace(made.encoding, **change), None)

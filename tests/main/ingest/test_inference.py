@@ -14,8 +14,7 @@ from trimtab.ingest.sources.text.column_roles import role_of
 from trimtab.ingest.sources.text.column_types import Typing
 from trimtab.ingest.sources.text.csv_layout import find_layout, with_dialect
 from trimtab.serving.columns import ColumnError
-from trimtab.serving.encoder import Column
-from trimtab.serving.raw_rows import to_arrow
+from trimtab.serving.kinds.column import column_of
 from trimtab.serving.spellings import respelled, standard
 from trimtab.spec.encodings import encoding_of
 from trimtab.spec.pipeline import Pipeline
@@ -256,8 +255,8 @@ def test_plain_numbers_are_text_only_where_the_query_takes_them_apart():
     ("spelling", "cell", "key"), [("day-first", "31/01/2024", "2024-01-31"), ("switch", "No", "no")]
 )
 def test_a_served_category_takes_its_values_as_the_source_had_them(spelling, cell, key):
-    feature = Column("c", "category", "text", fill=0, values=[key], stored_as="int32", spelling=spelling)
-    assert to_arrow(pd.Series([cell, key, None]), feature).to_pylist() == [key, key, None]
+    feature = column_of("c", "category", "text", fill=0, values=[key], stored_as="int32", spelling=spelling)
+    assert feature.raw(pd.Series([cell, key, None])).to_pylist() == [key, key, None]
 
 
 def test_a_test_set_in_another_format_does_not_get_the_sources_columns():

@@ -13,8 +13,8 @@ from support.projects import materialized, project, whole
 from trimtab import open_dataset
 from trimtab.ingest.fitting import auto_scales, scales
 from trimtab.parity.feeding.row_fingerprints import Rounding
-from trimtab.serving import raw_rows
-from trimtab.serving.encoder import Column, Encoding
+from trimtab.serving.encoder import Encoding
+from trimtab.serving.kinds.column import column_of
 
 SEEDS = range(3)
 NONE = np.zeros(0)
@@ -91,7 +91,7 @@ def test_constants_and_64_bit_values_are_exact(awkward):
     assert not fed["constant"].any() and len(np.unique(fed["large"])) == 100 and 0.9 < fed["large"].std() < 1.1
     assert not constant.stored(pa.array([STAMP, STAMP + 10**15, None])).any()
     for cells in ([2**60, 2**60 + 1], [str(2**60), str(2**60 + 1)]):
-        served = large.stored(raw_rows.to_arrow(pd.Series(cells), large))
+        served = large.stored(large.raw(pd.Series(cells)))
         np.testing.assert_array_equal(served, np.unique(fed["large"])[:2])
 
 
@@ -135,7 +135,7 @@ def test_an_encoding_without_knees_stays_linear():
     stored = {"name": "x", "kind": "number", "fill": 3.5, "mean": 3.5, "spread": 0.7}
     values = np.array([1e9, -2.0, np.nan])
     expected = ((np.nan_to_num(values, nan=3.5) - 3.5) / 0.7).astype(np.float32)
-    np.testing.assert_array_equal(Column(**stored).stored(pa.array(values)), expected)
+    np.testing.assert_array_equal(column_of(**stored).stored(pa.array(values)), expected)
 
 
 def test_frequent_outliers_beyond_a_long_tail_do_not_make_the_column_large():
@@ -147,7 +147,7 @@ def test_frequent_outliers_beyond_a_long_tail_do_not_make_the_column_large():
 def test_a_loader_that_holds_raw_values_as_float32_is_still_matched(far):
     random = np.random.default_rng(0)
     values = 50 + random.lognormal(0, 3, 2000) if far == "tail" else np.append(random.random(2000), 999_999_999)
-    column = Column("x", "number", **asdict(scales.fit(values, NONE).scaling))
+    column = column_of("x", "number", **asdict(scales.fit(values, NONE).scaling))
     exact, rough = (column.stored(pa.array(values.astype(kind))).astype(np.float64) for kind in ("f8", "f4"))
     rounding = Rounding(column, [exact])
     assert bool(column.curve) == (far == "tail") and not np.array_equal(exact, rough)

@@ -9,13 +9,14 @@ from trimtab.metrics.gains import measured
 from trimtab.metrics.ranking import rank
 from trimtab.metrics.scores import Labels, Scores, Scoring
 from trimtab.models.predictions import score_rows
-from trimtab.serving.encoder import Column, Encoding
+from trimtab.serving.encoder import Encoding
+from trimtab.serving.kinds.column import column_of
 from trimtab.serving.scores import chosen_classes, positive_class
 from trimtab.spec.scoring import Threshold
 
 
 def classes(*names, counts=()):
-    return Encoding([], Column("y", "class", "text", values=list(names), stored_as="int32"), list(counts))
+    return Encoding([], column_of("y", "class", "text", values=list(names), stored_as="int32"), list(counts))
 
 
 def predictions(seed, shares, rows=3000):

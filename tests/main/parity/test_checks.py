@@ -12,7 +12,8 @@ from trimtab.parity.comparison import compare
 from trimtab.parity.reference import in_memory
 from trimtab.parity.shortfalls import Sides
 from trimtab.scans.own_model import scan_model
-from trimtab.serving.encoder import Column, Encoding
+from trimtab.serving.encoder import Encoding
+from trimtab.serving.kinds.column import column_of
 from trimtab.store.location import Location
 from trimtab.tracking.model_folder import write_model_folder
 
@@ -61,7 +62,7 @@ def test_the_reference_takes_a_uniform_sample_within_its_budget(tmp_path):
 @pytest.mark.parametrize("kind", ["class", "number"])
 @pytest.mark.parametrize(("shards", "evidence"), [(4, "differs between shards"), (1, "consecutive rows")])
 def test_the_label_mix_shows_sorted_rows_and_not_shuffled_ones(tmp_path, kind, shards, evidence):
-    label = Column("y", kind, values=list("abcde"))
+    label = column_of("y", kind, values=list("abcde"))
     values = np.random.default_rng(0).integers(0, 5, 2000)
     mixed, ordered = (
         label_mix.measure(open_dataset(write_files(tmp_path / name, {"y": y}, [2000], 300)), label, shards)
@@ -104,12 +105,12 @@ def test_the_model_scan_finds_faults(tmp_path, hidden, spoil, passed, message):
 
 def test_the_served_model_takes_rows_as_pandas_gives_them(tmp_path):
     features = [
-        Column("n", "number", "integer", fill=5.0, mean=5.0, spread=2.0),
-        Column("month", "category", "integer", fill=0, values=["3", "12"], stored_as="int32"),
-        Column("city", "category", "text", fill=0, values=["Oslo"], stored_as="int32"),
-        Column("pair", "tensor", shape=[2], fill=0.0),
+        column_of("n", "number", "integer", fill=5.0, mean=5.0, spread=2.0),
+        column_of("month", "category", "integer", fill=0, values=["3", "12"], stored_as="int32"),
+        column_of("city", "category", "text", fill=0, values=["Oslo"], stored_as="int32"),
+        column_of("pair", "tensor", shape=[2], fill=0.0),
     ]
-    label = Column("y", "class", "boolean", values=["false", "true"], stored_as="int32")
+    label = column_of("y", "class", "boolean", values=["false", "true"], stored_as="int32")
     model = served(tmp_path, "x", Encoding(features, label))
     clean = pd.DataFrame({"n": [1, 5], "month": [12, 99], "city": ["Oslo", "new"], "pair": [[1, 2], [0, 0]]}, [7, 9])
     gappy = pd.DataFrame(

@@ -18,7 +18,8 @@ from trimtab import InputError, check_parity
 from trimtab.parity.feeding.row_fingerprints import Printer
 from trimtab.parity.reference import in_memory
 from trimtab.parity.trial import Trial
-from trimtab.serving.encoder import Column, Encoding
+from trimtab.serving.encoder import Encoding
+from trimtab.serving.kinds.column import column_of
 from trimtab.serving.sparse import SparseRows
 
 
@@ -220,8 +221,11 @@ def test_a_loader_that_cannot_be_used_is_told_what_is_expected(run, tmp_path, so
 
 
 def test_prints_of_sparse_and_scaled_values_follow_the_values_alone():
-    features = [Column("s", "sparse", shape=[9]), Column("p", "tensor", shape=[2], stored_as="uint8", divisor=255)]
-    printer, pixels = Printer(Encoding(features, Column("y", "number"))), np.arange(256.0).reshape(-1, 2)
+    features = [
+        column_of("s", "sparse", shape=[9]),
+        column_of("p", "tensor", shape=[2], stored_as="uint8", divisor=255),
+    ]
+    printer, pixels = Printer(Encoding(features, column_of("y", "number"))), np.arange(256.0).reshape(-1, 2)
     entries = SparseRows.of_counts(np.arange(128) % 2, np.arange(64) % 9, np.arange(1.0, 65), 9)
     rows = in_memory.Rows({"s": entries, "p": np.float32(pixels) / 255}, np.zeros((128, 1)), 128)
     order, prints = np.random.default_rng(0).permutation(128), printer(rows).rows

@@ -10,18 +10,19 @@ from trimtab.dataset.format.images import Images
 from trimtab.dataset.format.ragged import Ragged
 from trimtab.dataset.writer import FileWriter, finish_dataset, start_dataset
 from trimtab.parity import of_run
-from trimtab.serving.encoder import Column, Encoding
+from trimtab.serving.encoder import Encoding
+from trimtab.serving.kinds.column import column_of
 
 ENCODING = Encoding(
     [
-        Column("city", "category", "text", values=["a", "b"], stored_as="int32"),
-        Column("pixels", "tensor", shape=[2, 3], stored_as="uint8", divisor=255),
-        Column("photo", "image", "bytes", shape=[4, 4, 3], stored_as="uint8", divisor=255, mean_bytes=99),
-        Column("clicks", "sparse", shape=[50], mean_bytes=16),
-        Column("steps", "sequence", shape=[3]),
+        column_of("city", "category", "text", values=["a", "b"], stored_as="int32"),
+        column_of("pixels", "tensor", shape=[2, 3], stored_as="uint8", divisor=255),
+        column_of("photo", "image", "bytes", shape=[4, 4, 3], stored_as="uint8", divisor=255, mean_bytes=99),
+        column_of("clicks", "sparse", shape=[50], mean_bytes=16),
+        column_of("steps", "sequence", shape=[3]),
     ],
-    Column("y", "sequence", shape=[3], follows="steps"),
-    weight=Column("w", "weight"),
+    column_of("y", "sequence", shape=[3], follows="steps"),
+    weight=column_of("w", "weight"),
 )
 OWN_LOSS = builder("""
     model = keras.Model(inputs, layers.Dense(2)(inputs["steps"]))

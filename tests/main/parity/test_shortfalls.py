@@ -9,10 +9,11 @@ from trimtab.metrics.scores import Labels
 from trimtab.models.predictions import score_rows
 from trimtab.parity.comparison import compare
 from trimtab.parity.shortfalls import Aspects, Shortfall, Sides
-from trimtab.serving.encoder import Column, Encoding
+from trimtab.serving.encoder import Encoding
+from trimtab.serving.kinds.column import column_of
 
-NUMBER = Encoding([], Column("y", "number"))
-CLASSES = Encoding([], Column("y", "class", "text", values=["a", "b", "fraud"]), [40_000, 40_000, 400])
+NUMBER = Encoding([], column_of("y", "number"))
+CLASSES = Encoding([], column_of("y", "class", "text", values=["a", "b", "fraud"]), [40_000, 40_000, 400])
 SEEDS = pytest.mark.parametrize("seed", range(3))
 
 
@@ -109,7 +110,7 @@ def test_too_few_rows_or_groups_are_inconclusive(seed):
 @SEEDS
 def test_equal_models_pass_with_hundreds_of_small_classes(seed):
     random, names = np.random.default_rng(seed), [f"c{index}" for index in range(200)]
-    encoding, labels = Encoding([], Column("y", "class", "text", values=names), [80] * 200), np.arange(2000) % 200
+    encoding, labels = Encoding([], column_of("y", "class", "text", values=names), [80] * 200), np.arange(2000) % 200
     shared = 3 * np.eye(200)[labels] + random.normal(size=(2000, 200))
     odds = np.exp([0 * shared, *(shared + random.normal(0, 0.3, (4, 2000, 200)))])
     constant, ours, *references = (score_rows(encoding, o / o.sum(axis=1)[:, None], Labels(labels)) for o in odds)

@@ -14,7 +14,8 @@ from support.served_models import scored
 from trimtab import InputError
 from trimtab.ingest.sources.reading import read_rows
 from trimtab.prediction.model_inputs import refuse_if_redefined
-from trimtab.serving.encoder import Column, Encoding
+from trimtab.serving.encoder import Encoding
+from trimtab.serving.kinds.column import column_of
 from trimtab.serving.network import Network
 from trimtab.serving.recipe import Recipe
 from trimtab.spec.loading import load_pipeline
@@ -134,6 +135,6 @@ def test_predict_stops_where_a_column_is_unlike_training_unless_told_to_go_on(sp
     [("ln(size) AS size", True), ("size / 100 `size`", True), ("s.size AS size", False), ("area AS size", False)],
 )
 def test_a_logged_query_that_redefines_a_feature_is_recognised(selected, is_refused):
-    encoding = Encoding([Column("size", "number")], Column("y", "number"))
+    encoding = Encoding([column_of("size", "number")], column_of("y", "number"))
     with pytest.raises(InputError, match="feature 'size'") if is_refused else nullcontext():
         refuse_if_redefined(encoding, f"SELECT {selected}, y FROM source s WHERE y > 0")

@@ -19,7 +19,7 @@ from support.projects import materialized, project
 from support.served_models import OTHERS, SCALARS, png, scored, write_untrained
 from trimtab import InputError
 from trimtab.models.locating import model_folder
-from trimtab.serving.encoder import Column
+from trimtab.serving.kinds.column import column_of
 from trimtab.spec.loading import load_prediction
 from trimtab.store.location import Location
 
@@ -155,7 +155,7 @@ def test_a_model_from_elsewhere_gets_its_columns_in_the_types_of_its_signature(s
 
 
 def test_tensors_vectors_and_images_go_in_and_a_tensor_comes_out(spark, tmp_path):
-    model = write_untrained(tmp_path / "model", OTHERS, Column("y", "tensor", shape=[2, 3]))
+    model = write_untrained(tmp_path / "model", OTHERS, column_of("y", "tensor", shape=[2, 3]))
     cells = [
         (1, True, [[1.0, 0.0], [0.0, 1.0]], [1.0, 2.0], Vectors.sparse(5, [1], [2.0]), png()),
         (None, None, None, [0.5], Vectors.dense([1.0, 0, 0, 0, 1]), None),

@@ -18,7 +18,7 @@ from trimtab.workers.kubernetes.objects import GroupPlan, first_loss, waits_for
 FOLLOWER = """
 import sys, time
 from trimtab.store.location import Location
-from trimtab.workers import heartbeat
+from trimtab.workers.kubernetes import heartbeat
 heartbeat.SILENCE_SECONDS = 3
 heartbeat.follow(Location.of(sys.argv[1]), 0).wait()
 print("training", flush=True)

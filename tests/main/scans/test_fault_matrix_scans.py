@@ -12,7 +12,8 @@ from support.projects import write_files
 from trimtab.scans.any_model import scan
 from trimtab.scans.data import scan_splits
 from trimtab.scans.request import ModelRequest
-from trimtab.serving.encoder import Column, Encoding
+from trimtab.serving.encoder import Encoding
+from trimtab.serving.kinds.column import column_of
 from trimtab.serving.model import ServedModel
 from trimtab.store.location import Location
 from trimtab.tracking.model_folder import NETWORK_FOLDER, write_model_folder
@@ -54,7 +55,7 @@ def test_an_infinite_label_is_named_as_the_label(tmp_path):
     folder = write_files(tmp_path / "data", rows, [100], 7)
     assert np.isinf(np.mean(next(trimtab.open_dataset(folder).batches(100))["y"] ** 2))
 
-    step, alone = both_data_scans(folder, Encoding(CLASSES.features, Column("y", "number")))
+    step, alone = both_data_scans(folder, Encoding(CLASSES.features, column_of("y", "number")))
     for verdict in (step, alone):
         (finding,) = verdict["details"]["findings"]
         assert (verdict["passed"], verdict["details"]["cause"]) == (False, "infinity")

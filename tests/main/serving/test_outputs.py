@@ -9,13 +9,14 @@ import pytest
 from support.jobs import builder
 from trimtab.parity.reference import in_memory
 from trimtab.scans.own_model import scan_model
-from trimtab.serving.encoder import Column, Encoding
+from trimtab.serving.encoder import Encoding
+from trimtab.serving.kinds.column import column_of
 from trimtab.serving.network import Network
 from trimtab.serving.recipe import Recipe
 from trimtab.store.location import Location
 from trimtab.tracking.model_folder import write_model_folder
 
-ENCODING = Encoding([Column("x", "number")], Column("y", "number", mean=10.0, spread=2.0))
+ENCODING = Encoding([column_of("x", "number")], column_of("y", "number", mean=10.0, spread=2.0))
 RECIPE = Recipe("m", "models.py:build", {}, "m", 0, 1)
 GAUSSIAN = """
     def loss(y, out):

@@ -11,22 +11,24 @@ import pyarrow as pa
 import pytest
 
 from trimtab.prediction import imputed_counts
-from trimtab.serving import csv_requests, raw_rows
+from trimtab.serving import csv_requests
 from trimtab.serving.columns import ColumnError
-from trimtab.serving.encoder import Column, Encoding
+from trimtab.serving.encoder import Encoding
+from trimtab.serving.kinds.column import column_of
+from trimtab.serving.model import unfolded
 
 LARGE = 2**60
-COUNTER = Column("c", "number", "integer", fill=LARGE, mean=LARGE, spread=2.0)
-GERMAN = Column("c", "number", spelling="comma")
-WORDS = Column("c", "sequence", "text", [2], fill=0, values=["a", "b"], stored_as="int32")
+COUNTER = column_of("c", "number", "integer", fill=LARGE, mean=LARGE, spread=2.0)
+GERMAN = column_of("c", "number", spelling="comma")
+WORDS = column_of("c", "sequence", "text", [2], fill=0, values=["a", "b"], stored_as="int32")
 
 
 def category(*keys, value_type="text", **more):
-    return Column("c", "category", value_type, fill=0, values=list(keys), stored_as="int32", **more)
+    return column_of("c", "category", value_type, fill=0, values=list(keys), stored_as="int32", **more)
 
 
 def fed(column, cells):
-    return column.encode(raw_rows.to_arrow(pd.Series(cells), column))["c"].ravel().tolist()
+    return column.encode(column.raw(pd.Series(cells)))["c"].ravel().tolist()
 
 
 @pytest.mark.parametrize(
@@ -54,8 +56,8 @@ def fed(column, cells):
         (category("2026-01-03", value_type="date"), [pd.Timestamp("2026-01-03 23:00-05:00"), None], [1, 0]),
         (category("2026-01-03", value_type="date"), [date(2026, 1, 3), None], [1, 0]),
         (category("0.3", "19.99", value_type="float"), [Decimal("0.30"), Decimal("19.99"), None], [1, 2, 0]),
-        (Column("c", "number", "integer", fill=5), [True, False, None], [1, 0, 5]),
-        (Column("c", "number", "boolean", fill=5), [1, 0, None], [1, 0, 5]),
+        (column_of("c", "number", "integer", fill=5), [True, False, None], [1, 0, 5]),
+        (column_of("c", "number", "boolean", fill=5), [1, 0, None], [1, 0, 5]),
     ],
 )
 def test_a_cell_is_fed_alike_from_pandas_json_and_csv(column, cells, expected):
@@ -70,11 +72,15 @@ def test_a_cell_is_fed_alike_from_pandas_json_and_csv(column, cells, expected):
     [
         (GERMAN, [1.25, 1.125, "2,5"], [1.25, 1.125, 2.5]),
         (COUNTER, [str(LARGE + 1), None], [0.5, 0]),
-        (Column("c", "number", unit="kg"), ["5 kg", "6", "0 g"], [5, 6, 0]),
+        (column_of("c", "number", unit="kg"), ["5 kg", "6", "0 g"], [5, 6, 0]),
         (COUNTER, [np.nan], [0]),
         (replace(COUNTER, spread=2.0**50), [LARGE + 2**50, None], [1, 0]),
         (category("1" * 24), [int("1" * 24), 5], [1, 0]),
-        (Column("c", "tensor", shape=[2], fill=0), [{"indices": [1], "values": [3]}, {"values": None}], [0, 3, 0, 0]),
+        (
+            column_of("c", "tensor", shape=[2], fill=0),
+            [{"indices": [1], "values": [3]}, {"values": None}],
+            [0, 3, 0, 0],
+        ),
     ],
 )
 def test_values_keep_their_meaning(column, cells, expected):
@@ -90,10 +96,10 @@ def test_values_keep_their_meaning(column, cells, expected):
         (COUNTER, ["1.152921504606847e+18"], "floats have rounded"),
         (category("007", hash_buckets=8), [7, 8], "leading zeros"),
         (GERMAN, ["1.234", "2.5"], r"'1\.234', which can be read in two ways, beside '2\.5'"),
-        (Column("c", "time", spelling="day-first"), ["01/02/2026", "01/31/2026"], "in two ways"),
+        (column_of("c", "time", spelling="day-first"), ["01/02/2026", "01/31/2026"], "in two ways"),
         (WORDS, ["['a' 'b']"], "json.dumps"),
-        (Column("c", "number", unit="kg"), ["5 kg", "500 g"], "'500 g', where training had numbers in kg"),
-        (Column("c", "number", unit=""), ["0.5", "32%"], "'32%', where training had bare numbers"),
+        (column_of("c", "number", unit="kg"), ["5 kg", "500 g"], "'500 g', where training had numbers in kg"),
+        (column_of("c", "number", unit=""), ["0.5", "32%"], "'32%', where training had bare numbers"),
         (WORDS, ["abcd"], "json.dumps"),
     ],
 )
@@ -104,12 +110,12 @@ def test_what_has_lost_its_meaning_is_refused_by_name(column, cells, said):
 
 def test_columns_of_text_that_mlflow_folded_into_one_row_are_rows_again():
     folded = pd.DataFrame([{"c": ["a", "b"]}])
-    assert raw_rows.unfolded(folded, [category("a")])["c"].tolist() == ["a", "b"]
-    assert raw_rows.unfolded(folded, [WORDS])["c"].tolist() == [["a", "b"]]
+    assert unfolded(folded, [category("a")])["c"].tolist() == ["a", "b"]
+    assert unfolded(folded, [WORDS])["c"].tolist() == [["a", "b"]]
 
 
 def test_an_encoding_that_was_stored_without_aliases_feeds_as_it_did():
-    stored = Encoding([category("West", "East")], Column("y", "number")).to_json()
+    stored = Encoding([category("West", "East")], column_of("y", "number")).to_json()
     assert fed(Encoding.from_json(stored).features[0], ["west"]) == [1]
     del stored["features"][0]["takes_aliases"]
     assert fed(Encoding.from_json(stored).features[0], ["west"]) == [0]
@@ -130,7 +136,7 @@ def test_a_csv_request_keeps_its_cells(text, expected):
 
 
 def test_predict_counts_what_the_model_makes_of_a_cell():
-    features = [replace(WORDS, name="words"), category("false", "true", value_type="boolean"), Column("n", "number")]
+    features = [replace(WORDS, name="words"), category("false", "true", value_type="boolean"), column_of("n", "number")]
     given = pa.table({"words": [["a", "new", "b"], None], "c": ["Yes", "NA"], "n": ["n/a", "1"]})
     counts = imputed_counts.by_kind(imputed_counts.count(features, given))
     assert counts == {"filled": {"words": 1, "c": 1, "n": 1}, "unknown": {"words": 1}, "cut": {"words": 1}}

@@ -13,7 +13,8 @@ from trimtab.models import warm_start
 from trimtab.models.defaults import batch_size_for, epochs_for, with_defaults
 from trimtab.runners.execution import _outside_inputs
 from trimtab.runs.summary import current_manifests
-from trimtab.serving.encoder import Column, Encoding
+from trimtab.serving.encoder import Encoding
+from trimtab.serving.kinds.column import column_of
 from trimtab.serving.network import Network
 from trimtab.serving.recipe import Recipe, dump_weights
 from trimtab.spec.graph import step_named
@@ -21,12 +22,12 @@ from trimtab.steps import train
 from trimtab.store.builder_code import code_fingerprint
 
 TABULAR = {"name": "t", "build": "tabular"}
-HASHED = Column("user", "category", "text", values=["a"], hash_buckets=26_000, stored_as="int32")
+HASHED = column_of("user", "category", "text", values=["a"], hash_buckets=26_000, stored_as="int32")
 OTHER_KINDS = [
-    Column("at", "time", shape=[7]),
-    Column("patch", "tensor", shape=[2, 2]),
-    Column("steps", "sequence", shape=[5]),
-    Column("clicks", "sparse", shape=[50]),
+    column_of("at", "time", shape=[7]),
+    column_of("patch", "tensor", shape=[2, 2]),
+    column_of("steps", "sequence", shape=[5]),
+    column_of("clicks", "sparse", shape=[50]),
 ]
 
 
@@ -94,7 +95,7 @@ def test_the_rows_decide_no_shape():
     assert few == many
 
 
-@pytest.mark.parametrize("label", [TABLE.label, Column("y", "tensor", shape=[2, 3])], ids=["class", "tensor"])
+@pytest.mark.parametrize("label", [TABLE.label, column_of("y", "tensor", shape=[2, 3])], ids=["class", "tensor"])
 def test_it_takes_mixed_kinds_and_comes_back_from_a_keras_file(tmp_path, label):
     encoding = Encoding([*TABLE.features, HASHED, *OTHER_KINDS[:3]], label, [90, 0] * (label.kind == "class"))
     network, random = built(encoding), np.random.default_rng(0)
@@ -141,6 +142,6 @@ def test_writing_out_a_usual_default_makes_the_training_stale(tmp_path):
 def test_columns_may_have_the_names_that_keras_gives_its_layers():
     keras.backend.clear_session()
     names = ["square", "mean", "sum", "dense", "einsum_dense_1", "dense_3"]
-    encoding = replace(TABLE, features=[Column(name, "number") for name in names])
+    encoding = replace(TABLE, features=[column_of(name, "number") for name in names])
     for build in ("tabular", "mlp", "linear"):
         assert [tensor.name for tensor in built(encoding, build).model.inputs] == names

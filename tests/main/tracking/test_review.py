@@ -34,7 +34,8 @@ from support.reviewed_runs import classes as class_encoding
 from support.stored_run import copied_run
 from trimtab.cli.tables import show_summary
 from trimtab.runs.summary import current_manifests
-from trimtab.serving.encoder import Column, Encoding
+from trimtab.serving.encoder import Encoding
+from trimtab.serving.kinds.column import column_of
 from trimtab.spec.graph import step_named
 from trimtab.spec.loading import load_pipeline
 from trimtab.store.location import Location
@@ -236,9 +237,9 @@ def test_a_run_that_failed_at_any_step_has_a_report(run, step):
 
 def test_residuals_and_many_classes_are_drawn(run):
     file, labels = folder_of(run, "blend") / "assessment.json", np.random.default_rng(0).normal(size=(300, 5))
-    file.write_json(assessed(Encoding([], Column("y", "tensor", shape=[5])), labels / 2, y=labels))
+    file.write_json(assessed(Encoding([], column_of("y", "tensor", shape=[5])), labels / 2, y=labels))
     assert {"actual", "residuals", "residual-histogram", "error-by-place"} <= drawn(run).ids
-    file.write_json(assessed(Encoding([], Column("y", "number")), np.ones((1, 1)), y=np.ones(1)))
+    file.write_json(assessed(Encoding([], column_of("y", "number")), np.ones((1, 1)), y=np.ones(1)))
     assert "residual-histogram" in drawn(run).ids
     predicted, labels = guesses(300, 50)
     file.write_json(assessed(class_encoding(map(str, range(50))), predicted, y=labels))

@@ -8,10 +8,11 @@ from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
 from support.reviewed_runs import assessed, classes, guesses
-from trimtab.serving.encoder import Column, Encoding
+from trimtab.serving.encoder import Encoding
+from trimtab.serving.kinds.column import column_of
 from trimtab.training.blend.assessment import Assessment
 
-WEIGHT = Column("w", "weight")
+WEIGHT = column_of("w", "weight")
 
 
 def test_two_classes_match_scikit_learn():
@@ -59,14 +60,14 @@ def test_predictions_that_are_not_finite_are_counted_and_one_class_alone_has_no_
     assert (result["rows"], result["not_finite"], result["classes"]["curves"]) == (3, 1, [])
     assert result["classes"]["confusion"] == [[0, 0], [0, 2]]
     assert assessed(classes("ab"), predicted[1:2], y=np.ones(1, np.int32))["classes"] is None
-    assert assessed(Encoding([], Column("y", "number")), predicted[1:2, :1], y=np.ones(1))["residuals"] is None
+    assert assessed(Encoding([], column_of("y", "number")), predicted[1:2, :1], y=np.ones(1))["residuals"] is None
 
 
 def test_residuals_are_in_the_labels_units_and_sampled_from_all_rows():
     stored = np.linspace(-1, 1, 150_001, dtype=np.float32)
     actual = stored.astype(np.float64) * 10 + 100
     predicted = actual - np.random.default_rng(0).normal(1, 2, len(stored))
-    encoding = Encoding([], Column("y", "number", mean=100, spread=10))
+    encoding = Encoding([], column_of("y", "number", mean=100, spread=10))
     found = assessed(encoding, predicted[:, None], y=stored)["residuals"]
     assert found["rmse"] == pytest.approx(metrics.root_mean_squared_error(actual, predicted))
     assert found["mean"] == pytest.approx(np.mean(actual - predicted))
@@ -79,7 +80,7 @@ def test_residuals_are_in_the_labels_units_and_sampled_from_all_rows():
 def test_a_sequences_padding_does_not_count():
     mask = np.arange(4) < np.array([[1], [2], [3]])
     predicted = np.where(mask, np.arange(1.0, 5), np.nan)[..., None]
-    encoding = Encoding([], Column("y", "sequence", shape=[4]))
+    encoding = Encoding([], column_of("y", "sequence", shape=[4]))
     result = assessed(encoding, predicted, y=np.zeros((3, 4), np.float32), y_mask=mask)
     assert result["not_finite"] == 0 and len(result["residuals"]["points"]) == 6
     assert result["residuals"]["rmse_by_place"] == [[0, 1], [1, 2], [2, 3]]
@@ -87,7 +88,7 @@ def test_a_sequences_padding_does_not_count():
 
 def test_a_large_tensor_label_is_summed_up_in_a_bounded_size():
     assessment, labels = (
-        Assessment(Encoding([], Column("y", "tensor", shape=[1000, 50])), "test"),
+        Assessment(Encoding([], column_of("y", "tensor", shape=[1000, 50])), "test"),
         np.zeros((30, 1000, 50)),
     )
     for _ in range(6):

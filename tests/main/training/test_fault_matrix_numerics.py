@@ -15,14 +15,15 @@ from support.jobs import TrainingJob, blobs, builder
 from trimtab import InputError, open_dataset
 from trimtab.cli.main import app
 from trimtab.dataset.format.ragged import Ragged
-from trimtab.serving.encoder import Column, Encoding
+from trimtab.serving.encoder import Encoding
+from trimtab.serving.kinds.column import column_of
 from trimtab.serving.recipe import load_weights
 from trimtab.store.location import Location
 from trimtab.training import clock
 from trimtab.training.blocks import BlockTrainer
 from trimtab.training.results import event_line
 
-NUMBERS = Encoding([Column("x", "tensor", shape=[4])], Column("y", "number"))
+NUMBERS = Encoding([column_of("x", "tensor", shape=[4])], column_of("y", "number"))
 ROWS, BATCH, ODD_ROW = 323, 8, 250
 """Two shards of 21 batches. The odd row is in the second."""
 
@@ -105,7 +106,9 @@ def test_a_nan_among_sparse_entries_is_found_by_its_row(tmp_path):
     indices, values = np.concatenate([np.arange(n, dtype=np.int32) for n in counts]), np.ones(offsets[-1], np.float32)
     values[offsets[ODD_ROW] + 1] = np.nan
     columns = {"x_indices": Ragged(indices, offsets), "x_values": Ragged(values, offsets), "y": table()["y"]}
-    job, entry = trained(tmp_path, regression(), columns, Encoding([Column("x", "sparse", shape=[9])], NUMBERS.label))
+    job, entry = trained(
+        tmp_path, regression(), columns, Encoding([column_of("x", "sparse", shape=[9])], NUMBERS.label)
+    )
     assert fault_of(entry, "data", "input").items() >= {**place_of_odd_row(job), "name": "x"}.items()
 
 

@@ -14,8 +14,11 @@ from PIL import Image
 from support.jobs import CLASSES, TrainingJob, blobs, builder
 from trimtab.dataset.format.ragged import Ragged
 from trimtab.metrics.scores import Labels, Scores, Scoring
-from trimtab.serving import hashing, images, raw_rows, times
-from trimtab.serving.encoder import Column, Encoding
+from trimtab.serving import images
+from trimtab.serving.encoder import Encoding
+from trimtab.serving.kinds.category import buckets
+from trimtab.serving.kinds.column import column_of
+from trimtab.serving.kinds.time import days
 from trimtab.serving.network import Network
 from trimtab.serving.recipe import Recipe
 from trimtab.serving.scores import deciding_score
@@ -39,7 +42,7 @@ def test_sparse_input_gives_the_loss_of_its_dense_equivalent(tmp_path, batch_siz
     stored = {"tensor": {"x": x}, "sparse": {name: Ragged.from_lengths(v, counts) for name, v in entries.items()}}
     jobs = {}
     for kind, columns in stored.items():
-        encoding = Encoding([Column("x", kind, shape=[10])], Column("y", "number"))
+        encoding = Encoding([column_of("x", kind, shape=[10])], column_of("y", "number"))
         settings = {"epochs": 2, "batch_size": batch_size, "xla": False}
         jobs[kind] = TrainingJob(tmp_path / kind, {**columns, "y": y}, {"m": (build, {})}, encoding, **settings)
     dense, sparse = (job.train_here().models()["m"] for job in jobs.values())
@@ -51,7 +54,7 @@ def test_sparse_input_gives_the_loss_of_its_dense_equivalent(tmp_path, batch_siz
 
 
 def test_a_million_wide_input_stays_sparse_and_the_default_model_stays_small(tmp_path):
-    encoding = Encoding([Column("x", "sparse", shape=[10**6])], Column("y", "number"))
+    encoding = Encoding([column_of("x", "sparse", shape=[10**6])], column_of("y", "number"))
     network, feeder = Network.build(Recipe("m", "mlp", {}, "", 0, 1), encoding, tmp_path), Feeder(encoding)
     x, _ = feeder.batch(network, feeder.sample(), 0, training=True)
     assert isinstance(tf.nest.flatten(x)[0], tf.SparseTensor) and network.model.count_params() < 4.1e6
@@ -67,7 +70,9 @@ def test_padding_counts_neither_in_the_loss_nor_in_the_scores(tmp_path, mask):
             return model
         """)
     )
-    encoding = Encoding([Column("x", "sequence", shape=[9])], Column("y", "sequence", shape=[9], mean=3.0, spread=2.0))
+    encoding = Encoding(
+        [column_of("x", "sequence", shape=[9])], column_of("y", "sequence", shape=[9], mean=3.0, spread=2.0)
+    )
     network, feeder = Network.build(Recipe("m", "models.py:build", {}, "", 0, 1), encoding, tmp_path), Feeder(encoding)
     rows = [[1.0], [2.0, 5.0, 3.0], [], [7.0, 1.0]]
     stored = {name: values for column in encoding.columns for name, values in column.store(pa.array(rows)).items()}
@@ -82,7 +87,7 @@ def test_padding_counts_neither_in_the_loss_nor_in_the_scores(tmp_path, mask):
 def test_weights_train_as_they_do_in_keras_fit(tmp_path):
     rows, class_weight = blobs(50), [0.2, 1.0, 5.0]
     own = np.random.default_rng(1).uniform(0, 2, 50).astype(np.float32)
-    encoding = replace(CLASSES, weight=Column("w", "weight"), class_weights=class_weight)
+    encoding = replace(CLASSES, weight=column_of("w", "weight"), class_weights=class_weight)
     settings = {"epochs": 3, "batch_size": 50, "xla": False}
     job = TrainingJob(tmp_path, {"x": rows["x"], "w": own, "y": rows["y"]}, {"m": ("mlp", {})}, encoding, **settings)
     trained, plain, in_memory = job.train_here().weights("m"), job.network(), job.network()
@@ -136,26 +141,26 @@ def test_the_hash_is_the_documented_one_and_spreads_evenly():
 
     keys = ["ab", "", "ba", "é" * 300]
     expected = [mixed(sum(mixed(256 * i + byte) for i, byte in enumerate(k.encode())) % 2**64) % 1000 for k in keys]
-    assert hashing.buckets(pa.array(["skipped", *keys]).slice(1), 1000).tolist() == expected
-    counts = np.bincount(hashing.buckets(pa.array(np.arange(100_000)).cast(pa.string()), 1024))
+    assert buckets(pa.array(["skipped", *keys]).slice(1), 1000).tolist() == expected
+    counts = np.bincount(buckets(pa.array(np.arange(100_000)).cast(pa.string()), 1024))
     assert counts.var() == pytest.approx(counts.mean(), rel=0.2)
 
 
 def test_a_time_is_the_same_in_every_spelling():
     cells = ["1970-01-02T12:00:00Z", "1970-01-02 14:00+02:00", "1970-01-02 12:00:00.000000001", "2 Jan 1970 12:00"]
     cells += [pd.Timestamp("1970-01-02 07:00", tz="America/New_York"), np.datetime64("1970-01-02T12:00"), None, "NA"]
-    values = raw_rows.to_arrow(pd.Series(cells, dtype=object), Column("t", "time"))
-    np.testing.assert_array_equal(times.days(values, "t"), [1.5] * 6 + [np.nan] * 2)
+    values = column_of("t", "time").raw(pd.Series(cells, dtype=object))
+    np.testing.assert_array_equal(days(values, "t"), [1.5] * 6 + [np.nan] * 2)
 
 
 @pytest.mark.parametrize(
     ("column", "cells", "expected"),
     [
-        (Column("c", "number", spelling="comma"), ["1.234", "2,5"], [1234, 2.5]),
-        (Column("c", "category", "text", values=["007", "1.10"]), [1.1, 7, 8], [2, 1, 0]),
-        (Column("c", "category", "text", values=["no", "yes"]), ["Yes", "NO "], [2, 1]),
-        (Column("c", "category", "boolean", values=["false", "true"]), ["Yes", "F"], [2, 1]),
+        (column_of("c", "number", spelling="comma"), ["1.234", "2,5"], [1234, 2.5]),
+        (column_of("c", "category", "text", values=["007", "1.10"]), [1.1, 7, 8], [2, 1, 0]),
+        (column_of("c", "category", "text", values=["no", "yes"]), ["Yes", "NO "], [2, 1]),
+        (column_of("c", "category", "boolean", values=["false", "true"]), ["Yes", "F"], [2, 1]),
     ],
 )
 def test_a_text_files_values_are_served_as_pandas_reads_them(column, cells, expected):
-    assert column.encode(raw_rows.to_arrow(pd.Series(cells), column))["c"].ravel().tolist() == expected
+    assert column.encode(column.raw(pd.Series(cells)))["c"].ravel().tolist() == expected

@@ -8,11 +8,12 @@ import pytest
 from support.jobs import TrainingJob, assert_same_weights, blobs, builder
 from support.projects import write_files
 from trimtab import open_dataset
-from trimtab.serving.encoder import Column, Encoding
+from trimtab.serving.encoder import Encoding
+from trimtab.serving.kinds.column import column_of
 from trimtab.spec.training import Averaging
 from trimtab.training.strategies.rule import Rule
 
-NUMBERS = Encoding([Column("x", "number")], Column("y", "number"))
+NUMBERS = Encoding([column_of("x", "number")], column_of("y", "number"))
 LINE = builder("""
     model = keras.Sequential([inputs["x"], layers.Dense(1, kernel_initializer="zeros", use_bias=False)])
     model.compile(keras.optimizers.SGD(0.01, use_ema=params.get("ema", False), ema_momentum=0.9), "mse")

@@ -5,7 +5,8 @@ import pytest
 
 from support.jobs import TrainingJob, assert_same_weights, blobs, builder, dense
 from trimtab import InputError, open_dataset
-from trimtab.serving.encoder import Column, Encoding
+from trimtab.serving.encoder import Encoding
+from trimtab.serving.kinds.column import column_of
 from trimtab.training.checkpoints.files import Checkpoint
 
 EVERYTHING = """
@@ -82,7 +83,7 @@ def test_a_mixture_density_network_finds_both_modes(tmp_path):
     random = np.random.default_rng(0)
     x = random.uniform(1, 2, 1600).astype(np.float32)
     y = (x * random.choice([-1, 1], 1600) + random.normal(0, 0.1, 1600)).astype(np.float32)
-    encoding = Encoding([Column("x", "number")], Column("y", "number"))
+    encoding = Encoding([column_of("x", "number")], column_of("y", "number"))
     job = TrainingJob(tmp_path, {"x": x, "y": y}, {"m": (builder(MIXTURE), {})}, encoding, 2, epochs=12, batch_size=16)
     model = job.network().model
     model.set_weights(job.train_here().weights("m"))

@@ -4,10 +4,11 @@ import pytest
 from support.jobs import TrainingJob, assert_same_weights, blobs, builder
 from support.projects import write_files
 from trimtab import InputError, open_dataset
-from trimtab.serving.encoder import Column, Encoding
+from trimtab.serving.encoder import Encoding
+from trimtab.serving.kinds.column import column_of
 from trimtab.training.blend.soup import average, greedy_members
 
-NUMBERS = Encoding([Column("x", "number")], Column("y", "number"))
+NUMBERS = Encoding([column_of("x", "number")], column_of("y", "number"))
 DENSE = """
     hidden = layers.Dense(8, activation="tanh")(inputs["x"])
     hidden = layers.Dropout(params["dropout"])(layers.BatchNormalization()(hidden))
@@ -133,11 +134,11 @@ def test_built_in_models_learn_a_tensor_label_from_an_image_and_a_category(tmp_p
     image = np.broadcast_to(level[:, None, None], (600, 5, 5)).astype(np.uint8)
     y = np.stack([level / 128, kind], axis=1).reshape(600, 1, 2).astype(np.float32)
     features = [
-        Column("an image/1", "tensor", shape=[5, 5], stored_as="uint8", divisor=255),
-        Column("kind", "category", values=["a", "b"], stored_as="int32"),
+        column_of("an image/1", "tensor", shape=[5, 5], stored_as="uint8", divisor=255),
+        column_of("kind", "category", values=["a", "b"], stored_as="int32"),
     ]
     models = {name: (name, {"learning_rate": 0.02}) for name in ("linear", "mlp", "cnn")}
-    encoding = Encoding(features, Column("y", "tensor", shape=[1, 2]))
+    encoding = Encoding(features, column_of("y", "tensor", shape=[1, 2]))
     job = TrainingJob(tmp_path, {"an image/1": image, "kind": kind, "y": y}, models, encoding, epochs=6, batch_size=20)
     assert all(model["validation"]["rmse"] < 0.15 for model in job.train_here().models().values())
 
@@ -160,7 +161,9 @@ def test_logits_and_probabilities_are_told_apart(tmp_path, units, activation, lo
         return model
     """
     columns = {name: np.minimum(values, 1) for name, values in blobs(60).items()}
-    encoding = Encoding([Column("x", "tensor", shape=[4])], Column("y", "class", values=["a", "b"], stored_as="int32"))
+    encoding = Encoding(
+        [column_of("x", "tensor", shape=[4])], column_of("y", "class", values=["a", "b"], stored_as="int32")
+    )
     job = TrainingJob(tmp_path, columns, {"m": (builder(body), {})}, encoding, epochs=1).train_here()
     validation = job.models()["m"]["validation"]
     assert validation["log_loss"] == pytest.approx(validation["loss"], abs=1e-5)

@@ -11,7 +11,8 @@ from support.projects import whole
 from support.table_runs import best_of, table_run
 from trimtab import open_dataset
 from trimtab.metrics.scores import Labels, Scoring
-from trimtab.serving.encoder import Column, Encoding
+from trimtab.serving.encoder import Encoding
+from trimtab.serving.kinds.column import column_of
 from trimtab.yardsticks.baseline import read_baseline
 from trimtab.yardsticks.trees import Trees
 
@@ -168,7 +169,7 @@ def test_a_prediction_that_is_not_finite_for_one_test_row_rejects(spark, tmp_pat
     ],
 )
 def test_a_baseline_of_two_values_has_one_log_loss_however_they_are_spelt(names, value_type, flags):
-    labels, encoding = np.arange(2000) % 2, Encoding([], Column("y", "class", value_type, values=names))
+    labels, encoding = np.arange(2000) % 2, Encoding([], column_of("y", "class", value_type, values=names))
     said = np.where(np.arange(2000) % 40 < 2, 1 - labels, labels)
     found = read_baseline(pd.Series(flags).iloc[said], Labels(labels), np.arange(2000) < 1000, encoding)
     assert np.array_equal(found.chosen, said)
@@ -176,8 +177,8 @@ def test_a_baseline_of_two_values_has_one_log_loss_however_they_are_spelt(names,
 
 
 def test_the_size_of_the_weights_does_not_change_the_trees():
-    frame, features = rows(), [Column("x", "number"), Column("hidden", "number")]
-    scoring = Scoring(Encoding(features, Column("y", "class", values=["a", "b"]), weight=Column("w", "weight")))
+    frame, features = rows(), [column_of("x", "number"), column_of("hidden", "number")]
+    scoring = Scoring(Encoding(features, column_of("y", "class", values=["a", "b"]), weight=column_of("w", "weight")))
     splits = [(frame, Labels((frame["amount"] > 0).to_numpy(int), None, np.full(4000, size))) for size in (1, 2.0**-20)]
     usual, small = (Trees.fit(scoring, 0, split, split).predict(frame) for split in splits)
     assert np.array_equal(usual, small) and usual.std() > 0.4

@@ -1,13 +1,17 @@
 """Fits the kinds that have a shape: tensors, sequences, sparse vectors and images."""
 
 import math
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 from trimtab.errors import InputError
 from trimtab.ingest.fitting.scalars import Warn, category, standardising
 from trimtab.ingest.fitting.statistics import ColumnStatistics, length_limit
 from trimtab.ingest.selection import Selected
-from trimtab.serving.encoder import Column
+from trimtab.serving.kinds.column import Column
+from trimtab.serving.kinds.image import ImageColumn
+from trimtab.serving.kinds.sequence import SequenceColumn
+from trimtab.serving.kinds.sparse import SparseColumn
+from trimtab.serving.kinds.tensor import TensorColumn
 from trimtab.serving.sparse import MAX_WIDTH
 
 _LARGEST_KEPT_SIDE, _DEFAULT_SIDE = 256, 128
@@ -28,14 +32,14 @@ def tensor(column: Selected, found: ColumnStatistics, warn: Warn) -> Column:
     fill = None if column.missing == "fail" or column.is_label else 0.0
     if _is_standardised(column):
         mean, spread = standardising(column, found)
-        return Column(name, "tensor", column.value_type, shape, None if fill is None else mean, mean, spread)
+        return TensorColumn(name, column.value_type, shape, None if fill is None else mean, mean, spread)
     if column.is_label:
-        return Column(name, "tensor", column.value_type, shape)
+        return TensorColumn(name, column.value_type, shape)
     least, greatest = found.train_range or (0, 0)
     eight_bit = column.value_type == "integer" and least >= 0 and 1 < greatest <= 255
     stored_as = "uint8" if found.fits_a_byte and not (fill is None and found.missing) else "float32"
     divisor = 255.0 if column.settings.scale == "auto" and eight_bit else 1.0
-    return Column(name, "tensor", column.value_type, shape, fill, stored_as=stored_as, divisor=divisor)
+    return TensorColumn(name, column.value_type, shape, fill, stored_as=stored_as, divisor=divisor)
 
 
 def sequence(column: Selected, found: ColumnStatistics, warn: Warn) -> Column:
@@ -50,7 +54,7 @@ def sequence(column: Selected, found: ColumnStatistics, warn: Warn) -> Column:
             f"Set {setting} to {length} to have it so, or to fewer steps to cut the longer rows."
         )
     if column.has_tokens:
-        return replace(category(column, found, warn), kind="sequence", shape=[length], keep=settings.keep)
+        return replace(SequenceColumn(**asdict(category(column, found, warn))), shape=[length], keep=settings.keep)
     step, *others = found.step_shapes
     if others or not math.prod(step):
         raise InputError(
@@ -59,7 +63,7 @@ def sequence(column: Selected, found: ColumnStatistics, warn: Warn) -> Column:
         )
     mean, spread = standardising(column, found) if _is_standardised(column) else (0.0, 1.0)
     fill = None if column.missing == "fail" else 0.0
-    return Column(name, "sequence", column.value_type, [length, *step], fill, mean, spread, keep=settings.keep)
+    return SequenceColumn(name, column.value_type, [length, *step], fill, mean, spread, keep=settings.keep)
 
 
 def sparse(column: Selected, found: ColumnStatistics, warn: Warn) -> Column:
@@ -74,7 +78,7 @@ def sparse(column: Selected, found: ColumnStatistics, warn: Warn) -> Column:
     if not 0 < widths[0] <= MAX_WIDTH:
         raise InputError(f"Column '{name}' has width {widths[0]:,}. Use 1 to {MAX_WIDTH:,}, by hashing if need be.")
     fill = None if column.missing == "fail" else 0.0
-    return Column(name, "sparse", column.value_type, widths, fill, mean_bytes=found.mean_bytes)
+    return SparseColumn(name, column.value_type, widths, fill, mean_bytes=found.mean_bytes)
 
 
 def image(column: Selected, found: ColumnStatistics, warn: Warn) -> Column:
@@ -92,8 +96,11 @@ def image(column: Selected, found: ColumnStatistics, warn: Warn) -> Column:
     if len(shape) < 2 or shape[2:] not in ([], [1], [3], [4]):
         raise InputError(f"features.{name}.shape: an image's is [height, width, channels], with 1, 3 or 4 channels.")
     fill, divisor = None if column.missing == "fail" else 0.0, 1.0 if column.settings.scale == "none" else 255.0
-    return Column(name, "image", "bytes", shape, fill, stored_as="uint8", divisor=divisor, mean_bytes=found.mean_bytes)
+    return ImageColumn(name, "bytes", shape, fill, stored_as="uint8", divisor=divisor, mean_bytes=found.mean_bytes)
 
 
 def _is_standardised(column: Selected) -> bool:
     return column.settings.scale == ("auto" if column.is_label else "standard")
+
+
+FITTERS = {"tensor": tensor, "sequence": sequence, "sparse": sparse, "image": image}

@@ -16,9 +16,15 @@ from trimtab.ingest.fitting.statistics import ColumnStatistics
 from trimtab.ingest.selection import Selected
 from trimtab.ingest.spark.names import at
 from trimtab.ingest.splitting import ordering
-from trimtab.serving import columns, sequences, sparse, times
+from trimtab.serving import columns, sparse
 from trimtab.serving.columns import Array
-from trimtab.serving.encoder import Column, Encoding
+from trimtab.serving.encoder import Encoding
+from trimtab.serving.kinds.category import ClassColumn
+from trimtab.serving.kinds.column import Column
+from trimtab.serving.kinds.number import NumberColumn
+from trimtab.serving.kinds.sequence import SequenceColumn, steps
+from trimtab.serving.kinds.tensor import TensorColumn
+from trimtab.serving.kinds.time import TimeColumn, days
 from trimtab.serving.scaling import Scaling
 
 _MOST_ROWS, _MOST_CELLS, _LEAST_ROWS = 50_000, 4_000_000, 50
@@ -41,8 +47,10 @@ def with_scales(
     """`training` has the `rows` training rows. The sample goes by their ids, so partitioning does not change it."""
     fitted = list(zip(encoding.columns, selected, statistics, strict=True))
     wanted = [(column, chosen, found) for column, chosen, found in fitted[:-1] if _is_sampled(column, chosen)]
-    wanted += fitted[-1:] if encoding.label.kind in ("class", "number") or _has_outputs(encoding.label) else []
-    if all(column.kind == "class" for column, _, _ in wanted):
+    wanted += (
+        fitted[-1:] if isinstance(encoding.label, ClassColumn | NumberColumn) or _has_outputs(encoding.label) else []
+    )
+    if all(isinstance(column, ClassColumn) for column, _, _ in wanted):
         return encoding
     cells = sum(max(found.lengths, default=1) * math.prod(column.shape[1:]) for column, _, found in wanted)
     share = min(_MOST_ROWS, max(_LEAST_ROWS, _MOST_CELLS // cells)) / rows
@@ -61,24 +69,31 @@ def with_scales(
 def _is_sampled(column: Column, chosen: Selected) -> bool:
     if chosen.settings.scale != "auto" or column.has_ids:
         return False
-    if column.kind == "tensor":  # Integers may be ids or pixels, and more axes an image for a pretrained network.
+    if isinstance(
+        column, TensorColumn
+    ):  # Integers may be ids or pixels, and more axes an image for a pretrained network.
         is_vector = len(column.shape) == 1 and column.shape[0] <= _MOST_CHANNELS
         return (
             is_vector and column.value_type.startswith("float") and not (chosen.settings.kind or chosen.settings.shape)
         )
-    return column.kind in ("number", "time", "sequence")
+    return isinstance(column, NumberColumn | TimeColumn | SequenceColumn)
 
 
 def _has_outputs(label: Column) -> bool:
     """True for a standardised label of a few numbers, which may each be in units of their own."""
-    return label.kind == "tensor" and len(label.shape) == 1 and label.shape[0] <= _MOST_CHANNELS and label.is_scaled
+    return (
+        isinstance(label, TensorColumn)
+        and len(label.shape) == 1
+        and label.shape[0] <= _MOST_CHANNELS
+        and label.is_scaled
+    )
 
 
 def _label_values(label: Column, raw: pa.Array | None) -> tuple[Array | None, Array | None]:
     """A regression's label if all its values are finite, and `targets` as `scales.telling_fill` takes them."""
     if raw is None or label.shape:
         return None, None
-    if label.kind == "class":
+    if isinstance(label, ClassColumn):
         ids = label.stored(raw)
         return None, (ids[:, None] == np.argsort(-np.bincount(ids), kind="stable")[:_MOST_CLASSES]).astype(float)
     values = columns.numbers(raw, label.name)
@@ -96,19 +111,23 @@ class _Scaler:
         if not found.train_range:
             return replace(column, is_constant=True)
         origin = _origin(column, raw)
-        values = times.days(raw, column.name) if column.kind == "time" else columns.centred(raw, column.name, origin)
+        values = days(raw, column.name) if isinstance(column, TimeColumn) else columns.centred(raw, column.name, origin)
         is_known = np.isfinite(values)
         # As floats, the ends of such large integers are off by as much as is ignored here.
         ends = np.array([end - origin for end in found.train_range if not origin or abs(end - origin) > 4096])
         labels = self.labels[is_known] if self.labels is not None and is_known.any() else None
-        fit = scales.fit(values[is_known] if is_known.any() else ends, ends, labels, may_curve=column.kind != "time")
+        fit = scales.fit(
+            values[is_known] if is_known.any() else ends, ends, labels, may_curve=not isinstance(column, TimeColumn)
+        )
         self._point_out(column, fit, values, origin)
         scaling, fill = fit.scaling, None
-        if scaling.is_constant and found.missing and column.kind == "number":  # It is there, or it is not.
+        if scaling.is_constant and found.missing and isinstance(column, NumberColumn):  # It is there, or it is not.
             spread = max(1.0, abs(scaling.mean) / 2**30)
             scaling = replace(scaling, spread=spread, knees=[-1.0, 1.0], is_constant=False)
             fill = scaling.mean - spread
-        elif found.missing and column.kind == "number" and column.fill is not None and self.targets is not None:
+        elif (
+            found.missing and isinstance(column, NumberColumn) and column.fill is not None and self.targets is not None
+        ):
             fill = scales.telling_fill(fit, values, self.targets)
         if fit.is_plain and not origin:  # All rows gave these.
             scaling = replace(scaling, mean=column.mean, spread=column.spread)
@@ -120,14 +139,14 @@ class _Scaler:
             scaling, fill = replace(scaling, mean=origin + round(scaling.mean)), origin + round(fill)
         beyond = [part for part in np.split(fit.outliers, [fit.outliers.searchsorted(fit.body[0])]) if len(part)]
         seen = [[float(part[0] + origin), float(part[-1] + origin)] for part in [np.array(fit.body), *beyond]]
-        fill = column.fill if column.fill is None or column.kind == "time" else fill
+        fill = column.fill if column.fill is None or isinstance(column, TimeColumn) else fill
         return replace(column, **asdict(scaling), fill=fill, seen=seen)
 
     def label(self, column: Column, raw: pa.Array, found: ColumnStatistics) -> Column:
         """It stays linear, since its error is measured in its own units."""
         if column.shape:
             return _by_output(column, raw)
-        if column.kind == "class" or not np.isfinite(values := columns.numbers(raw, column.name)).any():
+        if isinstance(column, ClassColumn) or not np.isfinite(values := columns.numbers(raw, column.name)).any():
             return column
         fit = scales.fit(values[np.isfinite(values)], np.array(found.train_range))
         if len(fit.outliers) and len(np.unique(values)) > _MOST_CLASSES:
@@ -140,12 +159,12 @@ class _Scaler:
     def array(self, column: Column, raw: pa.Array, found: ColumnStatistics) -> Column:
         if pa.types.is_struct(raw.type):
             raw = sparse.densified(raw, column.name, math.prod(column.shape))
-        shape = column.shape if column.kind == "tensor" else column.shape[1:]
-        read = columns.tensor_rows if column.kind == "tensor" else sequences.steps
+        shape = column.shape if isinstance(column, TensorColumn) else column.shape[1:]
+        read = columns.tensor_rows if isinstance(column, TensorColumn) else steps
         values = read(raw, column.name)[0].astype(np.float64)
         values = values[np.isfinite(values).all(axis=1)]
         largest = max(map(abs, found.train_range), default=0)
-        if not values.size or (column.kind == "tensor" and _MODERATE[0] < largest <= _MODERATE[1]):
+        if not values.size or (isinstance(column, TensorColumn) and _MODERATE[0] < largest <= _MODERATE[1]):
             return column
         if len(shape) == 1 and 1 < shape[0] <= _MOST_CHANNELS:
             fits = [scales.fit(channel, channel[:0]) for channel in values.T]
@@ -157,7 +176,7 @@ class _Scaler:
                 return replace(column, channels=list(map(asdict, kept)))
         fit = scales.fit(values.ravel(), np.array(found.train_range))
         self._point_out(column, fit, values.ravel())
-        fill = fit.scaling.mean if column.kind == "tensor" and column.fill is not None else column.fill
+        fill = fit.scaling.mean if isinstance(column, TensorColumn) and column.fill is not None else column.fill
         return replace(column, **asdict(fit.scaling), fill=fill)
 
     def _point_out(self, column: Column, fit: scales.Fit, values: Array, origin: int = 0) -> None:
@@ -185,7 +204,7 @@ def _by_output(label: Column, raw: pa.Array) -> Column:
 
 def _origin(column: Column, raw: pa.Array) -> int:
     """For integers that are too large for floats, their median; otherwise 0."""
-    if column.kind != "number" or not pa.types.is_integer(raw.type) or raw.null_count == len(raw):
+    if not isinstance(column, NumberColumn) or not pa.types.is_integer(raw.type) or raw.null_count == len(raw):
         return 0
     known = np.sort(raw.drop_null().to_numpy())
     return middle if abs(middle := int(known[len(known) // 2])) >= _EXACT_FROM else 0
@@ -199,7 +218,7 @@ def _are_alike(fits: Sequence[scales.Fit]) -> bool:
 
 def _outlier_words(column: Column, fit: scales.Fit, values: Array, origin: int) -> str:
     def shown(value: float) -> str:
-        if column.kind == "time":
+        if isinstance(column, TimeColumn):
             return str(np.datetime64(math.floor(value), "D"))
         return f"{round(value) + origin}" if origin or (value.is_integer() and abs(value) < 1e19) else f"{value:.6g}"
 

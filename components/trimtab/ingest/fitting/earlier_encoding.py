@@ -9,7 +9,8 @@ from trimtab.errors import InputError
 from trimtab.ingest.fitting.encoding import class_weights
 from trimtab.ingest.selection import Selected
 from trimtab.serving import columns
-from trimtab.serving.encoder import Column, Encoding
+from trimtab.serving.encoder import Encoding
+from trimtab.serving.kinds.column import Column
 
 _WAY_OUT = "Make the two agree, or remove warm_start to train from the start."
 

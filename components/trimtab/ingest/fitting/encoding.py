@@ -12,19 +12,10 @@ from trimtab.ingest.fitting.scalars import Warn
 from trimtab.ingest.fitting.statistics import ColumnStatistics
 from trimtab.ingest.selection import Selected
 from trimtab.serving import columns, spellings
-from trimtab.serving.encoder import Column, Encoding
+from trimtab.serving.encoder import Encoding
+from trimtab.serving.kinds.column import Column
 
-_FITTERS = {
-    "number": scalars.number,
-    "category": scalars.category,
-    "time": scalars.time,
-    "weight": scalars.weight,
-    "class": scalars.classes,
-    "tensor": arrays.tensor,
-    "sequence": arrays.sequence,
-    "sparse": arrays.sparse,
-    "image": arrays.image,
-}
+_FITTERS = scalars.FITTERS | arrays.FITTERS
 
 
 def fit_encoding(
@@ -35,7 +26,7 @@ def fit_encoding(
 ) -> Encoding:
     *pairs, (target, found) = zip(selected, statistics, strict=True)
     others = [_fitted(column, seen, warn) for column, seen in pairs]
-    alike = [c for index, c in enumerate(others) if c.kind == "sequence" and index not in found.other_lengths]
+    alike = [c for index, c in enumerate(others) if c.source_kind == "sequence" and index not in found.other_lengths]
     if alike and (target.may_be_sequence or target.kind == "sequence"):
         # The label has a value for each of that feature's steps, so the two must be cut in the same way.
         settings = target.settings.model_copy(update={"length": alike[0].shape[0], "keep": alike[0].keep})

@@ -12,9 +12,12 @@ from trimtab.errors import InputError
 from trimtab.ingest.fitting.scales import rounded
 from trimtab.ingest.fitting.statistics import MAX_CLASSES, ColumnStatistics, value_limit
 from trimtab.ingest.selection import Selected
-from trimtab.serving import spellings, times
+from trimtab.serving import spellings
 from trimtab.serving.columns import VALUE_TYPES
-from trimtab.serving.encoder import UNKNOWN, Column
+from trimtab.serving.kinds.category import CategoryColumn, ClassColumn
+from trimtab.serving.kinds.column import UNKNOWN, Column
+from trimtab.serving.kinds.number import NumberColumn, WeightColumn
+from trimtab.serving.kinds.time import WIDTH, TimeColumn
 
 Warn = Callable[[str], None]
 
@@ -41,20 +44,20 @@ def number(column: Selected, found: ColumnStatistics, warn: Warn) -> Column:
     if column.settings.scale == "none":
         mean, spread = 0.0, 1.0
     seen = [found.train_range] if found.train_range and not column.is_label else []
-    return Column(column.name, "number", column.value_type, fill=fill, mean=mean, spread=spread, seen=seen)
+    return NumberColumn(column.name, column.value_type, fill=fill, mean=mean, spread=spread, seen=seen)
 
 
 def time(column: Selected, found: ColumnStatistics, warn: Warn) -> Column:
     if not found.moments.count:
         warn(f"Column '{column.name}' has no time in any training row. Consider excluding it.")
     fill = None if column.missing == "fail" else 0.0
-    return Column(column.name, "time", column.value_type, [times.WIDTH], fill, *standardising(column, found))
+    return TimeColumn(column.name, column.value_type, [WIDTH], fill, *standardising(column, found))
 
 
 def weight(column: Selected, found: ColumnStatistics, warn: Warn) -> Column:
     if not (found.moments.mean or found.moments.squares or found.not_finite or found.missing):
         raise InputError(f"sample_weight: '{column.name}' is 0 in every training row, so there is nothing to learn.")
-    return Column(column.name, "weight", column.value_type)
+    return WeightColumn(column.name, column.value_type)
 
 
 def category(column: Selected, found: ColumnStatistics, warn: Warn) -> Column:
@@ -74,7 +77,7 @@ def category(column: Selected, found: ColumnStatistics, warn: Warn) -> Column:
         warn(f"Column '{name}' has a different value in nearly every row. If it is an id, exclude it.")
     fill = None if column.missing == "fail" else UNKNOWN
     is_open = len(keys) > limit or list(found.counts.values()).count(1) > _OPEN_SHARE * sum(found.counts.values())
-    fitted = Column(name, "category", column.value_type, fill=fill, values=keys[:limit], stored_as="int32")
+    fitted = CategoryColumn(name, column.value_type, fill=fill, values=keys[:limit], stored_as="int32")
     return replace(fitted, hash_buckets=buckets, is_open=is_open)
 
 
@@ -120,4 +123,7 @@ def classes(column: Selected, found: ColumnStatistics, warn: Warn) -> Column:
     if untrained := [key for key in keys if not found.counts[key]]:
         warn(f"{len(untrained)} of the label's classes, such as '{untrained[0]}', have no training row.")
     ordered = [keys[index] for index in pc.sort_indices(typed).to_pylist()]
-    return Column(name, "class", column.value_type, values=ordered, stored_as="int32")
+    return ClassColumn(name, column.value_type, values=ordered, stored_as="int32")
+
+
+FITTERS = {"number": number, "category": category, "time": time, "weight": weight, "class": classes}

@@ -16,8 +16,10 @@ from pyspark.sql import functions as F
 
 from trimtab.ingest.selection import Selected
 from trimtab.ingest.spark.names import at
-from trimtab.serving import columns, images, sequences, sparse, times
+from trimtab.serving import columns, images, sparse
 from trimtab.serving.columns import Array
+from trimtab.serving.kinds.sequence import steps
+from trimtab.serving.kinds.time import days
 
 SPLIT = "_split"
 """An index into `SPLITS`; or, for a dropped row, -1 less the index of the selected column that it lacks."""
@@ -120,10 +122,10 @@ def gather(frame: DataFrame, selected: Sequence[Selected]) -> tuple[list[ColumnS
             in_training = split[split >= 0] == 0
             for index, column in enumerate(selected):
                 raw = kept.column(at(column.index))
-                if column.kind in ("category", "class") or column.has_tokens:
+                if column.source_kind == "category" or column.has_tokens:
                     yield _key_counts(index, column, raw, in_training, statistics[index])
                 else:
-                    statistics[index].merge(_MEASURES[column.kind](column, raw, in_training))
+                    statistics[index].merge(_MEASURES[column.source_kind](column, raw, in_training))
             statistics[-1].merge(_compare_lengths([kept.column(at(column.index)) for column in selected]))
         task = TaskContext.get()
         summary = json.dumps([task and task.partitionId(), list(map(asdict, statistics)), list(splits.items())])
@@ -183,7 +185,7 @@ def _compare_lengths(raw: Sequence[pa.Array]) -> ColumnStatistics:
 
 
 def _scalars(column: Selected, raw: pa.Array, in_training: Array) -> ColumnStatistics:
-    values = (times.days if column.kind == "time" else columns.numbers)(raw, column.name)
+    values = (days if column.source_kind == "time" else columns.numbers)(raw, column.name)
     bad = np.isinf(values) | ((values < 0) & (column.kind == "weight"))
     found = ColumnStatistics(missing=int(np.isnan(values).sum()), not_finite=int(bad.sum()))
     training = values[in_training & np.isfinite(values)]
@@ -203,7 +205,7 @@ def _lists(column: Selected, raw: pa.Array, in_training: Array) -> ColumnStatist
         raw = sparse.densified(raw, column.name, math.prod(column.settings.shape or [0]))
     elif not columns.is_list(raw.type):
         raw = columns.byte_lists(raw)
-    found, (values, step_shape) = _list_lengths(column, raw), sequences.steps(raw, column.name)
+    found, (values, step_shape) = _list_lengths(column, raw), steps(raw, column.name)
     if not len(values):
         return found
     found.step_shapes = [list(step_shape)]
@@ -241,7 +243,7 @@ def _images(column: Selected, raw: pa.Array, in_training: Array) -> ColumnStatis
 
 
 _MEASURES = {
-    **dict.fromkeys(("number", "weight", "time"), _scalars),
+    **dict.fromkeys(("number", "time"), _scalars),
     **dict.fromkeys(("tensor", "sequence"), _lists),
     "sparse": _vectors,
     "image": _images,

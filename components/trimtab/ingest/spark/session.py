@@ -99,7 +99,11 @@ def _catalog_defaults(pipeline: Settings) -> dict[str, str]:
 
 
 def _local_defaults(pipeline: Settings) -> dict[str, str]:
-    listings = [find_files(pipeline, name) or {} for name in pipeline.source.tables()] if isinstance(pipeline, SourceSettings) else []
+    listings = (
+        [find_files(pipeline, name) or {} for name in pipeline.source.tables()]
+        if isinstance(pipeline, SourceSettings)
+        else []
+    )
     sizes = [(file.name.lower(), info.size) for files in listings for file, info in files.items()]
     as_text = sum(size if name.endswith(_PLAIN_SUFFIXES) else size * _PACKING for name, size in sizes)
     settings = {**_LOCAL, "spark.driver.defaultJavaOptions": java_options(all(listings) and as_text < _SHORT_JOB_BYTES)}

@@ -10,7 +10,8 @@ import pandas as pd
 import tensorflow as tf
 
 from trimtab.serving.columns import ColumnError
-from trimtab.serving.encoder import Column, Encoding
+from trimtab.serving.encoder import Encoding
+from trimtab.serving.kinds.column import Column
 from trimtab.serving.sparse import SparseRows
 
 Given = dict[str, Any]

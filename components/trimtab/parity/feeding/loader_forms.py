@@ -13,9 +13,13 @@ import pyarrow as pa
 from trimtab.parity.feeding.fed_rows import StoredRows
 from trimtab.parity.feeding.loader_batches import JOINED, WEIGHTS, Given, split_joined
 from trimtab.parity.reference.in_memory import Rows
-from trimtab.serving import raw_rows
 from trimtab.serving.columns import Array, ColumnError
-from trimtab.serving.encoder import Column, Encoding, Fed
+from trimtab.serving.encoder import Encoding
+from trimtab.serving.kinds.category import ClassColumn
+from trimtab.serving.kinds.column import Column, Fed
+from trimtab.serving.kinds.image import ImageColumn
+from trimtab.serving.kinds.sequence import SequenceColumn
+from trimtab.serving.kinds.sparse import SparseColumn
 from trimtab.serving.sparse import SparseRows
 
 Form = Literal["fed", "stored", "raw"]
@@ -60,32 +64,40 @@ class Reading:
             given = given | split_joined(given[JOINED], order)
         fed = {k: v for feature in encoding.features for k, v in _fed(feature, given, self.features).items()}
         weights: Any = given.get(WEIGHTS)
-        if encoding.label.kind == "sequence" and encoding.label.mask_name not in given and np.ndim(weights) == 2:
+        if (
+            isinstance(encoding.label, SequenceColumn)
+            and encoding.label.mask_name not in given
+            and np.ndim(weights) == 2
+        ):
             given, weights = given | {encoding.label.mask_name: weights != 0}, None
         rows = Rows.of(fed | _fed(encoding.label, given, self.label), encoding)
         return rows if weights is None else replace(rows, weights=weights.astype(np.float32).reshape(len(rows)))
 
 
 def _fed(column: Column, given: Given, form: Form) -> Fed:
-    if column.kind == "sparse" and column.name not in given:
+    if isinstance(column, SparseColumn) and column.name not in given:
         return column.feed(given)
     values = given[column.name]
     if isinstance(values, SparseRows):
-        if column.kind != "sparse" or values.width != column.shape[0]:
+        if not isinstance(column, SparseColumn) or values.width != column.shape[0]:
             raise ColumnError(f"'{column.name}' is sparse and {values.width:,} wide, and needs {column.fed_shape}.")
         return {column.name: replace(values, values=values.values.astype(np.float32))}
-    if column.kind == "class" and values.shape[1:] == (len(column.values),) and len(column.values) > 1:
+    if isinstance(column, ClassColumn) and values.shape[1:] == (len(column.values),) and len(column.values) > 1:
         return {column.name: values.argmax(axis=1).astype(np.int32)}
-    if form == "raw" or column.kind == "sparse":
+    if form == "raw" or isinstance(column, SparseColumn):
         return _encoded(column, values)
     if values.dtype == object and column.shape:
-        values = column.decoded(values) if column.kind == "image" else np.stack([_unpacked(cell) for cell in values])
+        values = (
+            column.decoded(values)
+            if isinstance(column, ImageColumn)
+            else np.stack([_unpacked(cell) for cell in values])
+        )
     if values.dtype.kind in "SU" or math.prod(values.shape[1:]) != math.prod(column.fed_shape):
         found = f"{values.dtype} rows of shape {values.shape[1:]}"
         raise ColumnError(f"'{column.name}' has {found}, and needs numbers of shape {column.fed_shape}.")
     with np.errstate(all="ignore"):
         fed = {column.name: (column if form == "stored" else replace(column, divisor=1)).fed(values)}
-    if column.kind == "sequence":
+    if isinstance(column, SequenceColumn):
         if column.mask_name not in given:
             raise ColumnError(f"a batch lacks '{column.mask_name}'.")
         fed[column.mask_name] = given[column.mask_name].astype(bool).reshape(len(values), column.shape[0])
@@ -93,16 +105,18 @@ def _fed(column: Column, given: Given, form: Form) -> Fed:
 
 
 def _encoded(column: Column, values: Array) -> Fed:
-    if column.kind in ("number", "category", "class", "time"):
+    if column.is_scalar:
         values = values.reshape(len(values))
         series = pd.Series(values)
         if values.dtype.kind in "SO":  # TensorFlow gives text as bytes.
             series = series.map(lambda cell: cell.decode() if isinstance(cell, bytes) else cell)
     else:
         series = pd.Series(list(values), dtype=object)
-    raw = raw_rows.to_arrow(series, replace(column, kind="category") if column.kind == "class" else column)
+    raw = column.raw(series)
     return (
-        column.encode(raw) if column.kind in ("sparse", "image") else column.feed(column.store(raw, column.fed_dtype))
+        column.encode(raw)
+        if isinstance(column, SparseColumn | ImageColumn)
+        else column.feed(column.store(raw, column.fed_dtype))
     )
 
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from trimtab.parity.reference.in_memory import Rows
 from trimtab.serving.columns import Array
-from trimtab.serving.encoder import Column, Encoding
+from trimtab.serving.encoder import Encoding
+from trimtab.serving.kinds.column import Column
 from trimtab.serving.scaling import Scaling
 from trimtab.serving.sparse import SparseRows
 
@@ -80,7 +81,7 @@ class Printer:
 
     def columns(self, rows: Rows) -> dict[str, Any]:
         label, weight = self.encoding.label, self.encoding.weight
-        mask = {} if rows.mask is None else {label.mask_name: rows.mask}
+        mask = {} if rows.mask is None else {label.stored_names[-1]: rows.mask}
         weights = {weight.name: rows.weights} if weight and self.with_weights else {}
         return {**rows.features, label.name: rows.labels, **mask, **weights}
 

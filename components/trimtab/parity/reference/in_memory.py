@@ -12,7 +12,11 @@ import pyarrow.parquet as pq
 
 from trimtab.metrics.scores import Labels
 from trimtab.serving.columns import Array
-from trimtab.serving.encoder import Column, Encoding, Fed
+from trimtab.serving.encoder import Encoding
+from trimtab.serving.kinds.column import Column, Fed
+from trimtab.serving.kinds.image import ImageColumn
+from trimtab.serving.kinds.sequence import SequenceColumn
+from trimtab.serving.kinds.sparse import SparseColumn
 from trimtab.serving.network import Network
 from trimtab.serving.sparse import SparseRows
 from trimtab.store.location import Location
@@ -37,7 +41,7 @@ class Rows:
     def of(cls, fed: Fed, encoding: Encoding, available: int = 0) -> "Rows":
         """`fed` has the features and the label by name, and may have the weights and the row ids."""
         fed, label = dict(fed), encoding.label
-        mask = fed.pop(label.mask_name) if label.kind == "sequence" else None
+        mask = fed.pop(label.mask_name) if isinstance(label, SequenceColumn) else None
         labels, weights = fed.pop(label.name), fed.pop(encoding.weight.name, None) if encoding.weight else None
         ids = fed.pop(_ID, None)
         return cls(fed, labels, available, mask, weights, ids)
@@ -227,14 +231,11 @@ def _taken(values: Any, rows: Array) -> Any:
 
 
 def _decoded(stored: dict[str, Array], column: Column) -> dict[str, Array]:
-    if not column.shape or column.kind == "image":
+    if not column.shape or isinstance(column, ImageColumn):
         return stored
-    types = {"sparse": ["int32", "float32"], "sequence": [column.stored_as, "bool"]}.get(
-        column.kind, [column.stored_as]
-    )
     decoded = {}
-    for name, dtype in zip(column.stored_names, types, strict=True):
+    for name, (_, dtype) in column.parts.items():
         # A `.npy` file has ten bytes that end with the length of its header, then that header, then its data.
         rows = [np.frombuffer(blob, dtype, offset=10 + int.from_bytes(blob[8:10], "little")) for blob in stored[name]]
-        decoded[name] = np.fromiter(rows, object) if column.kind == "sparse" else np.stack(rows)
+        decoded[name] = np.fromiter(rows, object) if isinstance(column, SparseColumn) else np.stack(rows)
     return decoded

@@ -7,6 +7,7 @@ import numpy as np
 
 from trimtab.serving.columns import Array
 from trimtab.serving.encoder import Encoding
+from trimtab.serving.kinds.sequence import SequenceColumn
 from trimtab.serving.scores import chosen_classes, positive_class
 
 MOST_CLASSES = 10
@@ -31,8 +32,8 @@ class Assessment:
         label, weight = self._encoding.label, self._encoding.weight
         labels = label.fed(stored[label.name])
         is_real = np.ones(predicted.shape, bool)
-        if label.kind == "sequence":
-            is_real &= stored[label.mask_name].reshape(predicted.shape[:2] + (1,) * (predicted.ndim - 2))
+        if (mask := label.mask(stored)) is not None:
+            is_real &= mask.reshape(predicted.shape[:2] + (1,) * (predicted.ndim - 2))
         kept = (np.isfinite(predicted) | ~is_real).reshape(len(labels), -1).all(axis=1)
         weights = stored[weight.name].astype(np.float64) if weight else np.ones(len(labels))
         if (room := min(_KEPT_ROWS, _KEPT_BYTES // (4 * predicted[0].size)) - self._rows) > 0:
@@ -187,6 +188,6 @@ class _Residuals:
             "shares": (counts / counts.sum()).tolist(),
             "mean": float(signed / total),
             "rmse": float(np.sqrt(squared / total)),
-            "place": "step" if self._label.kind == "sequence" else "index",
+            "place": "step" if isinstance(self._label, SequenceColumn) else "index",
             "rmse_by_place": _points(starts[has_values], np.sqrt(squares[has_values] / in_group[has_values])),
         }

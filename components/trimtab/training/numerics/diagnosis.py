@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from trimtab.dataset.format.layout import ROW_ID, Array, Batch
 from trimtab.serving.encoder import Encoding
+from trimtab.serving.kinds.sparse import SparseColumn
 from trimtab.store.location import Location
 from trimtab.training.checkpoints import saving
 from trimtab.training.checkpoints.files import Checkpoint
@@ -134,5 +135,5 @@ def _array_names(encoding: Encoding) -> list[str]:
     return [
         f"column:{name}"
         for column in encoding.columns
-        for name in [column.name] * (column.kind == "sparse") + column.stored_names
+        for name in [column.name] * (isinstance(column, SparseColumn)) + column.stored_names
     ]

@@ -9,7 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from trimtab.serving.columns import Array
-from trimtab.serving.encoder import Column
+from trimtab.serving.kinds.column import Column
+from trimtab.serving.kinds.sparse import SparseColumn
 from trimtab.training.blocks import BlockResult
 from trimtab.training.numerics.probe import BadValue, Point, Probe, Step, as_array, bad_rows
 from trimtab.training.trainee import Trainee
@@ -89,11 +90,12 @@ class Replay:
         for column in self.trainee.network.encoding.columns:
             stored = next(tensors)[step].numpy()
             rows = np.arange(len(stored))
-            if column.kind == "sparse":
+            if isinstance(column, SparseColumn):
                 _, entries = next(tensors), next(tensors)
                 rows, stored = np.repeat(rows, stored[:, 1] - stored[:, 0]), entries[stored[0, 0] : stored[-1, 1]]
-            elif column.kind == "sequence":
-                next(tensors)
+            else:
+                for _ in column.stored_names[1:]:
+                    next(tensors)
             if not column.has_ids and len(rows):
                 yield column, as_array(stored) / np.float32(column.divisor), rows
 

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any, Literal
 
 from trimtab.serving.columns import folded
+from trimtab.serving.kinds.column import KINDS
 from trimtab.serving.spellings import SPELLINGS
 from trimtab.spec.pipeline import Pipeline
 from trimtab.spec.standalone import Prediction, SourceSettings
@@ -48,7 +49,7 @@ def role_of(pipeline: SourceSettings, name: str, is_plain: bool = False) -> Role
     key, sql = folded(name), _uses(pipeline.source.sql or "", params)
     if key in (sql.taken_apart if is_plain else sql.as_text):
         return "text"
-    features = {folded(other): feature.kind for other, feature in (pipeline.features or {}).items()}
+    features = {folded(k): f.kind and KINDS[f.kind].source_kind for k, f in (pipeline.features or {}).items()}
     for one in (key, sql.aliases.get(key, key)):
         if isinstance(pipeline, Pipeline) and one == folded(pipeline.label):
             return "class" if pipeline.task == "classification" else "number"

@@ -1,15 +1,40 @@
 """Timestamps and dates as numbers that a model can use."""
 
+from typing import Any
+
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from . import columns
-from .columns import Array, ColumnError
+from .. import columns, raw_scalars
+from ..columns import Array, ColumnError
+from .column import Column
 
-PERIODS_DAYS = (1.0, 7.0, 365.2425)
-WIDTH = 1 + 2 * len(PERIODS_DAYS)
+_PERIODS_DAYS = (1.0, 7.0, 365.2425)
+WIDTH = 1 + 2 * len(_PERIODS_DAYS)
 _MICROSECONDS_A_DAY = 86_400e6
+
+
+class TimeColumn(Column):
+    kind = source_kind = "time"
+    is_scalar = True
+
+    def stored(self, raw: pa.Array, dtype: str | None = None) -> Array:
+        """(rows, WIDTH): the scaled time, then the sine and cosine of its place in the day, the week and the year."""
+        moments = days(raw, self.name)
+        angles = [2 * np.pi * (moments % period) / period for period in _PERIODS_DAYS]
+        waves = [wave(angle) for angle in angles for wave in (np.sin, np.cos)]
+        values = np.stack([self.scalings[0](moments), *waves], axis=1).astype(np.float32)
+        return np.where(np.isnan(values), np.float32(self._fill), values)
+
+    def example(self, random: np.random.Generator) -> Any:
+        return str(np.datetime64(int((self.mean + self.spread * random.uniform(-0.5, 0.5)) * 86_400), "s"))
+
+    def _raw(self, series: pd.Series) -> pa.Array:
+        # Objects go as text, since Arrow would give all times the zone of the first.
+        values = (raw_scalars.as_text if series.dtype == object else raw_scalars.plain)(series, self)
+        return raw_scalars.dates(values, self) if columns.is_text(values.type) else values
 
 
 def days(column: pa.Array, name: str) -> Array:
@@ -27,13 +52,6 @@ def days(column: pa.Array, name: str) -> Array:
         reason = str(error).split(" as a scalar")[0]
         raise ColumnError(f"Column '{name}' must hold times, or text such as 2026-03-01T14:30:00Z. {reason}.") from None
     return columns.numbers(ticks, name) / _MICROSECONDS_A_DAY
-
-
-def expanded(values: Array, scaled: Array) -> Array:
-    """(rows, WIDTH): the scaled time, then the sine and cosine of its place in the day, the week and the year."""
-    angles = [2 * np.pi * (values % period) / period for period in PERIODS_DAYS]
-    waves = [wave(angle) for angle in angles for wave in (np.sin, np.cos)]
-    return np.stack([scaled, *waves], axis=1).astype(np.float32)
 
 
 def _parsed(text: pa.Array) -> pa.Array:

@@ -1,0 +1,7 @@
+"""A class for each kind of column. A module in this folder that defines one adds that kind."""
+
+from importlib import import_module
+from pkgutil import iter_modules
+
+for _module in iter_modules(__path__):
+    import_module(f"{__name__}.{_module.name}")
