@@ -8,12 +8,12 @@ import pytest
 from in_process import run_step
 from support.parity_runs import trained
 from support.tabular_runs import TABLE, table_rows, table_run
-from trimtab.runs.summary import MODEL_FOLDER
 from trimtab.serving.encoder import Encoding
 from trimtab.serving.kinds.column import column_of
 from trimtab.serving.model import ServedModel
 from trimtab.serving.network import Network
 from trimtab.serving.recipe import Recipe
+from trimtab.spec.graph import MODEL_FOLDER
 from trimtab.tracking.model_folder import NETWORK_FOLDER
 
 

@@ -27,11 +27,12 @@ from trimtab.models.predictions import score_model, score_predictions
 from trimtab.models.saved_model import SavedModel, without_quoted_rows
 from trimtab.runs.context import Outcome, StepContext
 from trimtab.runs.held_out import HeldOut
-from trimtab.runs.summary import DATASETS_FOLDER, MODEL_FOLDER, PREDICTIONS_FILE
+from trimtab.runs.summary import PREDICTIONS_FILE
 from trimtab.serving.columns import ColumnError, folded
 from trimtab.serving.encoder import Encoding
 from trimtab.serving.kinds.time import TimeColumn
 from trimtab.serving.scores import deciding_score
+from trimtab.spec.graph import DATASETS_FOLDER, MODEL_FOLDER
 from trimtab.spec.scoring import TASK_METRICS
 from trimtab.spec.secrets import Scrubber
 from trimtab.store.location import Location

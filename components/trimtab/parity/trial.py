@@ -21,10 +21,10 @@ from trimtab.parity.reference.parts import Parts
 from trimtab.parity.shortfalls import Aspects, Sides
 from trimtab.runs.context import StepContext
 from trimtab.runs.held_out import HeldOut, HeldOutParts, held_out_parts
-from trimtab.runs.summary import DATASETS_FOLDER
 from trimtab.serving.columns import Array
 from trimtab.serving.network import Network
 from trimtab.serving.recipe import Recipe, load_weights
+from trimtab.spec.graph import DATASETS_FOLDER
 from trimtab.training.building import build_network, running_errors
 
 Contender = Callable[[Rows], Scored]

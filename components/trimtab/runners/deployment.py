@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from trimtab import __version__
 from trimtab.spec.graph import Step
 
-SCAN = Step("scan", (), "tensorflow")
+SCAN = Step("scan", "Scans any dataset or model.", (), "tensorflow")
 """`trimtab scan` as a task. It is in no run's graph, and whether it gets a model shows only once it runs."""
 
 

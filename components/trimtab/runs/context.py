@@ -8,8 +8,9 @@ from trimtab.dataset.reader import Dataset
 from trimtab.dataset.readers import open_split
 from trimtab.runs.manifest import Manifest, Verdict
 from trimtab.runs.run_folder import RunFolder
-from trimtab.runs.summary import DATASETS_FOLDER, ENCODING_FILE
+from trimtab.runs.summary import ENCODING_FILE
 from trimtab.serving.encoder import Encoding
+from trimtab.spec.graph import DATASETS_FOLDER
 from trimtab.spec.pipeline import Pipeline
 from trimtab.store.location import Location
 

@@ -15,12 +15,13 @@ from trimtab.dataset.reader import Dataset
 from trimtab.dataset.readers import open_split
 from trimtab.errors import StepFailed
 from trimtab.metrics.slices import parts_of
-from trimtab.runs.summary import DATASETS_FOLDER, GROUP_COLUMN, RAW_FOLDER
+from trimtab.runs.summary import GROUP_COLUMN, RAW_FOLDER
 from trimtab.serving import columns
 from trimtab.serving.columns import Array, ColumnError, folded
 from trimtab.serving.encoder import Encoding
 from trimtab.serving.kinds.column import Column
 from trimtab.serving.kinds.time import TimeColumn, days
+from trimtab.spec.graph import DATASETS_FOLDER
 from trimtab.store.location import Location
 
 _MOST_BATCH_ROWS, _BATCH_BYTES = 16_384, 32 << 20

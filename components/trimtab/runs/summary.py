@@ -5,13 +5,11 @@ from typing import Any
 from trimtab.errors import EXIT_FAILED, EXIT_PASSED, EXIT_REJECTED
 from trimtab.runs.manifest import FORMAT, Manifest
 from trimtab.runs.run_folder import ATTEMPT, RunFolder
-from trimtab.spec.graph import STEPS, Step
+from trimtab.spec.graph import DATASETS_FOLDER, STEPS, Step
 
 SUMMARY_FILE = "summary.json"
-DATASETS_FOLDER = "dataset"
 ENCODING_FILE = "encoding.json"
 RAW_FOLDER = "raw"
-MODEL_FOLDER = "model"
 PREDICTIONS_FILE = "predictions.npz"
 BASELINE_COLUMN, GROUP_COLUMN = "_baseline", "_group"
 """In the raw held-out rows: the value of `baseline`, and a number that rows share if they are not independent."""

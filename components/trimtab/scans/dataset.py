@@ -10,10 +10,11 @@ from trimtab.dataset.reader import open_dataset
 from trimtab.errors import InputError, suggest
 from trimtab.runs.manifest import Verdict
 from trimtab.runs.run_folder import MANIFEST_FILE
-from trimtab.runs.summary import DATASETS_FOLDER, ENCODING_FILE, RAW_FOLDER
+from trimtab.runs.summary import ENCODING_FILE, RAW_FOLDER
 from trimtab.scans.any_dataset import scan_datasets
 from trimtab.scans.data import scan_splits
 from trimtab.serving.encoder import Encoding
+from trimtab.spec.graph import DATASETS_FOLDER
 from trimtab.store.location import Location
 
 

@@ -1,1 +1,3 @@
 """The pipeline file as typed models, and the step graph."""
+
+STORE_FOLDER = ".trimtab"

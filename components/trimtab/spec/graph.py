@@ -1,18 +1,41 @@
-"""The steps and what each depends on. Every runner derives its graph from this one."""
+"""The steps, what each depends on and what it makes. Every runner derives its graph from this one.
+
+Run as a module, it prints the Helm chart's list of steps.
+"""
 
 from dataclasses import dataclass
 from typing import Literal
 
 from trimtab.errors import InputError, suggest
 
+DATASETS_FOLDER, MODEL_FOLDER, PLAN_FILE = "dataset", "model", "plan.json"
+
+
+@dataclass(frozen=True)
+class Product:
+    """What a step makes, as an orchestrator shows it."""
+
+    name: str
+    type: Literal["Dataset", "Model", "Artifact"]
+    place: str | None
+    """The file or folder that it holds, inside the step's attempt."""
+    is_bulky: bool = False
+    """A Kubeflow component then has `copy_files`."""
+
 
 @dataclass(frozen=True)
 class Step:
     name: str
+    description: str
     after: tuple[str, ...]
     needs: Literal["spark", "tensorflow", "light"]
+    """Its image."""
     settings: tuple[str, ...] = ()
     """Keys of the pipeline file whose change makes this step's result stale."""
+    takes: tuple[str, ...] = ()
+    """Names of other steps' products. In Kubeflow they also say which run this is."""
+    product: Product | None = None
+    has_report: bool = False
     always: bool = False
     """Runs however the steps before it ended."""
     optional: bool = False
@@ -23,15 +46,86 @@ _DATA = ("seed", "source", "spark", "label", "task", "label_scale", "features", 
 _LABELLING = ("label_kind", "label_length", "sample_weight", "class_weight")
 
 STEPS = (
-    Step("materialize", (), "spark", (*_DATA, *_LABELLING, "materialize", "warm_start", "baseline")),
-    Step("shard", ("materialize",), "light", ("shards", "shard")),
-    Step("scan-data", ("shard",), "light"),
-    Step("train", ("scan-data",), "light", ("models", "train", "metric", "threshold")),
-    Step("blend", ("train",), "tensorflow", ("blend",)),
-    Step("scan-model", ("blend",), "tensorflow"),
-    Step("parity", ("blend",), "tensorflow", ("parity",)),
-    Step("compare", ("blend",), "tensorflow", ("compare", "promote", "tracking"), optional=True),
-    Step("publish", ("scan-model", "parity", "compare"), "light", ("promote", "tracking"), always=True),
+    Step(
+        "materialize",
+        "Reads the source with Spark, and writes train, validation and test as Petastorm datasets.",
+        after=(),
+        needs="spark",
+        settings=(*_DATA, *_LABELLING, "materialize", "warm_start", "baseline"),
+        product=Product("dataset", "Dataset", DATASETS_FOLDER, is_bulky=True),
+    ),
+    Step(
+        "shard",
+        "Cuts the training split into shards that differ by at most one row.",
+        after=("materialize",),
+        needs="light",
+        settings=("shards", "shard"),
+        takes=("dataset",),
+        product=Product("plan", "Artifact", PLAN_FILE),
+    ),
+    Step(
+        "scan-data",
+        "Rejects NaN, infinity, nulls and labels out of range.",
+        after=("shard",),
+        needs="light",
+        takes=("dataset", "plan"),
+        has_report=True,
+    ),
+    Step(
+        "train",
+        "Starts the workers, which train every model. Place it after scan-data.",
+        after=("scan-data",),
+        needs="light",
+        settings=("models", "train", "metric", "threshold"),
+        takes=("dataset", "plan"),
+        product=Product("candidates", "Model", "weights", is_bulky=True),
+    ),
+    Step(
+        "blend",
+        "Averages weights across models, and writes the best candidate as an MLflow model.",
+        after=("train",),
+        needs="tensorflow",
+        settings=("blend",),
+        takes=("candidates",),
+        product=Product("model", "Model", MODEL_FOLDER),
+    ),
+    Step(
+        "scan-model",
+        "Loads the model, and checks its weights, outputs and gradients.",
+        after=("blend",),
+        needs="tensorflow",
+        takes=("model",),
+        has_report=True,
+    ),
+    Step(
+        "parity",
+        "Compares the model with one that is trained in memory.",
+        after=("blend",),
+        needs="tensorflow",
+        settings=("parity",),
+        takes=("model",),
+        has_report=True,
+    ),
+    Step(
+        "compare",
+        "Scores the model and the registry's current one on the same raw rows.",
+        after=("blend",),
+        needs="tensorflow",
+        settings=("compare", "promote", "tracking"),
+        takes=("model",),
+        has_report=True,
+        optional=True,
+    ),
+    Step(
+        "publish",
+        "Closes the MLflow run, registers the model if the run passed, and exits with the run's status.",
+        after=("scan-model", "parity", "compare"),
+        needs="light",
+        settings=("promote", "tracking"),
+        product=Product("registered", "Model", None),
+        has_report=True,
+        always=True,
+    ),
 )
 
 
@@ -48,3 +142,10 @@ def stages() -> list[list[Step]]:
     for step in STEPS:
         depth[step.name] = max((depth[name] + 1 for name in step.after), default=0)
     return [[step for step in STEPS if depth[step.name] == level] for level in range(max(depth.values()) + 1)]
+
+
+if __name__ == "__main__":
+    print(
+        "# Generated from trimtab.spec.graph by `make docs`: the steps in order. The last is the pod's main container."
+    )
+    print("\n".join(f"- {{name: {step.name}, image: {step.needs}}}" for step in STEPS))

@@ -6,9 +6,10 @@ from typing import Annotated, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr
 
+from trimtab.spec import STORE_FOLDER
+
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", max_length=63)]
 Scalar = bool | int | float | str
-STORE_FOLDER = ".trimtab"
 
 
 class Section(BaseModel):

@@ -9,8 +9,9 @@ import numpy as np
 
 from trimtab.metrics.ranking import Rank
 from trimtab.runs.context import Outcome, StepContext
-from trimtab.runs.summary import MODEL_FOLDER, PREDICTIONS_FILE
+from trimtab.runs.summary import PREDICTIONS_FILE
 from trimtab.serving.user_code import CODE_FOLDER
+from trimtab.spec.graph import MODEL_FOLDER
 from trimtab.store.location import Location
 from trimtab.tracking.model_folder import write_model_folder
 from trimtab.tracking.report import ASSESSMENT_FILE

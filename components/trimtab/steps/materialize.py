@@ -9,7 +9,8 @@ from trimtab.ingest.spark.session import spark_session
 from trimtab.ingest.writing import discard
 from trimtab.models.warm_start import fetch_warm_start
 from trimtab.runs.context import Outcome, StepContext
-from trimtab.runs.summary import DATASETS_FOLDER, ENCODING_FILE, RAW_FOLDER
+from trimtab.runs.summary import ENCODING_FILE, RAW_FOLDER
+from trimtab.spec.graph import DATASETS_FOLDER
 
 
 def run(context: StepContext) -> Outcome:

@@ -1,7 +1,7 @@
 """Judges the best model: against its builder trained in memory, and against the yardsticks."""
 
 from trimtab.runs.context import Outcome, StepContext
-from trimtab.runs.summary import MODEL_FOLDER
+from trimtab.spec.graph import MODEL_FOLDER
 
 
 def run(context: StepContext) -> Outcome:

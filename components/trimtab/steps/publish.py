@@ -5,7 +5,8 @@ from typing import Any
 from mlflow.exceptions import MlflowException
 
 from trimtab.runs.context import Outcome, StepContext
-from trimtab.runs.summary import MODEL_FOLDER, Summary
+from trimtab.runs.summary import Summary
+from trimtab.spec.graph import MODEL_FOLDER
 from trimtab.tracking import registry
 from trimtab.tracking.champion import worded
 from trimtab.tracking.publishing import publish

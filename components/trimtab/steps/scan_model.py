@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from trimtab.dataset.reader import open_dataset
 from trimtab.errors import InputError
 from trimtab.runs.context import Outcome, StepContext
-from trimtab.runs.summary import MODEL_FOLDER, RAW_FOLDER
+from trimtab.runs.summary import RAW_FOLDER
 from trimtab.scans.as_trained import changed_since_validation
 from trimtab.scans.confined_prediction import predict_alone
 from trimtab.scans.confinement import landlock_version
@@ -15,6 +15,7 @@ from trimtab.scans.own_model import rebuilt_if_possible, rows_to_scan, served_fa
 from trimtab.serving.model import ServedModel
 from trimtab.serving.recipe import load_weights
 from trimtab.serving.stored_network import StoredNetwork
+from trimtab.spec.graph import MODEL_FOLDER
 from trimtab.tracking.model_folder import NETWORK_FOLDER
 from trimtab.training.devices.choice import use_available_device
 from trimtab.training.job import weights_file

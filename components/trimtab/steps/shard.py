@@ -5,7 +5,7 @@ from trimtab.dataset.sharding import stored_plan, write_shards
 from trimtab.dataset.shards import plan_shards
 from trimtab.errors import InputError
 from trimtab.runs.context import Outcome, StepContext
-from trimtab.runs.summary import DATASETS_FOLDER
+from trimtab.spec.graph import DATASETS_FOLDER, PLAN_FILE
 
 
 def run(context: StepContext) -> Outcome:
@@ -15,7 +15,7 @@ def run(context: StepContext) -> Outcome:
             f"shards is {count}, but the training split has {data.num_rows} rows. Use at most {data.num_rows} shards."
         )
     shards = plan_shards(data.layout.files, count)
-    (context.output / "plan.json").write_json(stored_plan(data, shards))
+    (context.output / PLAN_FILE).write_json(stored_plan(data, shards))
     rows = [sum(piece.rows for piece in shard) for shard in shards]
     mix = label_mix.measure(data, context.encoding().label, count)
     sizes = f"{rows[0]:,}" if rows[0] == rows[-1] else f"{rows[-1]:,} or {rows[0]:,}"

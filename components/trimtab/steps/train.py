@@ -13,8 +13,8 @@ from trimtab.preflight.checks import check_params
 from trimtab.preflight.machine import check_reader
 from trimtab.runs.context import Outcome, StepContext
 from trimtab.runs.manifest import Verdict
-from trimtab.runs.summary import DATASETS_FOLDER
 from trimtab.serving.recipe import Recipe
+from trimtab.spec.graph import DATASETS_FOLDER
 from trimtab.spec.models import ModelPlan
 from trimtab.spec.pipeline import Pipeline
 from trimtab.spec.secrets import Scrubber

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 
 from trimtab.errors import InputError, StepFailed, TrimtabError
 from trimtab.runs.run_folder import run_location
-from trimtab.runs.summary import DATASETS_FOLDER, SUMMARY_FILE
+from trimtab.runs.summary import SUMMARY_FILE
+from trimtab.spec.graph import DATASETS_FOLDER
 from trimtab.spec.pipeline import Pipeline
 from trimtab.spec.standalone import Settings
 from trimtab.store.location import Location

@@ -15,9 +15,10 @@ from trimtab.dataset.format.layout import SPLITS
 from trimtab.dataset.readers import open_split
 from trimtab.errors import InputError
 from trimtab.runs.run_folder import RunFolder
-from trimtab.runs.summary import DATASETS_FOLDER, ENCODING_FILE, MODEL_FOLDER, Manifests
+from trimtab.runs.summary import ENCODING_FILE, Manifests
 from trimtab.serving.encoder import Encoding
 from trimtab.serving.user_code import CODE_FOLDER, MARKER
+from trimtab.spec.graph import DATASETS_FOLDER, MODEL_FOLDER
 from trimtab.spec.secrets import redact
 from trimtab.store.json_values import digest
 from trimtab.store.location import Location

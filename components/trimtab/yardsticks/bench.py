@@ -17,10 +17,11 @@ from trimtab.models.predictions import score_rows
 from trimtab.parity.reference import in_memory
 from trimtab.runs.context import StepContext
 from trimtab.runs.held_out import HeldOut, held_out_parts
-from trimtab.runs.summary import BASELINE_COLUMN, DATASETS_FOLDER, RAW_FOLDER
+from trimtab.runs.summary import BASELINE_COLUMN, RAW_FOLDER
 from trimtab.serving.columns import Array
 from trimtab.serving.model import BATCH_SIZE, ServedModel
 from trimtab.serving.scores import positive_class
+from trimtab.spec.graph import DATASETS_FOLDER
 from trimtab.yardsticks.baseline import read_baseline
 from trimtab.yardsticks.trees import Trees, rows_to_fit, table_features
 

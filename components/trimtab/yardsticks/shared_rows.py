@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from trimtab.parity.reference import in_memory
-from trimtab.runs.summary import DATASETS_FOLDER
 from trimtab.serving.columns import Array
 from trimtab.serving.kinds.column import Column
 from trimtab.serving.kinds.number import NumberColumn
 from trimtab.serving.kinds.sequence import SequenceColumn
 from trimtab.serving.kinds.tensor import TensorColumn
+from trimtab.spec.graph import DATASETS_FOLDER
 from trimtab.yardsticks.bench import Bench
 from trimtab.yardsticks.near_copies import near_copies, overlapping_share
 

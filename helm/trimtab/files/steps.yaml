@@ -1,4 +1,4 @@
-# The steps of trimtab.spec.graph in an order that can run, each with its image. The last is the pod's main container.
+# Generated from trimtab.spec.graph by `make docs`: the steps in order. The last is the pod's main container.
 - {name: materialize, image: spark}
 - {name: shard, image: light}
 - {name: scan-data, image: light}

@@ -174,7 +174,7 @@ def test_a_changed_description_gives_every_row_or_a_refusal(ours, data):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda text: text.replace('"format": 1', '"format": 2'), "format 2, and this release reads 1"),
+        (lambda text: text.replace('"format": 2', '"format": 3'), "format 3, and this release reads 2"),
         (lambda text: text.replace("part-00000", "../part-00000"), "not valid"),
         (lambda text: text.replace('"row_groups": [2]', '"row_groups": [2000000000]'), "2 rows, not 2000000000"),
         (lambda text: text.replace('"shape": [2]', '"shape": [1000000, 1000000]'), "limit is 256 MiB"),

@@ -8,13 +8,14 @@ from typing import Annotated
 import typer
 
 from trimtab.cli.arguments import AsJson, Store
+from trimtab.spec import STORE_FOLDER
 from trimtab.errors import EXIT_REJECTED, InputError
 
 _ONLY_HELP = "java, spark, tensorflow, gpus, device, store, mlflow or network. May be repeated."
 
 
 def doctor(
-    store: Store = ".trimtab",
+    store: Store = STORE_FOLDER,
     only: Annotated[list[str] | None, typer.Option(metavar="CHECK", help=_ONLY_HELP)] = None,
     quick: Annotated[bool, typer.Option("--quick", help="Fills 2 MiB of each GPU, not all its free memory.")] = False,
     report: Annotated[Path | None, typer.Option(metavar="FILE", help="Gets the device test, for a supplier.")] = None,

@@ -6,13 +6,14 @@ from typing import Annotated
 import typer
 
 from trimtab.cli.arguments import AsJson, Sets, Store
+from trimtab.spec import STORE_FOLDER
 
 
 def predict(
     model_uri: Annotated[str, typer.Argument(metavar="MODEL_URI", help="Such as models:/NAME@champion, or a folder.")],
     source: Annotated[str, typer.Argument(metavar="SOURCE", help="A file, folder, glob or URI, as source.path.")],
     output: Annotated[str, typer.Argument(metavar="OUTPUT", help="A folder of Parquet, or a .csv or .jsonl file.")],
-    store: Store = ".trimtab",
+    store: Store = STORE_FOLDER,
     table: Annotated[bool, typer.Option("--table", help="SOURCE names a table, as source.table does.")] = False,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replaces earlier predictions at OUTPUT.")] = False,
     prefix: Annotated[str, typer.Option(metavar="TEXT", help="Put before the names of the added columns.")] = "",

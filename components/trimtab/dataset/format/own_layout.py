@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 from trimtab.dataset.format.checksums import parse_blocks
 from trimtab.dataset.format.layout import DataFile, Field, Layout
 
-FORMAT = 1
+FORMAT = 2
 
 _FIELDS, _FILES = TypeAdapter(tuple[Field, ...]), TypeAdapter(tuple[DataFile, ...])
 _DTYPE = re.compile(
@@ -25,33 +25,19 @@ class NewerFormat(ValueError):
 
 
 def dump(layout: Layout) -> bytes:
-    """What came after release 0.1.0 has keys of its own, so that its reader still opens the dataset."""
     fields, files = list(map(asdict, layout.fields)), list(map(asdict, layout.files))
-    later = {
-        "ragged": [field["name"] for field in fields if field.pop("is_ragged")],
-        "images": {field["name"]: kind for field in fields if (kind := field.pop("image_format"))},
-        "checksums": {file["path"]: sums for file in files if (sums := file.pop("checksums"))},
-        "blob_bytes": {file["path"]: file.pop("blob_bytes") for file in files},
-    }
-    return json.dumps({"format": FORMAT, "fields": fields, "files": files, **later}).encode()
+    return json.dumps({"format": FORMAT, "fields": fields, "files": files}).encode()
 
 
 def load(text: bytes) -> Layout:
     """Raises `ValueError` for anything that `dump` could not have written."""
     try:
         stored = json.loads(text)
+        if stored["format"] == 1:
+            stored = _from_format_1(stored)
         if isinstance(stored["format"], int) and stored["format"] != FORMAT:
             raise NewerFormat(stored["format"])
-        later = ("ragged", "images", "checksums", "blob_bytes")
-        ragged, images, checksums, blob_bytes = (stored.get(key) or {} for key in later)
-        fields = tuple(
-            replace(field, is_ragged=field.name in ragged, image_format=images.get(field.name, ""))
-            for field in _FIELDS.validate_python(stored["fields"])
-        )
-        files = tuple(
-            replace(file, checksums=checksums.get(file.path, ""), blob_bytes=blob_bytes.get(file.path, 0))
-            for file in _FILES.validate_python(stored["files"])
-        )
+        fields, files = _FIELDS.validate_python(stored["fields"]), _FILES.validate_python(stored["files"])
         is_sound = stored["format"] == FORMAT and all(map(_is_sound_field, fields)) and all(map(_is_sound_file, files))
     except (ValidationError, LookupError, TypeError, AttributeError, RecursionError):
         is_sound = False
@@ -60,11 +46,20 @@ def load(text: bytes) -> Layout:
     return Layout(fields, files)
 
 
+def _from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
+    """That format has four facts of the fields and the files in keys of their own, where it has them at all."""
+    ragged, images, sums, sizes = (stored.get(key) or {} for key in ("ragged", "images", "checksums", "blob_bytes"))
+    for field in stored["fields"]:
+        field.update(is_ragged=field["name"] in ragged, image_format=images.get(field["name"], ""))
+    for file in stored["files"]:
+        file.update(checksums=sums.get(file["path"], ""), blob_bytes=sizes.get(file["path"], 0))
+    return stored | {"format": FORMAT}
+
+
 def _is_sound_field(field: Field) -> bool:
     is_array = field.codec not in ("plain", "list")
     return (
         bool(_DTYPE.fullmatch(field.dtype))
-        and isinstance(field.image_format, str)
         and all(size is None or size >= 0 for size in field.shape)
         and (is_array or (field.codec == "plain" and not field.shape))
         and (not field.is_ragged or (field.codec == "ndarray" and field.is_numeric and field.shape[:1] == (None,)))
@@ -77,7 +72,6 @@ def _is_sound_file(file: DataFile) -> bool:
         bool(re.fullmatch(r"[^/\0]+", file.path))
         and not file.partition
         and file.size_bytes > 0
-        and isinstance(file.blob_bytes, int)
         and all(0 <= rows < _MOST_GROUP_ROWS for rows in file.row_groups)
         and (not file.checksums or parse_blocks(file.checksums)[0][-1] == file.size_bytes)
     )

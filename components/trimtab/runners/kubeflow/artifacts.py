@@ -7,12 +7,12 @@ from typing import Any, Literal
 from pydantic import BaseModel, ValidationError
 
 from trimtab.errors import EXIT_PASSED, InputError
-from trimtab.runners.kubeflow.interfaces import INTERFACES, METRICS, REPORT, Product
+from trimtab.runners.kubeflow.interfaces import METRICS, REPORT
 from trimtab.runners.kubeflow.report import check_page, metrics, numbers, page
 from trimtab.runs.manifest import Manifest
 from trimtab.runs.run_folder import RunFolder
 from trimtab.runs.summary import Summary, current_manifests, summarise
-from trimtab.spec.graph import Step
+from trimtab.spec.graph import Product, Step
 from trimtab.spec.secrets import Scrubber
 from trimtab.store.location import Location
 from trimtab.tracking.server import run_link
@@ -63,16 +63,16 @@ def write_check_outputs(
 
 def write_outputs(run: RunFolder, step: Step, paths: dict[str, Path], copy_files: bool) -> dict[str, dict[str, Any]]:
     """Returns the outputs' metadata. A product is written only by a step that passed."""
-    interface, manifests = INTERFACES[step.name], current_manifests(run)
+    manifests = current_manifests(run)
     manifest, summary = manifests.get(step.name), summarise(run, manifests)
     if manifest is None:
         return {}
     metadata: dict[str, dict[str, Any]] = {METRICS: metrics(step, manifest, summary)}
     Location.of(paths[METRICS]).write_json(metadata[METRICS])
-    if interface.has_report:
+    if step.has_report:
         text = page(step, summary, run_link(summary["mlflow"]), Scrubber(run.pipeline.model_dump()))
         Location.of(paths[REPORT]).write_bytes(text.encode(errors="replace"))
-    product, status = interface.product, summary["exit_status"] if step.always else manifest.exit_status
+    product, status = step.product, summary["exit_status"] if step.always else manifest.exit_status
     if product and status == EXIT_PASSED:
         origin = _write_product(run, manifest, summary, product, paths[product.name], copy_files)
         metadata[product.name] = origin.model_dump()

@@ -9,7 +9,7 @@ from kfp import compiler, dsl
 
 from trimtab.runners.deployment import Deployment
 from trimtab.runners.kubeflow.components import Steps, check_component, component
-from trimtab.runners.kubeflow.interfaces import CHECKS, INTERFACES, Parameters, parameter_names
+from trimtab.runners.kubeflow.interfaces import CHECKS, Parameters, parameter_names
 from trimtab.spec.graph import STEPS, Step
 
 
@@ -28,11 +28,10 @@ def whole_pipeline(steps: Steps) -> Any:
         products: dict[str, Any] = {}
 
         def add(step: Step) -> Any:
-            interface = INTERFACES[step.name]
             inputs = {name: value for name, value in shared.items() if name in parameter_names(step)}
-            task = steps.task(step.name, **inputs, **{name: products[name] for name in interface.takes})
-            if interface.product:
-                products[interface.product.name] = task.outputs[interface.product.name]
+            task = steps.task(step.name, **inputs, **{name: products[name] for name in step.takes})
+            if step.product:
+                products[step.product.name] = task.outputs[step.product.name]
             return task
 
         (last,) = (step for step in STEPS if step.always)

@@ -13,7 +13,7 @@ from pydantic.fields import FieldInfo
 
 from trimtab.errors import InputError
 from trimtab.runners.deployment import SCAN, Deployment
-from trimtab.runners.kubeflow.interfaces import CHECK_OUTPUTS, CHECKS, INTERFACES, PRODUCTS, Parameters, parameter_names
+from trimtab.runners.kubeflow.interfaces import CHECK_OUTPUTS, CHECKS, PRODUCTS, Parameters, outputs_of, parameter_names
 from trimtab.runners.kubeflow.pods import place
 from trimtab.spec.graph import Step, step_named
 from trimtab.spec.kubernetes import Pod
@@ -88,9 +88,9 @@ def _placed(task: dsl.PipelineTask, name: str, pod: Pod, deployment: Deployment)
 
 
 def component(step: Step, deployment: Deployment) -> Any:
-    interface, fields = INTERFACES[step.name], {name: Parameters.model_fields[name] for name in parameter_names(step)}
-    takes: dict[str, str] = {name: PRODUCTS[name].type for name in interface.takes}
-    return _component(step.name, interface.description, takes, interface.outputs, fields, deployment.image(step))
+    fields = {name: Parameters.model_fields[name] for name in parameter_names(step)}
+    takes: dict[str, str] = {name: PRODUCTS[name].type for name in step.takes}
+    return _component(step.name, step.description, takes, outputs_of(step), fields, deployment.image(step))
 
 
 def check_component(name: str, deployment: Deployment) -> Any:

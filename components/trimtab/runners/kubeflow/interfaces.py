@@ -1,12 +1,10 @@
-"""What each step takes and gives as a component. The compiler and the container both read it from here."""
+"""The components' parameters and outputs. The compiler and the container both read them from here."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 from pydantic import BaseModel, Field, NonNegativeInt
 
-from trimtab.runs.summary import DATASETS_FOLDER, MODEL_FOLDER
-from trimtab.spec.graph import Step
+from trimtab.spec.graph import STEPS, Step
 
 METRICS, REPORT = "metrics", "report"
 ENVIRONMENT_FOLDERS = "TRIMTAB_ENVIRONMENT_FOLDERS"
@@ -51,72 +49,6 @@ class ParityParameters(Parameters):
 
 
 @dataclass(frozen=True)
-class Product:
-    """An output that is a folder."""
-
-    name: str
-    type: Literal["Dataset", "Model", "Artifact"]
-    place: str | None
-    """The file or folder that it holds, inside the step's attempt."""
-    is_bulky: bool = False
-    """The component then has `copy_files`."""
-
-
-@dataclass(frozen=True)
-class Interface:
-    description: str
-    takes: tuple[str, ...] = ()
-    """Names of other steps' products, which also say which run this is. Without any, parameters say so."""
-    product: Product | None = None
-    has_report: bool = False
-
-    @property
-    def outputs(self) -> dict[str, str]:
-        """Each output's type, by its name."""
-        product = {self.product.name: self.product.type} if self.product else {}
-        return {**product, METRICS: "Metrics", **({REPORT: "HTML"} if self.has_report else {})}
-
-
-INTERFACES = {
-    "materialize": Interface(
-        "Reads the source with Spark, and writes train, validation and test as Petastorm datasets.",
-        product=Product("dataset", "Dataset", DATASETS_FOLDER, is_bulky=True),
-    ),
-    "shard": Interface(
-        "Cuts the training split into shards that differ by at most one row.",
-        ("dataset",),
-        Product("plan", "Artifact", "plan.json"),
-    ),
-    "scan-data": Interface(
-        "Rejects NaN, infinity, nulls and labels out of range.", ("dataset", "plan"), has_report=True
-    ),
-    "train": Interface(
-        "Starts the workers, which train every model. Place it after scan-data.",
-        ("dataset", "plan"),
-        Product("candidates", "Model", "weights", is_bulky=True),
-    ),
-    "blend": Interface(
-        "Averages weights across models, and writes the best candidate as an MLflow model.",
-        ("candidates",),
-        Product("model", "Model", MODEL_FOLDER),
-    ),
-    "scan-model": Interface(
-        "Loads the model, and checks its weights, outputs and gradients.", ("model",), has_report=True
-    ),
-    "parity": Interface("Compares the model with one that is trained in memory.", ("model",), has_report=True),
-    "compare": Interface(
-        "Scores the model and the registry's current one on the same raw rows.", ("model",), has_report=True
-    ),
-    "publish": Interface(
-        "Closes the MLflow run, registers the model if the run passed, and exits with the run's status.",
-        product=Product("registered", "Model", None),
-        has_report=True,
-    ),
-}
-PRODUCTS = {interface.product.name: interface.product for interface in INTERFACES.values() if interface.product}
-
-
-@dataclass(frozen=True)
 class Check:
     """A component that is no step. Kubeflow's servers differ on optional inputs, so each form is a component."""
 
@@ -149,13 +81,21 @@ CHECKS = {
 }
 
 
+PRODUCTS = {step.product.name: step.product for step in STEPS if step.product}
+
+
+def outputs_of(step: Step) -> dict[str, str]:
+    """Each output's type, by its name."""
+    product = {step.product.name: step.product.type} if step.product else {}
+    return {**product, METRICS: "Metrics", **({REPORT: "HTML"} if step.has_report else {})}
+
+
 def parameter_names(step: Step) -> list[str]:
-    interface = INTERFACES[step.name]
     names = {"project", "file", "settings", "retries"}
-    if not interface.takes:
+    if not step.takes:
         names |= {"job_id", "scheduled_at", "run_id", "as_of", "store"}
     if not step.after:
         names.add("data")
-    if interface.product and interface.product.is_bulky:
+    if step.product and step.product.is_bulky:
         names.add("copy_files")
     return [name for name in Parameters.model_fields if name in names]
