@@ -14,7 +14,7 @@ from rich.text import Text
 
 from trimtab.process.progress import printable
 from trimtab.runs.cleaning import StoredRun
-from trimtab.runs.summary import Summary
+from trimtab.runs.results import Summary
 from trimtab.spec.pipeline import Pipeline
 from trimtab.store.location import Location
 from trimtab.tracking.decision import decide, threshold_sentence
@@ -52,16 +52,16 @@ def show_summary(summary: Summary) -> None:
         _line(Text.assemble(f"{check['name']} ", _CHECKS[check["passed"]], f": {message}"))
     for gap in decision.gaps:
         _line(Text.assemble(f"{gap.subject} ", ("not checked", "yellow"), f": {gap.message}"))
-    for warning in decision.warnings:
-        _line(Text.assemble(("warning", "yellow"), f": {printable(warning)}"))
+    for text in decision.warnings:
+        _line(Text.assemble(("warning", "yellow"), f": {printable(text)}"))
     _line(Text(f"\n{decision.headline}.", f"bold {_TONES[decision.tone]}"))
     if decision.behind_trees:
         _line(printable(decision.behind_trees))
     # Why a run failed goes to standard error.
     reason = decision.reason if summary["status"] == "passed" else ""
     _line(printable(f"Run {summary['run_id']} {summary['status']}. {decision.registry} {reason}".strip()))
-    if summary.get("report"):
-        _line(f"The report: {printable(summary['report'])}")
+    if report := summary.get("report"):
+        _line(f"The report: {printable(report)}")
     if summary["mlflow"]["run_id"]:
         _line(f"Open it in MLflow: {_way_to_mlflow(summary)}")
 
@@ -129,7 +129,7 @@ def _way_to_mlflow(summary: Summary) -> str:
     if store.is_local and uri == store_database_uri(store):
         start = f"{command()} ui --store {shlex.quote(_short(store.uri))}"
     else:
-        start = f"mlflow ui --backend-store-uri {shlex.quote(uri)}"
+        start = f"mlflow ui --backend-store-uri {shlex.quote(uri or '')}"
     return f"{start}\nthen visit {run_link(mlflow, LOCAL_UI)}{TRAINING_VIEW}"
 
 

@@ -15,7 +15,6 @@ from mlflow.exceptions import MlflowException
 
 from trimtab.compare import champion_inputs, drift
 from trimtab.compare import wording as words
-from trimtab.compare.kept_columns import LOGGED_QUERY, RAW_QUERY, REGISTRY_AWAY
 from trimtab.compare.leaks import find_leaks
 from trimtab.compare.seen_rows import seen_rows
 from trimtab.dataset.format.layout import SPLITS
@@ -27,6 +26,7 @@ from trimtab.models.predictions import score_model, score_predictions
 from trimtab.models.saved_model import SavedModel, without_quoted_rows
 from trimtab.runs.context import Outcome, StepContext
 from trimtab.runs.held_out import HeldOut
+from trimtab.runs.results import Comparison
 from trimtab.runs.summary import PREDICTIONS_FILE
 from trimtab.serving.columns import ColumnError, folded
 from trimtab.serving.encoder import Encoding
@@ -88,7 +88,7 @@ class _Comparison:
         time = folded(self.context.pipeline.split.time or "")
         self.times = surveyed.scalars([name for name in surveyed.raw.columns if folded(name) == time])
 
-    def result(self) -> dict[str, Any]:
+    def result(self) -> Comparison:
         pipeline, new, old, problem = self.context.pipeline, None, None, ""
         settings, fixed_outcome = pipeline.promote, ""
         if self.champion:
@@ -109,7 +109,9 @@ class _Comparison:
         slices = by_slice(self._slices(), self.metric, new, old, settings.confidence) if new else []
         if self.split == "validation" and old:
             self.notes.append("There is no test split. The validation rows chose the new model, which favours it.")
-        result = {
+        result: Comparison = {
+            "outcome": "",
+            "message": "",
             "alias": settings.alias,
             "champion_version": self.champion.number if self.champion else None,
             "split": self.split,
@@ -123,10 +125,10 @@ class _Comparison:
             "drift": self.drifts,
             "leaks": self._leaks(),
             "notes": self.notes,
+            "warnings": [],
         }
         outcome, message = words.conclusion(result, problem)
-        outcome = fixed_outcome or outcome
-        return {"outcome": outcome, "message": message, **result, "warnings": words.warnings(result)}
+        return {**result, "outcome": fixed_outcome or outcome, "message": message, "warnings": words.warnings(result)}
 
     def _score_champion(self, champion: Champion) -> Scored:
         if not (folder := champion.download(self.scratch / "model")):
@@ -148,7 +150,7 @@ class _Comparison:
             problem = "{}, which it needs"
             names = model.columns_among(self.held.raw.columns)
         except ColumnError as error:
-            if self.context.result("materialize").get(REGISTRY_AWAY):
+            if self.context.materialized["registry_was_away"]:
                 why = "MLflow was away when materialize asked which columns to keep for it. Start a new run"
                 raise _Incomparable(f"{why}: {error}", "not_compared") from None
             raise _Incomparable(problem.format(error)) from None
@@ -168,8 +170,8 @@ class _Comparison:
 
     def _columns_for(self, champion: Champion, theirs: Encoding) -> dict[str, str]:
         """A column of one name need not be the same quantity in two runs, since each has its own `source.sql`."""
-        made = self.context.result("materialize")
-        ours = Query.from_json(made.get(RAW_QUERY) or Query().to_json())
+        made = self.context.materialized
+        ours = Query.from_json(made["raw_query"] or Query().to_json())
         if theirs.query:
             query = Query.from_json(theirs.query)
         elif (source := champion.logged_source()) is None:
@@ -177,13 +179,13 @@ class _Comparison:
             return {}
         else:
             query = Query(source.get("sql", ""))
-            if (made.get(LOGGED_QUERY) or {}).get("sql") == query.sql:
-                query = Query.from_json(made[LOGGED_QUERY])
+            if (logged := made["logged_query"]) and logged["sql"] == query.sql:
+                query = Query.from_json(logged)
             elif query.sql == self.context.pipeline.source.sql:
                 return {}
             elif query.sql:
                 raise ColumnError("it was trained with another source.sql, which does not run on this run's tables")
-        if not made.get(RAW_QUERY) and self.context.pipeline.source.sql:  # Release 0.3.0 materialized this run.
+        if not made["raw_query"] and self.context.pipeline.source.sql:  # Release 0.3.0 materialized this run.
             if query.sql != self.context.pipeline.source.sql:
                 raise ColumnError("it was trained with another source.sql. Start a new run to compare the two")
             return {}
@@ -226,7 +228,7 @@ class _Comparison:
             predicted = stored["predicted"].astype(np.float64)
         held = HeldOut.open(self.context.folder("materialize"), self.split, self.encoding)
         self.held = held.first(min(len(predicted), self.context.pipeline.compare.max_rows))
-        threshold = (self.context.result("blend").get("threshold") or {}).get("value")
+        threshold = (self.context.blended["threshold"] or {}).get("value")
         with suppress(ColumnError):  # Predictions that are not finite are scan-model's to report.
             return score_predictions(predicted, self.held, self.metric, threshold)
         return None

@@ -11,11 +11,6 @@ from trimtab.store.query import Definition, Kept
 from trimtab.tracking.champion import Champion, find_champion
 from trimtab.tracking.server import is_sqlite, limit_waiting, tracking_uri
 
-REGISTRY_AWAY = "registry_was_away"
-"""A key of materialize's result."""
-RAW_QUERY, LOGGED_QUERY = "raw_query", "logged_query"
-"""Two more: the `Query` of the raw held-out columns, and that of a current model which carries none."""
-
 _MOST_SECONDS = 10
 
 

@@ -1,7 +1,8 @@
 """What a comparison's figures come to, in words."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+
+from trimtab.runs.results import Comparison
 
 _MOST_NAMED = 3
 _MEASURES = {
@@ -11,7 +12,7 @@ _MEASURES = {
 }
 
 
-def conclusion(result: Mapping[str, Any], problem: str) -> tuple[str, str]:
+def conclusion(result: Comparison, problem: str) -> tuple[str, str]:
     """The outcome and its sentence. `problem` says why the current model has no scores, if it has none."""
     version, metric = result["champion_version"], result["metric"]
     if version is None:
@@ -39,7 +40,7 @@ def conclusion(result: Mapping[str, Any], problem: str) -> tuple[str, str]:
     )
 
 
-def warnings(result: Mapping[str, Any]) -> list[str]:
+def warnings(result: Comparison) -> list[str]:
     found = []
     if leaks := [f"'{leak['column']}' ({leak['explained']:.0%})" for leak in result["leaks"]]:
         found.append(

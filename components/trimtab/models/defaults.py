@@ -17,7 +17,7 @@ _MANY_FEATURES = 500
 
 def with_defaults(context: StepContext) -> Pipeline:
     """The pipeline with the models and `train` settings that this run uses. It needs the shard step's result."""
-    pipeline, shard_rows = context.pipeline, context.result("shard")["shard_rows"]
+    pipeline, shard_rows = context.pipeline, context.sharded["shard_rows"]
     models, train, rows = pipeline.models, pipeline.train, sum(shard_rows)
     if "models" not in pipeline.model_fields_set:
         models = [Model(name=(build := _default_builder(context)), build=build)]

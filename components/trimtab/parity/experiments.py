@@ -28,7 +28,7 @@ class Experiments:
         if part := self._part:
             self._share, self._goal = part.quality, part.quality_at(min(part.ours, part.theirs + part.margin))
             self._bar = min(self._goal, part.quality_at(part.theirs + part.noise))
-        self._uneven = LabelMix.model_validate(trial.context.result("shard")["label_mix"]).unevenness()
+        self._uneven = LabelMix.model_validate(trial.context.sharded["label_mix"]).unevenness()
         self._steps = math.ceil(trial.train.rows / job.shards / trial.batch_size)
         self.done: list[dict[str, Any]] = []
         """Each one's name and share of gain."""

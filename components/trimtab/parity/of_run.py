@@ -21,11 +21,11 @@ from trimtab.training.job import Job, in_run
 
 def judge_run(context: StepContext, streamed: Network, folder: Path, is_behind_trees: bool) -> Verdict:
     """`folder` is what `streamed` was loaded from."""
-    blend, trained = context.result("blend"), context.folder("train")
+    blend, trained = context.blended, context.folder("train")
     job, name = Job.load(trained), blend["built_as"]
     recipe = next(recipe for recipe in job.recipes if recipe.name == name)
-    [entry] = (model for model in context.result("train")["models"] if model["name"] == name)
-    epochs, xla = len(entry["rows_per_epoch"]), context.result("train")["xla"][name]
+    [entry] = (model for model in context.trained["models"] if model["name"] == name)
+    epochs, xla = len(entry["rows_per_epoch"]), context.trained["xla"][name]
     warm = in_run(trained, job.first_weights[name]).read_bytes() if name in job.first_weights else None
     with tempfile.TemporaryDirectory(prefix="trimtab-") as scratch:
         trial = Trial(context, recipe, folder / CODE_FOLDER, Path(scratch), epochs, xla, warm)
@@ -36,7 +36,7 @@ def judge_run(context: StepContext, streamed: Network, folder: Path, is_behind_t
 
 def _judge(trial: Trial, job: Job, name: str, streamed: Contender) -> Verdict:
     comparison, bar = trial.compare(streamed), trial.min_share
-    epoch, miscount = miscounted(trial.context.result("train")["models"], trial.train.available) or (0, None)
+    epoch, miscount = miscounted(trial.context.trained["models"], trial.train.available) or (0, None)
     # Beside a fit on all rows, one more pass over them by our own reader costs little.
     is_cheap = not trial.train.is_sample and job.settings.reader == "arrow"
     if is_cheap or miscount or not comparison.is_clear_pass(bar):
@@ -65,8 +65,8 @@ def _judge(trial: Trial, job: Job, name: str, streamed: Contender) -> Verdict:
 
 def _earlier_epoch(trial: Trial, job: Job) -> Finding | None:
     """Where the model does not have its best epoch's weights: whether those would have closed half of the gap."""
-    [history] = (m["history"] for m in trial.context.result("train")["models"] if m["name"] == trial.recipe.name)
-    kept, score = history[(trial.context.result("blend").get("epochs") or 0) - 1], trial.curves()["score"]
+    [history] = (m["history"] for m in trial.context.trained["models"] if m["name"] == trial.recipe.name)
+    kept, score = history[(trial.context.blended["epochs"] or 0) - 1], trial.curves()["score"]
     best, reference = (
         min((entry for entry in entries if entry["validation"]), key=lambda e: rank(e["validation"], job.metric))
         for entries in (history, trial.histories[0])

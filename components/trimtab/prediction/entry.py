@@ -44,7 +44,7 @@ def predict(
     location = Location.of(store or settings.default_store)
     request = Request(os.fspath(model_uri), settings, location, target, prefix, isolation.say, allow_out_of_range)
     try:
-        return call_as_step("predict", "trimtab.prediction.job", request, settings).result
+        return dict(call_as_step("predict", "trimtab.prediction.job", request, settings).result)
     finally:
         target.tidy()
 

@@ -9,7 +9,7 @@ from trimtab.spec.pipeline import Pipeline
 
 
 def check_pipeline(pipeline: Pipeline) -> dict[str, Any]:
-    """What `steps.check.describe` finds."""
+    """What `source.describe` finds."""
     check_warm_start(pipeline)
     check_before_start(pipeline)
-    return call_as_step("check", "trimtab.preflight.source", pipeline, pipeline).result
+    return dict(call_as_step("check", "trimtab.preflight.source", pipeline, pipeline).result)

@@ -15,16 +15,9 @@ from trimtab.process.forking import Forks
 from trimtab.process.progress import PlainReporter
 from trimtab.runs.context import Outcome, StepContext
 from trimtab.runs.manifest import Manifest
+from trimtab.runs.results import Manifests, Summary
 from trimtab.runs.run_folder import RunFolder
-from trimtab.runs.summary import (
-    SUMMARY_FILE,
-    Manifests,
-    Summary,
-    current_manifests,
-    outcome,
-    outdated_comparisons,
-    summarise,
-)
+from trimtab.runs.summary import SUMMARY_FILE, current_manifests, outcome, outdated_comparisons, summarise
 from trimtab.spec.graph import Step
 from trimtab.spec.secrets import Scrubber
 from trimtab.store.builder_code import code_fingerprint
@@ -94,7 +87,7 @@ def _execute(
         message=message,
         verdict=done.verdict,
         other_verdicts=done.other_verdicts,
-        result=done.result,
+        result=dict(done.result),
     )
     run.record_attempt(manifest)
     word = {EXIT_PASSED: "done in", EXIT_REJECTED: "rejected the run after"}.get(status, "failed after")

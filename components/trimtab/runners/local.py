@@ -17,8 +17,9 @@ from trimtab.process.progress import reporter
 from trimtab.runners.execution import execute, execute_alone, write_summary
 from trimtab.runs.cleaning import DATABASE_LOG, IMPORTS_LOG
 from trimtab.runs.leases import WHOLE_RUN, Lease
+from trimtab.runs.results import Summary
 from trimtab.runs.run_folder import RunFolder, new_run_id
-from trimtab.runs.summary import Summary, was_published_without
+from trimtab.runs.summary import was_published_without
 from trimtab.spec.graph import Step, stages
 from trimtab.spec.loading import load_pipeline
 from trimtab.spec.pipeline import Pipeline

@@ -1,12 +1,13 @@
 """What a step is given, and what it gives back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from trimtab.dataset.reader import Dataset
 from trimtab.dataset.readers import open_split
 from trimtab.runs.manifest import Manifest, Verdict
+from trimtab.runs.results import Blended, Materialized, Sharded, Trained, result_of
 from trimtab.runs.run_folder import RunFolder
 from trimtab.runs.summary import ENCODING_FILE
 from trimtab.serving.encoder import Encoding
@@ -17,7 +18,7 @@ from trimtab.store.location import Location
 
 @dataclass(frozen=True)
 class Outcome:
-    result: dict[str, Any] = field(default_factory=dict)
+    result: Mapping[str, Any] = field(default_factory=dict)
     verdict: Verdict | None = None
     other_verdicts: list[Verdict] = field(default_factory=list)
 
@@ -44,8 +45,21 @@ class StepContext:
     def pipeline(self) -> Pipeline:
         return self.run.pipeline
 
-    def result(self, step_name: str) -> dict[str, Any]:
-        return self.before[step_name].result
+    @property
+    def materialized(self) -> Materialized:
+        return result_of(self.before, "materialize")
+
+    @property
+    def sharded(self) -> Sharded:
+        return result_of(self.before, "shard")
+
+    @property
+    def trained(self) -> Trained:
+        return result_of(self.before, "train")
+
+    @property
+    def blended(self) -> Blended:
+        return result_of(self.before, "blend")
 
     def folder(self, step_name: str) -> Location:
         return self.run.folder(step_name, self.before[step_name].attempt)

@@ -1,9 +1,10 @@
 """A run's `summary.json`, made from its manifests alone."""
 
-from typing import Any
+from typing import cast
 
 from trimtab.errors import EXIT_FAILED, EXIT_PASSED, EXIT_REJECTED
 from trimtab.runs.manifest import FORMAT, Manifest
+from trimtab.runs.results import Check, Manifests, Summary, Trained, WorkerEntry, result_of
 from trimtab.runs.run_folder import ATTEMPT, RunFolder
 from trimtab.spec.graph import DATASETS_FOLDER, STEPS, Step
 
@@ -15,9 +16,6 @@ BASELINE_COLUMN, GROUP_COLUMN = "_baseline", "_group"
 """In the raw held-out rows: the value of `baseline`, and a number that rows share if they are not independent."""
 REPORT_FILE = "report.html"
 ALIAS_MOVED = "alias_moved"
-
-Summary = dict[str, Any]
-Manifests = dict[str, Manifest]
 
 
 def current_manifests(run: RunFolder, with_publish: bool = True) -> Manifests:
@@ -39,10 +37,9 @@ def outcome(manifests: Manifests) -> tuple[int, str]:
 
 
 def summarise(run: RunFolder, manifests: Manifests) -> Summary:
-    results = {step.name: manifests[step.name].result if step.name in manifests else {} for step in STEPS}
-    data, blend = results["materialize"], results["blend"]
+    data, shards = result_of(manifests, "materialize"), result_of(manifests, "shard")
+    train, blend = result_of(manifests, "train"), result_of(manifests, "blend")
     exit_status, message = outcome(manifests)
-    unpublished = {"tracking_uri": None, "run_id": None, "model_uri": None, "registered_version": None}
     report = run.folder("publish", manifests["publish"].attempt) / REPORT_FILE if "publish" in manifests else None
     return {
         "format": FORMAT,
@@ -55,31 +52,30 @@ def summarise(run: RunFolder, manifests: Manifests) -> Summary:
         "folder": run.location.uri,
         "dataset": {
             "uri": (run.folder("materialize", manifests["materialize"].attempt) / DATASETS_FOLDER).uri
-            if data
+            if data["rows"]
             else None,
-            "rows": data.get("rows", {}),
-            "dropped": data.get("dropped", {}),
-            "filled": data.get("filled", {}),
-            "skipped": data.get("skipped", {}),
-            "table_versions": data.get("table_versions", {}),
-            "cut": data.get("cut", {}),
-            "warnings": data.get("warnings", []),
-            "overlaps": data.get("overlaps", []),
-            "shard_rows": results["shard"].get("shard_rows", []),
-            "shard_uris": [
-                (run.folder("shard", manifests["shard"].attempt) / path).uri
-                for path in results["shard"].get("datasets", [])
-            ],
+            "rows": data["rows"],
+            "dropped": data["dropped"],
+            "filled": data["filled"],
+            "skipped": data["skipped"],
+            "table_versions": data["table_versions"],
+            "cut": data["cut"],
+            "warnings": data["warnings"],
+            "overlaps": data["overlaps"],
+            "shard_rows": shards["shard_rows"],
+            "shard_uris": [(run.folder("shard", manifests["shard"].attempt) / path).uri for path in shards["datasets"]],
         },
-        "models": blend.get("models") or results["train"].get("models", []),
-        "best": blend.get("best"),
-        "metric": blend.get("metric"),
-        "threshold": blend.get("threshold"),
-        "yardsticks": results["parity"].get("yardsticks", []),
-        "workers": _workers(results["train"]),
-        "checks": [verdict.model_dump() for manifest in manifests.values() for verdict in manifest.verdicts],
-        "comparison": results["compare"] or None,
-        "mlflow": {**unpublished, "promoted": False, "promotion": None, **results["publish"]},
+        "models": blend["models"] or train["models"],
+        "best": blend["best"] or None,
+        "metric": blend["metric"],
+        "threshold": blend["threshold"],
+        "yardsticks": result_of(manifests, "parity")["yardsticks"],
+        "workers": _workers(train),
+        "checks": [
+            cast(Check, verdict.model_dump()) for manifest in manifests.values() for verdict in manifest.verdicts
+        ],
+        "comparison": result_of(manifests, "compare"),
+        "mlflow": result_of(manifests, "publish"),
         "report": report.uri if report and report.exists() else None,
         "seconds": {name: manifest.seconds for name, manifest in manifests.items()},
     }
@@ -97,14 +93,14 @@ def was_published_without(run: RunFolder, step: Step) -> bool:
     return bool(published and published.result.get("registered_version") and "promotion" not in published.result)
 
 
-def _workers(train: dict[str, Any]) -> list[dict[str, Any]]:
+def _workers(train: Trained) -> list[WorkerEntry]:
     """A placement is where a worker's weights really were, which is not always what was asked for."""
-    placements, peaks = train.get("placements", {}), train.get("peak_memory_bytes", {})
+    placements, peaks = train["placements"], train["peak_memory_bytes"]
     return [
         {
             "index": int(index),
             "device": f"{placements[index]}, {device}" if index in placements else device,
             "peak_memory_bytes": peaks.get(index),
         }
-        for index, device in sorted(train.get("devices", {}).items(), key=lambda item: int(item[0]))
+        for index, device in sorted(train["devices"].items(), key=lambda item: int(item[0]))
     ]

@@ -9,6 +9,7 @@ import numpy as np
 
 from trimtab.metrics.ranking import Rank
 from trimtab.runs.context import Outcome, StepContext
+from trimtab.runs.results import Blended
 from trimtab.runs.summary import PREDICTIONS_FILE
 from trimtab.serving.user_code import CODE_FOLDER
 from trimtab.spec.graph import MODEL_FOLDER
@@ -23,7 +24,7 @@ from trimtab.training.job import Job
 
 def run(context: StepContext) -> Outcome:
     use_available_device(context.pipeline.train.device)
-    trained, job = context.result("train"), Job.load(context.folder("train"))
+    trained, job = context.trained, Job.load(context.folder("train"))
     entries = {entry["name"]: entry for entry in trained["models"]}
     families = defaultdict(list)
     for name, family in trained["family"].items():
@@ -36,9 +37,9 @@ def run(context: StepContext) -> Outcome:
     best: Candidate | None = None
     with (context.folder("train") / CODE_FOLDER).on_disk() as code:
         blender = Blender(job, context.folder("train"), code, context.pipeline.blend)
-        for done, family in enumerate(families.values()):
+        for done, members in enumerate(families.values()):
             context.advance(done, len(families), "scoring")
-            for candidate in blender.candidates(family):
+            for candidate in blender.candidates(members):
                 entry = candidate.entry
                 while "members" in entry and entry["name"] in entries:
                     entry["name"] += "-soup"
@@ -55,17 +56,18 @@ def run(context: StepContext) -> Outcome:
     if best.fits_label:
         _store(best.assessment, context.output)
     # The late average covers every epoch that its model trained for, and not only those up to its best.
-    epochs = trained.get("late" if best.entry.get("members") == [leader] else "epochs", {}).get(leader)
+    epochs = (trained["late"] if best.entry.get("members") == [leader] else trained["epochs"]).get(leader)
+    metric = job.scoring.deciding if best.fits_label else "loss"
     return Outcome(
-        {
-            "models": list(entries.values()),
-            "best": name,
-            "built_as": leader,
-            "epochs": epochs,
-            "loss": best.loss,
-            "metric": job.scoring.deciding if best.fits_label else "loss",
-            "threshold": job.scoring.described_threshold(validation),
-        }
+        Blended(
+            models=list(entries.values()),
+            best=name,
+            built_as=leader,
+            epochs=epochs,
+            loss=best.loss,
+            metric=metric,
+            threshold=job.scoring.described_threshold(validation),
+        )
     )
 
 

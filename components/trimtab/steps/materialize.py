@@ -2,13 +2,14 @@
 
 from contextlib import suppress
 
-from trimtab.compare.kept_columns import LOGGED_QUERY, RAW_QUERY, REGISTRY_AWAY, columns_to_keep
+from trimtab.compare.kept_columns import columns_to_keep
 from trimtab.ingest.counts import FILLED, say_counts, version_in_words
 from trimtab.ingest.materialize import materialize
 from trimtab.ingest.spark.session import spark_session
 from trimtab.ingest.writing import discard
 from trimtab.models.warm_start import fetch_warm_start
 from trimtab.runs.context import Outcome, StepContext
+from trimtab.runs.results import Materialized
 from trimtab.runs.summary import ENCODING_FILE, RAW_FOLDER
 from trimtab.spec.graph import DATASETS_FOLDER
 
@@ -33,7 +34,20 @@ def run(context: StepContext) -> Outcome:
     context.say("{source:,} rows: {train:,} train, {validation:,} validation, {test:,} test".format(**made.rows))
     say_counts(context.say, "Rows dropped for a missing value", made.dropped)
     say_counts(context.say, FILLED, made.filled)
-    found = {"rows": made.rows, "dropped": made.dropped, "filled": made.filled, "cut": made.cut, "versions": versions}
-    found |= {"warnings": made.warnings, "overlaps": made.overlaps, RAW_QUERY: made.raw_query.to_json()}
-    found |= {LOGGED_QUERY: made.logged_query and made.logged_query.to_json(), "table_versions": made.table_versions}
-    return Outcome({**found, "skipped": made.skipped, "first_bad_rows": made.first_bad_rows, REGISTRY_AWAY: was_away})
+    return Outcome(
+        Materialized(
+            rows=made.rows,
+            dropped=made.dropped,
+            filled=made.filled,
+            cut=made.cut,
+            skipped=made.skipped,
+            warnings=made.warnings,
+            overlaps=made.overlaps,
+            versions=versions,
+            table_versions=made.table_versions,
+            first_bad_rows=made.first_bad_rows,
+            raw_query=made.raw_query.to_json(),
+            logged_query=made.logged_query.to_json() if made.logged_query else None,
+            registry_was_away=was_away,
+        )
+    )

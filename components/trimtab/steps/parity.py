@@ -1,6 +1,7 @@
 """Judges the best model: against its builder trained in memory, and against the yardsticks."""
 
 from trimtab.runs.context import Outcome, StepContext
+from trimtab.runs.results import Judged
 from trimtab.spec.graph import MODEL_FOLDER
 
 
@@ -20,4 +21,4 @@ def run(context: StepContext) -> Outcome:
             parity = judge_run(context, model.network, folder, bool(beside and beside.details["behind_trees"]))
         else:
             context.say("Switched off by parity.enabled")
-    return Outcome({"yardsticks": yardsticks}, parity, [beside] if beside else [])
+    return Outcome(Judged(yardsticks=yardsticks), parity, [beside] if beside else [])

@@ -1,11 +1,9 @@
 """Closes the run in MLflow however it went, and registers the model only if it passed."""
 
-from typing import Any
-
 from mlflow.exceptions import MlflowException
 
 from trimtab.runs.context import Outcome, StepContext
-from trimtab.runs.summary import Summary
+from trimtab.runs.results import Registered, Summary
 from trimtab.spec.graph import MODEL_FOLDER
 from trimtab.tracking import registry
 from trimtab.tracking.champion import worded
@@ -14,7 +12,7 @@ from trimtab.tracking.recorder import Recorder
 
 
 def run(context: StepContext) -> Outcome:
-    def register(recorder: Recorder, summary: Summary) -> dict[str, Any]:
+    def register(recorder: Recorder, summary: Summary) -> Registered:
         return registry.register(recorder, summary, context.run, context.folder("blend") / MODEL_FOLDER)
 
     try:

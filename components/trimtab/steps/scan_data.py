@@ -9,4 +9,4 @@ def run(context: StepContext) -> Outcome:
     splits = {name: context.split(name) for name in SPLITS}
     for dataset in splits.values():
         dataset.verify()
-    return Outcome(verdict=scan_splits(splits, context.encoding(), context.result("materialize")["first_bad_rows"]))
+    return Outcome(verdict=scan_splits(splits, context.encoding(), context.materialized["first_bad_rows"]))

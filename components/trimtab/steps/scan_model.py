@@ -55,7 +55,7 @@ def run(context: StepContext) -> Outcome:
 
 def _changes(context: StepContext, network: StoredNetwork) -> Iterator[Fault | None]:
     """A blend is validated after training, so the trained model that it is built as must be unchanged too."""
-    blend, settings = context.result("blend"), context.pipeline.train
+    blend, settings = context.blended, context.pipeline.train
     entries, best, leader = {entry["name"]: entry for entry in blend["models"]}, blend["best"], blend["built_as"]
     how = context.split("validation"), network.recipe.batch_size or settings.batch_size, settings.device
     yield changed_since_validation(network, entries[best], network.stored_weights(), *how)

@@ -5,6 +5,7 @@ from trimtab.dataset.sharding import stored_plan, write_shards
 from trimtab.dataset.shards import plan_shards
 from trimtab.errors import InputError
 from trimtab.runs.context import Outcome, StepContext
+from trimtab.runs.results import Sharded
 from trimtab.spec.graph import DATASETS_FOLDER, PLAN_FILE
 
 
@@ -22,7 +23,7 @@ def run(context: StepContext) -> Outcome:
     context.say(f"{count} shard{'s' * (count > 1)} of {sizes} rows")
     if evidence := mix.unevenness():
         context.say(f"The row order follows the label: {evidence}.")
-    result = {"shard_rows": rows, "label_mix": mix.model_dump()}
+    result = Sharded(shard_rows=rows, label_mix=mix.model_dump(), datasets=[])
     if context.pipeline.shard.write_datasets:
         folder = context.output / DATASETS_FOLDER
         result["datasets"] = [f"{DATASETS_FOLDER}/{name}" for name in write_shards(data, shards, folder)]

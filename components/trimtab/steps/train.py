@@ -45,7 +45,8 @@ def run(context: StepContext) -> Outcome:
     close_as: str | None = "KILLED"
     try:
         results, restarts = _train(context, job, relay)
-        result, close_as = {**results.collect(), "imports": imports, "restarts": restarts}, None
+        result, close_as = results.collect(), None
+        result["imports"], result["restarts"] = imports, restarts
     except Exception:
         close_as = "FAILED"
         raise
@@ -134,7 +135,7 @@ def _warn_of_small_shards(context: StepContext, job: Job) -> None:
     steps = min(recipe.steps_per_epoch for recipe in job.recipes) * job.settings.epochs
     if job.replicas > 1 and steps < _FEW_STEPS:
         context.say(
-            f"Each shard has {context.result('shard')['shard_rows'][0]:,} rows and gets {steps:,} steps in all, which "
+            f"Each shard has {context.sharded['shard_rows'][0]:,} rows and gets {steps:,} steps in all, which "
             "may be too few for averaging to keep up with training in memory. Set train.strategy: hop, or use fewer "
             "shards or more epochs."
         )
@@ -143,7 +144,7 @@ def _warn_of_small_shards(context: StepContext, job: Job) -> None:
 def _prepare(context: StepContext) -> tuple[Job, dict[str, list[str]]]:
     """Writes the job and a copy of the builders' code, so that editing the code meanwhile changes nothing."""
     check_params(context.pipeline)
-    pipeline, shard_rows = with_defaults(context), context.result("shard")["shard_rows"]
+    pipeline, shard_rows = with_defaults(context), context.sharded["shard_rows"]
     if pipeline.train != context.pipeline.train:
         context.say(
             f"For {sum(shard_rows):,} rows: {pipeline.train.epochs} epochs, in batches of {pipeline.train.batch_size}"

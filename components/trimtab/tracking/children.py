@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Any
 
-from trimtab.runs.summary import Summary
+from trimtab.runs.results import Summary
 from trimtab.tracking.decision import check_details
 from trimtab.tracking.marks import NOTE
 from trimtab.tracking.recorder import Recorder, epoch_scores, prefixed
@@ -31,7 +31,7 @@ def log_models(recorder: Recorder, summary: Summary) -> None:
         for run_id in (child, recorder.run_id) if is_best else (child,):
             recorder.log_metrics(run_id, final, step=len(entry["rows_per_epoch"]) + (not ends_as_last_epoch))
         tags = {"trimtab.status": entry["status"], "trimtab.best": str(is_best).lower()}
-        tags |= {"trimtab.cause": entry["fault"]["cause"]} if entry.get("fault") else {}
+        tags |= {"trimtab.cause": fault["cause"]} if (fault := entry.get("fault")) else {}
         tags |= {f"trimtab.warning.{warning['kind']}": warning["message"] for warning in entry.get("warnings", [])}
         if entry["message"]:
             tags[NOTE] = as_markdown(shortened(entry["message"], _NOTE_LENGTH))

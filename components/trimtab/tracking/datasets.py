@@ -7,7 +7,7 @@ from typing import Any
 from mlflow.entities import Dataset, DatasetInput, InputTag, ViewType
 from mlflow.types.schema import Array, ColSpec, DataType, Schema
 
-from trimtab.runs.summary import Summary
+from trimtab.runs.results import Summary
 from trimtab.serving.encoder import Encoding
 from trimtab.serving.kinds.column import Column
 from trimtab.spec.pipeline import Pipeline

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from trimtab.runs.summary import Summary
+from trimtab.runs.results import Check, Summary
 from trimtab.tracking.leaderboard import best_model, score_names, shipped_models
 from trimtab.tracking.wording import listed, metric_name, number
 
@@ -41,7 +41,7 @@ class Decision:
 
 def decide(summary: Summary) -> Decision:
     mlflow, warnings = summary["mlflow"], _warnings(summary)
-    promotion = mlflow.get("promotion") or {}
+    promotion: Mapping[str, Any] = mlflow.get("promotion") or {}
     registry = f"Registered {mlflow['model_uri']}" if mlflow["model_uri"] else "Nothing was registered"
     registry += f" as {promotion.get('alias', 'champion')}." if mlflow["promoted"] else "."
     if summary["status"] == "failed":
@@ -77,7 +77,7 @@ def check_details(summary: Summary, name: str) -> dict[str, Any]:
     return next((check["details"] for check in summary["checks"] if check["name"] == name), {})
 
 
-def checks_by_urgency(summary: Summary) -> list[dict[str, Any]]:
+def checks_by_urgency(summary: Summary) -> list[Check]:
     return sorted(summary["checks"], key=lambda check: [False, None, True].index(check["passed"]))
 
 
@@ -92,7 +92,7 @@ def best_scores(summary: Summary) -> list[tuple[str, str]]:
     if not (best := best_model(summary)):
         return []
     split, names = "test" if best["test"] else "validation", score_names([best], summary.get("metric"))
-    return [(f"{split} {metric_name(name)}", number(best[split].get(name))) for name in names]
+    return [(f"{split} {metric_name(name)}", number((best["test"] or best["validation"]).get(name))) for name in names]
 
 
 def threshold_sentence(summary: Summary) -> str:
@@ -140,7 +140,8 @@ def _gaps(summary: Summary) -> list[Gap]:
     if not rows.get("test"):
         message = "There is no test split, so the scores are of the rows that chose the model. Set split.test."
         gaps.append(Gap("test rows", "on test rows", message))
-    if summary["mlflow"]["promoted"] and (summary["mlflow"].get("promotion") or {}).get("outcome") == "incomparable":
+    promotion = summary["mlflow"].get("promotion")
+    if summary["mlflow"]["promoted"] and promotion and promotion["outcome"] == "incomparable":
         message = "It took the alias through promote.if_incomparable, and may be worse than the model that had it."
         gaps.append(Gap("compare", "against the model that it replaced", message))
     return gaps
@@ -152,4 +153,4 @@ def _warnings(summary: Summary) -> list[str]:
     own = [f"{model['name']}: {warning['message']}" for model in shipped for warning in model.get("warnings", [])]
     beside = check_details(summary, "yardsticks").get("warnings", [])
     beside = [*summary["dataset"].get("overlaps", []), *beside]
-    return [*(summary.get("comparison") or {}).get("warnings", []), *beside, *own]
+    return [*(comparison["warnings"] if (comparison := summary.get("comparison")) else []), *beside, *own]

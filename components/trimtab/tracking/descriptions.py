@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Callable, Sequence
+from typing import Literal
 
-from trimtab.runs.summary import REPORT_FILE, Summary
+from trimtab.runs.results import Summary
+from trimtab.runs.summary import REPORT_FILE
 from trimtab.serving.kinds.column import Column
 from trimtab.serving.kinds.image import ImageColumn
 from trimtab.tracking.decision import VERDICTS, best_scores, checks_by_urgency, decide, explanation, threshold_sentence
@@ -73,7 +75,8 @@ def _cause(finding: str) -> str:
 def _scores(summary: Summary) -> str:
     if not (best := best_model(summary)) or not (scores := best_scores(summary)):
         return ""
-    split, metric = "test" if best["test"] else "validation", deciding_score(summary)
+    split: Literal["test", "validation"] = "test" if best["test"] else "validation"
+    metric = deciding_score(summary)
     others = [(one["name"], one[split].get(metric)) for one in summary.get("yardsticks", [])]
     beside = ", ".join(f"{name} {number(value)}" for name, value in others if value is not None)
     own = ", ".join(f"{name.removeprefix(f'{split} ')} {value}" for name, value in scores)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trimtab.metrics.ranking import LOSSES
-from trimtab.runs.summary import Summary
+from trimtab.runs.results import ModelEntry, Summary
 from trimtab.serving.scores import is_higher_better
 
 YARDSTICK = "yardstick"
@@ -13,10 +13,11 @@ YARDSTICK = "yardstick"
 
 _SCORES = (*LOSSES[:-1], "accuracy", "auc", "pr_auc", "f1", "precision", "recall", "mae")
 
-Row = dict[str, Any]
+Row = Mapping[str, Any]
+"""A model's entry in the summary, or a yardstick's."""
 
 
-def best_model(summary: Summary) -> Row | None:
+def best_model(summary: Summary) -> ModelEntry | None:
     return next((model for model in summary["models"] if model["name"] == summary["best"]), None)
 
 
@@ -39,7 +40,7 @@ def deciding_score(summary: Summary) -> str:
     return next(iter(score_names(summary["models"], summary.get("metric"))), "")
 
 
-def ranked_models(summary: Summary) -> list[Row]:
+def ranked_models(summary: Summary) -> list[ModelEntry]:
     """The best comes first, and those that stopped or diverged come last."""
     score = deciding_score(summary)
     return sorted(summary["models"], key=lambda model: (model["name"] != summary["best"], *_standing(model, score)))
@@ -47,7 +48,7 @@ def ranked_models(summary: Summary) -> list[Row]:
 
 def ranked_rows(summary: Summary, most_models: int | None = None) -> list[Row]:
     """Each yardstick stands above the first model that it beats. The best model's `status` is `best`."""
-    score, rows = deciding_score(summary), ranked_models(summary)[:most_models]
+    score, rows = deciding_score(summary), list[Row](ranked_models(summary)[:most_models])
     for yardstick in summary.get("yardsticks", []):
         row = {**yardstick, "status": YARDSTICK}
         beaten = (place for place, other in enumerate(rows) if _standing(row, score) < _standing(other, score))

@@ -14,8 +14,9 @@ from trimtab import __version__
 from trimtab.dataset.format.layout import SPLITS
 from trimtab.dataset.readers import open_split
 from trimtab.errors import InputError
+from trimtab.runs.results import Manifests, result_of
 from trimtab.runs.run_folder import RunFolder
-from trimtab.runs.summary import ENCODING_FILE, Manifests
+from trimtab.runs.summary import ENCODING_FILE
 from trimtab.serving.encoder import Encoding
 from trimtab.serving.user_code import CODE_FOLDER, MARKER
 from trimtab.spec.graph import DATASETS_FOLDER, MODEL_FOLDER
@@ -75,7 +76,7 @@ def trace(run: RunFolder, manifests: Manifests) -> Lineage:
     versions = {"trimtab": __version__, "python": platform.python_version()}
     versions["mlflow"] = importlib.metadata.version("mlflow")
     if "materialize" in done:
-        versions |= manifests["materialize"].result.get("versions", {})
+        versions |= result_of(manifests, "materialize")["versions"]
     if "blend" in done and (pins := folders["blend"] / MODEL_FOLDER / "requirements.txt").exists():
         # What the model was made with, which need not be installed where publish runs.
         versions |= dict(line.split("==", 1) for line in pins.read_bytes().decode().split() if "==" in line)

@@ -4,10 +4,10 @@ import json
 
 from mlflow.entities import Dataset, LoggedModel, Metric
 
-from trimtab.runs.summary import Summary
+from trimtab.runs.results import Summary
 from trimtab.tracking import limits
 from trimtab.tracking.decision import decide
-from trimtab.tracking.leaderboard import best_model
+from trimtab.tracking.leaderboard import Row, best_model
 from trimtab.tracking.marks import NOTE, OUTCOME, outcome_tags
 from trimtab.tracking.recorder import Recorder
 
@@ -41,7 +41,8 @@ def describe_model(recorder: Recorder, summary: Summary, name: str, dataset: Dat
 
 def _link_scores(recorder: Recorder, summary: Summary, model: LoggedModel, dataset: Dataset | None) -> None:
     """A model's metric is its run's too. Logged again with the same time and step, it stays one point there."""
-    best, linked = best_model(summary) or {}, {metric.key for metric in model.metrics or []}
+    best: Row = best_model(summary) or {}
+    linked = {metric.key for metric in model.metrics or []}
     keys = {limits.key(f"{split}_{name}") for split in ("validation", "test") for name in best.get(split, {})}
     data = (dataset.name, dataset.digest) if dataset else (None, None)
     metrics = [

@@ -2,13 +2,13 @@
 
 import json
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from trimtab.errors import describe
+from trimtab.runs.results import Manifests, Published, Registered, Summary
 from trimtab.runs.run_folder import RunFolder
-from trimtab.runs.summary import REPORT_FILE, SUMMARY_FILE, Manifests, Summary, summarise
+from trimtab.runs.summary import REPORT_FILE, SUMMARY_FILE, summarise
 from trimtab.spec.secrets import Scrubber, redact
 from trimtab.store.location import Location
 from trimtab.tracking import children, descriptions
@@ -22,10 +22,10 @@ from trimtab.tracking.model_pages import describe_model
 from trimtab.tracking.recorder import Recorder, prefixed
 from trimtab.tracking.report.page import write_report
 
-Register = Callable[[Recorder, Summary], Mapping[str, Any]]
+Register = Callable[[Recorder, Summary], Registered]
 
 
-def publish(run: RunFolder, manifests: Manifests, output: Location, register: Register) -> dict[str, Any]:
+def publish(run: RunFolder, manifests: Manifests, output: Location, register: Register) -> Published:
     """Returns the summary's `mlflow` entry. `register` is called for a run that passed, and adds to that entry.
 
     The report is written in `output` even if MLflow takes nothing.
@@ -33,15 +33,18 @@ def publish(run: RunFolder, manifests: Manifests, output: Location, register: Re
     summary, lineage = summarise(run, manifests), trace(run, manifests)
     try:
         recorder = Recorder(run, manifests["train"].attempt if "train" in manifests else "")
-        where = {"tracking_uri": redact(recorder.uri), "experiment_id": recorder.experiment_id}
-        summary["mlflow"] |= {**where, "run_id": recorder.run_id}
+        summary["mlflow"] |= {
+            "tracking_uri": redact(recorder.uri),
+            "experiment_id": recorder.experiment_id,
+            "run_id": recorder.run_id,
+        }
         children.log_models(recorder, summary)
         _log_figures(recorder, summary)
         dataset = None
         if lineage.dataset_digest and lineage.encoding:
             dataset = log_dataset(recorder, run.pipeline, summary, lineage.dataset_digest, lineage.encoding)
         if summary["status"] == "passed":
-            summary["mlflow"] |= register(recorder, summary)
+            summary["mlflow"] = {**summary["mlflow"], **register(recorder, summary)}
         report = write_report(output / REPORT_FILE, run, manifests, summary, lineage)
         summary["report"] = report and (output / REPORT_FILE).uri
         scrub = Scrubber(run.pipeline.model_dump())
@@ -57,7 +60,7 @@ def publish(run: RunFolder, manifests: Manifests, output: Location, register: Re
             summary |= {"status": "failed", "message": f"publish: {describe(error)[:500]}"}
         write_report(output / REPORT_FILE, run, manifests, summary, lineage)
         raise
-    return dict(summary["mlflow"])
+    return summary["mlflow"].copy()
 
 
 def _log_files(recorder: Recorder, summary: Summary, lineage: Lineage, report: str | None, scrub: Scrubber) -> None:
@@ -81,10 +84,11 @@ def _log_figures(recorder: Recorder, summary: Summary) -> None:
         "threshold": (summary["threshold"] or {}).get("value"),
     }
     recorder.log_metrics(recorder.run_id, {name: value for name, value in figures.items() if value is not None})
-    comparison = summary["comparison"] or {}
-    gains = {name: found["gain"] for name, found in comparison.get("metrics", {}).items() if found["gain"] is not None}
+    if not (comparison := summary["comparison"]):
+        return
+    gains = {name: found["gain"] for name, found in comparison["metrics"].items() if found["gain"] is not None}
     # A run is compared again if the alias moves meanwhile, so the step is the version that it was compared with.
-    recorder.log_metrics(recorder.run_id, prefixed("gain", gains), step=comparison.get("champion_version") or 0)
+    recorder.log_metrics(recorder.run_id, prefixed("gain", gains), step=comparison["champion_version"] or 0)
 
 
 def _log_verdict(recorder: Recorder, summary: Summary, lineage: Lineage, scrub: Scrubber) -> None:

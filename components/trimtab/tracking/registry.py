@@ -1,17 +1,16 @@
 """Registers a run's model, and moves the alias if the run has earned it. A retry changes nothing."""
 
 import json
-from collections.abc import Mapping
 from datetime import datetime
-from typing import Any
 
 from mlflow import MlflowClient
 from mlflow.entities import LoggedModelOutput
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
+from trimtab.runs.results import Check, Comparison, Promotion, Registered, Summary
 from trimtab.runs.run_folder import RunFolder
-from trimtab.runs.summary import ALIAS_MOVED, Summary
+from trimtab.runs.summary import ALIAS_MOVED
 from trimtab.spec.promotion import Promote
 from trimtab.store.location import Location
 from trimtab.tracking.alias_turn import alias_turn
@@ -22,10 +21,10 @@ _AS_OF, _STARTED = "trimtab.as_of", "trimtab.started"
 _DECISION, _PROMOTED = "trimtab.promotion", "trimtab.promoted"
 
 
-def register(recorder: Recorder, summary: Summary, run: RunFolder, model: Location) -> dict[str, Any]:
+def register(recorder: Recorder, summary: Summary, run: RunFolder, model: Location) -> Registered:
     """For a run that passed. Returns its part of the summary's `mlflow` entry."""
     name = registered_name(run.pipeline)
-    tags = {"trimtab.run_id": summary["run_id"], "trimtab.model": summary["best"]}
+    tags = {"trimtab.run_id": summary["run_id"], "trimtab.model": summary["best"] or ""}
     tags |= {_AS_OF: summary["as_of"], _STARTED: run.record.started.isoformat()}
     version = _version(recorder, model, name, tags)
     promoted, promotion = promote(recorder.client, version, summary, run.pipeline.promote)
@@ -38,9 +37,7 @@ def register(recorder: Recorder, summary: Summary, run: RunFolder, model: Locati
     }
 
 
-def promote(
-    client: MlflowClient, version: ModelVersion, summary: Summary, settings: Promote
-) -> tuple[bool, dict[str, Any]]:
+def promote(client: MlflowClient, version: ModelVersion, summary: Summary, settings: Promote) -> tuple[bool, Promotion]:
     """A version is promoted once: an alias that has been moved on or rolled back since stays where it is."""
     if _PROMOTED in version.tags:
         return True, json.loads(version.tags[_DECISION])
@@ -52,7 +49,12 @@ def promote(
             text = version.tags.get(_DECISION) or json.dumps({**found, "previous_version": None})
         else:
             promoted, outcome, reason = _decide(version, holder, summary["checks"], summary["comparison"], settings)
-            decision = {"outcome": outcome, "reason": reason, "alias": alias, "previous_version": _number(holder)}
+            decision: Promotion = {
+                "outcome": outcome,
+                "reason": reason,
+                "alias": alias,
+                "previous_version": _number(holder),
+            }
             if not promoted:
                 return False, decision
             text = json.dumps(decision)
@@ -65,8 +67,8 @@ def promote(
 def _decide(
     version: ModelVersion,
     holder: ModelVersion | None,
-    checks: list[dict[str, Any]],
-    comparison: Mapping[str, Any] | None,
+    checks: list[Check],
+    comparison: Comparison | None,
     settings: Promote,
 ) -> tuple[bool, str, str]:
     """Whether to promote, a word for why, and the same in a sentence."""

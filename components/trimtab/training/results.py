@@ -1,8 +1,7 @@
 """A group's events as they come, and each model's record from its last checkpoint. It needs no TensorFlow."""
 
-from typing import Any
-
 from trimtab.metrics.ranking import LOSSES
+from trimtab.runs.results import ModelEntry, Trained, result_of
 from trimtab.serving.recipe import Recipe
 from trimtab.spec.secrets import redact
 from trimtab.store.events import Event
@@ -45,25 +44,27 @@ class Results:
             case "finished":
                 self.checkpoints = {n: Checkpoint(in_run(self._folder, p)) for n, p in event["checkpoints"].items()}
 
-    def collect(self) -> dict[str, Any]:
+    def collect(self) -> Trained:
         """The train step's result. Copies the weights of each model that is a candidate into the attempt's folder."""
-        models, traits = [], dict[str, dict[str, Any]](family={}, xla={}, epochs={}, late={})
+        result = result_of({}, "train")
+        result.update(
+            {"devices": self.devices, "placements": self.placements, "peak_memory_bytes": self.peak_memory_bytes}
+        )
         for recipe in self._job.recipes:
             name, checkpoint = recipe.name, self.checkpoints[recipe.name]
             progress = checkpoint.progress()
-            models.append(self._record(recipe, progress))
-            if models[-1]["status"] == "trained":
+            result["models"].append(record := self._record(recipe, progress))
+            if record["status"] == "trained":
                 weights_file(self._folder, name).write_bytes((checkpoint.folder / RESULT).read_bytes())
-                traits["family"][name], traits["xla"][name] = progress.family, progress.xla
-                traits["epochs"][name] = progress.kept_epoch
+                result["family"][name], result["xla"][name] = progress.family, progress.xla
+                result["epochs"][name] = progress.kept_epoch
                 if progress.late_count:
                     late_weights_file(self._folder, name).write_bytes((checkpoint.folder / LATE).read_bytes())
-                    traits["late"][name] = progress.epoch
-        used = {"devices": self.devices, "placements": self.placements, "peak_memory_bytes": self.peak_memory_bytes}
-        return {"models": models, **used, **traits}
+                    result["late"][name] = progress.epoch
+        return result
 
-    def _record(self, recipe: Recipe, progress: Progress) -> dict[str, Any]:
-        record: dict[str, Any] = {
+    def _record(self, recipe: Recipe, progress: Progress) -> ModelEntry:
+        record: ModelEntry = {
             "name": recipe.name,
             "status": "diverged",
             "message": progress.message,
@@ -89,8 +90,8 @@ class Results:
             return record | {"status": "stopped", "message": message, "validation": progress.validation(epoch)}
         notes = [f"stopped early after epoch {progress.epoch}"] if progress.status == "stopped early" else []
         notes += [f"has the weights of epoch {progress.kept_epoch}"] if progress.kept_epoch < progress.epoch else []
-        ending = {"validation": validation, "weights_sha256": progress.weights_sha256}
-        return record | {"status": "trained", "message": f"it {' and '.join(notes)}." if notes else "", **ending}
+        record["validation"], record["weights_sha256"] = validation, progress.weights_sha256
+        return record | {"status": "trained", "message": f"it {' and '.join(notes)}." if notes else ""}
 
 
 def event_line(event: Event, epochs: int) -> str | None:

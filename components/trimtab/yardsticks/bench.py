@@ -64,9 +64,7 @@ class Bench:
             for held in self._held.values()
             for batch in held.features()
         )
-        return self._entrant(
-            self.context.result("blend")["best"], "", np.concatenate(list(parts)), self.model.threshold
-        )
+        return self._entrant(self.context.blended["best"], "", np.concatenate(list(parts)), self.model.threshold)
 
     def constant(self) -> Entrant:
         encoding, metric, row = self.encoding, self.scoring.metric, self.constant_row

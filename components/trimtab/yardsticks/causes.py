@@ -23,7 +23,7 @@ def not_finite(own: Entrant) -> Finding | None:
 
 def misfit_loss(bench: Bench) -> Finding | None:
     """Cross-entropy wants labels from 0 to 1, and falls without end on standardised ones."""
-    label, loss = bench.encoding.label, bench.context.result("blend").get("loss", "")
+    label, loss = bench.encoding.label, bench.context.blended["loss"]
     if bench.encoding.is_classification or "crossentropy" not in loss.lower() or (label.mean, label.spread) == (0, 1):
         return None
     evidence = f"It was trained with {loss}, which needs labels from 0 to 1, and '{label.name}' is standardised."
@@ -78,7 +78,7 @@ def behind_the_baseline(bench: Bench, own: Entrant, baseline: Entrant) -> Findin
 
 
 def unreached_aim(bench: Bench) -> Finding | None:
-    if not (threshold := bench.context.result("blend").get("threshold")) or threshold["reached"]:
+    if not (threshold := bench.context.blended["threshold"]) or threshold["reached"]:
         return None
     evidence = f"No threshold gives {threshold['aim']} for '{threshold['class']}' on the validation rows."
     if threshold["precision"] is not None:

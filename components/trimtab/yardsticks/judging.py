@@ -10,6 +10,7 @@ from trimtab.parity.causes import Finding
 from trimtab.parity.shortfalls import Sides, class_shortfalls
 from trimtab.runs.context import StepContext
 from trimtab.runs.manifest import Verdict
+from trimtab.runs.results import Yardstick
 from trimtab.serving.model import ServedModel
 from trimtab.serving.scores import is_higher_better
 from trimtab.store.json_values import storable
@@ -23,7 +24,7 @@ _CONFIDENCE, _FAR_WORSE = 0.95, 2.0
 _BEHIND_OF_OWN, _BEHIND_OF_GAIN, _BEHIND_FLOOR, _BEHIND_RECALL = 0.1, 0.25, 0.01, 0.2
 
 
-def judge(context: StepContext, model: ServedModel) -> tuple[list[dict[str, Any]], Verdict]:
+def judge(context: StepContext, model: ServedModel) -> tuple[list[Yardstick], Verdict]:
     """Returns the summary's `yardsticks`, and the check."""
     bench = Bench(context, model)
     own, constant, baseline, trees = bench.own(), bench.constant(), bench.baseline(), bench.boosted_trees()

@@ -24,7 +24,7 @@ from support.projects import AS_OF, project
 from support.stored_run import STORED
 from trimtab import InputError
 from trimtab.compare import comparison, kept_columns
-from trimtab.compare.kept_columns import REGISTRY_AWAY, columns_to_keep
+from trimtab.compare.kept_columns import columns_to_keep
 from trimtab.dataset.reader import Dataset
 from trimtab.errors import StepFailed
 from trimtab.models.locating import model_folder
@@ -231,7 +231,7 @@ def test_a_column_that_an_outage_lost_promotes_nothing(store, client, weak):
     run = made_run(store, "lost", "second", TRUE_SLOPE, frame, ["x"], promote={"if_incomparable": "promote"})
 
     def after_an_outage(context):
-        context.result("materialize")[REGISTRY_AWAY] = True
+        context.before["materialize"].result["registry_was_away"] = True
         return comparison.run(context)
 
     assert "Start a new run: the rows lack the column 'colour'" in attempt(run, "compare", after_an_outage)["message"]

@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 
 from trimtab.cli.arguments import AsJson, Store
-from trimtab.spec import STORE_FOLDER
 from trimtab.errors import EXIT_REJECTED, InputError
+from trimtab.spec import STORE_FOLDER
 
 _ONLY_HELP = "java, spark, tensorflow, gpus, device, store, mlflow or network. May be repeated."
 

@@ -18,6 +18,7 @@ from trimtab.parity.feeding.loader_batches import as_array
 from trimtab.parity.feeding.row_fingerprints import Printer
 from trimtab.parity.reference.in_memory import Rows, scan_rows
 from trimtab.parity.trial import Trial
+from trimtab.runs.results import ModelEntry
 from trimtab.serving.columns import Array
 from trimtab.serving.network import Network
 from trimtab.store.events import EventWriter
@@ -51,7 +52,7 @@ def lone_worker(job: Job, folder: Location, events: Location) -> WorkerContext:
     return WorkerContext(job, folder, 0, Group(), EventWriter(events, 0), Pulse(events, 0), device)
 
 
-def miscounted(models: list[dict[str, Any]], rows: int) -> tuple[int, Finding] | None:
+def miscounted(models: list[ModelEntry], rows: int) -> tuple[int, Finding] | None:
     """The first epoch, from 0, in which a model was not fed as many rows as the training split has."""
     for model in models:
         for epoch, fed in enumerate(model["rows_per_epoch"]):

@@ -10,8 +10,9 @@ from trimtab.errors import EXIT_PASSED, InputError
 from trimtab.runners.kubeflow.interfaces import METRICS, REPORT
 from trimtab.runners.kubeflow.report import check_page, metrics, numbers, page
 from trimtab.runs.manifest import Manifest
+from trimtab.runs.results import Summary
 from trimtab.runs.run_folder import RunFolder
-from trimtab.runs.summary import Summary, current_manifests, summarise
+from trimtab.runs.summary import current_manifests, summarise
 from trimtab.spec.graph import Product, Step
 from trimtab.spec.secrets import Scrubber
 from trimtab.store.location import Location
@@ -99,7 +100,7 @@ def _write_product(
         as_of=summary["as_of"],
         step=manifest.step,
         attempt=manifest.attempt,
-        uri=uri,
+        uri=uri or "",
     )
     (folder / ORIGIN_FILE).write_bytes(origin.model_dump_json(indent=1).encode())
     return origin

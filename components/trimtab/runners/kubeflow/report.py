@@ -1,11 +1,11 @@
 """A step's numbers and its page, as Kubeflow's run view shows them."""
 
 import html
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from trimtab.runs.manifest import Manifest
-from trimtab.runs.summary import Summary
+from trimtab.runs.results import Summary
 from trimtab.spec.graph import Step
 from trimtab.tracking.decision import decide, threshold_sentence
 from trimtab.tracking.leaderboard import best_model, ranked_rows, score_names, yardstick_metrics
@@ -37,7 +37,7 @@ def metrics(step: Step, manifest: Manifest, summary: Summary) -> dict[str, float
             for name, scores in manifest.result.get("metrics", {}).items():
                 found |= _prefixed(name, scores)
         case "blend" | "publish":
-            best = best_model(summary) or {}
+            best: Mapping[str, Any] = best_model(summary) or {}
             found["threshold"] = (summary["threshold"] or {}).get("value")
             found |= _prefixed("validation", best.get("validation")) | _prefixed("test", best.get("test"))
     if step.name in ("parity", "publish"):
@@ -105,7 +105,7 @@ class _Page:
         if body := "".join("<tr>" + "".join(f"<td>{self.text(cell)}</td>" for cell in row) + "</tr>\n" for row in rows):
             self.parts.append("<table><tr>" + "".join(f"<th>{head}</th>" for head in heads) + f"</tr>\n{body}</table>")
 
-    def verdicts(self, checks: Iterable[dict[str, Any]]) -> None:
+    def verdicts(self, checks: Iterable[Mapping[str, Any]]) -> None:
         self.table(("check", "verdict", "why"), ((c["name"], _VERDICTS[c["passed"]], c["message"]) for c in checks))
 
     def whole(self) -> str:

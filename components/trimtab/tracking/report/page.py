@@ -10,8 +10,9 @@ import jinja2
 from markupsafe import Markup
 
 from trimtab.errors import describe
+from trimtab.runs.results import Manifests, Summary
 from trimtab.runs.run_folder import RunFolder
-from trimtab.runs.summary import Manifests, Summary, current_manifests, summarise
+from trimtab.runs.summary import current_manifests, summarise
 from trimtab.spec.secrets import Scrubber
 from trimtab.store.location import Location
 from trimtab.tracking import decision, wording

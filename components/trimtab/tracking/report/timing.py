@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from trimtab.runs.summary import Manifests, Summary
+from trimtab.runs.results import Manifests, Summary
 
 _PARTS = {
     "input": "waiting for input",

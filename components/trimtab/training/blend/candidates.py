@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from trimtab.dataset.readers import open_split
 from trimtab.metrics.ranking import Rank, rank
+from trimtab.runs.results import ModelEntry, Scores
 from trimtab.serving.network import Network
 from trimtab.serving.recipe import load_weights, weights_sha256
 from trimtab.spec.training import Blend
@@ -19,13 +19,10 @@ from trimtab.training.devices import memory
 from trimtab.training.evaluation import Evaluator
 from trimtab.training.job import Job, late_weights_file, weights_file
 
-Entry = dict[str, Any]
-"""One of the summary's `models`."""
-
 
 @dataclass(frozen=True)
 class Candidate:
-    entry: Entry
+    entry: ModelEntry
     weights: Weights
     built_as: str
     """The trained model whose builder and params it uses."""
@@ -42,7 +39,7 @@ class Blender:
         self._splits = {name: open_split(job.split(trained, name)) for name in ("train", "validation", "test")}
         self.recipes = {recipe.name: recipe for recipe in job.recipes}
 
-    def candidates(self, family: Sequence[Entry]) -> Iterator[Candidate]:
+    def candidates(self, family: Sequence[ModelEntry]) -> Iterator[Candidate]:
         """Each model with its test metrics, the average of its late weights, and then the family's soups."""
         # The best comes last, so that its network is the one at hand for the soups.
         members = sorted(family, key=self.rank)
@@ -58,11 +55,11 @@ class Blender:
             yield self._blend("uniform-soup", names, members[0], self._average(names))
         if "greedy" in self._settings.soups:
             scores = {entry["name"]: self.rank(entry) for entry in members}
-            names = greedy_members(scores, lambda trial: self.rank(self._validated(self._average(trial))))
+            names = greedy_members(scores, lambda trial: rank(self._validated(self._average(trial)), self._job.metric))
             if len(names) > 1:
                 yield self._blend("soup", names, members[0], self._average(names))
 
-    def rank(self, entry: Entry) -> Rank:
+    def rank(self, entry: ModelEntry) -> Rank:
         return rank(entry["validation"], self._job.metric)
 
     def _build(self, name: str) -> None:
@@ -78,12 +75,12 @@ class Blender:
     def _average(self, names: Sequence[str]) -> Weights:
         return average(map(self._weights, names))
 
-    def _validated(self, blend: Weights) -> Entry:
+    def _validated(self, blend: Weights) -> Scores:
         self._network.model.set_weights(blend)
         self._estimate_batch_norm()
-        return {"validation": self._evaluate(self._splits["validation"])}
+        return self._evaluate(self._splits["validation"])
 
-    def _tested(self, entry: Entry, weights: Weights, built_as: str) -> Candidate:
+    def _tested(self, entry: ModelEntry, weights: Weights, built_as: str) -> Candidate:
         """Each is assessed in the pass that tests it, which is cheaper than building the best one again."""
         split = "test" if self._splits["test"].num_rows else "validation"
         threshold = entry["validation"].get("threshold")
@@ -92,9 +89,9 @@ class Blender:
         entry = entry | {"test": scores if split == "test" else {}}
         return Candidate(entry, weights, built_as, self._network.fits_label, assessment, _loss_name(self._network))
 
-    def _blend(self, name: str, members: list[str], leader: Entry, weights: Weights) -> Candidate:
+    def _blend(self, name: str, members: list[str], leader: ModelEntry, weights: Weights) -> Candidate:
         entry = leader | {"name": name, "members": members, "message": "", "history": [], "warnings": []}
-        entry |= self._validated(weights)
+        entry["validation"] = self._validated(weights)
         weights = self._network.model.get_weights()
         entry["weights_sha256"] = weights_sha256(weights)
         return self._tested(entry, weights, leader["name"])
