@@ -160,7 +160,7 @@ class Dataset:
         return [by_name[name] for name in names]
 
     def row_groups(self) -> list[Piece]:
-        """Those that have rows, in stored order."""
+        """The row groups that have rows, in stored order."""
         return plan_shards(self.layout.files, 1)[0]
 
     def read(self, piece: Piece, fields: Sequence[Field], files: data_files.OpenFiles | None = None) -> Batch:
@@ -180,7 +180,7 @@ class Dataset:
         return threads.mapped(partial(self.read, fields=fields, files=data_files.OpenFiles(self.root)), pieces, depth)
 
     def arrow_schema(self, columns: Sequence[str] | None = None) -> pa.Schema:
-        """Of `read_table`."""
+        """The schema of what `read_table` returns."""
         return pa.schema({field.name: self.arrow_type(field) for field in self.fields(columns)})
 
     def arrow_type(self, field: Field) -> pa.DataType:

@@ -17,7 +17,7 @@ def is_missing(values: Column, column: Selected) -> Column:
 
 
 def for_arrow(values: Column, kind: T.DataType) -> Column:
-    """In a type that the encoder reads."""
+    """The values, cast to a type that the encoder reads."""
     if isinstance(kind, T.UserDefinedType):
         return F.unwrap_udt(values)
     if isinstance(kind, T.ArrayType) and is_vector(kind.elementType):

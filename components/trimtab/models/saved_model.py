@@ -116,7 +116,7 @@ class SavedModel:
 
 
 def without_quoted_rows(message: str) -> str:
-    """On one line. MLflow quotes the rows before it says what is wrong with them."""
+    """The message on one line. MLflow quotes the rows before it says what is wrong with them."""
     return " ".join(message.rpartition("'. Error: ")[2].split())
 
 

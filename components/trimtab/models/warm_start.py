@@ -19,7 +19,7 @@ _FOR_A_FIRST_RUN = "For a first run, pass --set warm_start=null."
 
 
 def fetch_warm_start(context: StepContext) -> Encoding | None:
-    """For the materialize step. Returns the encoding that the weights go with."""
+    """Copies the earlier weights into materialize's folder, and returns the encoding that they go with."""
     wanted = context.pipeline.warm_start
     if not wanted:
         return None
@@ -31,7 +31,7 @@ def fetch_warm_start(context: StepContext) -> Encoding | None:
 
 
 def check_warm_start(pipeline: Pipeline) -> None:
-    """For a path. What a run id or an MLflow URI stands for depends on the store, which only a run is given."""
+    """Checks a model that is named by a path. A run id or an MLflow URI needs the store, which only a run is given."""
     model = pipeline.warm_start.model if pipeline.warm_start else None
     if model and not model.startswith(MLFLOW_SCHEMES):
         folder = Location.of(pipeline.resolve_source(model))

@@ -92,7 +92,7 @@ def _side_by_side(columns: Mapping[str, Any]) -> Array:
 
 
 def _arranged(model: keras.Model, columns: Mapping[str, Any]) -> Any:
-    """By the keys or names of the model's inputs; else side by side for one input, and in order for several."""
+    """Matches columns to the model's inputs by name; else side by side for one input, and in order for several."""
     layout = input_layout(model)
     if layout is None or (isinstance(layout, Mapping) and not getattr(model, "inputs", None)):  # It records no types.
         return {name: graph_inputs.fed(values) for name, values in columns.items()}

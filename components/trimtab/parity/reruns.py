@@ -37,7 +37,7 @@ class Reruns:
         self._numbers = itertools.count()
 
     def train(self, reshuffled: bool, shards: int, **settings: Any) -> Contender:
-        """On the reference's rows: in their stored order, or `reshuffled` as both shuffles would leave them."""
+        """Trains on the reference's rows: in their stored order, or `reshuffled` as both shuffles would leave them."""
         trial, name = self._trial, self._trial.recipe.name
         changes = {**_FOR_ONE_MODEL, "epochs": trial.epochs, **({"shuffle": True} if reshuffled else {}), **settings}
         train, shards = self._job.settings.model_copy(update=changes), min(shards, trial.train.rows)
@@ -90,7 +90,7 @@ class Reruns:
 
 
 def _rows_with(data: Dataset, ids: Array) -> Iterator[pa.Table]:
-    """In stored order, and still in their codecs."""
+    """The rows with these ids, in stored order and still in their codecs."""
     wanted = np.sort(ids)
     for piece in data.row_groups():
         table = pa.table(data.read_stored(piece, data.layout.fields))

@@ -42,7 +42,7 @@ def check_builders(pipeline: Pipeline) -> None:
 
 
 def find_function(file: Path, name: str, setting: str) -> None:
-    """Without running the file. The name may also be made in another way, such as by an import or a class."""
+    """Raises unless the file defines the name, as a function, a class or an import. It does not run the file."""
     tree = builder_code.parse(file)
     functions = [node.name for node in tree.body if isinstance(node, ast.FunctionDef)]
     if not re.search(rf"\b{name}\b\s*[=:(]|import\b.*(\*|\b{name}\b)", ast.unparse(tree)):

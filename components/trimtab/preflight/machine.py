@@ -39,7 +39,7 @@ def check_installed(needs: str) -> None:
 
 
 def check_reader(pipeline: Pipeline) -> None:
-    """For workers on this machine."""
+    """Raises unless workers on this machine can use the library that `train.reader` names."""
     if pipeline.train.reader != "petastorm":
         return
     python = worker_python(pipeline.train.reader)

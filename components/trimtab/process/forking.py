@@ -87,6 +87,6 @@ class Forks:
 
 
 def inherited_forks() -> Forks | None:
-    """In a fork: the server that made it."""
+    """The server that forked this process, or None if it was started plainly."""
     number = os.environ.get(REQUESTS_VARIABLE)
     return Forks(lambda: socket.socket(fileno=os.dup(int(number)))) if number else None

@@ -40,7 +40,7 @@ class Listener:
 
 
 def say(text: str) -> None:
-    """In the step's process. Hand this and `advance` to the step."""
+    """Sends a line from the step's process to its parent. A step is handed this and `advance`."""
     _send("say", text)
 
 

@@ -145,7 +145,7 @@ class HeldOutParts(NamedTuple):
 
 
 def held_out_parts(held: Sequence[HeldOut], sliced_by: Sequence[str]) -> HeldOutParts:
-    """Of these splits' rows, end to end."""
+    """The groups and the slices of these splits' rows, taken end to end."""
     asked = set(map(folded, sliced_by))
     columns = [one.scalars([name for name in one.raw.columns if folded(name) in asked]) for one in held]
     slices = {

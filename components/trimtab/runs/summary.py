@@ -88,7 +88,7 @@ def outdated_comparisons(run: RunFolder) -> int:
 
 
 def was_published_without(run: RunFolder, step: Step) -> bool:
-    """By a release that lacked the step. To run it now would register the same model again."""
+    """True if the run registered its model before this step existed."""
     published = run.current("publish") if step.optional else None
     return bool(published and published.result.get("registered_version") and "promotion" not in published.result)
 

@@ -30,7 +30,7 @@ def scan_location(location: Location, columns: Sequence[str] | None, allow_nulls
 
 
 def first_rows(uri: str, columns: Sequence[str] | None, rows: int, are_raw: bool = False) -> Batch:
-    """Of a dataset or a CSV file. For a run's datasets, `are_raw` takes the validation rows as the source had them."""
+    """The first rows of a dataset or a CSV file. Of a run's datasets, `are_raw` takes the raw validation rows."""
     location = Location.of(uri)
     if location.name.lower().endswith(".csv") and location.info().is_file:
         batch = _csv_rows(location, columns, rows)

@@ -61,7 +61,7 @@ def weight_faults(weights: Named) -> Iterator[Fault]:
 
 
 def weights_alone(weights: Named, reason: str) -> Verdict:
-    """For a model that cannot be run. `reason` continues "since"."""
+    """The verdict on a model that cannot be run, from its weights. `reason` continues "since"."""
     if fault := next(weight_faults(weights), None):
         return fault.verdict()
     return Fault("not_run", f"The weights are finite, but nothing else was checked, since {reason}").verdict(None)

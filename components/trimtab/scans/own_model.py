@@ -78,7 +78,7 @@ def served_faults(
     sample: Sample,
     batch_size: int,
 ) -> Iterator[Fault]:
-    """Only the first means anything: each check takes the earlier ones to have passed.
+    """A served model's faults. Use only the first: each check takes the earlier ones to have passed.
 
     `serve` is the pyfunc's `predict`. Without `rebuilt`, gradients are not checked and no layer is named.
     """

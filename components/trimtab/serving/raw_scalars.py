@@ -43,7 +43,7 @@ def dates(text: pa.Array, feature: Column) -> pa.Array:
 
 
 def keys(values: pa.Array, feature: Column) -> pa.Array:
-    """For a category of text."""
+    """The keys of a category of text, also where pandas or JSON made numbers of them."""
     is_number = pa.types.is_integer(values.type) or pa.types.is_floating(values.type)
     return _codes(values, feature) if is_number else _as_keys(values, feature)
 

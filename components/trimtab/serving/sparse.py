@@ -54,7 +54,7 @@ class SparseRows:
         )
 
     def row_numbers(self) -> Array:
-        """Of each entry."""
+        """The row that each entry is in."""
         return np.repeat(np.arange(len(self)), np.diff(self.offsets))
 
     def rows_with(self, entries: Array) -> Array:

@@ -100,7 +100,7 @@ class Model(Section):
         return [f"{self.name}-{number + 1}" for number in range(self._count())] if is_search else [self.name]
 
     def argument_names(self) -> list[str]:
-        """Those that the builder must take."""
+        """The names of the arguments that the builder must take."""
         return [*self.params, *(name for name in (*self.grid, *self.random) if name != BATCH_SIZE)]
 
     def plans(self, seed: int = 0) -> list[ModelPlan]:

@@ -55,7 +55,7 @@ def credential_keys(settings: Any) -> list[str]:
 
 
 def from_environment(settings: dict[str, Any], place: str, only_prefixed: bool = False) -> dict[str, Any]:
-    """With each `${NAME}` or `${env:NAME}` replaced. Hand the result to Spark, and keep it nowhere."""
+    """The settings with each `${NAME}` or `${env:NAME}` replaced. Hand them to Spark, and keep them nowhere."""
 
     def value_of(key: str, reference: re.Match[str]) -> str:
         if only_prefixed and not reference[1]:

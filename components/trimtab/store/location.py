@@ -126,7 +126,7 @@ class Location:
         self.filesystem.delete_file(self.path)
 
     def delete_folder(self) -> None:
-        """With all that it holds, if it exists. S3 takes as few requests for many files as for one."""
+        """Deletes it and all that it holds, if it exists. S3 takes as few requests for many files as for one."""
         with suppress(FileNotFoundError):
             self.filesystem.delete_dir(self.path)
 

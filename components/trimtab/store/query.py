@@ -18,7 +18,7 @@ class Definition:
 
     @classmethod
     def plain(cls, name: str) -> Self:
-        """Of the source's own column. Spark ignores the letter case of names."""
+        """The definition of a source's own column. Spark ignores the letter case of names."""
         return cls("`" + name.lower().replace("`", "``") + "`", [name])
 
 
@@ -32,7 +32,7 @@ class Query:
         return self.derived.get(name) or Definition.plain(name)
 
     def under(self, names: Mapping[str, str]) -> "Query":
-        """Only some columns. `names` has the query's name for each new one."""
+        """The query for only some columns, renamed. `names` has the query's name for each new one."""
         found = {name: self.definition(own) for name, own in names.items()}
         return Query(self.sql, {name: one for name, one in found.items() if one.text != Definition.plain(name).text})
 

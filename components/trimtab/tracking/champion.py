@@ -78,7 +78,7 @@ class Champion:
         return {key.removeprefix("source."): text for key, text in params.items() if key.startswith("source.")} or None
 
     def download_summary(self, scratch: Path) -> Path | None:
-        """Of its run, if Trimtab made it. Fails as `download` does."""
+        """The summary of its run, if Trimtab made it. Fails as `download` does."""
         if "trimtab.run_id" not in self.version.tags or not (run_id := self.version.run_id):
             return None
         with self._fetching("run summary"):
@@ -153,7 +153,7 @@ def version_at(client: "MlflowClient", name: str, alias: str) -> "ModelVersion |
 
 
 def worded(error: Exception, what: str, advice: str = "Check the tracking URI") -> TrimtabError:
-    """For an error of MLflow's that ends a step."""
+    """The error that ends a step, for one of MLflow's."""
     refused = getattr(error, "error_code", "") in ("UNAUTHENTICATED", "PERMISSION_DENIED")
     advice = "Check MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD" if refused else advice
     return (InputError if refused else StepFailed)(

@@ -66,7 +66,7 @@ def main_columns(summary: Summary) -> list[tuple[str, str]]:
 
 
 def yardstick_metrics(summary: Summary) -> dict[str, float]:
-    """Under names such as `yardstick_trees_test_auc`."""
+    """The yardsticks' scores, under names such as `yardstick_trees_test_auc`."""
     return {
         f"{YARDSTICK}_{yardstick['name']}_{split}_{name}": value
         for yardstick in summary.get("yardsticks", [])

@@ -99,7 +99,7 @@ def as_yaml(settings: dict[str, Any]) -> str:
 
 
 def dataset_digest(folder: Location) -> str | None:
-    """Of the splits' bytes, wherever they lie. It comes from the files' checksums, so no row is read for it."""
+    """A digest of the splits' bytes, wherever they lie. It comes from the files' checksums, so no row is read."""
     try:
         splits = [open_split(folder / name) for name in SPLITS]
         sums = [[file.checksums or _sha256(split.root / file.path) for file in split.layout.files] for split in splits]

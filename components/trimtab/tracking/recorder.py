@@ -139,7 +139,7 @@ def epoch_scores(entry: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _defaults(build: str) -> dict[str, Any]:
-    """Of a built-in builder. Learning those of the user's would mean running the user's code."""
+    """A built-in builder's default arguments. To learn those of a user's builder would mean running it."""
     taken = inspect.signature(BUILT_IN[build]).parameters.values() if build in BUILT_IN else ()
     return {item.name: item.default for item in taken if item.default not in (item.empty, None)}
 

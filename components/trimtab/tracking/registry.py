@@ -22,7 +22,7 @@ _DECISION, _PROMOTED = "trimtab.promotion", "trimtab.promoted"
 
 
 def register(recorder: Recorder, summary: Summary, run: RunFolder, model: Location) -> Registered:
-    """For a run that passed. Returns its part of the summary's `mlflow` entry."""
+    """Registers the model of a run that passed. Returns its part of the summary's `mlflow` entry."""
     name = registered_name(run.pipeline)
     tags = {"trimtab.run_id": summary["run_id"], "trimtab.model": summary["best"] or ""}
     tags |= {_AS_OF: summary["as_of"], _STARTED: run.record.started.isoformat()}

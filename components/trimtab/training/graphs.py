@@ -47,7 +47,7 @@ class Graph:
         return self._run(self._kind.plain, arguments)
 
     def compiled(self, *arguments: Any) -> Any:
-        """By XLA."""
+        """The function, compiled by XLA."""
         return self._run(self._kind.compiled, arguments)
 
     def _run(self, function: Any, arguments: tuple[Any, ...]) -> Any:
@@ -70,7 +70,7 @@ def is_random(operation: str) -> bool:
 
 
 def _fingerprint(definition: Any, library: Mapping[str, Any]) -> str:
-    """Of every operation, constant, shape and edge. Names are left out, since Keras numbers layers across models."""
+    """A hash of every operation, constant, shape and edge. Not of names: Keras numbers layers across models."""
 
     @cache
     def of_called(name: str) -> str:

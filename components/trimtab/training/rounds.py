@@ -53,7 +53,7 @@ class Cutting:
             start = stop
 
     def rounds_after(self, stretch: Stretch) -> int:
-        """In this epoch, for a stretch that ends a round."""
+        """How many rounds of this epoch follow a stretch that ends one."""
         return math.ceil((self.steps - stretch.stop) / self.round_steps)
 
     def blocks(self, stretch: Stretch, shard_rows: int) -> list[Block]:

@@ -115,7 +115,7 @@ class WorkerContext:
         trainee.saved = checkpoint
 
     def saved_fault(self, trainee: Trainee) -> Fault:
-        """For the one worker whose diagnosis is reported."""
+        """Saves the model's fault, and returns it. Only the worker whose diagnosis is reported calls it."""
         self.diagnoses[trainee].save(trainee, self.folder, self.job.settings.device)
         return self.diagnoses[trainee].fault
 

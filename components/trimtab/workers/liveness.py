@@ -13,7 +13,7 @@ BEAT_SECONDS = 1.0
 
 
 class Pulse:
-    """In a worker. A thread beats while the process lives, and each beat counts the pieces of work begun."""
+    """A worker's sign of life. A thread beats while the process lives, and each beat counts the work begun."""
 
     def __init__(self, events: Location, worker: int) -> None:
         self._file, self._beats = _pulse_file(events, worker), itertools.count()
@@ -42,7 +42,7 @@ class Pulse:
 
 
 class Watchdog:
-    """In the train step. Times changes by its own clock, so the hosts' clocks need not agree."""
+    """Watches the pulses from the train step. It uses its own clock, so the hosts' clocks need not agree."""
 
     def __init__(
         self,

@@ -104,7 +104,7 @@ class Bench:
 
     @cached_property
     def trees(self) -> tuple[Trees, int] | None:
-        """With the rows that they were fitted on. None where the data is no table."""
+        """The trees, with the rows that they were fitted on. None where the data is no table."""
         folder, encoding = self._folder / RAW_FOLDER / "train", self.encoding
         if not (table_features(encoding) and folder.exists() and (raw := open_split(folder)).num_rows):
             return None

@@ -87,7 +87,7 @@ class Trees:
         return trees
 
     def predict(self, frame: pd.DataFrame) -> Array:
-        """As `Network.read` gives it."""
+        """The predictions, in the form that `Network.read` gives."""
         return self._predicted(self._matrix(frame))
 
     def with_shuffled_column(self, frame: pd.DataFrame, order: Array) -> Callable[[str | None], Array]:

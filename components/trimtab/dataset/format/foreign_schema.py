@@ -50,7 +50,7 @@ ALLOWED = frozenset(
 
 
 def load_fields(data: bytes) -> list[Field]:
-    """As declared: `has_nulls` is the field's `nullable`, and a time's dtype has no unit. Raises `PickleRefused`."""
+    """The declared fields: `has_nulls` is `nullable`, and a time's dtype has no unit. Raises `PickleRefused`."""
     schema = describe(data, ALLOWED)
     try:
         by_name = schema.state["_fields"]

@@ -42,7 +42,7 @@ def dump(array: Array) -> bytes:
 
 
 def header_size(blob: bytes) -> int:
-    """From the first 12 bytes."""
+    """The size of a file's header, read from its first 12 bytes."""
     if not blob.startswith(_MAGIC) or blob[6:7] not in (b"\1", b"\2", b"\3"):
         raise ValueError("holds a value that is no NumPy array")
     start = 10 if blob[6] == 1 else 12

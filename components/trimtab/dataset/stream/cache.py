@@ -25,7 +25,7 @@ _in_use: "weakref.WeakSet[RangeCache]" = weakref.WeakSet()
 
 
 def most_bytes() -> int:
-    """For all the caches of a process together."""
+    """The most that all caches of a process may hold together."""
     text = os.environ.get(SIZE_VARIABLE, "").strip() or str(_DEFAULT_MIB)
     if not text.isdecimal():
         raise InputError(f"{SIZE_VARIABLE} is '{text}'. Use a whole number of MiB, or 0 for no cache.")
@@ -33,7 +33,7 @@ def most_bytes() -> int:
 
 
 class RangeCache:
-    """Of one dataset object, and gone with it. What it returns may be damaged, so the caller checks it."""
+    """The cache of one dataset object, which ends with it. What it returns may be damaged, so the caller checks it."""
 
     def __init__(self) -> None:
         self._file: IO[bytes] | None = None

@@ -124,7 +124,7 @@ class _OpenFile:
 
 
 def check_file(root: Location, file: DataFile) -> None:
-    """Its size and its checksums; without those, its size and its footer. Never from a cache."""
+    """Checks a file's size, and its checksums or else its footer. It never reads from a cache."""
     with naming_damage(root / file.path):
         content, start = FileBytes(root, file), 0
         if not file.checksums:

@@ -43,7 +43,7 @@ class Source:
 
 
 def plan(pieces: Sequence[Piece], window_rows: int, order_key: Sequence[int] | None) -> list[Window]:
-    """Of about equal size: a small last window would be poorly mixed, just where an epoch ends."""
+    """Windows of about equal size: a small last window would be poorly mixed, just where an epoch ends."""
     if order_key is not None:
         pieces = [pieces[index] for index in np.random.default_rng([*order_key, 0]).permutation(len(pieces))]
     total = sum(piece.rows for piece in pieces)

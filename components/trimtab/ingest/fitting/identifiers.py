@@ -74,7 +74,7 @@ def point_out_row_numbers(
     pipeline: Pipeline,
     warn: Callable[[str], None],
 ) -> None:
-    """Those whose names do not give them away. They stay numbers, since they may count time."""
+    """Warns of row numbers whose names do not give them away. They stay numbers, since they may count time."""
     for column, found in zip(selected, statistics, strict=True):
         is_unnamed = not any(_is(pattern, column) for pattern in (_CODE, _SERIAL, _TIME))
         if total >= _LEAST_ROWS and _is_undeclared(column, pipeline) and is_unnamed and found.train_range:

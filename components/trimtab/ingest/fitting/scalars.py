@@ -96,7 +96,7 @@ def _refuse_spoilt_numbers(name: str, counts: dict[str, int], warn: Warn) -> Non
 
 
 def _warn_of_numbers_among_text(name: str, counts: dict[str, int], warn: Warn) -> None:
-    """By values as well as rows: where most rows hold one word for "missing", the other values still are numbers."""
+    """Counts distinct values as well as rows, since most rows may hold one word for "missing"."""
     keys = pc.utf8_trim_whitespace(pc.utf8_ltrim(pa.array(list(counts), pa.string()), "<>=~ "))
     fits = pc.or_(spellings.matches(keys, "point"), spellings.matches(keys, "comma")).to_pylist()
     numeric = {key: rows for (key, rows), fit in zip(counts.items(), fits, strict=True) if fit}

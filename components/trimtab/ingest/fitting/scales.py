@@ -57,7 +57,7 @@ def fit(values: Array, ends: Array, label: Array | None = None, may_curve: bool 
 
 
 def knees(bottom: float, top: float, has_outliers_below: bool = False, has_outliers_above: bool = False) -> list[float]:
-    """For scaled values from `bottom` to `top`. On a side with no outliers, a trend has room to go on straight."""
+    """Where scaling starts to bend, for values from `bottom` to `top`. A side with no outliers has room for a trend."""
     room, little = _ROOM * (top - bottom), min(1.0, _ROOM_BEFORE_OUTLIERS * (top - bottom))
     low = bottom - little if has_outliers_below else min(bottom - room, -_LEAST_KNEE)
     high = top + little if has_outliers_above else max(top + room, _LEAST_KNEE)

@@ -32,7 +32,7 @@ _SUMMARY = -1
 
 @dataclass
 class Moments:
-    """Of finite values. Merges exactly, also where the mean dwarfs the spread."""
+    """The moments of finite values. They merge exactly, also where the mean dwarfs the spread."""
 
     count: int = 0
     mean: float = 0.0

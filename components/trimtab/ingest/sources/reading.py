@@ -57,7 +57,7 @@ class SourceRows:
 
     @property
     def schema(self) -> T.StructType:
-        """Of the query's own result."""
+        """The schema of the query's own result."""
         return T.StructType([column for column in self.rows.schema if column.name not in self.added])
 
     @property

@@ -81,7 +81,7 @@ def worded_errors(place: str) -> Iterator[None]:
 
 
 def _failure_around_spark(error: Exception, place: str) -> TrimtabError | None:
-    """Of the disk, the memory or a database."""
+    """Words a failure of the disk, the memory or a database."""
     causes = java_causes(error)
     text = "\n".join([str(error), *(f"{name}: {message}" for name, message in causes)])
     if full := _OUT_OF_SPACE.search(text):

@@ -41,7 +41,7 @@ def find_alteration(odd: Rows, scan: Callable[[], Iterator[Rows]], printer: Prin
 
 
 def _altered_columns(odd: Rows, scan: Callable[[], Iterator[Rows]], printer: Printer) -> list[str]:
-    """Those with values that are stored nowhere; or else the one without which the rows are stored ones."""
+    """The columns with values that are stored nowhere; or else the one without which the rows are stored ones."""
 
     def prints(rows: Rows) -> Array:
         """(2, columns, rows): of each column, and of all the others."""

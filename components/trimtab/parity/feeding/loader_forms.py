@@ -38,7 +38,7 @@ class Reading:
 
     @classmethod
     def best(cls, batches: Sequence[Given], stored: StoredRows) -> "Reading":
-        """That under which most rows are stored ones. Where none is, that with values of the likeliest size."""
+        """The reading under which most rows are stored ones; else the one with values of the likeliest size."""
         encoding, errors, ranked = stored.printer.encoding, [], []
         usual = _sizes(next(stored.scan()))
         orders = (False, True) if JOINED in batches[0] else (False,)

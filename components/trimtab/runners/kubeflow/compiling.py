@@ -52,7 +52,7 @@ def pipeline_yaml(steps: Steps) -> str:
 
 
 def component_yamls(deployment: Deployment) -> dict[str, str]:
-    """By file name."""
+    """Each component's YAML, by file name."""
     definitions = {step.name: component(step, deployment) for step in STEPS}
     definitions |= {name: check_component(name, deployment) for name in CHECKS}
     return {f"{name}.yaml": _compiled(definition) for name, definition in definitions.items()}

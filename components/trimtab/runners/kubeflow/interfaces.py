@@ -28,7 +28,7 @@ class Parameters(BaseModel):
 
 
 class ScanParameters(BaseModel):
-    """Those of `trimtab scan`."""
+    """The parameters of `trimtab scan`."""
 
     target: str = Field("", description="A dataset, a .keras file or an MLflow model, as a path or a URI.")
     job_id: str = Field("", description="Pass dsl.PIPELINE_JOB_ID_PLACEHOLDER, so that each run scans anew.")
@@ -41,7 +41,7 @@ class ScanParameters(BaseModel):
 
 
 class ParityParameters(Parameters):
-    """Those of `trimtab parity`."""
+    """The parameters of `trimtab parity`."""
 
     model: str = Field("", description="A .keras file or an MLflow model, as a path or a URI.")
     loader: str = Field("", description="FILE.py:FUNCTION inside `project`, from `trimtab pack FILE --loader`.")

@@ -122,12 +122,12 @@ class Column:
 
     @property
     def stored_bytes(self) -> int:
-        """Of a row, before Parquet compresses it."""
+        """The size of a stored row, before Parquet compresses it."""
         return self.block_bytes
 
     @property
     def block_bytes(self) -> int:
-        """Of a row that is decoded, but not yet cast."""
+        """The size of a row that is decoded, but not yet cast."""
         return sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in self.parts.values())
 
     @property
@@ -197,7 +197,7 @@ class Column:
         return 0
 
     def own_units(self, fed: Array) -> Array:
-        """For a label, whose scaling is linear."""
+        """Undoes the scaling of a label, which is always linear."""
         means, spreads = (np.array([getattr(one, name) for one in self.scalings], float) for name in ("mean", "spread"))
         units: Array = fed.astype(np.float64) * spreads + means
         return units

@@ -27,7 +27,7 @@ class NumberColumn(Column):
 
     @property
     def training_range(self) -> list[float] | None:
-        """Without outliers. An encoding of release 0.3.0 has only the mean and the spread to go by."""
+        """The least and greatest value but for outliers. An encoding of 0.3.0 has only the mean and the spread."""
         if self.is_constant:
             return None
         if self.seen:

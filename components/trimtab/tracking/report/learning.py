@@ -99,7 +99,7 @@ def shard_balance(shard: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _curve(history: History, score: str) -> list[tuple[int, float]]:
-    """With no `score`, the training loss."""
+    """A model's validation score by epoch or, with no `score`, its training loss."""
     points = ((entry["epoch"], entry["validation"].get(score) if score else entry["loss"]) for entry in history)
     return [(epoch, value) for epoch, value in points if value is not None]
 

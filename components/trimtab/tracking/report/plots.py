@@ -46,7 +46,7 @@ class Axis:
         return (value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0])
 
     def text(self, tick: float) -> str:
-        """With as many digits as tell the ticks apart."""
+        """A tick's label, with as many digits as tell the ticks apart."""
         step, size = self.ticks[1] - self.ticks[0], max(abs(self.ticks[0]), abs(self.ticks[-1]))
         if size >= 1e6 or step < 1e-5:
             return f"{tick:.{math.ceil(math.log10(size / step)) + 1}g}"

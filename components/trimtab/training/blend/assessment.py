@@ -43,7 +43,7 @@ class Assessment:
         self._sums.add(predicted[kept], labels[kept], weights[kept], is_real[kept])
 
     def first_predictions(self) -> Array | None:
-        """Of as many rows as fit in a fixed size."""
+        """The predictions for the first rows, as many as fit in a fixed size."""
         return np.concatenate(self._first) if self._first else None
 
     def result(self) -> dict[str, Any]:

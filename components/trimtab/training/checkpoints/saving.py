@@ -73,7 +73,7 @@ def state_tensors(arrays: Arrays, likes: ShardState) -> ShardState:
 
 
 def numbered(weights: Sequence[Array]) -> dict[str, Array]:
-    """As `dump_weights` names them."""
+    """The weights under the names that `dump_weights` gives them."""
     return {f"arr_{index}": array for index, array in enumerate(weights)}
 
 

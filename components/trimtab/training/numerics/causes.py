@@ -32,7 +32,7 @@ class Reason(NamedTuple):
 
 
 def why_absent(replay: Replay) -> Reason:
-    """For a fault that did not come back."""
+    """Why a fault did not come back in its replay."""
     seen = f"It did not come back in {replay.tries} replays of the same batches from the same weights and state"
     if replay.draws_at_random:
         return Reason("random", f"{seen}, but {DRAWS}, so no replay has the same numbers.")

@@ -131,7 +131,7 @@ def _was_altered(trainee: Trainee, case: Case, rows: Batch) -> bool:
 
 
 def _array_names(encoding: Encoding) -> list[str]:
-    """Of a block's tensors. A prefix keeps a column's name apart from NumPy's own arguments."""
+    """The names of a block's tensors. A prefix keeps a column's name apart from NumPy's own arguments."""
     return [
         f"column:{name}"
         for column in encoding.columns

@@ -113,7 +113,7 @@ def write_record(folder: Location, fault: Fault, xla: bool) -> None:
 
 
 def read_record(folder: Location) -> tuple[Fault, bool]:
-    """Also whether the model trained with XLA."""
+    """A saved fault, and whether the model trained with XLA."""
     file = folder / _RECORD
     try:
         stored: Any = file.read_json() if file.exists() else None

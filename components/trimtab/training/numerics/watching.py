@@ -41,7 +41,7 @@ def gradients(see: Callable[[Any, list[Any], list[Any]], None]) -> Iterator[None
 
 
 def float_tensors(values: Any) -> list[tf.Tensor]:
-    """Those in any nesting. A sparse tensor, and the gradient of an embedding, stand for their entries."""
+    """The float tensors in any nesting. A sparse tensor, and an embedding's gradient, stand for their entries."""
     parts = (v.values if isinstance(v, tf.SparseTensor | tf.IndexedSlices) else v for v in tf.nest.flatten(values))
     return [part for part in parts if isinstance(part, tf.Tensor) and part.dtype.is_floating]
 

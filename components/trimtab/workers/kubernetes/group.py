@@ -59,7 +59,7 @@ class PodLauncher:
             self._watch(plan, folder, all_running, watchdog, on_poll)
 
     def clear_earlier_groups(self) -> None:
-        """Those of an earlier attempt too. Their pods must be gone first: they hold GPUs, and may still write."""
+        """Removes earlier groups, also another attempt's, and waits for their pods: they hold GPUs, and may write."""
         if left := self._cluster.remove(f"{RUN_LABEL}={self._run_uid}", _REMOVAL_SECONDS):
             raise StepFailed(f"The earlier worker {left[0]['metadata']['name']} does not stop. Check its node.")
 

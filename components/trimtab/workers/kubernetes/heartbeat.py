@@ -18,7 +18,7 @@ _DNS_SECONDS = 120
 
 @contextmanager
 def beating(folder: Location, start: int, all_running: threading.Event) -> Iterator[None]:
-    """In the train step. `start` numbers the group that it wants."""
+    """Keeps the train step's heartbeat going. `start` numbers the group that it wants."""
     done = threading.Event()
 
     def beat() -> None:

@@ -32,7 +32,7 @@ _DATE_ORDERS = {"day-first": "dd/MM/yyyy", "month-first": "MM/dd/yyyy", "short-y
 
 @dataclass
 class Typing:
-    """Of one table. `survey` comes first; `typed` fills in `notes`, `spellings` and `units`."""
+    """Finds one table's types. `survey` comes first; `typed` fills in `notes`, `spellings` and `units`."""
 
     pipeline: SourceSettings
     given: Mapping[str, Any]
