@@ -4,6 +4,9 @@ BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest
 PIN := $(UV) pip compile --quiet --no-header --no-annotate --python-version 3.11 pyproject.toml
 
+# The tests start hundreds of processes, and each would compile its imports anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 include $(wildcard make/*.mk)
 .DEFAULT_GOAL := setup
 
@@ -91,6 +94,6 @@ $(UV):
 # The Kubeflow SDK needs older kubernetes and protobuf packages than Airflow allows.
 .venvs/kubeflow/.installed: requirements/kubeflow.txt pyproject.toml | $(UV)
 	$(UV) venv --quiet --allow-existing --python 3.11 .venvs/kubeflow
-	$(UV) pip sync --quiet --python .venvs/kubeflow --compile-bytecode requirements/kubeflow.txt
+	$(UV) pip sync --quiet --python .venvs/kubeflow requirements/kubeflow.txt
 	$(UV) pip install --quiet --python .venvs/kubeflow --no-deps --editable .
 	@touch $@

@@ -9,6 +9,7 @@ from contextlib import ExitStack, nullcontext
 from unittest import mock
 
 from trimtab.errors import EXIT_PASSED, EXIT_REJECTED
+from trimtab.runners.execution import module_of
 from trimtab.runs.context import StepContext
 from trimtab.runs.manifest import Manifest
 from trimtab.runs.run_folder import RunFolder
@@ -28,7 +29,7 @@ def context_for(run: RunFolder, output=None) -> StepContext:
 def run_step(run: RunFolder, name: str, spark=None, function=None) -> Manifest:
     """`function` stands in for the step's own."""
     step, started = step_named(name), time.monotonic()
-    attempt, module = run.new_attempt(step), importlib.import_module(step.module)
+    attempt, module = run.new_attempt(step), importlib.import_module(module_of(step))
     with ExitStack() as stack:
         if spark:
             stack.enter_context(mock.patch.object(module, "spark_session", lambda *_: nullcontext(spark)))

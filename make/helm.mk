@@ -8,6 +8,6 @@ test-helm: setup .venvs/light/.installed  ## helm lint, render tests, and the ch
 # The light image's packages, from which the chart runs MLflow.
 .venvs/light/.installed: requirements/image-light.txt | $(UV)
 	$(UV) venv --quiet --allow-existing --python 3.11 .venvs/light
-	$(UV) pip sync --quiet --python .venvs/light --compile-bytecode requirements/image-light.txt
+	$(UV) pip sync --quiet --python .venvs/light requirements/image-light.txt
 	$(UV) pip install --quiet --python .venvs/light --no-deps --editable .
 	@touch $@

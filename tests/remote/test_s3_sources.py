@@ -2,10 +2,10 @@
 
 import shutil
 
-import lake_tables as lake
 import pytest
 from deltalake import write_deltalake
 
+from support import lake_tables as lake
 from support.projects import AS_OF, project, table, table_in
 from trimtab import InputError, write_dataset
 from trimtab.ingest.sources.reading import read_rows

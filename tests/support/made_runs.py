@@ -8,7 +8,6 @@ import pandas as pd
 import pyarrow as pa
 
 from support.projects import AS_OF, project, write_files
-from trimtab.compare import comparison
 from trimtab.runs.context import Outcome, StepContext
 from trimtab.runs.manifest import Manifest, Verdict
 from trimtab.runs.run_folder import RunFolder
@@ -19,7 +18,7 @@ from trimtab.serving.network import Network
 from trimtab.serving.recipe import Recipe
 from trimtab.spec.graph import step_named
 from trimtab.spec.loading import load_pipeline
-from trimtab.steps import publish
+from trimtab.steps import compare, publish
 from trimtab.store.location import Location
 from trimtab.tracking.model_folder import write_model_folder
 
@@ -119,7 +118,7 @@ def attempt(run, name, function):
 
 
 def compared(run):
-    return attempt(run, "compare", comparison.run)
+    return attempt(run, "compare", compare.run)
 
 
 def published(run):

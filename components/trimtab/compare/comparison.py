@@ -1,8 +1,7 @@
-"""Scores the new model and the one at the alias on the same raw rows. It informs publish, and never rejects a run."""
+"""Chooses the rows on which a run's model meets the one at the alias, and scores both."""
 
 import io
 import signal
-import tempfile
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from mlflow.exceptions import MlflowException
 
 from trimtab.compare import champion_inputs, drift
 from trimtab.compare import wording as words
@@ -24,7 +22,7 @@ from trimtab.metrics.gains import Scored, compared
 from trimtab.metrics.slices import by_slice, usual_columns
 from trimtab.models.predictions import score_model, score_predictions
 from trimtab.models.saved_model import SavedModel, without_quoted_rows
-from trimtab.runs.context import Outcome, StepContext
+from trimtab.runs.context import StepContext
 from trimtab.runs.held_out import HeldOut
 from trimtab.runs.results import Comparison
 from trimtab.runs.summary import PREDICTIONS_FILE
@@ -37,7 +35,7 @@ from trimtab.spec.scoring import TASK_METRICS
 from trimtab.spec.secrets import Scrubber
 from trimtab.store.location import Location
 from trimtab.store.query import Query
-from trimtab.tracking.champion import Champion, find_champion, materialized_of, worded
+from trimtab.tracking.champion import Champion, materialized_of
 
 _LEAST_UNSEEN_ROWS, _MOST_SURVEYED_ROWS, _MOST_SURVEYED_CELLS = 30, 50_000, 10_000_000
 _PROBLEM_LENGTH = 400
@@ -52,20 +50,8 @@ class _Incomparable(Exception):
         self.outcome = outcome
 
 
-def run(context: StepContext) -> Outcome:
-    try:
-        champion = find_champion(context.pipeline, context.run.store)
-        with tempfile.TemporaryDirectory(prefix="trimtab-") as scratch:
-            result = _Comparison(context, context.encoding(), champion, Path(scratch)).result()
-    except MlflowException as error:
-        raise worded(error, "MLflow did not give the current model") from error
-    for text in (result["message"], *result["notes"], *result["warnings"]):
-        context.say(text)
-    return Outcome(result)
-
-
 @dataclass
-class _Comparison:
+class Comparer:
     context: StepContext
     encoding: Encoding
     champion: Champion | None

@@ -111,7 +111,7 @@ def _ask(name: str, module: str, argument: Any, remedy: str, say: Say) -> tuple[
     """The verdicts, and how many GPUs were found. A process that fails or hangs is a verdict too."""
     say(f"checking {name}")
     try:
-        result = call_aside(f"trimtab.doctor.findings.{module}", argument, say, _SECONDS[name]).result
+        result = call_aside(f"trimtab.doctor.{module}", argument, say, _SECONDS[name]).result
     except TrimtabError as error:
         cause = "no_answer" if isinstance(error, TookTooLong) else "broken"
         return [unsound(name, cause, f"The check did not finish: {error}", remedy)], 0

@@ -28,6 +28,10 @@ from trimtab.tracking.server import tracking_uri
 LOG_FILE = "step.log"
 
 
+def module_of(step: Step) -> str:
+    return "trimtab.steps." + step.name.replace("-", "_")
+
+
 def execute(
     run: RunFolder, step: Step, reporter: PlainReporter, stopping: threading.Event, forks: Forks | None = None
 ) -> Manifest:
@@ -73,8 +77,7 @@ def _execute(
             forks.line()
             forks = None
         libraries = forking.BASE + forking.TENSORFLOW * (step.needs == "tensorflow")
-        module = "trimtab.steps." + step.name.replace("-", "_")
-        done = isolation.call(module, context, folder / LOG_FILE, scrub, listener, forks, libraries)
+        done = isolation.call(module_of(step), context, folder / LOG_FILE, scrub, listener, forks, libraries)
         status, message = (EXIT_PASSED, "") if done.rejection is None else (EXIT_REJECTED, done.rejection)
     except TrimtabError as error:
         done, status, message = Outcome(), error.exit_status, str(error)

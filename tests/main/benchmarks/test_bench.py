@@ -34,7 +34,7 @@ def test_the_digest_ignores_order_and_batches_and_nothing_else():
 
 
 def test_a_race_reports_medians_and_fails_when_it_should(monkeypatch):
-    monkeypatch.setattr(steady, "__module__", "test_bench")  # As a contender's process finds it.
+    monkeypatch.setattr(steady, "__module__", "main.benchmarks.test_bench")  # As a contender's process finds it.
 
     def contender(name, *seconds, **arguments):
         return Contender(name, steady, {"seconds": seconds, **arguments}, cores=1, process="shared", most_turns=3)

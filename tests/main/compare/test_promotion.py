@@ -23,7 +23,7 @@ from support.made_runs import TRUE_SLOPE, attempt, compared, finished, log_losse
 from support.projects import AS_OF, project
 from support.stored_run import STORED
 from trimtab import InputError
-from trimtab.compare import comparison, kept_columns
+from trimtab.compare import kept_columns
 from trimtab.compare.kept_columns import columns_to_keep
 from trimtab.dataset.reader import Dataset
 from trimtab.errors import StepFailed
@@ -34,6 +34,7 @@ from trimtab.runs.run_folder import RunFolder
 from trimtab.runs.summary import outdated_comparisons
 from trimtab.spec.loading import load_pipeline
 from trimtab.spec.promotion import Promote
+from trimtab.steps import compare
 from trimtab.store.location import Location
 from trimtab.store.query import Kept
 from trimtab.tracking import alias_turn, registry
@@ -194,7 +195,7 @@ def test_a_champion_gets_its_own_features_and_without_them_it_stays(store, clien
     monkeypatch.setattr(os, "environ", dict(os.environ))
     install_weak(client, weak, "features")
     run = made_run(
-        store, "features", "kept", 1.0, features=["noise"], exclude=["x"], comparison={"slices": ["Colour", "z"]}
+        store, "features", "kept", 1.0, features=["noise"], exclude=["x"], compare={"slices": ["Colour", "z"]}
     )
     kept, was_away = columns_to_keep(StepContext(run, None, {}, print, print))
     assert (kept.names, was_away) == (["Colour", "z", "x", "colour"], False)
@@ -232,7 +233,7 @@ def test_a_column_that_an_outage_lost_promotes_nothing(store, client, weak):
 
     def after_an_outage(context):
         context.before["materialize"].result["registry_was_away"] = True
-        return comparison.run(context)
+        return compare.run(context)
 
     assert "Start a new run: the rows lack the column 'colour'" in attempt(run, "compare", after_an_outage)["message"]
     assert decision(published(run)) == (False, "not_compared") and at_alias(client, "lost") == 1

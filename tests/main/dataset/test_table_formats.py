@@ -4,7 +4,6 @@ import struct
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
-import lake_tables as lake
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -12,6 +11,7 @@ from deltalake import DeltaTable, write_deltalake
 from pyiceberg.manifest import DataFileContent
 from pyiceberg.types import LongType
 
+from support import lake_tables as lake
 from support.projects import AS_OF, project, table_in
 from trimtab import InputError, open_dataset, shard_dataset
 from trimtab.dataset.description import describe_location

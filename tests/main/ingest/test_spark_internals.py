@@ -19,7 +19,7 @@ PRIVATE = re.compile(
 
 def test_no_other_module_reaches_into_pyspark():
     users = [file.name for file in (ROOT / "components/trimtab").rglob("*.py") if PRIVATE.search(file.read_text())]
-    assert users == ["spark_internals.py"]
+    assert users == ["internals.py"]
 
 
 def test_schemas_are_converted_as_spark_converts_its_rows(spark):

@@ -44,7 +44,7 @@ def test_only_a_close_rejection_gets_more_than_three_seeds(share, fits):
 def test_the_cause_follows_from_what_closes_the_gap(shards, settings, shares, cause, setting):
     train, results = Train(**settings), iter(shares.values())
     pipeline = SimpleNamespace(materialize=SimpleNamespace(shuffle=True), train=train)
-    context = SimpleNamespace(pipeline=pipeline, result=lambda step: {"label_mix": EVEN}, say=print)
+    context = SimpleNamespace(pipeline=pipeline, sharded={"label_mix": EVEN}, say=print)
     rows = SimpleNamespace(rows=200_000)
     trial = SimpleNamespace(context=context, train=rows, min_share=0.97, batch_size=64, epochs=5, compare=comparison)
     job = SimpleNamespace(shards=shards, settings=train, averaging=train.averaging, hops=train.strategy == "hop")

@@ -14,6 +14,7 @@ from PIL import Image
 from support.jobs import CLASSES, TrainingJob, blobs, builder
 from trimtab.dataset.format.ragged import Ragged
 from trimtab.metrics.scores import Labels, Scores, Scoring
+from trimtab.parity.reference import in_memory
 from trimtab.serving import images
 from trimtab.serving.encoder import Encoding
 from trimtab.serving.kinds.category import buckets
@@ -90,11 +91,11 @@ def test_weights_train_as_they_do_in_keras_fit(tmp_path):
     encoding = replace(CLASSES, weight=column_of("w", "weight"), class_weights=class_weight)
     settings = {"epochs": 3, "batch_size": 50, "xla": False}
     job = TrainingJob(tmp_path, {"x": rows["x"], "w": own, "y": rows["y"]}, {"m": ("mlp", {})}, encoding, **settings)
-    trained, plain, in_memory = job.train_here().weights("m"), job.network(), job.network()
+    trained, plain, reference = job.train_here().weights("m"), job.network(), job.network()
     plain.model.fit(rows["x"], rows["y"], 50, 3, 0, sample_weight=own * np.take(class_weight, rows["y"]))
     loaded = in_memory.load_rows(Location.of(tmp_path / "data" / "train"), encoding, 50, 0)
-    in_memory.fit(in_memory, loaded, 3, 50, False, lambda epoch: None)
-    for expected, *found in zip(plain.model.get_weights(), trained, in_memory.model.get_weights(), strict=True):
+    in_memory.fit(reference, loaded, 3, 50, False, lambda epoch: None)
+    for expected, *found in zip(plain.model.get_weights(), trained, reference.model.get_weights(), strict=True):
         np.testing.assert_allclose(found, [expected] * 2, atol=2e-5)
     losses = np.asarray(keras.losses.sparse_categorical_crossentropy(rows["y"], plain.model(rows["x"]), True))
     scores = job.models()["m"]["validation"]
