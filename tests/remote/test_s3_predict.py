@@ -7,7 +7,7 @@ import mlflow
 import numpy as np
 import pandas as pd
 import pytest
-from test_predict import rows
+from main.prediction.test_predict import rows
 
 import trimtab
 from support.projects import trimtab as command

@@ -118,7 +118,8 @@ def load(url):
     return map(collections.namedtuple("Row", "x age y"), b["x"], b["age"], b["y"])
 """,
     "the whole source, raw, as float32": """
-import pandas as pd, parity_runs
+import pandas as pd
+from support import parity_runs
 def load():
     rows = pd.concat(pd.DataFrame({k: list(v) for k, v in parity_runs.raw_rows(n, seed).items()})
                      for seed, n in enumerate([4003, 1000, 500])).astype({"age": "float32"})
