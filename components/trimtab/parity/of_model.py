@@ -66,8 +66,7 @@ def _load(trial: Trial, uri: str, path: Path, trust: bool) -> dict[str, Feeding]
         if file := weights_path(path):
             beside = getattr(load_builder(trial.recipe.build, trial.code / trial.recipe.code), "__globals__", {})
             own = {name: value for name, value in beside.items() if callable(value) and trial.recipe.code}
-            # An MLflow model runs what it carries in any case.
-            if isinstance(model := load_foreign(path, file, own, trust or file != path), keras.Model):
+            if isinstance(model := load_foreign(path, file, own, trust), keras.Model):
                 return outside_model.keras_feedings(model)
         return outside_model.pyfunc_feedings(SavedModel(path).load(trial.encoding.is_classification))
     except Exception as error:

@@ -38,7 +38,7 @@ _WHICH_MLFLOW = "MLFLOW_TRACKING_URI, or else --store, says which MLflow is aske
 
 def run(request: ModelRequest) -> Outcome:
     use_available_device("cpu")  # The GPUs may belong to a training.
-    limit_waiting(retries=2, seconds=120)
+    limit_waiting(retries=2, seconds=120, unless_set=True)
     return Outcome(verdict=scan(request))
 
 

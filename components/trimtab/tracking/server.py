@@ -64,9 +64,10 @@ def is_new_database(uri: str) -> bool:
     return is_sqlite(uri) and not os.path.exists(uri.removeprefix(_SQLITE))
 
 
-def limit_waiting(retries: int, seconds: int) -> None:
+def limit_waiting(retries: int, seconds: int, unless_set: bool = False) -> None:
     """Bounds each request to a server, in this process. By default MLflow's client keeps trying for minutes."""
-    os.environ.update(MLFLOW_HTTP_REQUEST_MAX_RETRIES=str(retries), MLFLOW_HTTP_REQUEST_TIMEOUT=str(seconds))
+    limits = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": str(retries), "MLFLOW_HTTP_REQUEST_TIMEOUT": str(seconds)}
+    os.environ.update({name: value for name, value in limits.items() if not (unless_set and name in os.environ)})
 
 
 def connect(uri: str) -> "MlflowClient":
