@@ -7,9 +7,9 @@ import mlflow
 import numpy as np
 import pandas as pd
 import pytest
-from main.prediction.test_predict import rows
 
 import trimtab
+from main.prediction.test_predict import rows
 from support.projects import trimtab as command
 from support.served_models import SCALARS, scored, write_untrained
 from trimtab import InputError
