@@ -1,4 +1,9 @@
-"""Models that an equal share of the gain in mean loss would let through, on real data sizes and three seeds each."""
+"""Models that an equal share of the gain in mean loss would let through, on real data sizes.
+
+`make test-slow` takes one seed, and `make bench-verdicts` three.
+"""
+
+import os
 
 import numpy as np
 import pandas as pd
@@ -9,7 +14,7 @@ from support.table_runs import best_of, table_run
 from trimtab.parity.causes import Finding
 from trimtab.parity.experiments import Experiments
 
-pytestmark = pytest.mark.parametrize("seed", range(3))
+pytestmark = pytest.mark.parametrize("seed", range(int(os.environ.get("VERDICT_SEEDS", 1))))
 DENSE = builder("""
     hidden = layers.Concatenate()(list(inputs.values()))
     hidden = layers.Dense(64, "relu")(layers.Dense(64, "relu")(hidden))
