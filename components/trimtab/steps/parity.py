@@ -1,18 +1,16 @@
 """Judges the best model: against its builder trained in memory, and against the yardsticks."""
 
+from trimtab.parity.of_run import judge_run
 from trimtab.runs.context import Outcome, StepContext
 from trimtab.runs.results import Judged
+from trimtab.serving.model import ServedModel
 from trimtab.spec.graph import MODEL_FOLDER
+from trimtab.tracking.model_folder import NETWORK_FOLDER
+from trimtab.training.devices.choice import use_available_device
+from trimtab.yardsticks.judging import judge
 
 
 def run(context: StepContext) -> Outcome:
-    # These load TensorFlow, which the command that imports this package's request must not.
-    from trimtab.parity.of_run import judge_run
-    from trimtab.serving.model import ServedModel
-    from trimtab.tracking.model_folder import NETWORK_FOLDER
-    from trimtab.training.devices.choice import use_available_device
-    from trimtab.yardsticks.judging import judge
-
     use_available_device(context.pipeline.train.device)
     with (context.folder("blend") / MODEL_FOLDER / NETWORK_FOLDER).on_disk() as folder:
         model, parity = ServedModel(folder), None

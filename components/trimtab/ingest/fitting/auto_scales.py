@@ -69,9 +69,8 @@ def with_scales(
 def _is_sampled(column: Column, chosen: Selected) -> bool:
     if chosen.settings.scale != "auto" or column.has_ids:
         return False
-    if isinstance(
-        column, TensorColumn
-    ):  # Integers may be ids or pixels, and more axes an image for a pretrained network.
+    if isinstance(column, TensorColumn):
+        # Integers may be ids or pixels, and more axes an image for a pretrained network.
         is_vector = len(column.shape) == 1 and column.shape[0] <= _MOST_CHANNELS
         return (
             is_vector and column.value_type.startswith("float") and not (chosen.settings.kind or chosen.settings.shape)
