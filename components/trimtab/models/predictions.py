@@ -54,7 +54,7 @@ def _score_result(result: pd.DataFrame, stored: Mapping[str, Array], encoding: E
         ones, chosen = np.ones(len(result)), class_ids(_prediction(result), label)
         return Scored(ones, ones, classes=stored[label.name], chosen=chosen, positive=_positive(encoding))
     scored = _score_values(probabilities, stored, encoding)
-    if "prediction" in result.columns and named_probabilities(result)[0]:
+    if "prediction" in result.columns and any(str(name).startswith(PROBABILITY) for name in result.columns):
         return replace(scored, chosen=class_ids(result["prediction"], label))  # It may have a threshold.
     return scored
 
@@ -92,7 +92,7 @@ def _lean(scored: Scored, encoding: Encoding, metric: str) -> Scored:
 def _check_label(theirs: Column, ours: Column) -> None:
     if folded(theirs.name) != folded(ours.name):
         raise ColumnError(f"it predicts '{theirs.name}', not '{ours.name}'")
-    if (isinstance(theirs, ClassColumn)) != (isinstance(ours, ClassColumn)):
+    if isinstance(theirs, ClassColumn) != isinstance(ours, ClassColumn):
         raise ColumnError(f"it is a {'classifier' if theirs.kind == 'class' else 'regression'}, and this model is not")
 
 

@@ -129,7 +129,7 @@ def row_ids(dataset: Dataset) -> Array:
 def _comparable(values: pa.Array, name: str, column: Column | None) -> pa.Array:
     if column and column.has_ids:
         return columns.keys(values, name, column.value_type)
-    if (column and isinstance(column, TimeColumn)) or pa.types.is_temporal(values.type):
+    if isinstance(column, TimeColumn) or pa.types.is_temporal(values.type):
         seconds = pa.array(np.round(days(values, name) * 86_400), from_pandas=True)
         return seconds.cast(pa.int64()).cast(pa.timestamp("s"))
     if column or pa.types.is_integer(values.type) or pa.types.is_floating(values.type):
