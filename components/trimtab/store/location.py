@@ -87,14 +87,20 @@ class Location:
 
     def children(self) -> list[str]:
         """Names directly inside this folder, sorted. A folder that does not exist is empty."""
-        found = self.filesystem.get_file_info(pafs.FileSelector(self.path, allow_not_found=True))
-        return sorted(info.base_name for info in found)
+        return sorted(info.base_name for info in self._listing(recursive=False))
 
     def files(self) -> dict[str, pafs.FileInfo]:
         """Every file below this folder, by its relative path, sorted."""
-        found = self.filesystem.get_file_info(pafs.FileSelector(self.path, allow_not_found=True, recursive=True))
+        found = sorted(self._listing(recursive=True), key=lambda info: info.path)
         start = len(self.path.rstrip("/")) + 1
-        return {info.path[start:]: info for info in sorted(found, key=lambda info: info.path) if info.is_file}
+        return {info.path[start:]: info for info in found if info.is_file}
+
+    def _listing(self, recursive: bool) -> list[pafs.FileInfo]:
+        selector = pafs.FileSelector(self.path, allow_not_found=True, recursive=recursive)
+        # Arrow raises if another step makes the folder between its failed listing and its check that none exists.
+        with suppress(FileNotFoundError):
+            return list(self.filesystem.get_file_info(selector))
+        return list(self.filesystem.get_file_info(selector))
 
     def open_read(self) -> pa.NativeFile:
         return self.filesystem.open_input_file(self.path)
