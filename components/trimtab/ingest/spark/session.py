@@ -34,6 +34,8 @@ _DEFAULTS = {
     "spark.python.sql.dataFrameDebugging.enabled": "false",
     # Or one task would sort all of a category's values, where more than 1,000 of them are kept.
     "spark.sql.optimizer.windowGroupLimitThreshold": str(2**31 - 1),
+    # Or an expression that two conditions share is worked out for every row, also where their first halves are false.
+    "spark.sql.subexpressionElimination.skipForShortcutExpr": "true",
     # Rows may hold large tensors.
     "spark.sql.inMemoryColumnarStorage.batchSize": "1024",
     "spark.sql.inMemoryColumnarStorage.compressed": "false",
