@@ -37,8 +37,8 @@ format: .venv/.installed
 	$(BIN)/ruff check --fix .
 
 docs: .venv/.installed  ## Regenerate the pipeline-file reference and the chart's list of steps
-	$(BIN)/python -m trimtab.spec.reference > docs/pipeline-file.md
-	$(BIN)/python -m trimtab.spec.graph > helm/trimtab/files/steps.yaml
+	$(BIN)/python scripts/pipeline_reference.py > docs/pipeline-file.md
+	$(BIN)/python scripts/chart_steps.py > helm/trimtab/files/steps.yaml
 
 bench-sparse: setup  ## Memory for sparse rows a million wide
 	$(BIN)/python benchmarks/sparse_memory.py

@@ -98,7 +98,9 @@ def measure(cell: Cell, attempt: Path, epochs: int) -> dict:
     network = Network.build(recipe, encoding, Path(__file__).parent)
     if cell.rule == "memory":
         train = in_memory.load_rows(Location.of(attempt / "dataset/train"), encoding, rows, 0)
-        in_memory.fit(network, train, epochs, 64, xla=cell.workload != "cnn", on_epoch=lambda epoch: None)
+        in_memory.fit(
+            network, train, in_memory.Schedule(epochs, 64, xla=cell.workload != "cnn", on_epoch=lambda epoch: None)
+        )
     else:
         network.model.set_weights(streamed(cell, attempt, recipe, encoding, epochs, rows))
     return {"rows": rows, **Evaluator(network, 64)(open_dataset(attempt / "dataset/test"))}

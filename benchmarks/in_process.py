@@ -11,7 +11,7 @@ from unittest import mock
 from trimtab.errors import EXIT_PASSED, EXIT_REJECTED
 from trimtab.runners.execution import module_of
 from trimtab.runs.context import StepContext
-from trimtab.runs.manifest import Manifest
+from trimtab.runs.results import Manifest
 from trimtab.runs.run_folder import RunFolder
 from trimtab.runs.summary import current_manifests
 from trimtab.serving.user_code import CODE_FOLDER

@@ -12,7 +12,7 @@ from multiprocessing import get_context
 import numpy as np
 import psutil
 
-from trimtab.training.collectives import Collectives
+from trimtab.training.group import Collectives
 from trimtab.workers.ring import Ring, ring_files
 
 SUMS_A_TURN = {101_770: 50, 25_000_000: 1}

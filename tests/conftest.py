@@ -1,5 +1,7 @@
+import fcntl
 import gc
 import os
+import shutil
 import sys
 
 import pytest
@@ -51,3 +53,19 @@ def spark():
     pipeline = Pipeline(name="tests", source=__file__, label="y", task="regression", spark={"master": "local[2]"})
     with spark_session(pipeline) as session:
         yield session
+
+
+@pytest.fixture(scope="session")
+def todays_run(tmp_path_factory):
+    """The stored runs' project as this code runs it, once for all test processes."""
+    from support.projects import run_json
+    from support.stored_run import RELEASE_0_3
+
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "todays-run"
+    with open(f"{folder}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not folder.exists():
+            shutil.copytree(RELEASE_0_3 / "project", folder / "project")
+            run_json(folder / "project/pipeline.yaml", "--store", folder / "store", "--run-id", "first")
+    return folder

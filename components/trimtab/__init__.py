@@ -8,7 +8,7 @@ from trimtab.errors import InputError, StepFailed, TrimtabError
 if TYPE_CHECKING:
     from trimtab.dataset.reader import open_dataset
     from trimtab.dataset.sharding import shard_dataset
-    from trimtab.ingest.frames import write_dataset
+    from trimtab.ingest.writing import write_dataset
     from trimtab.prediction.entry import predict
     from trimtab.runners.local import run
     from trimtab.runners.parity import check_parity
@@ -36,7 +36,7 @@ _HOMES = {
     "run": "trimtab.runners.local",
     "scan": "trimtab.scans.entry",
     "shard_dataset": "trimtab.dataset.sharding",
-    "write_dataset": "trimtab.ingest.frames",
+    "write_dataset": "trimtab.ingest.writing",
 }
 
 

@@ -15,7 +15,7 @@ from airflow.sdk.exceptions import AirflowFailException
 from support.projects import ROOT, project, table
 from trimtab import InputError
 from trimtab.runners.airflow import Deployment, as_of, parity_group, pipeline_dag, pipeline_group, scan_task
-from trimtab.runners.airflow.arguments import set_options
+from trimtab.runners.airflow.task import set_options
 from trimtab.spec.graph import STEPS
 from trimtab.spec.loading import parse_assignments
 

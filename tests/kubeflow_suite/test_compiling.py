@@ -8,8 +8,7 @@ from kubeflow_suite.backend import IMAGE_BIN, ROOT
 from kubeflow_suite.projects import REGISTRY, project, trimtab
 from trimtab.errors import InputError
 from trimtab.runners.deployment import Deployment
-from trimtab.runners.kubeflow.compiling import component_yamls, pipeline_yaml
-from trimtab.runners.kubeflow.components import Steps
+from trimtab.runners.kubeflow.components import Steps, component_yamls, pipeline_yaml
 from trimtab.spec.graph import STEPS
 
 EXAMPLE = ROOT / "components/trimtab/examples/table/pipeline.yaml"

@@ -8,8 +8,7 @@ from kubeflow_suite.projects import REGISTRY, project, trimtab
 from trimtab.errors import InputError, StepFailed
 from trimtab.runners.deployment import Deployment
 from trimtab.runners.kubeflow.components import Steps
-from trimtab.runners.kubeflow.cron import kubeflow_cron
-from trimtab.runners.kubeflow.uploading import Server, upload
+from trimtab.runners.kubeflow.uploading import Server, kubeflow_cron, upload
 
 
 @pytest.fixture

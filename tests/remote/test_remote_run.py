@@ -16,7 +16,7 @@ from remote.servers import forwarding, free_ports, listens, server
 from support.made_runs import TRUE_SLOPE, finished, made_run
 from support.projects import project, run_json, table, trimtab
 from trimtab import InputError, open_dataset
-from trimtab.compare.kept_columns import columns_to_keep
+from trimtab.compare.champion_inputs import columns_to_keep
 from trimtab.models.warm_start import fetch_warm_start
 from trimtab.runs.context import StepContext
 from trimtab.runs.run_folder import RunFolder

@@ -14,8 +14,8 @@ from support.projects import project
 from trimtab import InputError
 from trimtab.models.locating import model_folder
 from trimtab.models.saved_model import SavedModel
+from trimtab.prediction.entry import Request
 from trimtab.prediction.job import score
-from trimtab.prediction.request import Request
 from trimtab.prediction.scored_table import ScoredTable
 from trimtab.runs.run_folder import RunFolder
 from trimtab.runs.summary import current_manifests, summarise

@@ -13,7 +13,7 @@ from support.projects import AS_OF, materialized, project
 from support.served_models import scored
 from trimtab import InputError
 from trimtab.ingest.sources.reading import read_rows
-from trimtab.prediction.model_inputs import refuse_if_redefined
+from trimtab.prediction.job import refuse_if_redefined
 from trimtab.serving.encoder import Encoding
 from trimtab.serving.kinds.column import column_of
 from trimtab.serving.network import Network

@@ -15,7 +15,7 @@ from support.foreign import (
     run_with_petastorm,
 )
 from support.projects import trimtab
-from support.stored_run import copied_run
+from support.stored_run import FIRST_RELEASE, copied_run
 from trimtab import open_dataset, shard_dataset
 from trimtab.process.progress import PlainReporter
 from trimtab.runners.execution import execute
@@ -38,7 +38,7 @@ def test_every_codec_reads_as_the_library_reads_it_and_survives_sharding(tmp_pat
 
 
 def test_workers_in_the_petastorm_environment_train_what_arrow_trained(tmp_path):
-    run = copied_run(tmp_path)
+    run = copied_run(FIRST_RELEASE, tmp_path)
     stored = run.current("train").result["models"]
     step = ["step", "train", run.pipeline.folder / "pipeline.yaml", "--store", run.store, "--run-id", "first"]
     stored_rule = "train.averaging={steps: 50, rate: 0.7, momentum: 0.9, step_scale: 1, smoothed_rounds: 0}"
@@ -56,7 +56,7 @@ def test_workers_in_the_petastorm_environment_train_what_arrow_trained(tmp_path)
 
 
 def test_later_steps_run_again_on_the_stored_run(tmp_path):
-    run = copied_run(tmp_path)
+    run = copied_run(FIRST_RELEASE, tmp_path)
     blended = run.current("blend").result
     for name in ("scan-model", "blend"):  # scan-model first, so that it loads the stored model.
         run.new_attempt(step_named(name))

@@ -13,6 +13,7 @@ from support.browser import mlflow_in_chromium, open_report, open_run
 from support.foreign import petastorm_python
 from support.projects import project, run_json, trimtab, whole
 from support.reviewed_runs import HOSTILE, hostile_run, published
+from support.stored_run import copied_run
 from trimtab import open_dataset
 from trimtab.dataset.readers import PYTHON_VARIABLE
 
@@ -129,8 +130,10 @@ def test_mlflow_shows_why_the_rejected_run_cannot(page, rejected):
         Image.open(file).convert("RGB").quantize(256, Image.Quantize.FASTOCTREE).save(file, optimize=True)
 
 
-def test_mlflow_shows_hostile_names_and_labels_as_text(page, passed, tmp_path):
-    result, _ = published(hostile_run(tmp_path, {"tracking.uri": passed["mlflow"]["tracking_uri"]}))
+def test_mlflow_shows_hostile_names_and_labels_as_text(todays_run, page, passed, tmp_path):
+    result, _ = published(
+        hostile_run(copied_run(todays_run, tmp_path, {"tracking.uri": passed["mlflow"]["tracking_uri"]}))
+    )
     mlflow.set_tracking_uri(None)
     description = open_run(page, result)
     assert " ".join(HOSTILE) in description.inner_text()

@@ -8,6 +8,7 @@ import pytest
 
 from support.browser import mlflow_in_chromium, open_report, open_run, printed_address
 from support.reviewed_runs import ROW_ORDER, hostile_run, published, week_of_runs
+from support.stored_run import copied_run
 
 # The words that lie on two lines although they would fit on one. A hyphen or a slash is a fair place to break.
 BROKEN_WORDS = """root => {
@@ -46,8 +47,8 @@ def store(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def week(store):
-    yield week_of_runs(store.parent)
+def week(todays_run, store):
+    yield week_of_runs(copied_run(todays_run, store.parent))
     mlflow.set_tracking_uri(None)
 
 
@@ -149,9 +150,13 @@ def test_the_report_is_readable_on_a_phone_and_in_the_dark(context, week, run_id
         assert page.locator("#slices tbody tr").count() == 2 * (run_id == "friday")
 
 
-def test_long_names_do_not_make_the_page_scroll_sideways(context, week, tmp_path):
+def test_long_names_do_not_make_the_page_scroll_sideways(todays_run, context, week, tmp_path):
     run = hostile_run(
-        tmp_path, {"tracking.uri": week["monday"]["mlflow"]["tracking_uri"], "tracking.experiment": "odd"}
+        copied_run(
+            todays_run,
+            tmp_path,
+            {"tracking.uri": week["monday"]["mlflow"]["tracking_uri"], "tracking.experiment": "odd"},
+        )
     )
     with context.new_page() as page:
         page.set_viewport_size({"width": 390, "height": 844})

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from support.projects import AS_OF, project, write_files
 from trimtab.runs.context import Outcome, StepContext
-from trimtab.runs.manifest import Manifest, Verdict
+from trimtab.runs.results import Manifest, Verdict
 from trimtab.runs.run_folder import RunFolder
 from trimtab.runs.summary import current_manifests, summarise
 from trimtab.serving.encoder import Encoding

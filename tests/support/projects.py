@@ -5,6 +5,7 @@ import subprocess
 import sys
 from datetime import UTC, datetime
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -59,7 +60,9 @@ def project(folder, frame=None, **settings):
 def materialized(spark, file, output="out"):
     """Returns what materialize reports, with the datasets' folder and what it said."""
     folder, said = file.parent / output, []
-    made = materialize(spark, load_pipeline(file), AS_OF, Location.of(folder), Location.of(folder / "raw"), said.append)
+    places = Location.of(folder), Location.of(folder / "raw")
+    encoding, result = materialize(spark, load_pipeline(file), AS_OF, *places, said.append)
+    made = SimpleNamespace(encoding=encoding, **result)
     return made, folder, said
 
 

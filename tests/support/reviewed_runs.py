@@ -1,4 +1,4 @@
-"""The run that release 0.1.0 stored, with manifests edited to be any run that the review must show."""
+"""A copy of a finished run, with manifests edited to be any run that the review must show."""
 
 import json
 import shutil
@@ -6,8 +6,7 @@ from html.parser import HTMLParser
 
 import numpy as np
 
-from support.stored_run import copied_run
-from trimtab.runs.manifest import Manifest
+from trimtab.runs.results import Manifest
 from trimtab.runs.run_folder import RunFolder
 from trimtab.runs.summary import current_manifests, summarise
 from trimtab.serving.encoder import Encoding
@@ -99,9 +98,9 @@ def published(run, register=lambda recorder, summary: {}):
     return result, (output / "report.html").read_bytes().decode() if (output / "report.html").exists() else None
 
 
-def hostile_run(folder, overrides=None):
+def hostile_run(run):
     """Rejected, with `HOSTILE` as its classes, in its messages and as a param."""
-    run, said = copied_run(folder, overrides), " ".join(HOSTILE)
+    said = " ".join(HOSTILE)
     predicted, labels = guesses(500, 3)
     found = assessed(classes(HOSTILE), predicted, y=labels) | {"label": HOSTILE[2]}
     (folder_of(run, "blend") / "assessment.json").write_json(found)
@@ -121,7 +120,7 @@ def scores(pr_auc, log_loss):
 
 
 def judged(run, trees=0.88, **verdict):
-    """Gives the run today's facts. PR-AUC decides, and ranks the models otherwise than log loss would."""
+    """Adds a threshold and a third model. PR-AUC decides, and ranks the models otherwise than log loss would."""
 
     def blend(manifest):
         result, aim = manifest["result"], {"aim": "a precision of 0.9", "precision": 0.9, "recall": 0.72}
@@ -192,9 +191,9 @@ def registered(run):
     return summarise(run, current_manifests(run))
 
 
-def week_of_runs(folder, overrides=None):
+def week_of_runs(first):
     """The summaries of five runs in one store, by run id. Friday's model takes the alias from Monday's."""
-    first = judged(copied_run(folder, overrides))
+    judged(first)
     predicted, labels = guesses(500, 2)
     found = assessed(classes(["legitimate_purchase", "chargeback_fraud"]), predicted, y=labels)
     (folder_of(first, "blend") / "assessment.json").write_json(found)

@@ -13,8 +13,9 @@ from PIL import Image
 
 from remote.servers import free_ports, listens, server
 from trimtab.models.saved_model import SavedModel
-from trimtab.prediction.request import Request
+from trimtab.prediction.entry import Request
 from trimtab.prediction.scored_table import ScoredTable
+from trimtab.scans.own_model import served_faults, sound_numbers, validation_sample
 from trimtab.serving.encoder import Encoding
 from trimtab.serving.kinds.column import column_of
 from trimtab.serving.network import Network
@@ -139,3 +140,11 @@ def served(model, environment_folder, variables):
             return answer.status_code, answer.json()
 
         yield ask
+
+
+def scan_model(pyfunc, raw, stored, batch_size):
+    """scan-model's checks of the numbers, on a model that is loaded in this process."""
+    network = pyfunc.get_raw_model()
+    sample = validation_sample(network.encoding, raw, stored)
+    fault = next(served_faults(pyfunc.predict, network, network.rebuilt, sample, batch_size), None)
+    return fault.verdict() if fault else sound_numbers(sample)

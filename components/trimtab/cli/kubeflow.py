@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from trimtab import __version__
+from trimtab.cli.arguments import File, Sets
 from trimtab.errors import InputError
 
 if TYPE_CHECKING:
@@ -14,10 +15,6 @@ if TYPE_CHECKING:
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Compiles and schedules for Kubeflow Pipelines.")
 
-File = Annotated[Path, typer.Argument(help="The pipeline file.", metavar="FILE")]
-Sets = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Overrides a dotted key with a YAML value.")
-]
 Registry = Annotated[str, typer.Option(metavar="NAME", help="What comes before /trimtab-light in the images' names.")]
 Tag = Annotated[str, typer.Option(metavar="TEXT", help="The images' tag.")]
 Release = Annotated[str, typer.Option(metavar="NAME", help="The Helm release, in the namespace where runs start.")]
@@ -38,8 +35,7 @@ def compile_pipeline(
 ) -> None:
     """Compiles a pipeline file, with its builders' code, to Kubeflow's YAML."""
     deployment = _deployment(registry, tag, release, store_volume, store_claim)
-    from trimtab.runners.kubeflow.compiling import pipeline_yaml
-    from trimtab.runners.kubeflow.components import Steps
+    from trimtab.runners.kubeflow.components import Steps, pipeline_yaml
 
     if output and output.resolve() == file.resolve():
         raise InputError(f"--output {output} is the pipeline file itself. Give another name.")
@@ -58,7 +54,7 @@ def components(
 ) -> None:
     """Writes each step, scan and parity as components, for pipelines of your own."""
     deployment = _deployment(registry, tag)
-    from trimtab.runners.kubeflow.compiling import component_yamls
+    from trimtab.runners.kubeflow.components import component_yamls
 
     for name, compiled in component_yamls(deployment).items():
         _write(folder / name, compiled)

@@ -88,19 +88,11 @@ def show_dataset(description: dict[str, Any]) -> None:
             f"{part['uri']}: {part['format']}; rows {part['rows']:,}, row groups {part['row_groups']:,}, "
             f"files {part['files']:,}, {part['bytes'] / 1e6:,.1f} MB"
         )
-    _table(
-        ["column", "type", "shape", "codec", "nulls"],
-        (
-            [
-                c["name"],
-                c["dtype"],
-                " x ".join(str(size or "?") for size in c["shape"]),
-                c["codec"],
-                "yes" * c["has_nulls"],
-            ]
-            for c in parts[0]["columns"]
-        ),
+    rows = (
+        [c["name"], c["dtype"], " x ".join(str(size or "?") for size in c["shape"]), c["codec"], "yes" * c["has_nulls"]]
+        for c in parts[0]["columns"]
     )
+    _table(["column", "type", "shape", "codec", "nulls"], rows)
 
 
 def show_old_runs(runs: Sequence[StoredRun]) -> None:

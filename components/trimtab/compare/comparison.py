@@ -13,25 +13,22 @@ import numpy as np
 
 from trimtab.compare import champion_inputs, drift
 from trimtab.compare import wording as words
-from trimtab.compare.leaks import find_leaks
+from trimtab.compare.drift import find_leaks
 from trimtab.compare.seen_rows import seen_rows
 from trimtab.dataset.format.layout import SPLITS
 from trimtab.dataset.readers import open_split
 from trimtab.errors import TrimtabError, describe
-from trimtab.metrics.gains import Scored, compared
-from trimtab.metrics.slices import by_slice, usual_columns
+from trimtab.metrics.gains import Scored, by_slice, compared, usual_columns
 from trimtab.models.predictions import score_model, score_predictions
 from trimtab.models.saved_model import SavedModel, without_quoted_rows
 from trimtab.runs.context import StepContext
 from trimtab.runs.held_out import HeldOut
 from trimtab.runs.results import Comparison
 from trimtab.runs.summary import PREDICTIONS_FILE
-from trimtab.serving.columns import ColumnError, folded
-from trimtab.serving.encoder import Encoding
-from trimtab.serving.kinds.time import TimeColumn
-from trimtab.serving.scores import deciding_score
+from trimtab.serving import ColumnError, Encoding, TimeColumn, folded
+from trimtab.serving.encoder import deciding_score
 from trimtab.spec.graph import DATASETS_FOLDER, MODEL_FOLDER
-from trimtab.spec.scoring import TASK_METRICS
+from trimtab.spec.judging import TASK_METRICS
 from trimtab.spec.secrets import Scrubber
 from trimtab.store.location import Location
 from trimtab.store.query import Query

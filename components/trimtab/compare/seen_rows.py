@@ -8,10 +8,7 @@ import numpy as np
 from trimtab.dataset.format.layout import ROW_ID
 from trimtab.dataset.reader import Dataset
 from trimtab.runs.held_out import HeldOut, row_ids
-from trimtab.serving.columns import Array
-from trimtab.serving.encoder import Encoding
-from trimtab.serving.kinds.image import ImageColumn
-from trimtab.serving.kinds.sparse import SparseColumn
+from trimtab.serving import Array, Encoding, ImageColumn, SparseColumn
 
 _BATCH_BYTES, _MOST_CONTROL_ROWS, _MOST_ALIKE = 16 << 20, 10_000, 0.05
 
@@ -56,12 +53,10 @@ def _among(keys: Array, parts: Iterable[Array]) -> Array:
     for part in parts:
         nearest = distinct.searchsorted(part).clip(max=len(distinct) - 1)
         found[nearest[distinct[nearest] == part]] = True
-    marks: Array = found[places]
-    return marks
+    return np.asarray(found[places])
 
 
 def _hashes(columns: Sequence[Array]) -> Array:
     bits = np.hstack([values.astype(np.float32).reshape(len(values), -1) for values in columns]).view(np.uint32)
     factors = np.random.default_rng(0).integers(0, 2**64, bits.shape[1], np.uint64) | np.uint64(1)
-    hashes: Array = bits.astype(np.uint64) @ factors
-    return hashes
+    return np.asarray(bits.astype(np.uint64) @ factors)

@@ -8,8 +8,7 @@ from pydantic import BaseModel
 
 from trimtab.dataset.format.layout import Array, Batch
 from trimtab.dataset.reader import Dataset
-from trimtab.serving.kinds.category import ClassColumn
-from trimtab.serving.kinds.column import Column
+from trimtab.serving import Column
 
 STRETCH_ROWS = 1000
 _EDGES = np.array([-0.84, -0.25, 0.25, 0.84])  # Fifths of a normal distribution.
@@ -45,7 +44,7 @@ class LabelMix(BaseModel):
 
 def measure(dataset: Dataset, label: Column, num_shards: int) -> LabelMix:
     """Reads the label column only, a stretch at a time."""
-    groups = label.values if isinstance(label, ClassColumn) else _BANDS
+    groups = label.values if label.has_ids else _BANDS
     group_of = _grouping(dataset, label)
     stretch = _stretch_rows(dataset.num_rows)
 
@@ -66,8 +65,8 @@ def measure(dataset: Dataset, label: Column, num_shards: int) -> LabelMix:
 
 def along(labels: Array, label: Column) -> LabelMix:
     """Of one shard, from each row's class or mean label in the order of the rows."""
-    groups = label.values if isinstance(label, ClassColumn) else _BANDS
-    if not isinstance(label, ClassColumn):
+    groups = label.values if label.has_ids else _BANDS
+    if not label.has_ids:
         labels = np.searchsorted(labels.mean() + _EDGES * labels.std(), labels)
     stretch_of = np.arange(len(labels)) // _stretch_rows(len(labels))
     cells = stretch_of * len(groups) + np.clip(labels.astype(np.int64), 0, len(groups) - 1)
@@ -82,7 +81,7 @@ def _stretch_rows(rows: int) -> int:
 
 
 def _grouping(dataset: Dataset, label: Column) -> Callable[[Batch], Array]:
-    if isinstance(label, ClassColumn):
+    if label.has_ids:
         return lambda batch: batch[label.name]
 
     def row_means(batch: Batch) -> Array:

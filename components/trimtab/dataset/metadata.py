@@ -8,14 +8,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from trimtab.dataset.format import codecs, own_layout, unischema
-from trimtab.dataset.format.foreign_schema import load_fields
 from trimtab.dataset.format.layout import Field, Layout
 from trimtab.dataset.format.pickles import PickleRefused
-from trimtab.dataset.parquet.columns import parquet_layout, petastorm_layout
-from trimtab.dataset.parquet.table import open_files, open_snapshot
+from trimtab.dataset.format.unischema import load_fields
+from trimtab.dataset.parquet.table import open_files, open_snapshot, parquet_layout, petastorm_layout
 from trimtab.dataset.stream.data_files import naming_damage
 from trimtab.errors import InputError
-from trimtab.serving.columns import ColumnError
+from trimtab.serving import ColumnError
 from trimtab.store.location import Location
 from trimtab.store.partitions import is_hidden
 from trimtab.store.tables.discovery import load_snapshot, refuse_inner_tables

@@ -12,13 +12,12 @@ from typing import Any
 import pyarrow as pa
 
 from trimtab.dataset.format import arrow_lists, codecs
-from trimtab.dataset.format.layout import Batch, Field, Layout
+from trimtab.dataset.format.layout import SPLITS, Batch, Field, Layout
 from trimtab.dataset.format.pages import Pages
 from trimtab.dataset.format.ragged import Ragged
-from trimtab.dataset.metadata import read_layout
-from trimtab.dataset.parquet.row_groups import ForeignFile, read_row_group
+from trimtab.dataset.metadata import METADATA_FILE, read_layout
+from trimtab.dataset.parquet.footers import ForeignFile, read_row_group
 from trimtab.dataset.shards import Order, Piece, plan_shards
-from trimtab.dataset.stream import batches as stream
 from trimtab.dataset.stream import data_files, threads, windows
 from trimtab.dataset.stream.cache import RangeCache
 from trimtab.errors import InputError, suggest
@@ -42,7 +41,7 @@ class Dataset:
     root: Location
     layout: Layout
     _cache: RangeCache = dataclasses.field(default_factory=RangeCache, compare=False, repr=False)
-    _ahead: stream.Ahead = dataclasses.field(default_factory=stream.Ahead, compare=False, repr=False)
+    _ahead: windows.Ahead = dataclasses.field(default_factory=windows.Ahead, compare=False, repr=False)
 
     @property
     def num_rows(self) -> int:
@@ -118,16 +117,16 @@ class Dataset:
         )
         # `_ahead` will hold this function. So it reads through a copy with another `_ahead`: a reference circle would
         # keep a window of rows in memory until the garbage collector ran.
-        read = partial(replace(self, _ahead=stream.Ahead()).read, fields=fields, files=files)
+        read = partial(replace(self, _ahead=windows.Ahead()).read, fields=fields, files=files)
         source = windows.Source(fields, self.root.is_local, read)
         pieces = plan_shards(self.layout.files, num_shards)[shard]
-        window_rows = max(1, stream.window_bytes(num_shards) // self._row_bytes())
+        window_rows = max(1, windows.window_bytes(num_shards) // self._row_bytes())
 
         def planned(epoch: int) -> list[windows.Window]:
             return windows.plan(pieces, window_rows, (seed, epoch, shard) if shuffle else None)
 
         following = [] if next_epoch is None else planned(next_epoch)
-        return stream.stream(source, planned(epoch), sizes, start, self._ahead.of(shard), following)
+        return windows.stream(source, planned(epoch), sizes, start, self._ahead.of(shard), following)
 
     def to_tf(
         self,
@@ -176,7 +175,7 @@ class Dataset:
     def read_each(self, pieces: Sequence[Piece], fields: Sequence[Field]) -> Generator[Batch, None, None]:
         """`read` for each piece in turn. The next ones are read meanwhile, as many as a window holds."""
         largest = max((piece.rows for piece in pieces), default=1) * self._row_bytes()
-        depth = min(1 if self.root.is_local else threads.REQUESTS, stream.window_bytes(1) // largest)
+        depth = min(1 if self.root.is_local else threads.REQUESTS, windows.window_bytes(1) // largest)
         return threads.mapped(partial(self.read, fields=fields, files=data_files.OpenFiles(self.root)), pieces, depth)
 
     def arrow_schema(self, columns: Sequence[str] | None = None) -> pa.Schema:
@@ -258,3 +257,33 @@ def _as_arrays(chunks: Generator[Batch, None, None]) -> Generator[Batch, None, N
     with closing(chunks):
         for chunk in chunks:
             yield {name: values.rows() if isinstance(values, Ragged) else values for name, values in chunk.items()}
+
+
+def describe_location(uri: str, verify: bool = False) -> dict[str, Any]:
+    """A run's `dataset.uri` gives `splits`, with a description of each. `verify` also reads and checks every file."""
+    location = Location.of(uri)
+    if location.info().is_file or not all((location / name / METADATA_FILE).exists() for name in SPLITS):
+        return _describe(location, verify)
+    splits = {name: _describe(location / name, verify) for name in SPLITS}
+    return {"uri": location.uri, "rows": sum(split["rows"] for split in splits.values()), "splits": splits}
+
+
+def _describe(location: Location, verify: bool) -> dict[str, Any]:
+    data = open_dataset(location)
+    layout = data.layout
+    if verify:
+        data.verify()
+    return {
+        "uri": location.uri,
+        "format": layout.format,
+        **({} if layout.version is None else {"version": layout.version}),
+        "rows": layout.num_rows,
+        "files": len(layout.files),
+        "row_groups": sum(len(file.row_groups) for file in layout.files),
+        "bytes": sum(file.size_bytes for file in layout.files),
+        "has_checksums": all(file.checksums for file in layout.files),
+        "columns": [
+            {"name": f.name, "dtype": f.dtype, "shape": list(f.shape), "codec": f.codec, "has_nulls": f.has_nulls}
+            for f in layout.fields
+        ],
+    }

@@ -7,21 +7,17 @@ from typing import Any
 
 import pyarrow as pa
 
-from trimtab.dataset.format import arrow_lists, codecs, encoding
+from trimtab.dataset import writer
+from trimtab.dataset.format import arrow_lists, codecs
+from trimtab.dataset.format.arrow_lists import encode_lists
 from trimtab.dataset.format.layout import Field
 from trimtab.dataset.reader import Dataset, open_dataset
 from trimtab.dataset.shards import Piece, plan_shards
 from trimtab.dataset.stream.data_files import naming_damage
-from trimtab.dataset.writer import (
-    FileWriter,
-    WrittenFile,
-    check_storable,
-    finish_dataset,
-    rows_per_group,
-    start_dataset,
-)
+from trimtab.dataset.writer import FileWriter, WrittenFile
 from trimtab.errors import InputError
-from trimtab.serving.columns import ColumnError, plain
+from trimtab.serving import ColumnError
+from trimtab.serving.columns import plain
 from trimtab.store.location import Location
 
 FILE_BYTES = 64 << 20
@@ -67,26 +63,26 @@ def write_shards(data: Dataset, shards: Sequence[Sequence[Piece]], folder: Locat
         raise InputError(f"{data.root}: {error}") from None
     names = [f"shard-{index:05d}" for index in range(len(shards))]
     for name in names:  # First, so that a set of shards that was cut short does not look whole.
-        start_dataset(folder / name)
+        writer.start_dataset(folder / name)
     files: dict[str, list[WrittenFile]] = {name: [] for name in names}
     for name, pieces in zip(names, shards, strict=True):
-        writer: FileWriter | None = None
+        file_writer: FileWriter | None = None
         written, file_bytes = files[name], 0
         for piece in pieces:
             columns, fields = _encoded(data, piece, fields)
             size = sum(column.nbytes for column in columns)
             file_name = f"part-{len(written):05d}.parquet"
-            writer = writer or FileWriter(folder / name, file_name, rows_per_group(size / piece.rows))
-            writer.write_encoded(fields, columns)
+            file_writer = file_writer or FileWriter(folder / name, file_name, writer.rows_per_group(size / piece.rows))
+            file_writer.write_encoded(fields, columns)
             file_bytes += size
             if file_bytes >= FILE_BYTES or piece is pieces[-1]:
-                written.append(writer.close())
-                writer, file_bytes = None, 0
+                written.append(file_writer.close())
+                file_writer, file_bytes = None, 0
     for name, written in files.items():
         # Only now is it known which lists have one shape throughout.
         pairs = zip(fields, written[0].fields, strict=True)
         declared = tuple(replace(field, stored_name=own.stored_name) for field, own in pairs)
-        finish_dataset(folder / name, [replace(written[0], fields=declared), *written[1:]])
+        writer.finish_dataset(folder / name, [replace(written[0], fields=declared), *written[1:]])
     return names
 
 
@@ -103,7 +99,7 @@ def _written_type(data: Dataset, field: Field) -> pa.DataType:
 def _written_field(data: Dataset, field: Field) -> Field:
     if _is_copied(field):
         return field
-    storable = check_storable(field.name, _written_type(data, field))
+    storable = writer.check_storable(field.name, _written_type(data, field))
     dtype = storable.dtype if field.dtype == "object" else field.dtype
     return replace(field, dtype=dtype, codec="ndarray" if field.shape else "plain")
 
@@ -130,4 +126,4 @@ def _encoded_column(stored: Any, field: Field, data: Dataset) -> tuple[pa.Array,
     if _is_copied(field):
         return plain(stored).cast(pa.binary()), set()
     column = arrow_lists.to_arrow(stored, field, _written_type(data, field))
-    return encoding.encode_lists(column, field.name) if field.shape else (column, set())
+    return encode_lists(column, field.name) if field.shape else (column, set())

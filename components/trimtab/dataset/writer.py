@@ -8,14 +8,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from trimtab.dataset.format import codecs, encoding, limits, unischema
+from trimtab.dataset.format import codecs, limits, unischema
+from trimtab.dataset.format.arrow_lists import encode_lists, encode_ragged, encode_tensors
 from trimtab.dataset.format.checksums import SummingSink
 from trimtab.dataset.format.images import Images
 from trimtab.dataset.format.layout import Array, DataFile, Field, Layout
 from trimtab.dataset.format.ragged import Ragged
 from trimtab.dataset.metadata import STARTED_FILE, write_metadata
 from trimtab.errors import InputError
-from trimtab.serving.columns import ColumnError
+from trimtab.serving import ColumnError
 from trimtab.store.location import Location
 
 ROW_GROUP_BYTES = 2 << 20
@@ -133,17 +134,17 @@ def _encode(name: str, values: pa.Array | Array | Ragged | Images) -> tuple[Fiel
     if isinstance(values, Ragged):
         field = Field(name, str(values.dtype), (None, *values.values.shape[1:]), "ndarray", is_ragged=True)
         codecs.check_field(replace(field, shape=(int(values.lengths.max(initial=1)) or 1, *field.shape[1:])))
-        return field, encoding.encode_ragged(values)
+        return field, encode_ragged(values)
     if not isinstance(values, pa.Array):
         if values.ndim > 1:
             field = Field(name, str(values.dtype), values.shape[1:], "ndarray")
             codecs.check_field(field)
-            return field, encoding.encode_tensors(values)
+            return field, encode_tensors(values)
         values = pa.array(values)
     field = replace(check_storable(name, values.type), has_nulls=values.null_count > 0)
     if field.codec == "plain":
         return field, values
-    blobs, shapes = encoding.encode_lists(values, name)
+    blobs, shapes = encode_lists(values, name)
     return replace(field, codec="ndarray", shape=_common_shape(list(shapes))), blobs
 
 

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from trimtab.doctor.findings import DeviceRequest, findings, sound, unsound
 from trimtab.runs.context import Outcome
-from trimtab.runs.manifest import Verdict
+from trimtab.runs.results import Verdict
 from trimtab.training.devices import nvml
 from trimtab.training.devices.checks import QUICK, Probe, Stage
 from trimtab.training.devices.choice import pci_bus_id, use_device, why_no_gpu

@@ -11,8 +11,8 @@ from trimtab.doctor.tracking import AWAY_REMEDY
 from trimtab.errors import EXIT_BAD_INPUT, EXIT_PASSED, EXIT_REJECTED, InputError, TrimtabError, suggest
 from trimtab.preflight.machine import GET_JAVA, check_java
 from trimtab.process import isolation
-from trimtab.process.aside import TookTooLong, call_aside
-from trimtab.runs.manifest import FORMAT, Verdict
+from trimtab.process.isolation import TookTooLong, call_aside
+from trimtab.runs.results import FORMAT, Verdict
 from trimtab.spec.secrets import Scrubber
 from trimtab.store.location import Location
 from trimtab.workers.kubernetes.objects import IMAGE_VARIABLE

@@ -9,7 +9,7 @@ from typing import Any
 from packaging.requirements import Requirement
 
 from trimtab.runs.context import Outcome
-from trimtab.runs.manifest import Verdict
+from trimtab.runs.results import Verdict
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from trimtab.doctor.findings import findings, sound, unsound
 from trimtab.errors import TrimtabError
 from trimtab.runs.context import Outcome
-from trimtab.runs.manifest import Verdict
+from trimtab.runs.results import Verdict
 from trimtab.spec.kubernetes import Workers
 from trimtab.workers.kubernetes import fence, objects, probe
 from trimtab.workers.kubernetes.api import POLL_SECONDS, Cluster

@@ -3,7 +3,7 @@
 from trimtab.doctor.findings import findings, sound
 from trimtab.ingest.spark.session import spark_session
 from trimtab.runs.context import Outcome
-from trimtab.spec.standalone import Standalone
+from trimtab.spec.pipeline import Standalone
 
 
 def run(_: None) -> Outcome:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from trimtab.doctor.findings import findings, sound, unsound
 from trimtab.errors import InputError, describe
 from trimtab.runs.context import Outcome
-from trimtab.runs.manifest import Verdict
+from trimtab.runs.results import Verdict
 from trimtab.store.location import Location
 
 REMOTE_REMEDY = (

@@ -8,8 +8,8 @@ from contextlib import chdir, closing
 from trimtab.doctor.findings import findings, sound, unsound
 from trimtab.errors import InputError, describe
 from trimtab.runs.context import Outcome
-from trimtab.runs.manifest import Verdict
-from trimtab.spec.standalone import Standalone
+from trimtab.runs.results import Verdict
+from trimtab.spec.pipeline import Standalone
 from trimtab.store.location import Location
 from trimtab.tracking.server import is_new_database, limit_waiting, tracking_uri
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, replace
 from datetime import datetime
 from typing import Any
 
@@ -14,64 +14,31 @@ from trimtab.dataset.format.images import Images
 from trimtab.dataset.format.layout import ROW_ID, SPLITS
 from trimtab.dataset.format.ragged import Ragged
 from trimtab.dataset.writer import Columns
-from trimtab.ingest import baseline
+from trimtab.ingest import baseline, selection
 from trimtab.ingest.fitting import identifiers
 from trimtab.ingest.fitting.auto_scales import with_scales
-from trimtab.ingest.fitting.earlier_encoding import aligned, carried_over
-from trimtab.ingest.fitting.encoding import fit_encoding
+from trimtab.ingest.fitting.encoding import aligned, carried_over, fit_encoding
 from trimtab.ingest.fitting.statistics import SPLIT, ColumnStatistics, gather
-from trimtab.ingest.raw_values import storable, without_inner_nulls
-from trimtab.ingest.selection import KIND, Selected, select_columns, unnamed_index, unselected_columns
+from trimtab.ingest.selection import Selected
 from trimtab.ingest.sources.reading import SourceRows, read_rows, versions_of
 from trimtab.ingest.sources.source_table import first_place
 from trimtab.ingest.sources.test_set import has_same
 from trimtab.ingest.spark.errors import worded_errors
 from trimtab.ingest.spark.names import at, quoted
-from trimtab.ingest.spark_values import is_bad, is_missing
 from trimtab.ingest.splitting import ordering
-from trimtab.ingest.splitting.copies import with_copies_together
-from trimtab.ingest.splitting.overlaps import copied_test_rows, repeated_entities
+from trimtab.ingest.splitting.copies import copied_test_rows, repeated_entities, with_copies_together
 from trimtab.ingest.splitting.splits import dropped_counts, row_counts, with_splits
 from trimtab.ingest.writing import Part, Target, write_parts
+from trimtab.runs.results import Materialized
 from trimtab.runs.summary import BASELINE_COLUMN, GROUP_COLUMN
-from trimtab.serving.encoder import Encoding
-from trimtab.serving.kinds.column import Column
-from trimtab.serving.kinds.image import ImageColumn
-from trimtab.serving.kinds.sequence import SequenceColumn
-from trimtab.serving.kinds.sparse import SparseColumn
-from trimtab.serving.kinds.tensor import TensorColumn
+from trimtab.serving import Column, Encoding, ImageColumn, SequenceColumn, SparseColumn, columns, sparse
 from trimtab.spec.pipeline import Pipeline
 from trimtab.store.location import Location
-from trimtab.store.query import Kept, Query
+from trimtab.store.query import Kept
 
 _MOST_TRACED_COLUMNS = 3
 _MOST_SAMPLED_ROWS, _MOST_SAMPLED_CELLS = 100_000, 5_000_000
 _SAMPLED = "_sampled"
-
-
-@dataclass(frozen=True)
-class Materialized:
-    encoding: Encoding
-    rows: dict[str, int]
-    dropped: dict[str, int]
-    """Rows dropped, by the first column that they lack; the label comes first."""
-    filled: dict[str, int]
-    first_bad_rows: dict[str, tuple[str, int | None]]
-    """For columns that the data scan will reject, the source's file and row, where they can be known."""
-    cut: dict[str, int] = field(default_factory=dict)
-    """Rows that lost steps, by sequence."""
-    skipped: dict[str, dict[str, int]] = field(default_factory=dict)
-    """As `SourceRows.skipped`."""
-    warnings: list[str] = field(default_factory=list)
-    """What was said about the data, for a reviewer."""
-    raw_query: Query = field(default_factory=Query)
-    """Of the columns of the raw held-out rows."""
-    logged_query: Query | None = None
-    """As `SourceRows.logged_query`."""
-    overlaps: list[str] = field(default_factory=list)
-    """Why the held-out scores may be too good."""
-    table_versions: dict[str, dict[str, str]] = field(default_factory=dict)
-    """As `versions_of` gives them."""
 
 
 def materialize(
@@ -83,7 +50,7 @@ def materialize(
     say: Callable[[str], None],
     earlier: Encoding | None = None,
     kept: Kept | None = None,
-) -> Materialized:
+) -> tuple[Encoding, Materialized]:
     """Writes each split below `datasets`, and the validation and test rows as they were below `raw`.
 
     For a table, `raw` also gets a uniform sample of the training rows.
@@ -97,13 +64,13 @@ def materialize(
         say(text)
 
     read = read_rows(spark, pipeline, as_of, warn, kept=kept)
-    selected = select_columns(pipeline, read.schema)
+    selected = selection.select_columns(pipeline, read.schema)
     with worded_errors("source"):
         selected = identifiers.without_ids(read.rows, selected, pipeline, warn, earlier)
     selected = aligned(selected, earlier) if earlier else selected
-    for name in unnamed_index(read.rows.columns) if not pipeline.features else []:
+    for name in selection.unnamed_index(read.rows.columns) if not pipeline.features else []:
         say(f"Column '{name}' is an unnamed index, so it is not a feature.")
-    others = unselected_columns([*(kept.names if kept else []), *read.added], read.rows.schema, selected)
+    others = selection.unselected_columns([*(kept.names if kept else []), *read.added], read.rows.schema, selected)
     others = {name: i for name, i in others.items() if not read.test or has_same(read.test, read.rows.schema[i])}
     with worded_errors("source"):
         held = with_splits(read.rows, selected, pipeline, read.test, warn, others.values(), read.added).persist()
@@ -139,7 +106,7 @@ def materialize(
             return {ROW_ID: batch.column(ROW_ID), **values, **{name: batch.column(name) for name in added}}
 
         tabular = encoding.flat_features and [*encoding.flat_features, *encoding.columns[len(encoding.features) :]]
-        cells = sum(math.prod(column.shape) if isinstance(column, TensorColumn) else 1 for column in tabular)
+        cells = sum(1 if column.is_scalar else math.prod(column.shape) for column in tabular)
         sampled_rows = min(_MOST_SAMPLED_ROWS, _MOST_SAMPLED_CELLS // max(1, cells))
 
         def sampled(batch: pa.RecordBatch) -> Columns:
@@ -157,19 +124,21 @@ def materialize(
         )
         held.unpersist()
         pairs = list(zip(selected, statistics, strict=True))
-        return Materialized(
-            encoding,
-            counts,
-            dropped_counts(splits, selected, pipeline),
-            {column.name: found.missing for column, found in pairs if found.missing and column.missing == "fill"},
-            _first_bad_rows(read, selected, statistics),
-            _cut_rows(encoding, statistics, warn),
-            read.skipped,
-            warnings,
-            read.query.under(spelt | {name: read.rows.columns[index] for name, index in others.items()}),
-            read.logged_query,
-            shared,
-            versions_of(read.tables),
+        raw_query = read.query.under(spelt | {name: read.rows.columns[index] for name, index in others.items()})
+        return encoding, Materialized(
+            rows=counts,
+            dropped=dropped_counts(splits, selected, pipeline),
+            filled={one.name: found.missing for one, found in pairs if found.missing and one.missing == "fill"},
+            first_bad_rows=_first_bad_rows(read, selected, statistics),
+            cut=_cut_rows(encoding, statistics, warn),
+            skipped=read.skipped,
+            warnings=warnings,
+            overlaps=shared,
+            versions={"pyspark": spark.version},
+            table_versions=versions_of(read.tables),
+            raw_query=raw_query.to_json(),
+            logged_query=read.logged_query.to_json() if read.logged_query else None,
+            registry_was_away=False,
         )
 
 
@@ -214,14 +183,14 @@ def _first_bad_rows(
     schema, kept = read.rows.schema, F.lit(True)
     for column in selected:
         if column.missing == "drop":
-            kept &= ~is_missing(F.col(quoted(schema.names[column.index])), column)
-    ids = [item.name for item in schema if item.metadata.get(KIND) == "id"]
+            kept &= ~selection.is_missing(F.col(quoted(schema.names[column.index])), column)
+    ids = [item.name for item in schema if item.metadata.get(selection.KIND) == "id"]
     places: dict[str, tuple[str, int | None]] = {}
     for column, found in zip(selected, statistics, strict=True):
         if (found.not_finite or (found.missing and column.missing == "fail")) and len(places) < _MOST_TRACED_COLUMNS:
             values = F.col(quoted(schema.names[column.index]))
-            bad = is_missing(values, column) if column.missing == "fail" else F.lit(False)
-            bad |= is_bad(values, schema[column.index].dataType, column)
+            bad = selection.is_missing(values, column) if column.missing == "fail" else F.lit(False)
+            bad |= selection.is_bad(values, schema[column.index].dataType, column)
             if found.broken:
                 bad |= F.sha2(values, 256).isin([digest for digest, _ in found.broken])
             if read.table and (place := first_place(read.table, bad & kept)):
@@ -229,3 +198,27 @@ def _first_bad_rows(
             elif ids and (name := read.rows.where(bad & kept).agg(F.min(quoted(ids[0]))).collect()[0][0]):
                 places[column.name] = str(name), None
     return places
+
+
+def storable(values: pa.Array, column: Column) -> Any:
+    """A source's values in a form that a dataset can hold and the served model takes."""
+    if isinstance(column, ImageColumn):
+        return Images(values)
+    if isinstance(column, SparseColumn):
+        return sparse.as_json(values, column.name, column.shape[0])
+    if pa.types.is_struct(values.type):
+        return sparse.densified(values, column.name, column.fed_bytes // 4)
+    return without_inner_nulls(values)
+
+
+def without_inner_nulls(values: pa.Array) -> pa.Array:
+    # Only floats can hold a null inside an array. The data scan rejects such a row, so it must get that far.
+    kind, elements = pa.float64(), values
+    while columns.is_list(elements.type):
+        kind, elements = pa.list_(kind), elements.flatten()
+    if elements is values or not elements.null_count:
+        return values
+    if columns.is_text(elements.type):
+        offsets = pa.array([0, *columns.lengths(values).cumsum()], pa.int32())
+        return pa.ListArray.from_arrays(offsets, elements.fill_null(""), mask=values.is_null())
+    return values.cast(kind, safe=False)

@@ -1,14 +1,17 @@
-"""Decides which columns are used, and as what, from the pipeline file and the table's schema."""
+"""Decides which columns are used, and as what, and gives their values as Spark expressions."""
 
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from pyspark.sql import Column
+from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from trimtab.errors import InputError, suggest
 from trimtab.runs.summary import BASELINE_COLUMN, GROUP_COLUMN
-from trimtab.serving.columns import folded
+from trimtab.serving import folded
+from trimtab.serving.columns import NULL_WORDS
 from trimtab.serving.kinds.column import KINDS
 from trimtab.spec.data import Feature, Missing
 from trimtab.spec.pipeline import Pipeline
@@ -35,6 +38,10 @@ class Selected:
     @property
     def source_kind(self) -> str:
         return KINDS[self.kind].source_kind
+
+    @property
+    def is_feature(self) -> bool:
+        return not self.is_label and self.kind != "weight"
 
     @property
     def has_tokens(self) -> bool:
@@ -209,3 +216,52 @@ def _label(pipeline: Pipeline, index: int, field: T.StructField) -> Selected:
 def _type_name(kind: T.DataType) -> str:
     name = kind.simpleString()
     return name if len(name) <= 200 else f"{name[:200]}..."
+
+
+def is_missing(values: Column, column: Selected) -> Column:
+    if column.value_type == "text" and column.source_kind in ("number", "time"):
+        # As the encoder reads such text.
+        return values.isNull() | F.regexp_replace(values, r"(?U)^\s+|\s+$", "").isin(*NULL_WORDS)
+    can_be_nan = column.source_kind in ("number", "category") and column.value_type.startswith("float")
+    return values.isNull() | F.isnan(values) if can_be_nan else values.isNull()
+
+
+def for_arrow(values: Column, kind: T.DataType) -> Column:
+    """The values, cast to a type that the encoder reads."""
+    if isinstance(kind, T.UserDefinedType):
+        return F.unwrap_udt(values)
+    if isinstance(kind, T.ArrayType) and is_vector(kind.elementType):
+        from pyspark.ml.functions import vector_to_array  # It loads all of Spark ML.
+
+        return F.transform(values, lambda vector: F.when(vector.isNotNull(), vector_to_array(vector)))
+    readable = _with_doubles(kind)
+    return values if readable == kind else values.cast(readable)
+
+
+def is_bad(values: Column, kind: T.DataType, column: Selected) -> Column:
+    """Whether the data scan will reject a value that is not missing. It cannot tell for an image."""
+    if column.source_kind in ("category", "time", "image") or isinstance(kind, T.BinaryType):
+        return F.lit(False)
+    if is_vector(kind):
+        return _not_finite(for_arrow(values, kind)["values"], T.ArrayType(T.DoubleType()))
+    if column.has_tokens:
+        return F.exists(values, lambda token: is_missing(token, column))
+    if column.kind == "weight":
+        return _not_finite(values, kind) | (values.try_cast("double") < 0)
+    if isinstance(kind, T.ArrayType) and is_vector(kind.elementType):
+        values, kind = for_arrow(values, kind), T.ArrayType(T.ArrayType(T.DoubleType()))
+    return _not_finite(values, kind)
+
+
+def _with_doubles(kind: T.DataType) -> T.DataType:
+    if isinstance(kind, T.ArrayType):
+        return T.ArrayType(_with_doubles(kind.elementType), kind.containsNull)
+    return T.DoubleType() if isinstance(kind, T.DecimalType | T.NullType) else kind
+
+
+def _not_finite(values: Column, kind: T.DataType, inside: bool = False) -> Column:
+    if isinstance(kind, T.ArrayType):
+        element = kind.elementType
+        return F.exists(values, lambda item: item.isNull() | _not_finite(item, element, inside=True))
+    number = values.try_cast("double")
+    return (F.abs(number) == float("inf")) | (F.isnan(number) & F.lit(inside))

@@ -1,20 +1,30 @@
 """Has the executors write a frame's rows, in order, as the files of one or more datasets."""
 
+import os
 import pickle
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 from pyspark import TaskContext
-from pyspark.sql import Column, DataFrame
+from pyspark.ml.functions import vector_to_array
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from trimtab.dataset import writer
 from trimtab.dataset.format.layout import Layout
 from trimtab.dataset.metadata import STARTED_FILE
-from trimtab.dataset.writer import Columns, FileWriter, WrittenFile, finish_dataset, rows_per_group, start_dataset
-from trimtab.ingest.spark.internals import to_arrow_schema
+from trimtab.dataset.reader import Dataset
+from trimtab.dataset.writer import Columns, FileWriter, WrittenFile
+from trimtab.errors import InputError
+from trimtab.ingest.spark.errors import worded_errors
+from trimtab.ingest.spark.internals import to_arrow_schema, worker_python
+from trimtab.ingest.spark.names import at, positional
+from trimtab.ingest.splitting import ordering
 from trimtab.ingest.splitting.ordering import ORDER
 from trimtab.store.location import Location
 
@@ -22,6 +32,9 @@ FILE_BYTES = 64 << 20
 _FILE, _ATTEMPT = "_file", "_attempt-"
 _RENAMES_AT_ONCE = 32
 """An object store renames by copying, which takes it a while."""
+
+_SAMPLE_ROWS = 32
+_WIDEST_VECTOR = 100_000
 
 
 @dataclass(frozen=True)
@@ -46,7 +59,7 @@ def write_parts(
     """Returns each part's first target's layout. `share` rises from 0 to 1 with `_order`, and chooses a row's file."""
     counts = [max(1, int(np.ceil(part.rows * row_bytes / FILE_BYTES))) for part in parts]
     firsts = np.cumsum([0, *counts]).tolist()
-    group_rows = rows_per_group(row_bytes)
+    group_rows = writer.rows_per_group(row_bytes)
 
     def write_file(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         task = TaskContext.get()
@@ -58,7 +71,7 @@ def write_parts(
 
     for part in parts:
         for target in part.targets:
-            start_dataset(target.root)
+            writer.start_dataset(target.root)
     file = F.get(F.lit(firsts), part_index) + F.floor(share * F.get(F.lit(counts), part_index))
     ordered = frame.withColumn(_FILE, file.cast("int")).repartitionById(firsts[-1], _FILE).sortWithinPartitions(ORDER)
     results = [pickle.loads(row[0]) for row in ordered.mapInArrow(write_file, "written binary").collect()]
@@ -105,7 +118,7 @@ def _finish(root: Location, accepted: Sequence[WrittenFile]) -> Layout:
     for name in root.children():
         if name.startswith(_ATTEMPT):
             (root / name).delete_file()
-    return finish_dataset(root, files)
+    return writer.finish_dataset(root, files)
 
 
 def _write(
@@ -114,6 +127,58 @@ def _write(
     writers: list[FileWriter] = []
     for batch in batches:
         writers = writers or [FileWriter(target.root, name, group_rows) for target in targets]
-        for target, writer in zip(targets, writers, strict=True):
-            writer.write(target.columns(batch))
-    return [writer.close() for writer in writers]
+        for target, file_writer in zip(targets, writers, strict=True):
+            file_writer.write(target.columns(batch))
+    return [file_writer.close() for file_writer in writers]
+
+
+def write_dataset(frame: DataFrame, uri: str | os.PathLike[str], shuffle: bool = True, seed: int = 0) -> Dataset:
+    """Writes the columns as they are to an empty or new folder, and opens the result.
+
+    Arrays are stored in `NdarrayCodec`, and Spark ML vectors as dense arrays.
+    The executors write, so Trimtab must be installed on them and they must reach `uri`.
+    """
+    root, names = Location.of(uri), frame.columns
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"The frame has two columns named '{repeated[0]}'. Rename or drop one.")
+    with worded_errors("write_dataset"), _same_python_locally(frame.sparkSession):
+        vectors = [at(index) for index, column in enumerate(frame.schema) if column.dataType.simpleString() == "vector"]
+        for column in to_arrow_schema(_with_arrays(positional(frame), vectors).toDF(*names).schema):
+            writer.check_storable(column.name, column.type)
+        held = ordering.numbered(positional(frame), with_content=shuffle).persist()
+        try:
+            count, rows = ordering.in_drawn_order(held, seed) if shuffle else (held.count(), held)
+            _refuse_wide_vectors(held, {at(i): name for i, name in enumerate(names) if at(i) in vectors})
+            target = Target(root, lambda batch: {name: batch.column(at(i)) for i, name in enumerate(names)})
+            row_bytes = _row_bytes(_with_arrays(rows, vectors))
+            share = ordering.order_share(held, shuffle)
+            [layout] = write_parts(_with_arrays(rows, vectors), F.lit(0), share, [Part(count, [target])], row_bytes)
+        finally:
+            held.unpersist()
+    return Dataset(root, layout)
+
+
+def _row_bytes(rows: DataFrame) -> float:
+    """From the first rows in the order, so it does not depend on partitioning."""
+    sample = rows.orderBy(ordering.ORDER).limit(_SAMPLE_ROWS).toArrow()
+    return float(sample.nbytes / max(1, sample.num_rows))
+
+
+def _with_arrays(rows: DataFrame, vectors: list[str]) -> DataFrame:
+    return rows.withColumns({name: F.when(F.col(name).isNotNull(), vector_to_array(F.col(name))) for name in vectors})
+
+
+def _refuse_wide_vectors(rows: DataFrame, names: dict[str, str]) -> None:
+    for column, name in names.items():
+        [[width]] = rows.agg(F.max(F.unwrap_udt(column)["size"])).collect()
+        if (width or 0) > _WIDEST_VECTOR:
+            raise InputError(
+                f"Column '{name}' holds sparse vectors {width:,} wide, and at most {_WIDEST_VECTOR:,} are stored as "
+                "dense arrays. Write the indices and values that pyspark.sql.functions.unwrap_udt gives as two columns."
+            )
+
+
+def _same_python_locally(spark: SparkSession) -> AbstractContextManager[None]:
+    """Spark's default is the first `python3` on the path, which lacks Trimtab unless the environment is active."""
+    is_needed = str(spark.sparkContext.master).startswith("local") and "PYSPARK_PYTHON" not in os.environ
+    return worker_python(spark, sys.executable) if is_needed else nullcontext()

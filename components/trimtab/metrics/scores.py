@@ -8,15 +8,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from trimtab.errors import InputError
-from trimtab.metrics import odds
-from trimtab.serving.columns import Array
-from trimtab.serving.encoder import Encoding
-from trimtab.serving.scores import deciding_score, positive_class, row_weights
-from trimtab.spec.scoring import Threshold
+from trimtab.serving import Array, Encoding
+from trimtab.serving.encoder import deciding_score, is_higher_better, positive_class, row_weights
+from trimtab.spec.judging import Threshold
 
 _MOST_CLASSES_FOR_AUC = 20
 """With more, `auc` and `pr_auc` are worked out only where one of them decides."""
 _MOST_BANDS, _LEAST_BANDS, _ALL_BANDS = 1 << 16, 1 << 9, 1 << 18
+
+LOSSES = ("weighted_log_loss", "weighted_rmse", "log_loss", "rmse", "loss")
+"""A model's loss is the first of these that it has. Only one with no prediction of the label is left with its own."""
+
+Rank = tuple[int, float, float]
+
+_MOST_LOG_ODDS = 24.0
+_LEAST_PREDICTED = 10
+"""A precision that rests on fewer predicted rows is luck."""
 
 
 class Labels(NamedTuple):
@@ -109,16 +116,14 @@ class Scores:
         encoding, (labels, mask, own_weights) = self._scoring.encoding, truth
         second = encoding.target.hits_or_errors(predicted, labels, mask)
         counts = np.ones(len(labels)) if mask is None else mask.sum(axis=1)
-        losses, weights = (
-            encoding.target.row_losses(predicted, labels, mask),
-            row_weights(encoding, labels, own_weights),
-        )
+        losses = encoding.target.row_losses(predicted, labels, mask)
+        weights = row_weights(encoding, labels, own_weights)
         self._totals += counts.sum(), losses.sum(), second.sum(), (weights * counts).sum(), (weights * losses).sum()
         if encoding.is_classification:
             chosen = predicted.argmax(axis=1)
             for row, ids in zip(self._by_class, (labels, chosen, labels[labels == chosen]), strict=True):
                 row += np.bincount(ids, minlength=len(row))
-            bands = odds.bands_of(predicted[:, self._ranked], self._by_band.shape[2])
+            bands = bands_of(predicted[:, self._ranked], self._by_band.shape[2])
             is_own = (labels[:, None] == self._ranked).astype(np.int64)
             np.add.at(self._by_band, (np.arange(len(self._ranked)), is_own, bands), 1)
 
@@ -136,7 +141,7 @@ class Scores:
         return {name: value for name, value in scores.items() if encoding.is_weighted or "weighted" not in name}
 
     def _areas(self) -> dict[str, float]:
-        found = [both for counts in self._by_band if (both := odds.areas(*counts))]
+        found = [both for counts in self._by_band if (both := areas(*counts))]
         auc, pr_auc = np.mean(found, axis=0).tolist() if found else (math.nan, math.nan)
         return {"auc": auc, "pr_auc": pr_auc} if len(self._ranked) else {}
 
@@ -149,9 +154,9 @@ class Scores:
         have, given, both = self._by_class[:, self._ranked[0]].tolist()
         scores = {}
         if aim and threshold is None and have:
-            threshold = odds.lowest_probability(odds.best_band(others, own, aim), len(own))
+            threshold = lowest_probability(best_band(others, own, aim), len(own))
         if threshold is not None and math.isfinite(threshold):
-            first = odds.first_band(threshold, len(own))
+            first = first_band(threshold, len(own))
             given, both = float((others + own)[first:].sum()), float(own[first:].sum())
             scores["accuracy"] = 1 - (have + given - 2 * both) / float(self._totals[0])
         if aim:
@@ -162,3 +167,86 @@ class Scores:
             "recall": both / have if have else math.nan,
             **scores,
         }
+
+
+def rank(scores: Mapping[str, float | None], metric: str | None = None) -> Rank:
+    """Lower is better. The loss breaks ties of `metric`, and stands in where the rows do not give it.
+
+    A model's own loss cannot be set against a common score, so it comes after those. One that is not finite is last.
+    """
+    name = loss_name(scores)
+    if (loss := scores[name]) is None or not math.isfinite(loss):
+        return len(LOSSES), math.inf, math.inf
+    value = scores.get(metric or name)
+    if value is None or not math.isfinite(value):
+        return LOSSES.index(name), math.inf, loss
+    return LOSSES.index(name), -value if is_higher_better(metric or name) else value, loss
+
+
+def loss_name(scores: Mapping[str, float | None]) -> str:
+    return next(name for name in LOSSES if name in scores)
+
+
+def constant_prediction(
+    encoding: Encoding, labels: Array, mask: Array | None, own_weights: Array | None, metric: str | None = None
+) -> Array:
+    """One row as `Network.read` gives it: the class shares or the mean of these training labels, as they are fed.
+
+    For `mae` it is the median.
+    """
+    weights = row_weights(encoding, labels, own_weights)
+    weights /= weights.mean() or 1.0
+    if encoding.is_classification:
+        counts = np.bincount(labels, weights, encoding.outputs) + 0.5  # A class with no row is not impossible.
+        return np.asarray(counts / counts.sum())
+    if metric == "mae" and mask is None:
+        return encoding.label.own_units(np.median(labels, axis=0))
+    weights = weights if mask is None else weights[:, None] * mask
+    weights = weights.reshape(weights.shape + (1,) * (labels.ndim - weights.ndim))
+    # A step that no training row has gets the label's mean, which is 0 as fed.
+    return encoding.label.own_units((labels * weights).sum(axis=0) / np.maximum(weights.sum(axis=0), 1e-12))
+
+
+def bands_of(probabilities: Array, bands: int) -> Array:
+    """Each probability's band, from 0. Those within one band count as ties."""
+    safe = np.nan_to_num(probabilities).clip(0, 1)
+    with np.errstate(divide="ignore"):
+        odds = np.log(safe) - np.log1p(-safe)
+    return np.asarray(np.floor((odds / _MOST_LOG_ODDS + 1) / 2 * bands).clip(0, bands - 1), np.int64)
+
+
+def lowest_probability(band: int, bands: int) -> float:
+    return 1 / (1 + math.exp(-(2 * band / bands - 1) * _MOST_LOG_ODDS)) if band else 0.0
+
+
+def first_band(threshold: float, bands: int) -> int:
+    """The inverse of `lowest_probability`."""
+    return round((math.log(threshold / (1 - threshold)) / _MOST_LOG_ODDS + 1) / 2 * bands) if threshold else 0
+
+
+def areas(others: Array, own: Array) -> tuple[float, float] | None:
+    """AUC and average precision of one class. None where it has no row, or all."""
+    if not (others.any() and own.any()):
+        return None
+    used = np.flatnonzero(others + own)[::-1]
+    others, own = others[used], own[used]
+    wrong, right = np.cumsum(others), np.cumsum(own)
+    auc = np.sum(others * (right - own / 2)) / (wrong[-1] * right[-1])
+    return float(auc), float(np.sum(own * right / (right + wrong)) / right[-1])
+
+
+def best_band(others: Array, own: Array, aim: Threshold) -> int:
+    """The first band in which to predict the class. Where no threshold reaches the aim, the nearest to it."""
+    used = np.flatnonzero(others + own)[::-1]
+    right, predicted = np.cumsum(own[used]), np.cumsum((others + own)[used])
+    precision, recall = right / predicted, right / right[-1]
+    if aim.precision:
+        is_enough = predicted >= min(_LEAST_PREDICTED, right[-1])
+        merit = np.where(precision >= aim.precision, 2 + recall, precision) * is_enough
+    elif aim.recall:
+        merit = precision * (recall >= aim.recall)
+    else:
+        merit = right / (predicted + right[-1])
+    last = int(merit.argmax())
+    # Half way to the next row, so that new rows have room on both sides.
+    return 0 if last == len(used) - 1 else int(used[last] + used[last + 1] + 1) // 2

@@ -18,7 +18,7 @@ from trimtab.errors import InputError, brief, describe
 from trimtab.models.locating import MLMODEL, SAVED_MODEL, model_folder, model_suffix
 from trimtab.models.saved_model import Predict, SavedModel
 from trimtab.serving.keras_internals import graph_of
-from trimtab.spec.standalone import Settings
+from trimtab.spec.pipeline import Settings
 from trimtab.store.location import Location
 
 _IN_MLFLOW = ("data/model.keras", "data/model.h5", "data/model", "tf2model", "tfmodel")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from trimtab.errors import InputError, StepFailed
-from trimtab.spec.standalone import Settings
+from trimtab.spec.pipeline import Settings
 from trimtab.store.location import Location
 from trimtab.tracking.server import connect, is_new_database, tracking_uri
 

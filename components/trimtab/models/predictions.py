@@ -10,13 +10,9 @@ from trimtab.metrics.gains import Scored
 from trimtab.metrics.scores import Labels, Scoring
 from trimtab.models.saved_model import SavedModel
 from trimtab.runs.held_out import HeldOut
-from trimtab.serving.columns import Array, ColumnError, folded
-from trimtab.serving.encoder import Encoding
-from trimtab.serving.kinds.category import ClassColumn
-from trimtab.serving.kinds.column import Column
-from trimtab.serving.kinds.sequence import SequenceColumn
+from trimtab.serving import Array, Column, ColumnError, Encoding, folded
+from trimtab.serving.encoder import chosen_classes, positive_class, row_weights
 from trimtab.serving.labels import PROBABILITY
-from trimtab.serving.scores import chosen_classes, positive_class, row_weights
 
 
 def score_model(model: SavedModel, held: HeldOut, metric: str) -> Scored:
@@ -92,8 +88,8 @@ def _lean(scored: Scored, encoding: Encoding, metric: str) -> Scored:
 def _check_label(theirs: Column, ours: Column) -> None:
     if folded(theirs.name) != folded(ours.name):
         raise ColumnError(f"it predicts '{theirs.name}', not '{ours.name}'")
-    if isinstance(theirs, ClassColumn) != isinstance(ours, ClassColumn):
-        raise ColumnError(f"it is a {'classifier' if theirs.kind == 'class' else 'regression'}, and this model is not")
+    if theirs.has_ids != ours.has_ids:
+        raise ColumnError(f"it is a {'classifier' if theirs.has_ids else 'regression'}, and this model is not")
 
 
 def _prediction(result: pd.DataFrame) -> pd.Series:
@@ -141,8 +137,7 @@ def by_class(given: Array, ids: Array, label: Column) -> Array:
 
 def class_ids(cells: pd.Series, label: Column) -> Array:
     codes, distinct = pd.factorize(cells, use_na_sentinel=False)
-    ids: Array = _ids_of(list(map(str, distinct)), label)[codes]
-    return ids
+    return np.asarray(_ids_of(list(map(str, distinct)), label)[codes])
 
 
 def _ids_of(keys: Sequence[str], label: Column) -> Array:
@@ -163,7 +158,7 @@ def _numbers(result: pd.DataFrame, label: Column, stored: Mapping[str, Array]) -
     """(rows, *label.fed_shape)."""
     cells = _prediction(result)
     try:
-        if not isinstance(label, SequenceColumn):
+        if not label.mask_name:
             values = np.stack(list(cells)) if cells.dtype == object else cells.to_numpy()
             return values.astype(np.float64).reshape(len(cells), *label.fed_shape)
         padded = np.zeros((len(cells), *label.fed_shape))

@@ -10,10 +10,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import yaml
 
-from trimtab.serving.columns import ColumnError, folded
-from trimtab.serving.encoder import Encoding
+from trimtab.serving import ColumnError, Encoding, folded
 
 Predict = Callable[[Any], Any]
 """From a pandas frame of raw rows to a frame with as many rows."""
@@ -143,7 +143,6 @@ def _in_types_of(inputs: Sequence[dict[str, Any]], frame: Any) -> Any:
 
 
 def _as_frame(result: Any) -> Any:
-    import numpy as np
     import pandas as pd
 
     if isinstance(result, pd.DataFrame):

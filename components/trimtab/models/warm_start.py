@@ -8,7 +8,7 @@ from trimtab.errors import InputError, TrimtabError, suggest
 from trimtab.models.locating import MLFLOW_SCHEMES, model_folder
 from trimtab.runs.context import StepContext
 from trimtab.runs.run_folder import MANIFEST_FILE, run_location
-from trimtab.serving.encoder import Encoding
+from trimtab.serving import Encoding
 from trimtab.spec.graph import MODEL_FOLDER
 from trimtab.spec.pipeline import Pipeline
 from trimtab.store.location import Location

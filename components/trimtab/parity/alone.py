@@ -10,7 +10,7 @@ from trimtab.parity.of_model import judge_model
 from trimtab.parity.request import Request
 from trimtab.parity.trial import Trial
 from trimtab.runs.context import Outcome
-from trimtab.serving.recipe import Recipe
+from trimtab.serving import Recipe
 from trimtab.serving.user_code import CODE_FOLDER
 from trimtab.store.builder_code import find_builder
 from trimtab.store.location import Location

@@ -15,17 +15,15 @@ from trimtab.parity.causes import Finding
 from trimtab.parity.comparison import Comparison
 from trimtab.parity.feeding.buffers import BufferWatch
 from trimtab.parity.feeding.fed_rows import FedRows, StoredRows, among, rows_at_once
-from trimtab.parity.feeding.loader_batches import WEIGHTS, columns_of
 from trimtab.parity.feeding.loader_forms import UNFIT, Reading
-from trimtab.parity.feeding.loaders import Loader, settings_for
+from trimtab.parity.feeding.loaders import WEIGHTS, Loader, columns_of, settings_for
 from trimtab.parity.feeding.row_fingerprints import Printer, Prints, Rounding
 from trimtab.parity.reference import in_memory
 from trimtab.parity.reference.in_memory import Rows
 from trimtab.parity.trial import Contender, History, Trial
 from trimtab.parity.wording import percent, verdict
-from trimtab.runs.manifest import Verdict
-from trimtab.serving.columns import Array
-from trimtab.serving.kinds.time import TimeColumn
+from trimtab.runs.results import Verdict
+from trimtab.serving import Array, TimeColumn
 
 _ENDLESS_PASSES = 3
 _FIRST_BATCHES, _MOST_FITS = 4, 3

@@ -4,7 +4,7 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from trimtab.metrics.ranking import rank
+from trimtab.metrics.scores import rank
 from trimtab.parity.causes import Finding
 from trimtab.parity.comparison import REFERENCES
 from trimtab.parity.experiments import Experiments
@@ -13,7 +13,7 @@ from trimtab.parity.reruns import Reruns
 from trimtab.parity.trial import Contender, Trial
 from trimtab.parity.wording import percent, verdict
 from trimtab.runs.context import StepContext
-from trimtab.runs.manifest import Verdict
+from trimtab.runs.results import Verdict
 from trimtab.serving.network import Network
 from trimtab.serving.user_code import CODE_FOLDER
 from trimtab.training.job import Job, in_run

@@ -14,10 +14,12 @@ from trimtab.dataset.reader import Dataset
 from trimtab.dataset.shards import shard_sizes
 from trimtab.dataset.writer import FileWriter, finish_dataset, start_dataset
 from trimtab.metrics.gains import Scored
+from trimtab.parity.feeding.fed_rows import among
 from trimtab.parity.feeding.stream import lone_worker
 from trimtab.parity.reference.in_memory import Rows
 from trimtab.parity.trial import Contender, Trial, by_own_loss
-from trimtab.serving.columns import Array, plain
+from trimtab.serving import Array
+from trimtab.serving.columns import plain
 from trimtab.serving.network import Network
 from trimtab.serving.recipe import load_weights
 from trimtab.store.events import EventReader
@@ -94,8 +96,7 @@ def _rows_with(data: Dataset, ids: Array) -> Iterator[pa.Table]:
     wanted = np.sort(ids)
     for piece in data.row_groups():
         table = pa.table(data.read_stored(piece, data.layout.fields))
-        own = table[ROW_ID].to_numpy()
-        yield table.filter(np.searchsorted(wanted, own, side="right") > np.searchsorted(wanted, own))
+        yield table.filter(among(table[ROW_ID].to_numpy(), wanted))
 
 
 def _write(tables: Iterator[pa.Table], like: Dataset, folder: Location) -> None:

@@ -14,9 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from trimtab.metrics.gains import LOSS, Estimate, Scored, measured, t_quantile
-from trimtab.serving.columns import Array
-from trimtab.serving.encoder import Encoding
-from trimtab.serving.scores import is_higher_better
+from trimtab.serving import Array, Encoding
+from trimtab.serving.encoder import is_higher_better
 
 ALL_ROWS = "all rows"
 LEAST_DRAWS = 20

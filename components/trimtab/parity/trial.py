@@ -9,21 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from trimtab.metrics.constant import constant_prediction
 from trimtab.metrics.gains import Scored
-from trimtab.metrics.scores import Scoring
+from trimtab.metrics.scores import Scoring, constant_prediction
 from trimtab.models.predictions import score_rows
 from trimtab.parity.comparison import Comparison, compare
 from trimtab.parity.reference import in_memory
-from trimtab.parity.reference.best_epoch import BestEpoch
-from trimtab.parity.reference.in_memory import Rows
+from trimtab.parity.reference.in_memory import BestEpoch, Rows
 from trimtab.parity.reference.parts import Parts
 from trimtab.parity.shortfalls import Aspects, Sides
 from trimtab.runs.context import StepContext
 from trimtab.runs.held_out import HeldOut, HeldOutParts, held_out_parts
-from trimtab.serving.columns import Array
+from trimtab.serving import Array, Recipe
 from trimtab.serving.network import Network
-from trimtab.serving.recipe import Recipe, load_weights
+from trimtab.serving.recipe import load_weights
 from trimtab.spec.graph import DATASETS_FOLDER
 from trimtab.training.building import build_network, running_errors
 
@@ -133,12 +131,12 @@ class Trial:
             scores.append(best.validate() if epoch % every == 0 or epoch == self.epochs else {})
             self.context.advance(epoch, self.epochs, title)
 
-        how = self.epochs, self.batch_size, self._xla, on_epoch, self.validation, every
+        schedule = in_memory.Schedule(self.epochs, self.batch_size, self._xla, on_epoch, self.validation, every)
         with running_errors(self.recipe, self.batch_size, f"in the {title}"):
             if isinstance(rows, Rows):
-                losses = in_memory.fit(network, rows, *how)
+                losses = in_memory.fit(network, rows, schedule)
             else:
-                losses = in_memory.fit_in_parts(network, rows, *how)
+                losses = in_memory.fit_in_parts(network, rows, schedule)
             best.restore()
         pairs = enumerate(zip(losses, scores, strict=True), 1)
         return [{"epoch": epoch, "loss": loss, "validation": validation} for epoch, (loss, validation) in pairs]

@@ -9,7 +9,7 @@ from trimtab.parity.comparison import Comparison
 from trimtab.parity.reference.in_memory import Rows
 from trimtab.parity.shortfalls import Shortfall
 from trimtab.parity.trial import Trial
-from trimtab.runs.manifest import Verdict
+from trimtab.runs.results import Verdict
 from trimtab.store.json_values import storable
 
 _MOST_NAMED, _MOST_LISTED = 3, 50

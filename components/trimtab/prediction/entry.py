@@ -1,18 +1,18 @@
 """`trimtab predict`: scores a table through Spark."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from trimtab.errors import InputError
-from trimtab.prediction.request import Request
 from trimtab.prediction.scored_table import ScoredTable
 from trimtab.preflight.checks import check_sources
 from trimtab.preflight.machine import check_installed
 from trimtab.process import isolation
-from trimtab.process.aside import call_as_step
+from trimtab.process.isolation import call_as_step
 from trimtab.spec.loading import load_prediction
-from trimtab.spec.standalone import Prediction
+from trimtab.spec.pipeline import Prediction
 from trimtab.store.location import Location
 from trimtab.store.source_files import access_advice, find_files, source_path
 
@@ -66,3 +66,15 @@ def _check_output(target: ScoredTable, settings: Prediction) -> None:
 def _identity(place: Location) -> str:
     """The same through a link, and for s3:// and s3a://. That of a file starts with its folder's."""
     return (os.path.realpath(place.path) if place.is_local else place.path).rstrip("/") + "/"
+
+
+@dataclass(frozen=True)
+class Request:
+    model_uri: str
+    settings: Prediction
+    """Holds the source, and the settings of Spark and MLflow."""
+    store: Location
+    output: ScoredTable
+    prefix: str
+    say: Callable[[str], None]
+    allow_out_of_range: bool = False

@@ -1,6 +1,7 @@
 """The part of `trimtab predict` that needs Spark."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -10,29 +11,28 @@ import yaml
 from pyspark.sql import SparkSession
 
 from trimtab.errors import InputError
-from trimtab.ingest.counts import FILLED, say_counts
 from trimtab.ingest.sources.reading import read_rows, read_tables, skipped_in, versions_of
-from trimtab.ingest.sources.source_table import Conventions
+from trimtab.ingest.sources.source_table import FILLED, Conventions, say_counts
 from trimtab.ingest.sources.text.column_roles import role_of
 from trimtab.ingest.spark.errors import worded_errors
 from trimtab.ingest.spark.session import spark_session
 from trimtab.models.locating import model_folder
 from trimtab.models.saved_model import SavedModel
-from trimtab.prediction.model_inputs import AS_THEY_ARE, expressions_for, feature_query, refuse_if_redefined
-from trimtab.prediction.request import Request
+from trimtab.prediction.entry import Request
 from trimtab.prediction.scoring import score_rows
 from trimtab.runs.context import Outcome
+from trimtab.serving import CategoryColumn, Encoding, folded
 from trimtab.serving.columns import NULL_WORDS
-from trimtab.serving.encoder import Encoding
-from trimtab.serving.kinds.category import CategoryColumn
 from trimtab.spec.data import Feature
-from trimtab.spec.standalone import Prediction
-from trimtab.store.query import Query
+from trimtab.spec.pipeline import Prediction
+from trimtab.store.query import Definition, Query
 from trimtab.tracking.champion import find_version, worded
 
 _WHERE = "Name the store with --store, or the server with MLFLOW_TRACKING_URI."
 _KINDS = {"string": "category", "datetime": "time"} | dict.fromkeys(("double", "float", "long", "integer"), "number")
 """By the type in a signature."""
+
+AS_THEY_ARE = "--set source.sql='SELECT * FROM source'"
 
 
 def run(request: Request) -> Outcome:
@@ -112,11 +112,8 @@ def _conventions(settings: Prediction, encoding: Encoding) -> dict[str, Conventi
 def _with_keys_as_written(conventions: Conventions, encoding: Encoding) -> Conventions:
     """A model that was trained on another format may know `TRUE`, `31/01/2026` or `NA` as a category's very text."""
     derived = feature_query(encoding).derived
-    texts = [
-        f
-        for f in encoding.features
-        if isinstance(f, CategoryColumn) and f.value_type == "text" and f.name not in derived
-    ]
+    categories = (f for f in encoding.features if isinstance(f, CategoryColumn))
+    texts = [f for f in categories if f.value_type == "text" and f.name not in derived]
     names = [f.source_name or f.name for f in texts if f.takes_aliases]
     has_null_word = any(key and key in NULL_WORDS for feature in texts for key in feature.values)
     options = {"nullvalue": "", **conventions.options} if has_null_word else conventions.options
@@ -135,3 +132,49 @@ def _model(request: Request) -> Iterator[SavedModel]:
                 "or a URI such as models:/NAME@champion."
             ) from None
         yield model
+
+
+def feature_query(encoding: Encoding) -> Query:
+    """Of the features that are more than a column of the source, however that spells its name."""
+    query = Query.from_json(encoding.query) if encoding.query else Query()
+    own = {f.name: Definition.plain(f.source_name or f.name).text for f in encoding.features}
+    return Query(query.sql, {name: one for name, one in query.derived.items() if one.text != own.get(name, one.text)})
+
+
+def refuse_if_redefined(encoding: Encoding, sql: str) -> None:
+    """For a model that carries no query, whose run logged `sql`: a feature may differ from the column of its name."""
+    for feature in encoding.features:
+        spelt = re.escape(folded(feature.source_name or feature.name))
+        name = rf"(?:`{spelt}`|(?<![\w`']){spelt}(?![\w`'(]))"
+        rest = re.sub(rf"((?:select|distinct|,)\s+(?:\w+\.)?{name})\s+as\s+{name}", r"\1", folded(sql))
+        if len(re.findall(name, rest)) > 1 and re.search(rf"(?:\bas|\bend|[)\d])\s+{name}\s*(?:,|from\b)", rest):
+            raise InputError(
+                f"The model's feature '{feature.name}' was derived in training, and may differ from the column "
+                f"of that name. Pass a query that gives the features with --set source.sql=..., or {AS_THEY_ARE} if "
+                f"the source has them. Training's was: {' '.join(sql.split())[:2000]}"
+            )
+
+
+def expressions_for(query: Query, names: Sequence[str]) -> dict[str, str]:
+    """SQL for each derived feature that a table with the columns `names` does not hold yet."""
+    present = set(map(folded, names))
+    ready = [name for name, one in query.derived.items() if folded(name) in present and not one.shadows]
+    found = {}
+    for name, one in query.derived.items():
+        if name in ready:
+            continue
+        if one.inputs is None:
+            problem = "that takes more than a row of the source"
+        elif absent := [column for column in one.inputs if folded(column) not in present]:
+            problem = f"the source has no column '{absent[0]}'"
+        elif ready and one.shadows:
+            problem = f"this source has the derived column '{ready[0]}', so its '{name}' may be derived already"
+        else:
+            found[name] = one.text
+            continue
+        as_it_is = f" If the source's '{name}' is that feature, pass {AS_THEY_ARE}." * (folded(name) in present)
+        raise InputError(
+            f"The model's feature '{name}' is {one.text[:200]}, and {problem}. Pass a query that gives the features "
+            f"with --set source.sql=...{as_it_is} Training's was: {' '.join(query.sql.split())[:2000]}"
+        )
+    return found

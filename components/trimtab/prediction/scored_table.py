@@ -72,8 +72,7 @@ class ScoredTable:
 
     def tidy(self) -> None:
         with suppress(OSError):
-            if self.aside.exists():
-                self.aside.filesystem.delete_dir(self.aside.path)
+            self.aside.delete_folder()
             if self.format == "parquet" and self.location.is_local and not self.location.children():
                 self.location.delete_empty_folders()
 

@@ -27,8 +27,7 @@ from trimtab.ingest.spark.names import positional
 from trimtab.models.saved_model import Predict, SavedModel, without_quoted_rows
 from trimtab.prediction import imputed_counts
 from trimtab.prediction.scored_table import ScoredTable
-from trimtab.serving.columns import ColumnError, folded
-from trimtab.serving.kinds.column import Column
+from trimtab.serving import Column, ColumnError, folded
 
 _SPARK_SCHEMA = "org.apache.spark.sql.parquet.row.metadata"
 _MLFLOW_TYPES = {

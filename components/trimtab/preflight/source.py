@@ -8,10 +8,10 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from trimtab.errors import InputError
-from trimtab.ingest.counts import version_in_words
 from trimtab.ingest.fitting.identifiers import without_ids
 from trimtab.ingest.selection import select_columns
 from trimtab.ingest.sources.reading import read_rows, versions_of
+from trimtab.ingest.sources.source_table import version_in_words
 from trimtab.ingest.spark.errors import worded_errors
 from trimtab.ingest.spark.names import positional
 from trimtab.ingest.spark.session import spark_session
@@ -68,6 +68,5 @@ def _as_text(field: T.StructField) -> Column:
     if isinstance(field.dataType, T.ArrayType):
         values = F.slice(values, 1, _EXAMPLE_LENGTH)
     text = values.cast("string")
-    return F.when(F.length(text) > _EXAMPLE_LENGTH, F.concat(text.substr(1, _EXAMPLE_LENGTH), F.lit("..."))).otherwise(
-        text
-    )
+    cut = F.concat(text.substr(1, _EXAMPLE_LENGTH), F.lit("..."))
+    return F.when(F.length(text) > _EXAMPLE_LENGTH, cut).otherwise(text)

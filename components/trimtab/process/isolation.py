@@ -6,20 +6,25 @@ import os
 import pickle
 import signal
 import sys
+import tempfile
 import threading
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import Any
 
-from trimtab.errors import EXIT_FAILED, StepFailed, TrimtabError, describe, error_for
+from trimtab.errors import EXIT_FAILED, InputError, StepFailed, TrimtabError, describe, error_for
 from trimtab.process.forking import Forks
 from trimtab.process.launching import Child, collect_garbage_less_often, exit_with_parent, python_command
+from trimtab.process.progress import reporter
 from trimtab.runs.context import Outcome
-from trimtab.runs.manifest import Verdict
-from trimtab.spec.secrets import scrubbed
+from trimtab.runs.results import Verdict
+from trimtab.spec.pipeline import Settings
+from trimtab.spec.secrets import Scrubber, scrubbed
 from trimtab.store.location import Location
 
 _GRACE_SECONDS = 25  # Workers save a checkpoint first, and a pod has 30 s.
@@ -125,3 +130,53 @@ def serve() -> None:
         _send("error", getattr(error, "exit_status", EXIT_FAILED), describe(error), is_worded)
     # Everything is written and closed by now, and unloading TensorFlow takes a second.
     os._exit(0)
+
+
+class TookTooLong(StepFailed):
+    pass
+
+
+def call_aside(
+    module: str,
+    argument: Any,
+    say: Callable[[str], None],
+    seconds: float | None = None,
+    advance: Callable[[int, int, str], None] = lambda *_: None,
+    scrub: Scrubber | None = None,
+    python: str | None = None,
+) -> Outcome:
+    """As `call`, for work that belongs to no run. Its log is temporary."""
+    stopping = threading.Event()
+    timer = threading.Timer(seconds or threading.TIMEOUT_MAX, stopping.set)
+    listener = Listener(say, advance, stopping)
+    with _temporary_log() as log:
+        timer.start()
+        try:
+            return call(module, argument, log, scrub or Scrubber(), listener, python=python)
+        except StepFailed:
+            if not stopping.is_set():
+                raise
+            raise TookTooLong(f"There was no answer in {seconds:.0f} s.") from None
+        finally:
+            timer.cancel()
+
+
+def call_as_step(name: str, module: str, argument: Any, pipeline: Settings, python: str | None = None) -> Outcome:
+    """Shows its progress as a step's, and keeps the pipeline's secrets out of what it says."""
+    with reporter() as progress:
+        say, advance = partial(progress.say, name), partial(progress.advance, name)
+        progress.started(name)
+        return call_aside(module, argument, say, None, advance, Scrubber(pipeline.model_dump()), python)
+
+
+@contextmanager
+def _temporary_log() -> Iterator[Location]:
+    """Kept only after an unexpected failure, whose message points to it."""
+    with tempfile.NamedTemporaryFile(prefix="trimtab-", suffix=".log", delete=False) as file:
+        log = Location(file.name)
+    try:
+        yield log
+    except (InputError, TookTooLong, KeyboardInterrupt):
+        log.delete_file()
+        raise
+    log.delete_file()

@@ -14,8 +14,7 @@ from trimtab.process import forking, isolation
 from trimtab.process.forking import Forks
 from trimtab.process.progress import PlainReporter
 from trimtab.runs.context import Outcome, StepContext
-from trimtab.runs.manifest import Manifest
-from trimtab.runs.results import Manifests, Summary
+from trimtab.runs.results import Manifest, Manifests, Summary
 from trimtab.runs.run_folder import RunFolder
 from trimtab.runs.summary import SUMMARY_FILE, current_manifests, outcome, outdated_comparisons, summarise
 from trimtab.spec.graph import Step
@@ -58,9 +57,7 @@ def _execute(
         problem = error
     last = run.current(step.name)
     if last and last.finished and last.fingerprint == fingerprint and not problem:
-        reporter.ended(
-            step.name, "reused" if last.exit_status == EXIT_PASSED else "rejected before", not last.exit_status
-        )
+        reporter.ended(step.name, "rejected before" if last.exit_status else "reused", not last.exit_status)
         return last
 
     reporter.started(step.name)

@@ -19,7 +19,6 @@ from trimtab.runs.cleaning import DATABASE_LOG, IMPORTS_LOG
 from trimtab.runs.leases import WHOLE_RUN, Lease
 from trimtab.runs.results import Summary
 from trimtab.runs.run_folder import RunFolder, new_run_id
-from trimtab.runs.summary import was_published_without
 from trimtab.spec.graph import Step, stages
 from trimtab.spec.loading import load_pipeline
 from trimtab.spec.pipeline import Pipeline
@@ -66,7 +65,7 @@ def run_pipeline(
         progress.say("run", f"{folder.record.run_id} in {folder.location}")
         is_sound = True
         for stage in stages():
-            steps = [step for step in stage if (is_sound or step.always) and not was_published_without(folder, step)]
+            steps = [step for step in stage if is_sound or step.always]
             manifests = _together([partial(execute, folder, step, progress, forks=forks) for step in steps], lease)
             is_sound &= all(manifest.exit_status == EXIT_PASSED for manifest in manifests)
         return write_summary(folder)

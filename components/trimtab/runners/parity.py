@@ -16,10 +16,10 @@ from trimtab.parity.request import Request
 from trimtab.preflight.checks import check_builders, find_function
 from trimtab.preflight.machine import check_installed
 from trimtab.process import isolation
-from trimtab.process.aside import call_as_step
+from trimtab.process.isolation import call_as_step
 from trimtab.runners.local import run_step
 from trimtab.runs.context import StepContext
-from trimtab.runs.manifest import FORMAT, Verdict
+from trimtab.runs.results import Verdict
 from trimtab.runs.run_folder import RunFolder, new_run_id
 from trimtab.runs.summary import current_manifests, summarise
 from trimtab.serving.builtin import BUILT_IN
@@ -33,7 +33,7 @@ _STEPS = ("materialize", "shard", "scan-data")
 
 
 def check_parity(
-    file: str | os.PathLike[str],
+    file: str | os.PathLike[str] | Pipeline,
     model: str | os.PathLike[str] | None = None,
     loader: str | None = None,
     against: str | None = None,
@@ -47,19 +47,7 @@ def check_parity(
 
     Raises `InputError` where the command would exit with 2, and `StepFailed` where it would exit with 1.
     """
-    return parity_of(load_pipeline(file, overrides), model, loader, against, store, run_id, as_of, trust)
-
-
-def parity_of(
-    pipeline: Pipeline,
-    model: str | os.PathLike[str] | None = None,
-    loader: str | None = None,
-    against: str | None = None,
-    store: str | os.PathLike[str] | None = None,
-    run_id: str | None = None,
-    as_of: datetime | None = None,
-    trust: bool = False,
-) -> dict[str, Any]:
+    pipeline = file if isinstance(file, Pipeline) else load_pipeline(file, overrides)
     if bool(model) == bool(loader):
         raise InputError("Give either --model URI or --loader FILE.py:FUNCTION.")
     if against in BUILT_IN and "models" not in pipeline.model_fields_set:
@@ -85,15 +73,8 @@ def parity_of(
         context = StepContext(run, run.location, manifests, isolation.say, isolation.advance)
         verdict = _judged(Request(context, against, uri, function, trust))
         summary["seconds"]["parity"] = round(time.monotonic() - started, 2)
-    is_rejected = verdict.passed is False
-    return {
-        "format": FORMAT,
-        **{key: summary[key] for key in ("name", "run_id", "as_of", "folder", "dataset", "seconds")},
-        "status": "rejected" if is_rejected else "passed",
-        "exit_status": EXIT_REJECTED if is_rejected else EXIT_PASSED,
-        "message": f"{verdict.name}: {verdict.message}" if is_rejected else "",
-        "checks": [verdict.model_dump()],
-    }
+    about = {key: summary[key] for key in ("name", "run_id", "as_of", "folder", "dataset", "seconds")}
+    return verdict.as_result(about)
 
 
 def _judged(request: Request) -> Verdict:

@@ -6,11 +6,10 @@ from typing import Any
 
 from trimtab.dataset.reader import Dataset
 from trimtab.dataset.readers import open_split
-from trimtab.runs.manifest import Manifest, Verdict
-from trimtab.runs.results import Blended, Materialized, Sharded, Trained, result_of
+from trimtab.runs.results import Blended, Manifest, Materialized, Sharded, Trained, Verdict, result_of
 from trimtab.runs.run_folder import RunFolder
 from trimtab.runs.summary import ENCODING_FILE
-from trimtab.serving.encoder import Encoding
+from trimtab.serving import Encoding
 from trimtab.spec.graph import DATASETS_FOLDER
 from trimtab.spec.pipeline import Pipeline
 from trimtab.store.location import Location

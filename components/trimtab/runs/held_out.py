@@ -14,13 +14,10 @@ from trimtab.dataset.format.layout import ROW_ID, Batch
 from trimtab.dataset.reader import Dataset
 from trimtab.dataset.readers import open_split
 from trimtab.errors import StepFailed
-from trimtab.metrics.slices import parts_of
+from trimtab.metrics.gains import parts_of
 from trimtab.runs.summary import GROUP_COLUMN, RAW_FOLDER
-from trimtab.serving import columns
-from trimtab.serving.columns import Array, ColumnError, folded
-from trimtab.serving.encoder import Encoding
-from trimtab.serving.kinds.column import Column
-from trimtab.serving.kinds.time import TimeColumn, days
+from trimtab.serving import Array, Column, ColumnError, Encoding, TimeColumn, columns, folded
+from trimtab.serving.kinds.time import days
 from trimtab.spec.graph import DATASETS_FOLDER
 from trimtab.store.location import Location
 

@@ -1,27 +1,89 @@
-"""What each step leaves in its manifest, and what the summary holds. Both are plain JSON, and these are their types."""
+"""What each step leaves in its manifest, and what the summary holds. The results are plain JSON of these types."""
 
 from collections.abc import Mapping
-from copy import deepcopy
-from typing import Any, Literal, NotRequired, TypedDict, overload
+from types import NoneType
+from typing import Annotated, Any, Literal, NotRequired, TypedDict, get_args, get_origin, overload
 
-from trimtab.runs.manifest import Manifest
+from pydantic import AfterValidator, BaseModel
+
+from trimtab.errors import EXIT_PASSED, EXIT_REJECTED
 
 Scores = dict[str, float | None]
 """By metric. None is a score that is not finite, or that the rows cannot give."""
 
+FORMAT = 1
 
-class Materialized(TypedDict):
+
+class Verdict(BaseModel):
+    name: str
+    passed: bool | None
+    """None is inconclusive: the model is registered, but never promoted."""
+    message: str
+    details: dict[str, Any] = {}
+
+    def as_result(self, about: Mapping[str, Any]) -> dict[str, Any]:
+        """What `--json` prints for a command that only checks. `about` says what was checked."""
+        rejected = {"status": "rejected", "exit_status": EXIT_REJECTED, "message": f"{self.name}: {self.message}"}
+        ending = rejected if self.passed is False else {"status": "passed", "exit_status": EXIT_PASSED, "message": ""}
+        return {"format": FORMAT, **about, **ending, "checks": [self.model_dump()]}
+
+
+class Fingerprint(BaseModel):
+    settings: str
+    """Of the keys of the pipeline file that the step reads."""
+    upstream: Annotated[dict[str, str], AfterValidator(lambda stored: {k: v for k, v in stored.items() if v})]
+    """The attempt of each step that it followed. Up to release 0.3.0, a step that had not run was stored as empty."""
+    outside: str = ""
+    """Of inputs that only this step can see: source files, builder code."""
+
+
+class Manifest(BaseModel):
+    """What an attempt at a step leaves behind when it ends."""
+
+    format: Literal[1] = 1
+    step: str
+    attempt: str
+    fingerprint: Fingerprint
+    seconds: float
+    exit_status: int
+    message: str = ""
+    """What went wrong, for any status but 0."""
+    verdict: Verdict | None = None
+    other_verdicts: list[Verdict] = []
+    """Of checks that the step makes beside its own."""
+    result: dict[str, Any] = {}
+
+    @property
+    def verdicts(self) -> list[Verdict]:
+        return [*filter(None, [self.verdict]), *self.other_verdicts]
+
+    @property
+    def finished(self) -> bool:
+        """The step did its work. A rejection counts: trying again would give the same."""
+        return self.exit_status in (EXIT_PASSED, EXIT_REJECTED)
+
+
+class Read(TypedDict):
+    """What materialize found in the source. The summary has it too."""
+
     rows: dict[str, int]
     dropped: dict[str, int]
+    """Rows, by the first column that they lack; the label comes first."""
     filled: dict[str, int]
-    cut: dict[str, int]
     skipped: dict[str, dict[str, int]]
+    table_versions: dict[str, dict[str, str]]
+    cut: dict[str, int]
+    """Rows that lost steps, by sequence."""
     warnings: list[str]
     overlaps: list[str]
+    """Why the held-out scores may be too good."""
+
+
+class Materialized(Read):
     versions: dict[str, str]
     """Of packages."""
-    table_versions: dict[str, dict[str, str]]
     first_bad_rows: dict[str, tuple[str, int | None]]
+    """For columns that the data scan will reject, the source's file and row, where they can be known."""
     raw_query: dict[str, Any] | None
     """The `Query` of the raw held-out columns. None up to release 0.3.0."""
     logged_query: dict[str, Any] | None
@@ -126,16 +188,8 @@ class Published(Registered):
     run_id: str | None
 
 
-class DatasetEntry(TypedDict):
+class DatasetEntry(Read):
     uri: str | None
-    rows: dict[str, int]
-    dropped: dict[str, int]
-    filled: dict[str, int]
-    skipped: dict[str, dict[str, int]]
-    table_versions: dict[str, dict[str, str]]
-    cut: dict[str, int]
-    warnings: list[str]
-    overlaps: list[str]
     shard_rows: list[int]
     shard_uris: list[str]
 
@@ -178,41 +232,8 @@ class Summary(TypedDict):
 
 Manifests = dict[str, Manifest]
 
-_EMPTY: dict[str, Mapping[str, object]] = {
-    "materialize": Materialized(
-        rows={},
-        dropped={},
-        filled={},
-        cut={},
-        skipped={},
-        warnings=[],
-        overlaps=[],
-        versions={},
-        table_versions={},
-        first_bad_rows={},
-        raw_query=None,
-        logged_query=None,
-        registry_was_away=False,
-    ),
-    "shard": Sharded(shard_rows=[], label_mix={}, datasets=[]),
-    "train": Trained(
-        models=[],
-        devices={},
-        placements={},
-        peak_memory_bytes={},
-        family={},
-        xla={},
-        epochs={},
-        late={},
-        imports={},
-        restarts=0,
-    ),
-    "blend": Blended(models=[], best="", built_as="", epochs=None, loss="", metric=None, threshold=None),
-    "parity": Judged(yardsticks=[]),
-    "publish": Published(
-        tracking_uri=None, run_id=None, model_uri=None, registered_version=None, promoted=False, promotion=None
-    ),
-}
+_RESULTS: dict[str, Any] = {"materialize": Materialized, "shard": Sharded, "train": Trained, "blend": Blended}
+_RESULTS |= {"parity": Judged, "publish": Published}
 
 
 @overload
@@ -232,4 +253,6 @@ def result_of(manifests: Manifests, step: Literal["publish"]) -> Published: ...
 def result_of(manifests: Manifests, step: str) -> object:
     """A step's result. A key that an earlier release did not store is empty, as are all if the step has no result."""
     stored = manifests[step].result if step in manifests else {}
-    return {**deepcopy(_EMPTY.get(step, {})), **stored} or None
+    hints = _RESULTS[step].__annotations__ if step in _RESULTS else {}
+    needed = {key: hint for key, hint in hints.items() if get_origin(hint) is not NotRequired}
+    return {key: None if NoneType in get_args(hint) else hint() for key, hint in needed.items()} | stored or None

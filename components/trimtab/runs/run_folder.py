@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel
 
 from trimtab.errors import InputError
-from trimtab.runs.manifest import FORMAT, Fingerprint, Manifest
+from trimtab.runs.results import FORMAT, Fingerprint, Manifest
 from trimtab.spec.graph import Step, step_named
 from trimtab.spec.pipeline import Pipeline
 from trimtab.store.json_values import digest
@@ -118,8 +118,7 @@ class RunFolder:
         return None if stored is None else Manifest.model_validate(stored)
 
     def fingerprint(self, step: Step, known: dict[str, Manifest | None] | None = None) -> Fingerprint:
-        before = {name: self.current(name, known) for name in step.after}
-        upstream = {name: m.attempt if m else "" for name, m in before.items() if m or not step_named(name).optional}
+        upstream = {name: before.attempt for name in step.after if (before := self.current(name, known))}
         return Fingerprint(settings=self._settings_digest(step), upstream=upstream)
 
     def has_settings_of(self, manifest: Manifest) -> bool:

@@ -3,10 +3,10 @@
 from typing import cast
 
 from trimtab.errors import EXIT_FAILED, EXIT_PASSED, EXIT_REJECTED
-from trimtab.runs.manifest import FORMAT, Manifest
-from trimtab.runs.results import Check, Manifests, Summary, Trained, WorkerEntry, result_of
+from trimtab.runs import results
+from trimtab.runs.results import Check, DatasetEntry, Manifest, Manifests, Read, Summary, Trained, WorkerEntry
 from trimtab.runs.run_folder import ATTEMPT, RunFolder
-from trimtab.spec.graph import DATASETS_FOLDER, STEPS, Step
+from trimtab.spec.graph import DATASETS_FOLDER, STEPS
 
 SUMMARY_FILE = "summary.json"
 ENCODING_FILE = "encoding.json"
@@ -31,18 +31,19 @@ def outcome(manifests: Manifests) -> tuple[int, str]:
             return manifest.exit_status, f"{manifest.step}: {manifest.message}"
     if rejections := [f"{m.step}: {m.message}" for m in manifests.values() if m.exit_status == EXIT_REJECTED]:
         return EXIT_REJECTED, "\n".join(rejections)
-    if absent := [step.name for step in STEPS if step.name not in manifests and not (step.always or step.optional)]:
+    absent = [step.name for step in STEPS if step.name not in manifests and not step.always]
+    # Only a run that passed is registered, with the steps that its release had.
+    if absent and not results.result_of(manifests, "publish")["registered_version"]:
         return EXIT_FAILED, f"{absent[0]}: the step has not run, was stopped, or ran with other settings. Run it again."
     return EXIT_PASSED, ""
 
 
 def summarise(run: RunFolder, manifests: Manifests) -> Summary:
-    data, shards = result_of(manifests, "materialize"), result_of(manifests, "shard")
-    train, blend = result_of(manifests, "train"), result_of(manifests, "blend")
+    train, blend = results.result_of(manifests, "train"), results.result_of(manifests, "blend")
     exit_status, message = outcome(manifests)
     report = run.folder("publish", manifests["publish"].attempt) / REPORT_FILE if "publish" in manifests else None
     return {
-        "format": FORMAT,
+        "format": results.FORMAT,
         "name": run.pipeline.name,
         "run_id": run.record.run_id,
         "as_of": run.record.as_of.isoformat(),
@@ -50,32 +51,18 @@ def summarise(run: RunFolder, manifests: Manifests) -> Summary:
         "exit_status": exit_status,
         "message": message,
         "folder": run.location.uri,
-        "dataset": {
-            "uri": (run.folder("materialize", manifests["materialize"].attempt) / DATASETS_FOLDER).uri
-            if data["rows"]
-            else None,
-            "rows": data["rows"],
-            "dropped": data["dropped"],
-            "filled": data["filled"],
-            "skipped": data["skipped"],
-            "table_versions": data["table_versions"],
-            "cut": data["cut"],
-            "warnings": data["warnings"],
-            "overlaps": data["overlaps"],
-            "shard_rows": shards["shard_rows"],
-            "shard_uris": [(run.folder("shard", manifests["shard"].attempt) / path).uri for path in shards["datasets"]],
-        },
+        "dataset": _dataset(run, manifests),
         "models": blend["models"] or train["models"],
         "best": blend["best"] or None,
         "metric": blend["metric"],
         "threshold": blend["threshold"],
-        "yardsticks": result_of(manifests, "parity")["yardsticks"],
+        "yardsticks": results.result_of(manifests, "parity")["yardsticks"],
         "workers": _workers(train),
         "checks": [
             cast(Check, verdict.model_dump()) for manifest in manifests.values() for verdict in manifest.verdicts
         ],
-        "comparison": result_of(manifests, "compare"),
-        "mlflow": result_of(manifests, "publish"),
+        "comparison": results.result_of(manifests, "compare"),
+        "mlflow": results.result_of(manifests, "publish"),
         "report": report.uri if report and report.exists() else None,
         "seconds": {name: manifest.seconds for name, manifest in manifests.items()},
     }
@@ -87,10 +74,12 @@ def outdated_comparisons(run: RunFolder) -> int:
     return sum((m.result.get("promotion") or {}).get("outcome") == ALIAS_MOVED for m in attempts if m)
 
 
-def was_published_without(run: RunFolder, step: Step) -> bool:
-    """True if the run registered its model before this step existed."""
-    published = run.current("publish") if step.optional else None
-    return bool(published and published.result.get("registered_version") and "promotion" not in published.result)
+def _dataset(run: RunFolder, manifests: Manifests) -> DatasetEntry:
+    data, shards = results.result_of(manifests, "materialize"), results.result_of(manifests, "shard")
+    uri = (run.folder("materialize", manifests["materialize"].attempt) / DATASETS_FOLDER).uri if data["rows"] else None
+    read = cast(Read, {key: value for key, value in data.items() if key in Read.__annotations__})
+    uris = [(run.folder("shard", manifests["shard"].attempt) / path).uri for path in shards["datasets"]]
+    return {"uri": uri, **read, "shard_rows": shards["shard_rows"], "shard_uris": uris}
 
 
 def _workers(train: Trained) -> list[WorkerEntry]:

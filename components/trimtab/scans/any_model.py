@@ -11,22 +11,22 @@ from trimtab.errors import InputError, describe
 from trimtab.models.loading import NotLoaded, custom_objects_in, load_foreign, load_pyfunc, on_disk, weights_path
 from trimtab.models.locating import MLFLOW_SCHEMES
 from trimtab.runs.context import Outcome
-from trimtab.runs.manifest import Verdict
-from trimtab.scans import made_up_rows
+from trimtab.runs.results import Verdict
 from trimtab.scans import model_faults as faults
+from trimtab.scans import own_model
+from trimtab.scans.any_dataset import first_rows
 from trimtab.scans.confined_prediction import predict_alone
-from trimtab.scans.dataset import first_rows
+from trimtab.scans.entry import ModelRequest
 from trimtab.scans.foreign_model import BATCH_SIZE, of_keras, of_signature, scan_foreign
 from trimtab.scans.model_faults import Fault
-from trimtab.scans.own_model import Sample, rebuilt_if_possible, rows_to_scan, served_faults, sound_numbers
+from trimtab.scans.own_model import Sample
 from trimtab.scans.pyfunc_model import scan_pyfunc
-from trimtab.scans.request import ModelRequest
 from trimtab.scans.stored_weights import stored_weights
-from trimtab.serving.columns import ColumnError
+from trimtab.serving import ColumnError
 from trimtab.serving.model import DESCRIPTION_FILE, ServedModel
 from trimtab.serving.recipe import load_weights
 from trimtab.serving.stored_network import WEIGHTS_FILE
-from trimtab.spec.standalone import Standalone
+from trimtab.spec.pipeline import Standalone
 from trimtab.store.location import Location
 from trimtab.tracking.model_folder import NETWORK_FOLDER
 from trimtab.tracking.server import limit_waiting
@@ -69,21 +69,21 @@ def _scan_ours(folder: Path, request: ModelRequest) -> Verdict:
         return faults.weights_alone(numbered, f"it does not load: {error}. Install that package, and scan again.")
     except Exception as error:  # A model with no graph runs its builder, which may raise anything.
         return Fault("not_loaded", f"The model folder does not load: {describe(error)}").verdict()
-    encoding, count = served.encoding, rows_to_scan(served.encoding)
+    encoding, count = served.encoding, own_model.rows_to_scan(served.encoding)
     if request.data:
         batch = first_rows(request.data, request.columns, count, are_raw=True)
         name, raw = "rows of --data", pd.DataFrame({n: pd.Series(list(v), dtype=object) for n, v in batch.items()})
     else:
-        name, raw = "made-up rows", made_up_rows.raw_rows(encoding, min(count, faults.ROWS_FOR_BATCH_SIZES))
+        name, raw = "made-up rows", own_model.made_up_frame(encoding, min(count, faults.ROWS_FOR_BATCH_SIZES))
     try:
-        sample = Sample(name, raw, served.encode(raw), *made_up_rows.labels(encoding.label, len(raw)))
+        sample = Sample(name, raw, served.encode(raw), *own_model.made_up_labels(encoding.label, len(raw)))
     except ColumnError as error:
         raise InputError(f"{'--data' if request.data else 'Rows cannot be made up; give --data'}: {error}") from None
-    rebuilt, problem = rebuilt_if_possible(served.network)
+    rebuilt, problem = own_model.rebuilt_if_possible(served.network)
     note = problem and f"Gradients were not checked, since that needs the builder: {problem}."
     fault = None if served.network.graph else predict_alone(folder, raw, Path.cwd()).fault()
-    fault = fault or next(served_faults(pyfunc.predict, served.network, rebuilt, sample, BATCH_SIZE), None)
-    return fault.verdict() if fault else sound_numbers(sample, note, has_gradients=rebuilt is not None)
+    fault = fault or next(own_model.served_faults(pyfunc.predict, served.network, rebuilt, sample, BATCH_SIZE), None)
+    return fault.verdict() if fault else own_model.sound_numbers(sample, note, has_gradients=rebuilt is not None)
 
 
 def _scan_other(path: Path, request: ModelRequest) -> Verdict:

@@ -10,7 +10,7 @@ from typing import Any
 from trimtab.dataset.reader import Dataset
 from trimtab.metrics.scores import Labels, Scores, Scoring
 from trimtab.scans.model_faults import Fault, tolerance_for
-from trimtab.serving.columns import Array
+from trimtab.serving import Array
 from trimtab.serving.stored_network import StoredNetwork
 from trimtab.training.evaluation import Evaluator
 

@@ -84,9 +84,7 @@ def _what_lacks(error: BaseException) -> str:
         return "package"
     # Keras and TensorFlow have errors of other types for a file that they cannot open.
     is_about_a_file = any(words in str(error) for words in ("not found", "No such file", "Permission denied"))
-    is_other_model = (
-        type(error).__name__ == BuilderChanged.__name__
-    )  # The class is of the model's own copy of the code.
+    is_other_model = type(error).__name__ == BuilderChanged.__name__  # The model has its own copy of the class.
     return "input" if isinstance(error, OSError) or is_about_a_file or is_other_model else ""
 
 

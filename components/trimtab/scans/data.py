@@ -8,9 +8,8 @@ import numpy as np
 
 from trimtab.dataset.format.layout import ROW_ID
 from trimtab.dataset.reader import Dataset
-from trimtab.runs.manifest import Verdict
-from trimtab.serving import images
-from trimtab.serving.encoder import Encoding
+from trimtab.runs.results import Verdict
+from trimtab.serving import Encoding, images
 
 _MOST_LISTED = 5
 _WORDS = {"a missing value": "a missing value (null or NaN)", "NaN": "NaN (or a null inside a list)"}
@@ -86,10 +85,8 @@ def scan_splits(
                     if bad.any():
                         rows = np.flatnonzero(bad.reshape(piece.rows, -1).any(axis=1))
                         position = sum(file.row_groups[: piece.row_group]) + int(rows[0])
-                        first = Finding(
-                            column.name, fault, str(dataset.root / file.path), position, int(batch[ROW_ID][rows[0]])
-                        )
-                        first.role = roles.get(column.name, "feature")
+                        where = str(dataset.root / file.path), position, int(batch[ROW_ID][rows[0]])
+                        first = Finding(column.name, fault, *where, role=roles.get(column.name, "feature"))
                         findings.setdefault((column.name, fault), first).rows += len(rows)
     if not findings:
         rows_read = sum(dataset.num_rows for dataset in splits.values())

@@ -2,16 +2,15 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from trimtab.errors import EXIT_PASSED, EXIT_REJECTED, InputError
+from trimtab.errors import InputError
 from trimtab.models.locating import is_model
 from trimtab.preflight.machine import check_installed
-from trimtab.process.aside import call_aside
-from trimtab.runs.manifest import FORMAT
-from trimtab.scans.dataset import scan_location
-from trimtab.scans.request import ModelRequest
-from trimtab.spec.standalone import Standalone
+from trimtab.process.isolation import call_aside
+from trimtab.scans.any_dataset import scan_location
+from trimtab.spec.pipeline import Standalone
 from trimtab.store.location import Location
 
 PathText = str | os.PathLike[str]
@@ -47,13 +46,17 @@ def scan(
         found = call_aside("trimtab.scans.any_model", ModelRequest(target, home, data, columns, code, trust), print)
         assert found.verdict
         verdict = found.verdict
-    is_rejected = verdict.passed is False
-    return {
-        "format": FORMAT,
-        "target": target,
-        "kind": kind,
-        "status": "rejected" if is_rejected else "passed",
-        "exit_status": EXIT_REJECTED if is_rejected else EXIT_PASSED,
-        "message": f"{verdict.name}: {verdict.message}" if is_rejected else "",
-        "checks": [verdict.model_dump()],
-    }
+    return verdict.as_result({"target": target, "kind": kind})
+
+
+@dataclass(frozen=True)
+class ModelRequest:
+    """Which model is to be loaded, and how far it is trusted."""
+
+    target: str
+    store: Location
+    """Whose MLflow database is asked, unless MLFLOW_TRACKING_URI is set."""
+    data: str | None = None
+    columns: Sequence[str] | None = None
+    code: str | None = None
+    trust: bool = False

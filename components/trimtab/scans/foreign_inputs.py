@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from trimtab.dataset.format.layout import ROW_ID
 from trimtab.errors import InputError
-from trimtab.serving.columns import Array
+from trimtab.serving import Array
 
 _MOST_BYTES, _FEWEST_ROWS = 64 << 20, 8
 
@@ -73,11 +73,8 @@ def from_columns(slots: Sequence[Slot], batch: Mapping[str, Array]) -> list[tupl
     found = []
     for slot in slots:
         names = [slot.name] if slot.name in batch else _unnamed(slot, batch) if len(slots) == 1 else []
-        values = (
-            _shaped(np.column_stack([batch[n] for n in names]) if names[1:] else batch[names[0]], slot)
-            if names
-            else None
-        )
+        joined = np.column_stack([batch[name] for name in names]) if names[1:] else batch[names[0]] if names else None
+        values = None if joined is None else _shaped(joined, slot)
         if values is None:
             has = ", ".join(f"{name} {list(values.shape[1:])}" for name, values in list(batch.items())[:30])
             raise InputError(

@@ -11,11 +11,11 @@ import tensorflow as tf
 
 from trimtab.errors import InputError, brief
 from trimtab.models.loading import input_layout
-from trimtab.runs.manifest import Verdict
+from trimtab.runs.results import Verdict
 from trimtab.scans import model_faults as faults
 from trimtab.scans.foreign_inputs import Slot, from_columns, made_up
 from trimtab.scans.model_faults import Fault
-from trimtab.serving.columns import Array
+from trimtab.serving import Array
 from trimtab.serving.keras_internals import all_layers, calls_of
 
 BATCH_SIZE = 32

@@ -9,8 +9,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from trimtab.runs.manifest import Verdict
-from trimtab.serving.columns import Array
+from trimtab.runs.results import Verdict
+from trimtab.serving import Array
 from trimtab.serving.keras_internals import calls_of, graph_of
 
 Named = Iterable[tuple[str, Any]]

@@ -10,12 +10,10 @@ import pandas as pd
 import tensorflow as tf
 
 from trimtab.errors import brief
-from trimtab.runs.manifest import Verdict
+from trimtab.runs.results import Verdict
 from trimtab.scans import model_faults as faults
 from trimtab.scans.model_faults import Fault
-from trimtab.serving.columns import Array
-from trimtab.serving.encoder import Encoding
-from trimtab.serving.kinds.column import Fed
+from trimtab.serving import Array, Column, Encoding, Fed
 from trimtab.serving.network import Network
 from trimtab.serving.stored_network import StoredNetwork
 
@@ -43,14 +41,6 @@ def validation_sample(encoding: Encoding, raw: pd.DataFrame, stored: Mapping[str
     label = encoding.label
     mask = label.mask(stored)
     return Sample("validation rows", raw, encoding.inputs(stored), label.fed(stored[label.name]), mask)
-
-
-def scan_model(pyfunc: Any, raw: pd.DataFrame, stored: Mapping[str, Array], batch_size: int) -> Verdict:
-    """Checks the numbers of a model that is loaded in this process."""
-    network = pyfunc.get_raw_model()
-    sample = validation_sample(network.encoding, raw, stored)
-    fault = next(served_faults(pyfunc.predict, network, network.rebuilt, sample, batch_size), None)
-    return fault.verdict() if fault else sound_numbers(sample)
 
 
 def rebuilt_if_possible(network: StoredNetwork) -> tuple[Network | None, str]:
@@ -137,3 +127,17 @@ def _gradients(network: Network, sample: Sample, rows: int) -> faults.Named:
         )
     gradients = tape.gradient(loss, [weight.value for weight in model.trainable_weights])
     return zip((weight.path for weight in model.trainable_weights), gradients, strict=True)
+
+
+def made_up_frame(encoding: Encoding, rows: int) -> pd.DataFrame:
+    """Raw rows for where there is no data: values near those that the encoding was fitted on."""
+    random = np.random.default_rng(0)
+    cells: dict[str, Any] = {f.name: [f.example(random) for _ in range(rows)] for f in encoding.features}
+    return encoding.raw_frame(cells)
+
+
+def made_up_labels(label: Column, rows: int) -> tuple[Array, Array | None]:
+    """As the model is fed them, with a sequence's mask."""
+    random, shape = np.random.default_rng(0), (rows, *label.fed_shape)
+    values = random.integers(len(label.values), size=shape) if label.has_ids else random.uniform(0.05, 1, shape)
+    return values.astype(label.fed_dtype), np.ones(shape[:2], bool) if label.mask_name else None

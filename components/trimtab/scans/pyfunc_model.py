@@ -9,11 +9,11 @@ import pandas as pd
 from trimtab.dataset.format.layout import ROW_ID
 from trimtab.errors import InputError, brief
 from trimtab.models.saved_model import Predict
-from trimtab.runs.manifest import Verdict
+from trimtab.runs.results import Verdict
 from trimtab.scans import model_faults as faults
 from trimtab.scans.foreign_model import BATCH_SIZE
 from trimtab.scans.model_faults import Fault
-from trimtab.serving.columns import Array
+from trimtab.serving import Array
 
 
 def scan_pyfunc(predict: Predict, example: Any, given: Mapping[str, Array] | None) -> Verdict:

@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 import tensorflow as tf
 
-from trimtab.serving.columns import Array
+from trimtab.serving import Array
 
 _IN_ARCHIVE = "model.weights.h5"
 _NOT_WEIGHTS = ("optimizer", "metrics", "_CHECKPOINTABLE_OBJECT_GRAPH")

@@ -12,6 +12,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+Series = Any
+"""A pandas series. Importing pandas here would slow the start of every step."""
 
 VALUE_TYPES = {
     "integer": pa.int64(),
@@ -53,21 +55,25 @@ def folded(name: str) -> str:
     return unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", name).casefold()).strip()
 
 
+def is_null_cell(cell: Any) -> bool:
+    """True for None, NaN and the missing values of pandas."""
+    import pandas as pd
+
+    return bool(pd.api.types.is_scalar(cell) and pd.isna(cell))
+
+
 def is_valid(column: pa.Array) -> Array:
-    valid: Array = column.is_valid().to_numpy(zero_copy_only=False)
-    return valid
+    return np.asarray(column.is_valid().to_numpy(zero_copy_only=False))
 
 
 def lengths(lists: pa.Array) -> Array:
     """int64 (rows,), with 0 for a null row."""
-    counts: Array = pc.list_value_length(lists).fill_null(0).to_numpy().astype(np.int64)
-    return counts
+    return np.asarray(pc.list_value_length(lists).fill_null(0).to_numpy().astype(np.int64))
 
 
 def positions(counts: Array) -> Array:
     """Each element's place in its own list, for lists of these lengths."""
-    places: Array = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
-    return places
+    return np.asarray(np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts))
 
 
 def byte_lists(column: pa.Array) -> pa.Array:

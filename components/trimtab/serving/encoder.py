@@ -6,15 +6,16 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
-import pandas as pd
+import numpy as np
 import pyarrow as pa
 
 from .columns import Array
 from .kinds.column import Column, Fed, column_of
-from .kinds.tensor import TensorColumn
 from .labels import Classes, Label, Steps, label_for
 
-_WIDEST_FLAT, _WIDEST_FLAT_LABEL = 256, 32
+_WIDEST_FLAT_LABEL = 32
+
+_NO_AND_YES = ({"0", "1"}, {"-1", "1"}, {"false", "true"}, {"no", "yes"}, {"n", "y"})
 
 
 @dataclass(frozen=True)
@@ -47,12 +48,9 @@ class Encoding:
     @property
     def flat_features(self) -> list[Column]:
         """Those that a model for tables, such as trees, can take. None unless the label is a class or a few numbers."""
-        plain = [f for f in self.features if f.is_scalar]
-        vectors = [
-            f for f in self.features if isinstance(f, TensorColumn) and len(f.shape) == 1 and f.shape[0] <= _WIDEST_FLAT
-        ]
+        features = sorted((f for f in self.features if f.flat_width), key=lambda feature: not feature.is_scalar)
         is_flat = not isinstance(self.target, Steps) and len(self.label.shape) <= 1
-        return plain + vectors if is_flat and math.prod(self.label.shape) <= _WIDEST_FLAT_LABEL else []
+        return features if is_flat and math.prod(self.label.shape) <= _WIDEST_FLAT_LABEL else []
 
     @property
     def is_weighted(self) -> bool:
@@ -76,6 +74,8 @@ class Encoding:
 
     def raw_frame(self, raw: Mapping[str, Array]) -> Any:
         """A batch of a raw dataset as the pandas frame that the served model takes."""
+        import pandas as pd
+
         return pd.DataFrame({f.name: pd.Series(list(raw[f.name]), dtype=object) for f in self.features})
 
     def to_json(self) -> dict[str, Any]:
@@ -91,3 +91,34 @@ class Encoding:
         weight = column(stored["weight"]) if stored.get("weight") else None
         class_weights, sources = stored.get("class_weights", []), stored.get("sources", {})
         return cls(features, label, stored["class_counts"], weight, class_weights, sources, stored.get("query"))
+
+
+def deciding_score(encoding: Encoding, metric: str | None = None) -> str:
+    """The score that ranks models. `metric` is the pipeline's, if it names one."""
+    return metric or "weighted_" * encoding.is_weighted + encoding.target.default_metric
+
+
+def is_higher_better(metric: str) -> bool:
+    return metric in ("accuracy", "auc", "pr_auc", "f1", "precision", "recall")
+
+
+def positive_class(encoding: Encoding) -> int:
+    """Of two classes: yes, true or 1. Of any other two, the second, unless the first has under half as many rows."""
+    if set(keys := [key.lower() for key in encoding.label.values]) in _NO_AND_YES:
+        return keys.index(max(keys))
+    first, second = encoding.class_counts or (1, 1)
+    return int(2 * first >= second)
+
+
+def chosen_classes(encoding: Encoding, probabilities: Array, threshold: float | None = None) -> Array:
+    """(rows,) of class ids: the likeliest, or the positive class wherever its probability reaches `threshold`."""
+    if threshold is None:
+        return np.asarray(probabilities.argmax(axis=1))
+    positive = positive_class(encoding)
+    return np.where(probabilities[:, positive] >= threshold, positive, 1 - positive)
+
+
+def row_weights(encoding: Encoding, labels: Array, weights: Array | None) -> Array:
+    """(rows,): each row's own weight times its class's."""
+    own = np.ones(len(labels)) if weights is None else weights.astype(np.float64)
+    return own * np.take(encoding.class_weights, labels) if encoding.class_weights else own

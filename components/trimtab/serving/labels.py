@@ -52,8 +52,7 @@ class Label:
         return {"prediction": list(predicted) if self.column.shape else predicted[:, 0]}
 
     def _by_row(self, errors: Array, mask: Array | None) -> Array:
-        means: Array = np.mean(errors.reshape(len(errors), -1), axis=1)
-        return means
+        return np.asarray(np.mean(errors.reshape(len(errors), -1), axis=1))
 
 
 class Steps(Label):
@@ -68,8 +67,7 @@ class Steps(Label):
     def _by_row(self, errors: Array, mask: Array | None) -> Array:
         if mask is None:
             return super()._by_row(errors, mask)
-        sums: Array = np.sum(errors.reshape(*mask.shape, -1).mean(axis=2), axis=1, where=mask)
-        return sums
+        return np.asarray(np.sum(errors.reshape(*mask.shape, -1).mean(axis=2), axis=1, where=mask))
 
 
 class Classes(Label):
@@ -96,13 +94,11 @@ class Classes(Label):
 
     def row_losses(self, predicted: Array, labels: Array, mask: Array | None = None) -> Array:
         """The log loss."""
-        losses: Array = -np.log(np.maximum(predicted[np.arange(len(labels)), labels], _SMALLEST_PROBABILITY))
-        return losses
+        return np.asarray(-np.log(np.maximum(predicted[np.arange(len(labels)), labels], _SMALLEST_PROBABILITY)))
 
     def hits_or_errors(self, predicted: Array, labels: Array, mask: Array | None = None) -> Array:
         """Whether the likeliest class is the right one."""
-        hits: Array = predicted.argmax(axis=1) == labels
-        return hits
+        return np.asarray(predicted.argmax(axis=1) == labels)
 
     def result(self, predicted: Array, raw: Mapping[str, pa.Array], choose: Callable[[Array], Array]) -> dict[str, Any]:
         keys = self.column.values

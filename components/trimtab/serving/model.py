@@ -13,9 +13,8 @@ import pyarrow as pa
 
 from . import columns, csv_requests, spark_zone
 from .columns import ColumnError
-from .encoder import Encoding
+from .encoder import Encoding, chosen_classes
 from .kinds.column import Column, Fed
-from .scores import chosen_classes
 from .stored_network import StoredNetwork
 
 DESCRIPTION_FILE = "model.json"

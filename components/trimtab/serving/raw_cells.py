@@ -7,11 +7,10 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from . import columns, images, sparse
-from .columns import Array
+from .columns import Array, Series
 
 NUMBERS = pa.large_list(pa.float64())
 VECTOR = pa.struct({"size": pa.int64(), "indices": pa.large_list(pa.int64()), "values": NUMBERS})
@@ -20,10 +19,10 @@ VECTOR = pa.struct({"size": pa.int64(), "indices": pa.large_list(pa.int64()), "v
 def is_missing(cell: Any) -> bool:
     if isinstance(cell, str):
         return cell.strip() in columns.NULL_WORDS
-    return bool(pd.api.types.is_scalar(cell) and pd.isna(cell))
+    return columns.is_null_cell(cell)
 
 
-def parsed(series: pd.Series, may_be_bytes: bool = False) -> list[Any]:
+def parsed(series: Series, may_be_bytes: bool = False) -> list[Any]:
     """The cells, with None for a missing one, and with text taken for what it stands for."""
     cells = (None if is_missing(cell) else cell for cell in series)
     return [_from_text(cell, may_be_bytes) if isinstance(cell, str) else cell for cell in cells]
@@ -82,8 +81,7 @@ def flat(cell: Any, name: str, width: int = 0) -> Array | None:
     if isinstance(cell, Mapping) or hasattr(cell, "toArray"):
         if (entries := vector(cell)) is None:
             return None
-        dense: Array = sparse.densified(pa.array([entries], VECTOR), name, width).flatten().to_numpy()
-        return dense
+        return np.asarray(sparse.densified(pa.array([entries], VECTOR), name, width).flatten().to_numpy())
     try:
         return np.asarray(cell, np.float64).ravel()
     except (ValueError, TypeError):  # Arrow gives nested lists as arrays of arrays, and a list may hold vectors.

@@ -4,27 +4,28 @@ from collections import Counter
 from contextlib import suppress
 from typing import Any
 
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from . import columns, spellings
-from .columns import ColumnError
+from .columns import ColumnError, Series
 from .kinds.column import Column
 
 _RIVALS = {"point": "comma", "comma": "point", "day-first": "month-first", "month-first": "day-first"}
 
 
-def plain(series: pd.Series, feature: Column) -> pa.Array:
+def plain(series: Series, feature: Column) -> pa.Array:
     try:
         return columns.plain(pa.array(series, from_pandas=True))
     except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):  # JSON may have 3 in one row and "3" in the next.
-        if not all(pd.api.types.is_scalar(cell) for cell in series):
+        from pandas.api.types import is_scalar
+
+        if not all(map(is_scalar, series)):
             raise
     return as_text(series, feature)
 
 
-def as_text(series: pd.Series, feature: Column) -> pa.Array:
+def as_text(series: Series, feature: Column) -> pa.Array:
     return pa.array([_text(cell, feature) for cell in series], pa.string())
 
 
@@ -49,7 +50,7 @@ def keys(values: pa.Array, feature: Column) -> pa.Array:
 
 
 def _text(cell: Any, feature: Column) -> str | None:
-    if pd.api.types.is_scalar(cell) and pd.isna(cell):
+    if columns.is_null_cell(cell):
         return None
     # Where the source has a decimal comma, the text 1.234 is over a thousand.
     return f"{cell:.17e}" if isinstance(cell, float) and feature.spelling == "comma" else str(cell)

@@ -1,4 +1,4 @@
-"""Settings that decide how columns are fed to a model."""
+"""Settings that decide how columns are fed to a model, and how rows are sharded."""
 
 from typing import Any, Literal, Self
 
@@ -51,3 +51,10 @@ class Feature(Section):
         if self.scale == "standard" and self.kind in ("sparse", "image"):
             raise ValueError(f"scale: standard is not for kind: {self.kind}. Use auto or none")
         return self
+
+
+class Shard(Section):
+    """What the shard step leaves besides its plan."""
+
+    write_datasets: bool = False
+    """Also writes each shard as a Petastorm dataset of its own, for other trainers. Trimtab's training needs none."""

@@ -1,7 +1,4 @@
-"""The steps, what each depends on and what it makes. Every runner derives its graph from this one.
-
-Run as a module, it prints the Helm chart's list of steps.
-"""
+"""The steps, what each depends on and what it makes. Every runner derives its graph from this one."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -38,8 +35,6 @@ class Step:
     has_report: bool = False
     always: bool = False
     """Runs however the steps before it ended."""
-    optional: bool = False
-    """A run is whole without it, as those of earlier releases are."""
 
 
 _DATA = ("seed", "source", "spark", "label", "task", "label_scale", "features", "exclude", "missing", "split")
@@ -114,7 +109,6 @@ STEPS = (
         settings=("compare", "promote", "tracking"),
         takes=("model",),
         has_report=True,
-        optional=True,
     ),
     Step(
         "publish",
@@ -142,10 +136,3 @@ def stages() -> list[list[Step]]:
     for step in STEPS:
         depth[step.name] = max((depth[name] + 1 for name in step.after), default=0)
     return [[step for step in STEPS if depth[step.name] == level] for level in range(max(depth.values()) + 1)]
-
-
-if __name__ == "__main__":
-    print(
-        "# Generated from trimtab.spec.graph by `make docs`: the steps in order. The last is the pod's main container."
-    )
-    print("\n".join(f"- {{name: {step.name}, image: {step.needs}}}" for step in STEPS))

@@ -12,11 +12,10 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from trimtab.errors import InputError, suggest
-from trimtab.spec import durations, yaml_text
-from trimtab.spec.pipeline import Pipeline
+from trimtab.spec import yaml_text
+from trimtab.spec.pipeline import Pipeline, Prediction
 from trimtab.spec.secrets import is_secret
-from trimtab.spec.section import Section
-from trimtab.spec.standalone import Prediction
+from trimtab.spec.section import DURATION_EXAMPLES, Section
 from trimtab.spec.yaml_text import KeyPath
 
 _Loaded = TypeVar("_Loaded", bound=Section)
@@ -25,7 +24,7 @@ _Loaded = TypeVar("_Loaded", bound=Section)
 _FLAT_MAPPINGS = ("spark.conf.", "source.options.")
 _MEMBERS = ("bool", "int", "float", "str", "datetime", "date")
 _WORDED_MEMBER = r"constrained-\w+|(literal|list|dict|function-\w+|json-or-python|nullable|union)\[.*\]"
-_EXAMPLES: dict[str | int, str] = {"schedule": '"0 3 * * *" or @daily', "window": durations.EXAMPLES}
+_EXAMPLES: dict[str | int, str] = {"schedule": '"0 3 * * *" or @daily', "window": DURATION_EXAMPLES}
 
 
 def load_pipeline(file: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> Pipeline:

@@ -1,18 +1,15 @@
-"""The whole pipeline file."""
+"""The whole pipeline file, and the parts of it that commands without one take."""
 
 from collections import Counter
 from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator, model_validator
 
-from trimtab.spec.data import Feature, Missing
+from trimtab.spec.data import Feature, Missing, Shard
+from trimtab.spec.judging import TASK_METRICS, Compare, Metric, Parity, Promote, Threshold
 from trimtab.spec.kubernetes import Kubernetes
 from trimtab.spec.models import Model, ModelPlan, WarmStart
-from trimtab.spec.parity import Parity
-from trimtab.spec.promotion import Compare, Promote
-from trimtab.spec.scoring import TASK_METRICS, Metric, Threshold
 from trimtab.spec.section import Document, Name, Section
-from trimtab.spec.sharding import Shard
 from trimtab.spec.source import Materialize, Source, Spark, Split
 from trimtab.spec.training import Blend, Train
 
@@ -129,5 +126,31 @@ class Pipeline(Document):
             raise ValueError(f"models has {count} models named '{name}'. Give each its own name")
         return self
 
+    @property
+    def model_name(self) -> str:
+        """The name in MLflow's registry."""
+        return self.tracking.register_as or self.name
+
     def model_plans(self) -> list[ModelPlan]:
         return [plan for model in self.models for plan in model.plans(self.seed)]
+
+
+class Standalone(Document):
+    """Which Spark and which MLflow a command uses."""
+
+    name: str = "doctor"
+    spark: Spark = Spark()
+    tracking: Tracking = Tracking()
+
+
+class Prediction(Standalone):
+    """What `trimtab predict` reads."""
+
+    name: str = "predict"
+    source: Source
+    features: dict[str, Feature] | None = None
+    """The kind that the model takes each column as."""
+
+
+Settings = Pipeline | Standalone
+SourceSettings = Pipeline | Prediction

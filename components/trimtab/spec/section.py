@@ -1,15 +1,22 @@
 """What all parts of the pipeline file have in common."""
 
 import os
+import re
+from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr
 
+from trimtab.errors import InputError
 from trimtab.spec import STORE_FOLDER
 
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", max_length=63)]
 Scalar = bool | int | float | str
+
+DURATION_PATTERN = r"^[1-9]\d{0,4}[mhdw]$"
+DURATION_EXAMPLES = "90m, 12h, 30d or 4w"
+_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
 class Section(BaseModel):
@@ -57,3 +64,10 @@ class Document(Section):
         if "://" in self._data:
             return f"{self._data.rstrip('/')}/{os.path.normpath(path)}"
         return os.path.abspath(os.path.join(self._data, path))
+
+
+def parse_duration(text: str, place: str) -> timedelta:
+    """Reads a length of time, written as `90m`, `12h`, `30d` or `4w`."""
+    if not re.fullmatch(DURATION_PATTERN, text):
+        raise InputError(f"{place} is '{text}'. Write it like {DURATION_EXAMPLES}.")
+    return timedelta(**{_UNITS[text[-1]]: int(text[:-1])})

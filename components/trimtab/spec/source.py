@@ -6,8 +6,7 @@ from typing import Any, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from trimtab.spec import durations
-from trimtab.spec.section import Scalar, Section
+from trimtab.spec.section import DURATION_PATTERN, Scalar, Section, parse_duration
 
 TEST = "source.test"
 """The test set's name among the tables. No view can have it."""
@@ -71,7 +70,7 @@ class Source(Table):
     """A Spark SQL query over `source` and the views. Its result is what is split and trained on."""
     params: dict[str, Scalar | datetime.datetime | datetime.date] = {}
     """Values for `:name` markers in `sql`. They are bound as parameters, never pasted into the text."""
-    window: str | None = Field(default=None, pattern=durations.PATTERN)
+    window: str | None = Field(default=None, pattern=DURATION_PATTERN)
     """Minutes, hours, days or weeks, such as `30d`. Binds `:end` to the run's `as_of`, and `:start` that far back."""
 
     @field_validator("test", mode="before")
@@ -112,7 +111,7 @@ class Source(Table):
         values = {name: _with_zone(value) for name, value in self.params.items()}
         if not self.window:
             return values
-        return {**values, "start": as_of - durations.parse_duration(self.window, "source.window"), "end": as_of}
+        return {**values, "start": as_of - parse_duration(self.window, "source.window"), "end": as_of}
 
     def tables(self) -> dict[str, Table]:
         """Every table, by its name in SQL; and the test set, which takes the place of `source` there."""

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from trimtab.metrics.ranking import Rank
+from trimtab.metrics.scores import Rank
 from trimtab.runs.context import Outcome, StepContext
 from trimtab.runs.results import Blended
 from trimtab.runs.summary import PREDICTIONS_FILE
@@ -58,16 +58,10 @@ def run(context: StepContext) -> Outcome:
     # The late average covers every epoch that its model trained for, and not only those up to its best.
     epochs = (trained["late"] if best.entry.get("members") == [leader] else trained["epochs"]).get(leader)
     metric = job.scoring.deciding if best.fits_label else "loss"
+    chosen = job.scoring.described_threshold(validation)
+    models, loss = list(entries.values()), best.loss
     return Outcome(
-        Blended(
-            models=list(entries.values()),
-            best=name,
-            built_as=leader,
-            epochs=epochs,
-            loss=best.loss,
-            metric=metric,
-            threshold=job.scoring.described_threshold(validation),
-        )
+        Blended(models=models, best=name, built_as=leader, epochs=epochs, loss=loss, metric=metric, threshold=chosen)
     )
 
 

@@ -2,14 +2,13 @@
 
 from contextlib import suppress
 
-from trimtab.compare.kept_columns import columns_to_keep
-from trimtab.ingest.counts import FILLED, say_counts, version_in_words
+from trimtab.compare.champion_inputs import columns_to_keep
 from trimtab.ingest.materialize import materialize
+from trimtab.ingest.sources.source_table import FILLED, say_counts, version_in_words
 from trimtab.ingest.spark.session import spark_session
 from trimtab.ingest.writing import discard
 from trimtab.models.warm_start import fetch_warm_start
 from trimtab.runs.context import Outcome, StepContext
-from trimtab.runs.results import Materialized
 from trimtab.runs.summary import ENCODING_FILE, RAW_FOLDER
 from trimtab.spec.graph import DATASETS_FOLDER
 
@@ -20,34 +19,18 @@ def run(context: StepContext) -> Outcome:
     as_of, (kept, was_away) = context.run.record.as_of, columns_to_keep(context)
     try:
         with spark_session(context.pipeline) as spark:
-            made = materialize(spark, context.pipeline, as_of, *folders, context.say, earlier, kept)
-            versions = {"pyspark": spark.version}
+            encoding, made = materialize(spark, context.pipeline, as_of, *folders, context.say, earlier, kept)
     except Exception:
         # On a full disk, this makes room for the record of the failure, and for the next attempt.
         with suppress(OSError):
             for folder in folders:
                 discard(folder)
         raise
-    (output / ENCODING_FILE).write_json(made.encoding.to_json())
-    for place, read in made.table_versions.items():
+    (output / ENCODING_FILE).write_json(encoding.to_json())
+    for place, read in made["table_versions"].items():
         context.say(version_in_words(place, read))
-    context.say("{source:,} rows: {train:,} train, {validation:,} validation, {test:,} test".format(**made.rows))
-    say_counts(context.say, "Rows dropped for a missing value", made.dropped)
-    say_counts(context.say, FILLED, made.filled)
-    return Outcome(
-        Materialized(
-            rows=made.rows,
-            dropped=made.dropped,
-            filled=made.filled,
-            cut=made.cut,
-            skipped=made.skipped,
-            warnings=made.warnings,
-            overlaps=made.overlaps,
-            versions=versions,
-            table_versions=made.table_versions,
-            first_bad_rows=made.first_bad_rows,
-            raw_query=made.raw_query.to_json(),
-            logged_query=made.logged_query.to_json() if made.logged_query else None,
-            registry_was_away=was_away,
-        )
-    )
+    context.say("{source:,} rows: {train:,} train, {validation:,} validation, {test:,} test".format(**made["rows"]))
+    say_counts(context.say, "Rows dropped for a missing value", made["dropped"])
+    say_counts(context.say, FILLED, made["filled"])
+    made["registry_was_away"] = was_away
+    return Outcome(made)

@@ -12,8 +12,8 @@ from trimtab.models.defaults import with_defaults
 from trimtab.preflight.checks import check_params
 from trimtab.preflight.machine import check_reader
 from trimtab.runs.context import Outcome, StepContext
-from trimtab.runs.manifest import Verdict
-from trimtab.serving.recipe import Recipe
+from trimtab.runs.results import Verdict
+from trimtab.serving import Recipe
 from trimtab.spec.graph import DATASETS_FOLDER
 from trimtab.spec.models import ModelPlan
 from trimtab.spec.pipeline import Pipeline

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING
 
+from trimtab.spec.pipeline import SourceSettings
 from trimtab.spec.source import TEST
-from trimtab.spec.standalone import SourceSettings
 from trimtab.store.partitions import partition_values
-from trimtab.store.sql_trees import parsed
+from trimtab.store.query import parsed
 
 if TYPE_CHECKING:
     from sqlglot import exp

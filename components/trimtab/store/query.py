@@ -1,8 +1,13 @@
 """What `source.sql` made of the source's columns. It is stored with a model, in `Encoding.query`."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any, Self
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, Self
+
+if TYPE_CHECKING:
+    from sqlglot import exp
 
 
 @dataclass(frozen=True)
@@ -54,3 +59,16 @@ class Kept:
     """Of the current model's features."""
     logged_source: dict[str, str] | None = None
     """In their place, for a model that carries no query: the `source` settings that its run logged, with `sql`."""
+
+
+@lru_cache(maxsize=8)
+def parsed(sql: str) -> "exp.Expr | None":
+    """The syntax tree, which callers must not change. None for SQL that sqlglot does not understand."""
+    import sqlglot  # Importing it takes a fifth of a second, and most pipelines have no SQL.
+
+    logging.getLogger("sqlglot").setLevel(logging.ERROR)
+    try:
+        tree = sqlglot.parse_one(sql, dialect="spark")
+    except (sqlglot.errors.SqlglotError, RecursionError):
+        return None
+    return None if isinstance(tree, sqlglot.exp.Command) else tree

@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.fs as pafs
 
 from trimtab.errors import InputError, suggest
+from trimtab.spec.pipeline import SourceSettings
 from trimtab.spec.source import FILE_FORMATS, key_of
-from trimtab.spec.standalone import SourceSettings
 from trimtab.store.json_values import digest
 from trimtab.store.location import Location
 from trimtab.store.partitions import as_folders, is_hidden

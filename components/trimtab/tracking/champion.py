@@ -2,25 +2,23 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from trimtab.errors import InputError, StepFailed, TrimtabError
 from trimtab.runs.run_folder import run_location
 from trimtab.runs.summary import SUMMARY_FILE
 from trimtab.spec.graph import DATASETS_FOLDER
-from trimtab.spec.pipeline import Pipeline
-from trimtab.spec.standalone import Settings
+from trimtab.spec.pipeline import Pipeline, Settings
 from trimtab.store.location import Location
 from trimtab.store.query import Query
 from trimtab.tracking.server import connect, is_new_database, tracking_uri
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
-    from mlflow.entities import FileInfo
     from mlflow.entities.model_registry import ModelVersion
 
 
@@ -42,7 +40,7 @@ class Champion:
         from mlflow.artifacts import download_artifacts, list_artifacts
 
         with self._fetching("files"):
-            if not _names(lambda: list_artifacts(self.uri)):
+            if not _if_it_exists(lambda: list_artifacts(self.uri)):
                 return None
             return Path(download_artifacts(self.uri, dst_path=str(scratch)))
 
@@ -65,16 +63,9 @@ class Champion:
 
     def logged_source(self) -> dict[str, str] | None:
         """The `source.*` params of its run, without that prefix. None if it has no run of Trimtab's."""
-        from mlflow.exceptions import MlflowException
-
-        if "trimtab.run_id" not in self.version.tags or not self.version.run_id:
+        if "trimtab.run_id" not in self.version.tags or not (run_id := self.version.run_id):
             return None
-        try:
-            params = self.client.get_run(self.version.run_id).data.params
-        except MlflowException as error:
-            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
-                raise
-            return None
+        params = _if_it_exists(lambda: self.client.get_run(run_id).data.params) or {}
         return {key.removeprefix("source."): text for key, text in params.items() if key.startswith("source.")} or None
 
     def download_summary(self, scratch: Path) -> Path | None:
@@ -82,7 +73,8 @@ class Champion:
         if "trimtab.run_id" not in self.version.tags or not (run_id := self.version.run_id):
             return None
         with self._fetching("run summary"):
-            if SUMMARY_FILE not in _names(lambda: self.client.list_artifacts(run_id)):
+            files = _if_it_exists(lambda: self.client.list_artifacts(run_id)) or []
+            if SUMMARY_FILE not in [file.path for file in files]:
                 return None
             return Path(self.client.download_artifacts(run_id, SUMMARY_FILE, str(scratch)))
 
@@ -97,16 +89,16 @@ class Champion:
             raise worded(error, failed, "Check the MLflow server and its artifact store") from error
 
 
-def _names(listing: Callable[[], Iterable["FileInfo"]]) -> list[str]:
-    """A download's error does not tell absent files from a store that is away, and a listing's does."""
+def _if_it_exists(ask: Callable[[], Any]) -> Any:
+    """None if MLflow says that it does not. A listing's error tells that from an outage, and a download's does not."""
     from mlflow.exceptions import MlflowException
 
     try:
-        return [file.path for file in listing()]
+        return ask()
     except MlflowException as error:
         if error.error_code != "RESOURCE_DOES_NOT_EXIST":
             raise
-        return []
+        return None
 
 
 def materialized_of(summary_file: Path, store: Location) -> Location | None:
@@ -118,16 +110,12 @@ def materialized_of(summary_file: Path, store: Location) -> Location | None:
     return next((folder for folder in (here, stated) if (folder / DATASETS_FOLDER).exists()), None)
 
 
-def registered_name(pipeline: Pipeline) -> str:
-    return pipeline.tracking.register_as or pipeline.name
-
-
 def find_champion(pipeline: Pipeline, store: Location) -> Champion | None:
     uri = tracking_uri(pipeline, store)
     if is_new_database(uri):
         return None
     client = connect(uri)
-    version = version_at(client, registered_name(pipeline), pipeline.promote.alias)
+    version = version_at(client, pipeline.model_name, pipeline.promote.alias)
     return Champion(client, version) if version else None
 
 
@@ -141,14 +129,7 @@ def find_version(uri: str, pipeline: Settings, store: Location) -> Champion | No
 
 
 def version_at(client: "MlflowClient", name: str, alias: str) -> "ModelVersion | None":
-    from mlflow.exceptions import MlflowException
-
-    try:
-        number = client.get_registered_model(name).aliases.get(alias)
-    except MlflowException as error:
-        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
-            raise
-        return None
+    number = _if_it_exists(lambda: client.get_registered_model(name).aliases.get(alias))
     return None if number is None else client.get_model_version(name, str(number))
 
 

@@ -4,9 +4,9 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from trimtab.metrics.ranking import LOSSES
+from trimtab.metrics.scores import LOSSES
 from trimtab.runs.results import ModelEntry, Summary
-from trimtab.serving.scores import is_higher_better
+from trimtab.serving.encoder import is_higher_better
 
 YARDSTICK = "yardstick"
 """The `status` of a row that is no model of the run."""
@@ -63,6 +63,10 @@ def main_columns(summary: Summary) -> list[tuple[str, str]]:
     names = score_names(models, summary.get("metric"))
     tested = [("test", name) for name in names if any(model["test"].get(name) is not None for model in models)]
     return [("validation", name) for name in (names[:1] if tested else names)] + tested
+
+
+def prefixed(prefix: str, scores: Mapping[str, Any] | None) -> dict[str, Any]:
+    return {f"{prefix}_{name}": value for name, value in (scores or {}).items()}
 
 
 def yardstick_metrics(summary: Summary) -> dict[str, float]:

@@ -17,7 +17,7 @@ from trimtab.errors import InputError
 from trimtab.runs.results import Manifests, result_of
 from trimtab.runs.run_folder import RunFolder
 from trimtab.runs.summary import ENCODING_FILE
-from trimtab.serving.encoder import Encoding
+from trimtab.serving import Encoding
 from trimtab.serving.user_code import CODE_FOLDER, MARKER
 from trimtab.spec.graph import DATASETS_FOLDER, MODEL_FOLDER
 from trimtab.spec.secrets import redact
@@ -110,11 +110,8 @@ def dataset_digest(folder: Location) -> str | None:
 
 def _sha256(file: Location) -> str:
     """For release 0.1.0's files, which have no checksums."""
-    total = hashlib.sha256()
     with file.open_read() as source:
-        while chunk := source.read(16 << 20):
-            total.update(chunk)
-    return total.hexdigest()
+        return hashlib.file_digest(source, "sha256").hexdigest()
 
 
 def _commit(project: Path, code: dict[str, bytes]) -> tuple[str | None, bool]:

@@ -12,13 +12,10 @@ from mlflow.models import ModelSignature
 from mlflow.types.schema import AnyType, Array, ColSpec, Object, Property, Schema
 
 from trimtab import serving
-from trimtab.serving import columns
-from trimtab.serving.encoder import Encoding
-from trimtab.serving.kinds.image import ImageColumn
+from trimtab.serving import Encoding, ImageColumn, Recipe, columns
 from trimtab.serving.labels import PROBABILITY
 from trimtab.serving.model import DESCRIPTION_FILE
 from trimtab.serving.network import Network
-from trimtab.serving.recipe import Recipe
 from trimtab.serving.stored_network import store_network
 from trimtab.serving.user_code import CODE_FOLDER
 from trimtab.store.json_values import digest

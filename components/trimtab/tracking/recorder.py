@@ -17,6 +17,7 @@ from trimtab.serving.builtin import BUILT_IN
 from trimtab.spec.secrets import redact
 from trimtab.store.json_values import digest
 from trimtab.tracking import limits
+from trimtab.tracking.leaderboard import prefixed
 from trimtab.tracking.marks import COLOUR, SOURCE, UNDECIDED_COLOUR, outcome_tags
 from trimtab.tracking.server import ARTIFACTS_FOLDER, connect, has_artifact_store, tracking_uri
 
@@ -128,10 +129,6 @@ class Recorder:
         found = self._search(f"tags.`{_KEY}` = '{key}'")
         run = found[0] if found else self.client.create_run(self.experiment_id, None, {**tags, _KEY: key}, name)
         return str(run.info.run_id)
-
-
-def prefixed(prefix: str, metrics: Mapping[str, Any]) -> dict[str, Any]:
-    return {f"{prefix}_{name}": value for name, value in metrics.items()}
 
 
 def epoch_scores(entry: Mapping[str, Any]) -> dict[str, Any]:

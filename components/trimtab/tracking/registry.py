@@ -8,13 +8,13 @@ from mlflow.entities import LoggedModelOutput
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
-from trimtab.runs.results import Check, Comparison, Promotion, Registered, Summary
+from trimtab.runs.results import Promotion, Registered, Summary
 from trimtab.runs.run_folder import RunFolder
 from trimtab.runs.summary import ALIAS_MOVED
-from trimtab.spec.promotion import Promote
+from trimtab.spec.judging import Promote
 from trimtab.store.location import Location
 from trimtab.tracking.alias_turn import alias_turn
-from trimtab.tracking.champion import registered_name, version_at
+from trimtab.tracking.champion import version_at
 from trimtab.tracking.recorder import Recorder
 
 _AS_OF, _STARTED = "trimtab.as_of", "trimtab.started"
@@ -23,18 +23,14 @@ _DECISION, _PROMOTED = "trimtab.promotion", "trimtab.promoted"
 
 def register(recorder: Recorder, summary: Summary, run: RunFolder, model: Location) -> Registered:
     """Registers the model of a run that passed. Returns its part of the summary's `mlflow` entry."""
-    name = registered_name(run.pipeline)
+    name = run.pipeline.model_name
     tags = {"trimtab.run_id": summary["run_id"], "trimtab.model": summary["best"] or ""}
     tags |= {_AS_OF: summary["as_of"], _STARTED: run.record.started.isoformat()}
     version = _version(recorder, model, name, tags)
     promoted, promotion = promote(recorder.client, version, summary, run.pipeline.promote)
     number = int(version.version)
-    return {
-        "model_uri": f"models:/{name}/{number}",
-        "registered_version": number,
-        "promoted": promoted,
-        "promotion": promotion,
-    }
+    uri = f"models:/{name}/{number}"
+    return Registered(model_uri=uri, registered_version=number, promoted=promoted, promotion=promotion)
 
 
 def promote(client: MlflowClient, version: ModelVersion, summary: Summary, settings: Promote) -> tuple[bool, Promotion]:
@@ -48,13 +44,8 @@ def promote(client: MlflowClient, version: ModelVersion, summary: Summary, setti
             found = {"outcome": "first", "reason": f"It is at the alias '{alias}' already.", "alias": alias}
             text = version.tags.get(_DECISION) or json.dumps({**found, "previous_version": None})
         else:
-            promoted, outcome, reason = _decide(version, holder, summary["checks"], summary["comparison"], settings)
-            decision: Promotion = {
-                "outcome": outcome,
-                "reason": reason,
-                "alias": alias,
-                "previous_version": _number(holder),
-            }
+            promoted, outcome, reason = _decide(version, holder, summary, settings)
+            decision = Promotion(outcome=outcome, reason=reason, alias=alias, previous_version=_number(holder))
             if not promoted:
                 return False, decision
             text = json.dumps(decision)
@@ -65,14 +56,10 @@ def promote(client: MlflowClient, version: ModelVersion, summary: Summary, setti
 
 
 def _decide(
-    version: ModelVersion,
-    holder: ModelVersion | None,
-    checks: list[Check],
-    comparison: Comparison | None,
-    settings: Promote,
+    version: ModelVersion, holder: ModelVersion | None, summary: Summary, settings: Promote
 ) -> tuple[bool, str, str]:
     """Whether to promote, a word for why, and the same in a sentence."""
-    if unsure := [check["name"] for check in checks if not check["passed"]]:
+    if unsure := [check["name"] for check in summary["checks"] if not check["passed"]]:
         return False, "inconclusive", f"The {unsure[0]} check is inconclusive, and such a model is never promoted."
     if holder is None:
         return True, "first", f"No model was at the alias '{settings.alias}'."
@@ -83,8 +70,8 @@ def _decide(
         return False, "older", f"{times} An older run never moves the alias back."
     if len(ours) == len(theirs) and ours < theirs:
         return False, "older", f"This run started before that of {current}. An older run never moves the alias back."
-    if not comparison:
-        return False, "not_compared", f"It was not compared with {current}. Run the compare step, then publish again."
+    comparison = summary["comparison"]
+    assert comparison  # A run passes only once it is compared.
     if comparison["champion_version"] != _number(holder):
         moved = f"The alias '{settings.alias}' moved to version {holder.version} after the comparison."
         return False, ALIAS_MOVED, f"{moved} Run again with the same run id to compare with that version."

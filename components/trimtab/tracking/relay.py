@@ -10,7 +10,7 @@ from typing import Any
 
 from trimtab.errors import describe
 from trimtab.runs.run_folder import RunFolder
-from trimtab.serving.recipe import Recipe
+from trimtab.serving import Recipe
 
 _DRAIN_SECONDS = 20
 _RETRY_SECONDS = 5

@@ -4,10 +4,11 @@ import os
 import secrets
 import sys
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from trimtab.errors import InputError
-from trimtab.spec.standalone import Settings
+from trimtab.spec.pipeline import Settings
 from trimtab.store.location import Location
 
 if TYPE_CHECKING:
@@ -89,8 +90,7 @@ def connect(uri: str) -> "MlflowClient":
             if not os.path.exists(file):
                 os.replace(draft, file)
         finally:
-            if os.path.exists(draft):
-                os.remove(draft)
+            Path(draft).unlink(missing_ok=True)
     mlflow.set_tracking_uri(uri)
     return MlflowClient(uri)
 

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from trimtab.dataset.reader import Dataset
-from trimtab.serving.columns import Array
+from trimtab.serving import Array
 from trimtab.serving.keras_internals import all_layers, calls_of
 from trimtab.serving.network import Network
 from trimtab.training.feeding import Feeder

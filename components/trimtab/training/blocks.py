@@ -9,12 +9,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from trimtab.serving.columns import Array
+from trimtab.serving import Array
 from trimtab.serving.keras_internals import SEED_STATE, all_layers
 from trimtab.serving.network import Network
 from trimtab.training import graphs
-from trimtab.training.clock import Clock
 from trimtab.training.feeding import Feeder
+from trimtab.training.progress import Clock
 
 ShardState = list[tf.Tensor]
 """What a shard does not share: the optimizer's variables, random-number state, and weights that are not floats."""

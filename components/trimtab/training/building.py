@@ -9,9 +9,8 @@ from pathlib import Path
 import tensorflow as tf
 
 from trimtab.errors import InputError, StepFailed, TrimtabError
-from trimtab.serving.encoder import Encoding
+from trimtab.serving import Encoding, Recipe
 from trimtab.serving.network import Network
-from trimtab.serving.recipe import Recipe
 from trimtab.training.group import PEER_LOST
 
 

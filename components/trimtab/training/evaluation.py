@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from trimtab.dataset.reader import Dataset
 from trimtab.metrics.scores import Labels, Scores, Scoring
-from trimtab.serving.columns import Array
+from trimtab.serving import Array
 from trimtab.serving.network import Network
 from trimtab.training.feeding import Feeder
 from trimtab.training.group import Group

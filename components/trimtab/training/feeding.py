@@ -7,10 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 from trimtab.dataset.format.layout import Array, Batch
-from trimtab.serving.encoder import Encoding
+from trimtab.serving import Column, Encoding, SparseColumn
 from trimtab.serving.graph_inputs import sparse_tensor
-from trimtab.serving.kinds.column import Column
-from trimtab.serving.kinds.sparse import SparseColumn
 from trimtab.serving.network import Network
 
 

@@ -6,8 +6,7 @@ from typing import Self
 import numpy as np
 import tensorflow as tf
 
-from trimtab.serving.columns import Array
-from trimtab.training.collectives import Collectives
+from trimtab.serving import Array
 from trimtab.workers.protocol import Place
 from trimtab.workers.ring import PeerLost, Ring
 
@@ -57,3 +56,35 @@ class Group:
         longest = int(self.gather([len(text.encode())]).max())
         codes = np.frombuffer(text.encode().ljust(longest + 1), np.uint8)
         return [row.astype(np.uint8).tobytes().decode().rstrip() for row in self.gather(codes)]
+
+
+class Collectives:
+    """Starts TensorFlow's server, which listens on every address and runs any graph that it is sent.
+
+    So it is only for pods, which a network policy can fence.
+    """
+
+    def __init__(self, addresses: Sequence[str], index: int) -> None:
+        """Waits for the other workers. Call it before any other use of TensorFlow."""
+        gpus = len(tf.config.get_visible_devices("GPU"))
+        cluster = tf.distribute.cluster_resolver.SimpleClusterResolver(
+            tf.train.ClusterSpec({"worker": list(addresses)}),
+            task_type="worker",
+            task_id=index,
+            num_accelerators={"GPU": gpus},
+            rpc_layer="grpc",
+        )
+        ways = tf.distribute.experimental.CommunicationImplementation
+        options = tf.distribute.experimental.CommunicationOptions(implementation=ways.NCCL if gpus else ways.RING)
+        strategy = tf.distribute.MultiWorkerMirroredStrategy(cluster, options)
+
+        # Models stay outside the strategy's scope, where Keras cannot train them. Only buffers go through it.
+        def add(values: tf.Tensor) -> tf.Tensor:
+            return tf.distribute.get_replica_context().all_reduce("SUM", tf.identity(values))
+
+        self._sum = tf.function(lambda values: strategy.run(add, args=(values,)), autograph=False)
+
+    def sum(self, values: Array) -> Array:
+        with tf.device(None):  # The strategy places the sum itself.
+            total: Array = self._sum(values).numpy()
+        return total

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import optuna
 
-from trimtab.metrics.ranking import loss_name, rank
+from trimtab.metrics.scores import loss_name, rank
 from trimtab.training.progress import Metrics
 
 

@@ -8,24 +8,15 @@ from pydantic import BaseModel, PlainSerializer, PlainValidator
 from trimtab.dataset.shards import Order
 from trimtab.metrics.scores import Scoring
 from trimtab.runs.run_folder import JOB_FILE
-from trimtab.serving.encoder import Encoding
-from trimtab.serving.recipe import Recipe
-from trimtab.spec.scoring import Metric, Threshold
+from trimtab.serving import Encoding, Recipe
+from trimtab.spec.judging import Metric, Threshold
 from trimtab.spec.training import Averaging, Train
 from trimtab.store.json_values import digest
 from trimtab.store.location import Location
 
 # What decides a model's weights after a given batch. Not `epochs` or `workers`, so both can change.
-_DECIDING = {
-    "strategy",
-    "shuffle",
-    "averaging",
-    "keep",
-    "validate_every",
-    "early_stopping",
-    "halving",
-    "late_weights",
-}
+_DECIDING = {"strategy", "shuffle", "averaging", "keep", "late_weights"}
+_DECIDING |= {"validate_every", "early_stopping", "halving"}
 
 
 def _encoding(value: Any) -> Encoding:

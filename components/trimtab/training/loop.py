@@ -6,8 +6,9 @@ from pathlib import Path
 import tensorflow as tf
 
 from trimtab.errors import InputError
-from trimtab.metrics.ranking import LOSSES, rank
-from trimtab.serving.recipe import Recipe, load_weights
+from trimtab.metrics.scores import LOSSES, rank
+from trimtab.serving import Recipe
+from trimtab.serving.recipe import load_weights
 from trimtab.training.building import running_errors
 from trimtab.training.checkpoints import saving
 from trimtab.training.checkpoints.files import resume_points
@@ -18,7 +19,7 @@ from trimtab.training.numerics import health
 from trimtab.training.progress import Metrics, Progress
 from trimtab.training.signals import Stopped
 from trimtab.training.strategies.choice import strategy_of
-from trimtab.training.strategies.turns import wave_size
+from trimtab.training.strategies.hop import wave_size
 from trimtab.training.trainee import Trainee
 from trimtab.training.worker_context import WorkerContext
 

@@ -1,8 +1,8 @@
 """A group's events as they come, and each model's record from its last checkpoint. It needs no TensorFlow."""
 
-from trimtab.metrics.ranking import LOSSES
+from trimtab.metrics.scores import LOSSES
 from trimtab.runs.results import ModelEntry, Trained, result_of
-from trimtab.serving.recipe import Recipe
+from trimtab.serving import Recipe
 from trimtab.spec.secrets import redact
 from trimtab.store.events import Event
 from trimtab.store.location import Location
@@ -47,9 +47,8 @@ class Results:
     def collect(self) -> Trained:
         """The train step's result. Copies the weights of each model that is a candidate into the attempt's folder."""
         result = result_of({}, "train")
-        result.update(
-            {"devices": self.devices, "placements": self.placements, "peak_memory_bytes": self.peak_memory_bytes}
-        )
+        result["devices"], result["placements"] = self.devices, self.placements
+        result["peak_memory_bytes"] = self.peak_memory_bytes
         for recipe in self._job.recipes:
             name, checkpoint = recipe.name, self.checkpoints[recipe.name]
             progress = checkpoint.progress()

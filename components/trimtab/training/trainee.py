@@ -13,22 +13,19 @@ import numpy as np
 import tensorflow as tf
 
 from trimtab.dataset.reader import Dataset
-from trimtab.serving.columns import Array
-from trimtab.serving.recipe import Recipe
-from trimtab.serving.scores import is_higher_better
+from trimtab.serving import Array, Recipe
+from trimtab.serving.encoder import is_higher_better
 from trimtab.training.batch_norm import BatchNormEstimator
 from trimtab.training.blocks import BlockTrainer, ShardState
 from trimtab.training.building import build_network, builder_errors, running_errors
 from trimtab.training.callbacks import Callbacks
 from trimtab.training.checkpoints.files import Checkpoint
-from trimtab.training.clock import Clock
 from trimtab.training.evaluation import Evaluator
 from trimtab.training.group import Group
 from trimtab.training.job import Job
-from trimtab.training.progress import Progress
+from trimtab.training.progress import Clock, Progress
 from trimtab.training.rounds import Block
-from trimtab.training.strategies.outer_optimizer import OuterOptimizer, RoundSum
-from trimtab.training.strategies.rule import Rule
+from trimtab.training.strategies.outer_optimizer import OuterOptimizer, RoundSum, Rule
 
 _COPIES_OF_WEIGHTS = 8  # Keras's own; the agreed, smoothed, best and late ones; the velocity; a round's two buffers.
 _ADAPTIVE = (keras.optimizers.Adam, keras.optimizers.Adamax, keras.optimizers.Nadam, keras.optimizers.RMSprop)
@@ -217,5 +214,4 @@ def weight_sizes(variables: Sequence[Any], weights: Array) -> Array:
     """The root mean square of each variable's part of the flat weights; 0 for one that is not trained."""
     parts = np.split(weights, np.cumsum([math.prod(variable.shape) for variable in variables])[:-1])
     squares = [np.einsum("i,i", part, part, dtype=np.float64) / max(1, len(part)) for part in parts]
-    sizes: Array = np.sqrt(squares) * [variable.trainable for variable in variables]
-    return sizes
+    return np.asarray(np.sqrt(squares) * [variable.trainable for variable in variables])

@@ -14,7 +14,7 @@ from typing import Self
 import numpy as np
 
 from trimtab.errors import StepFailed
-from trimtab.serving.columns import Array
+from trimtab.serving import Array
 
 _FROM_VARIABLE, _TO_VARIABLE = "TRIMTAB_RING_FROM_FD", "TRIMTAB_RING_TO_FD"
 _BUFFER_BYTES = 1 << 20  # macOS would otherwise pass 8 KiB at a time.

@@ -10,19 +10,17 @@ import pyarrow as pa
 
 from trimtab.dataset.format.layout import ROW_ID
 from trimtab.dataset.readers import open_split
-from trimtab.metrics.constant import constant_prediction
 from trimtab.metrics.gains import Scored
-from trimtab.metrics.scores import Labels, Scoring
-from trimtab.models.predictions import score_rows
+from trimtab.metrics.scores import Labels, Scoring, constant_prediction
+from trimtab.models.predictions import class_ids, score_rows
 from trimtab.parity.reference import in_memory
 from trimtab.runs.context import StepContext
 from trimtab.runs.held_out import HeldOut, held_out_parts
 from trimtab.runs.summary import BASELINE_COLUMN, RAW_FOLDER
-from trimtab.serving.columns import Array
+from trimtab.serving import Array, Encoding
+from trimtab.serving.encoder import positive_class, row_weights
 from trimtab.serving.model import BATCH_SIZE, ServedModel
-from trimtab.serving.scores import positive_class
 from trimtab.spec.graph import DATASETS_FOLDER
-from trimtab.yardsticks.baseline import read_baseline
 from trimtab.yardsticks.trees import Trees, rows_to_fit, table_features
 
 _MOST_ROWS, _MOST_BYTES, _MOST_PREDICTED_VALUES = 200_000, 250_000_000, 10_000_000
@@ -163,3 +161,38 @@ def _joined(parts: Iterable[Labels]) -> Labels:
     return Labels(
         np.concatenate(values), *(None if one[0] is None else np.concatenate(one) for one in (masks, weights))
     )
+
+
+@dataclass(frozen=True)
+class Baseline:
+    predicted: Array
+    """As `Network.read` gives it, with NaN in a row that has no value."""
+    chosen: Array | None = None
+    """The class of each row, for a baseline that gives classes."""
+
+
+def read_baseline(values: pd.Series, labels: Labels, is_validation: Array, encoding: Encoding) -> Baseline:
+    """A class is given the probabilities that it earns on the validation rows, so that its log loss is a fair one."""
+    label, is_known = encoding.label, values.notna().to_numpy()
+    if not encoding.is_classification:
+        numbers = values.astype(np.float64).to_numpy().reshape(-1, *[1] * len(label.fed_shape))
+        return Baseline(np.broadcast_to(numbers, labels.values.shape))
+    chosen = class_ids(values.dt.date if values.dtype.kind == "M" else values, label)
+    if (chosen[is_known] < 0).any():  # materialize lets nothing but probabilities stand in for classes.
+        numbers, rows = values.to_numpy(np.float64, na_value=np.nan), is_known & is_validation
+        # It is the probability of the class in whose rows it is higher: the other would be too easy to beat.
+        means = pd.Series(numbers[rows]).groupby(labels.values[rows]).mean()
+        is_first = means.idxmax() == 0 if len(means) == 2 else not positive_class(encoding)
+        second = 1 - numbers if is_first else numbers
+        if not np.isin(numbers[is_known], (0, 1)).all():
+            # One certain miss must not cost more than these rows can show.
+            second = second.clip(1 / (len(second) + 2), 1 - 1 / (len(second) + 2))
+            return Baseline(np.column_stack([1 - second, second]))
+        chosen = np.where(is_known, second, -1).astype(np.int64)
+    said, places = np.unique(chosen, return_inverse=True)
+    weights = row_weights(encoding, labels.values, labels.weights) * is_validation
+    counts = np.zeros((len(said), encoding.outputs))
+    np.add.at(counts, (places, labels.values), weights / (weights[is_validation].mean() or 1))
+    shares = counts.sum(axis=0) + 0.5
+    counts += shares / shares.sum()
+    return Baseline(np.where(is_known[:, None], (counts / counts.sum(axis=1, keepdims=True))[places], np.nan), chosen)

@@ -6,8 +6,7 @@ import numpy as np
 
 from trimtab.metrics.gains import Scored, compared
 from trimtab.parity.causes import Finding
-from trimtab.serving.columns import folded
-from trimtab.serving.kinds.tensor import TensorColumn
+from trimtab.serving import TensorColumn, folded
 from trimtab.yardsticks.bench import Bench, Entrant
 
 _TRAINING_ROWS, _CONFIDENCE = 5000, 0.99

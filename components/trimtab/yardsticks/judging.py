@@ -9,15 +9,13 @@ from trimtab.metrics.gains import compared, measured
 from trimtab.parity.causes import Finding
 from trimtab.parity.shortfalls import Sides, class_shortfalls
 from trimtab.runs.context import StepContext
-from trimtab.runs.manifest import Verdict
-from trimtab.runs.results import Yardstick
+from trimtab.runs.results import Verdict, Yardstick
+from trimtab.serving.encoder import is_higher_better
 from trimtab.serving.model import ServedModel
-from trimtab.serving.scores import is_higher_better
 from trimtab.store.json_values import storable
 from trimtab.yardsticks import causes
 from trimtab.yardsticks.bench import Bench, Entrant
-from trimtab.yardsticks.cautions import cautions, missed_aim
-from trimtab.yardsticks.shuffling import Shuffling, used_and_unused
+from trimtab.yardsticks.cautions import Shuffling, cautions, missed_aim, used_and_unused
 from trimtab.yardsticks.trees import table_features
 
 _CONFIDENCE, _FAR_WORSE = 0.95, 2.0

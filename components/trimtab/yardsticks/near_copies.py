@@ -1,18 +1,24 @@
 """Finds held-out rows that were made from training rows. They equal none, so the split did not keep them apart."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from trimtab.serving.columns import Array
+from trimtab.parity.reference import in_memory
+from trimtab.serving import Array, Column, NumberColumn, SequenceColumn, TensorColumn
+from trimtab.spec.graph import DATASETS_FOLDER
+from trimtab.yardsticks.bench import Bench
 
 _LEAST_COLUMNS, _LEAST_VALUES = 3, 50
 _PROBES, _NEIGHBOURS, _FEW_NEIGHBOURS = 400, 256, 5
 _GAP, _ALIGNED = 2.5, 0.99999
 _LEAST_SHARE, _LEAST_ROWS, _STANDARD_ERRORS = 0.2, 10, 4
 _LEAST_STEPS, _MOST_STEPS = 3, 8
+
+_MOST_ROWS, _MOST_BYTES, _MOST_COLUMNS = 100_000, 20_000_000, 64
 
 
 @dataclass(frozen=True)
@@ -73,8 +79,7 @@ def _probes(classes: Array) -> Array:
     order = np.random.default_rng(0).permutation(len(classes))
     order = order[np.argsort(classes[order], kind="stable")]
     place_in_class = np.arange(len(order)) - np.searchsorted(classes[order], classes[order])
-    chosen: Array = order[np.argsort(place_in_class, kind="stable")[:_PROBES]]
-    return chosen
+    return np.asarray(order[np.argsort(place_in_class, kind="stable")[:_PROBES]])
 
 
 def _neighbours(x: Array, probes: Array) -> tuple[Array, Array]:
@@ -94,8 +99,7 @@ def _is_aligned(offsets: Array) -> Array:
     is_oblique = np.count_nonzero(offsets, axis=2, keepdims=True) >= _LEAST_COLUMNS
     directions = offsets / np.where(is_oblique, np.linalg.norm(offsets, axis=2, keepdims=True), np.inf)
     differ = (offsets[:, :, None] != offsets[:, None]).any(axis=3)
-    found: Array = (differ & (np.abs(directions @ directions.transpose(0, 2, 1)) > _ALIGNED)).any(axis=(1, 2))
-    return found
+    return np.asarray((differ & (np.abs(directions @ directions.transpose(0, 2, 1)) > _ALIGNED)).any(axis=(1, 2)))
 
 
 def _are_many(flags: Array) -> bool:
@@ -113,5 +117,45 @@ def _hashes(series: Array, steps: int) -> Array:
     """One for each run of so many steps."""
     bits = np.ascontiguousarray(series, np.float32).view(np.uint32).astype(np.uint64)
     factors = np.random.default_rng(0).integers(2**63, size=steps, dtype=np.uint64) | np.uint64(1)
-    hashes: Array = sliding_window_view(bits, steps, axis=1) @ factors
-    return hashes
+    return np.asarray(sliding_window_view(bits, steps, axis=1) @ factors)
+
+
+def shared_rows(bench: Bench) -> Iterator[str]:
+    """Warns where the held-out rows are so like training rows that every score is too good."""
+    context, encoding, label = bench.context, bench.encoding, bench.encoding.label
+    kinds = NumberColumn, TensorColumn, SequenceColumn
+    numeric = [one for one in encoding.features if isinstance(one, kinds) and not one.has_ids]
+    # Under a time split, rows that resemble earlier ones are what the model will meet.
+    if context.pipeline.split.time or not numeric:
+        return
+    folder = context.folder("materialize") / DATASETS_FOLDER
+    most = in_memory.row_limit(encoding, _MOST_ROWS, _MOST_BYTES)
+    sides = [in_memory.load_rows(folder / split, encoding, most, 0) for split in ("train", str(bench.split[-1]))]
+    for feature in (one for one in numeric if not isinstance(one, NumberColumn)):
+        if share := overlapping_share(*(_series(rows, feature) for rows in sides)):
+            yield (
+                f"In {share:.0%} of the held-out rows, '{feature.name}' overlaps that of a training row, so the scores "
+                "may be far too good. For windows of a series, set split.time or split.group."
+            )
+            return
+    train, held = ((_numbers(rows, numeric), rows.labels.reshape(len(rows), -1)[:, 0]) for rows in sides)
+    if found := near_copies(train, held, encoding.is_classification):
+        which = "" if found.class_id is None else f" of class '{label.values[found.class_id]}'"
+        how = "are near-copies of training rows" if found.how == "jittered" else "lie on a line between training rows"
+        yield (
+            f"{found.share:.0%} of the held-out rows{which} {how}, so the scores may be far too good. Use the rows "
+            "from before any oversampling, with class_weight, or name the column that ties them in split.group."
+        )
+
+
+def _series(rows: in_memory.Rows, feature: Column) -> Array:
+    """The first value of each step, with NaN for padding."""
+    values = rows.features[feature.name]
+    series: Array = values.reshape(*values.shape[:2], -1)[:, :, 0]
+    return series if (mask := feature.mask(rows.features)) is None else np.where(mask, series, np.nan)
+
+
+def _numbers(rows: in_memory.Rows, features: Sequence[Column]) -> Array:
+    """(rows, columns), with evenly spaced columns of a wider table."""
+    values = np.concatenate([rows.features[one.name].reshape(len(rows), -1) for one in features], axis=1)
+    return values[:, :: -(-values.shape[1] // _MOST_COLUMNS)]

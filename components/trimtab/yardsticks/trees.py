@@ -10,15 +10,8 @@ import pandas as pd
 from threadpoolctl import ThreadpoolController
 
 from trimtab.metrics.scores import Labels, Scoring
-from trimtab.serving import columns
-from trimtab.serving.columns import Array
-from trimtab.serving.encoder import Encoding
-from trimtab.serving.kinds.category import CategoryColumn
-from trimtab.serving.kinds.column import Column
-from trimtab.serving.kinds.number import NumberColumn
-from trimtab.serving.kinds.tensor import TensorColumn
-from trimtab.serving.kinds.time import TimeColumn, days
-from trimtab.serving.scores import row_weights
+from trimtab.serving import Array, Column, Encoding, NumberColumn, columns
+from trimtab.serving.encoder import row_weights
 
 _MOST_ROWS, _LEAST_ROWS, _MOST_CELLS = 50_000, 2000, 1_500_000
 """Cells count once for each tree of a round, and a round has a tree for each output, or each of over two classes."""
@@ -51,11 +44,7 @@ class Trees:
 
         encoding, ((frame, labels), (held_frame, held_labels)) = scoring.encoding, splits
         features = table_features(encoding)
-        vocabularies = {
-            f.name: _keys(frame, f).value_counts().index[:_MOST_CATEGORIES]
-            for f in features
-            if isinstance(f, CategoryColumn)
-        }
+        vocabularies = {f.name: _keys(frame, f).value_counts().index[:_MOST_CATEGORIES] for f in features if f.has_ids}
         whole = [f.name for f in features if isinstance(f, NumberColumn) and frame[f.name].dtype.kind == "i"]
         if encoding.is_classification:
             estimator = ensemble.HistGradientBoostingClassifier()
@@ -74,7 +63,7 @@ class Trees:
         matrix = trees._matrix(frame)
         matrix[0, np.isnan(matrix).all(axis=0)] = 0  # It refuses a column with no value, too.
         estimator.set_params(
-            categorical_features=[isinstance(f, CategoryColumn) for f in features for _ in range(_width(f))],
+            categorical_features=[f.has_ids for f in features for _ in range(f.flat_width)],
             max_iter=min(_MOST_ROUNDS, max(_LEAST_ROUNDS, _MOST_COLUMN_ROUNDS // _work(encoding))),
             l2_regularization=1.0,  # Or the leaves of a rare class grow without bound.
             early_stopping=True,
@@ -93,7 +82,7 @@ class Trees:
     def with_shuffled_column(self, frame: pd.DataFrame, order: Array) -> Callable[[str | None], Array]:
         """Predicts for these rows with the named feature's values in `order`. The rows are read only once."""
         matrix, features = self._matrix(frame), table_features(self.encoding)
-        owners = np.repeat([feature.name for feature in features], [_width(feature) for feature in features])
+        owners = np.repeat([feature.name for feature in features], [feature.flat_width for feature in features])
 
         def predict(name: str | None) -> Array:
             places = np.flatnonzero(owners == name)
@@ -118,18 +107,12 @@ class Trees:
 
     def _values(self, frame: pd.DataFrame, feature: Column) -> Array:
         name = feature.name
-        if isinstance(feature, CategoryColumn):
+        if name in self.vocabularies:
             places = self.vocabularies[name].get_indexer(_keys(frame, feature))
             return np.where(places < 0, np.nan, places)
         if name in self.origins and frame[name].dtype.kind == "i":
             return np.asarray(frame[name].to_numpy(np.int64) - self.origins[name], np.float64)
-        raw = feature.raw(frame[name])
-        if isinstance(feature, TensorColumn):
-            return columns.tensors(raw, name, feature.shape, np.float64, np.nan)
-        if isinstance(feature, NumberColumn):
-            return columns.numbers(raw, name) - self.origins.get(name, 0)
-        moments = days(raw, name)
-        return np.column_stack([moments, moments % 1, np.floor(moments) % 7, moments % 365.25])
+        return feature.flat(feature.raw(frame[name])) - self.origins.get(name, 0)
 
 
 @cache
@@ -143,12 +126,7 @@ def _keys(frame: pd.DataFrame, feature: Column) -> pd.Series:
     return keys.to_pandas()
 
 
-def _width(feature: Column) -> int:
-    return 4 if isinstance(feature, TimeColumn) else feature.shape[0] if isinstance(feature, TensorColumn) else 1
-
-
 def _work(encoding: Encoding) -> int:
     """The columns that a round goes through."""
-    return sum(map(_width, table_features(encoding))) * (
-        1 if encoding.is_classification and encoding.outputs == 2 else encoding.outputs
-    )
+    trees = 1 if encoding.is_classification and encoding.outputs == 2 else encoding.outputs
+    return trees * sum(feature.flat_width for feature in table_features(encoding))

@@ -6,10 +6,9 @@ import pyarrow as pa
 import pytest
 
 from trimtab.compare import drift
-from trimtab.compare.leaks import find_leaks
-from trimtab.metrics.gains import Scored, compared
+from trimtab.compare.drift import find_leaks
+from trimtab.metrics.gains import Scored, by_slice, compared
 from trimtab.metrics.scores import Labels
-from trimtab.metrics.slices import by_slice
 from trimtab.models import predictions
 from trimtab.serving.encoder import Encoding
 from trimtab.serving.kinds.column import column_of

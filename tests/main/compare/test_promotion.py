@@ -21,10 +21,10 @@ from sklearn.metrics import roc_auc_score
 
 from support.made_runs import TRUE_SLOPE, attempt, compared, finished, log_losses, made_run, published, rows, splits_of
 from support.projects import AS_OF, project
-from support.stored_run import STORED
+from support.stored_run import FIRST_RELEASE
 from trimtab import InputError
-from trimtab.compare import kept_columns
-from trimtab.compare.kept_columns import columns_to_keep
+from trimtab.compare import champion_inputs
+from trimtab.compare.champion_inputs import columns_to_keep
 from trimtab.dataset.reader import Dataset
 from trimtab.errors import StepFailed
 from trimtab.models.locating import model_folder
@@ -32,8 +32,8 @@ from trimtab.models.saved_model import SavedModel
 from trimtab.runs.context import StepContext
 from trimtab.runs.run_folder import RunFolder
 from trimtab.runs.summary import outdated_comparisons
+from trimtab.spec.judging import Promote
 from trimtab.spec.loading import load_pipeline
-from trimtab.spec.promotion import Promote
 from trimtab.steps import compare
 from trimtab.store.location import Location
 from trimtab.store.query import Kept
@@ -132,12 +132,13 @@ def test_what_decides_beside_the_loss(store, client, weak, settings, expected, t
 def test_an_alias_that_moved_since_the_comparison_stays_until_the_run_compares_again(store, client, weak):
     install_weak(client, weak, "moved")
     slow = made_run(store, "moved", "slow", TRUE_SLOPE, day=2)
-    assert decision(published(slow)) == (False, "not_compared")
+    early = published(slow)
+    assert early["message"].startswith("compare: the step has not run") and not early["mlflow"]["registered_version"]
     assert compared(slow)["outcome"] == "better"
     assert decision(finished(store, "moved", "quick", 0.6, day=1)) == (True, "better")
-    assert decision(published(slow)) == (False, "alias_moved") and at_alias(client, "moved") == 3
-    assert outdated_comparisons(slow) == 1 and compared(slow)["champion_version"] == 3
-    assert decision(published(slow)) == (True, "better") and at_alias(client, "moved") == 2
+    assert decision(published(slow)) == (False, "alias_moved") and at_alias(client, "moved") == 2
+    assert outdated_comparisons(slow) == 1 and compared(slow)["champion_version"] == 2
+    assert decision(published(slow)) == (True, "better") and at_alias(client, "moved") == 3
 
 
 BETTER = {"checks": [], "comparison": {"champion_version": 1, "outcome": "better", "message": ""}}
@@ -210,7 +211,7 @@ def test_a_champion_gets_its_own_features_and_without_them_it_stays(store, clien
 
 def test_materialize_does_not_wait_for_a_silent_registry(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "environ", dict(os.environ))
-    monkeypatch.setattr(kept_columns, "_MOST_SECONDS", 0)
+    monkeypatch.setattr(champion_inputs, "_MOST_SECONDS", 0)
     monkeypatch.setattr(mlflow, "set_tracking_uri", Mock())  # The other tests keep their registry.
     with socket.create_server(("127.0.0.1", 0)) as silent:
         uri, said = f"http://127.0.0.1:{silent.getsockname()[1]}", []
@@ -317,9 +318,9 @@ def test_a_new_model_that_fails_on_the_rows_never_replaces_one_that_works(store,
 
 
 def test_a_model_of_the_first_release_is_scored_by_its_own_code(store, client, tmp_path):
-    folder = shutil.copytree(next(STORED.glob("store/runs/*/*/blend/*/model")), tmp_path / "model")
+    folder = shutil.copytree(next(FIRST_RELEASE.glob("store/runs/*/*/blend/*/model")), tmp_path / "model")
     install(client, "stored", folder)
-    frame = pd.read_parquet(STORED / "project" / "data.parquet").dropna()
+    frame = pd.read_parquet(FIRST_RELEASE / "project" / "data.parquet").dropna()
     frame = frame.assign(_row_id=range(len(frame)), y=frame["y"].astype(str))
     found, test = compared(made_run(store, "stored", "second", 0.0, frame, ["x"])), splits_of(frame)["test"]
     theirs = mlflow.pyfunc.load_model(str(folder)).predict(test)

@@ -16,7 +16,7 @@ from hypothesis.extra import numpy as numpy_st
 from support.foreign import foreign_dataset, image_file, saved
 from support.projects import whole, write_files
 from trimtab import InputError, open_dataset
-from trimtab.dataset.format import arrow_lists, codecs, encoding, images, limits, npy
+from trimtab.dataset.format import arrow_lists, codecs, images, limits, npy
 from trimtab.dataset.format.layout import Field
 from trimtab.dataset.format.ragged import Ragged
 from trimtab.serving.columns import ColumnError
@@ -67,16 +67,16 @@ def test_what_we_encode_numpy_loads_and_we_decode(dtype, lengths, rest, data):
     def loaded(blobs):
         return [blob and np.load(io.BytesIO(blob)) for blob in blobs.to_pylist()]
 
-    blobs = encoding.encode_ragged(ragged)
+    blobs = arrow_lists.encode_ragged(ragged)
     assert_same(loaded(blobs), rows)
     assert_same(codecs.decode(blobs, Field("c", dtype, (None, *rest), "ndarray", is_ragged=True)).rows(), rows)
     assert_same(ragged[np.arange(len(rows))[::-1]].rows(), rows[::-1])
     assert_same(ragged[1:-1].rows(), rows[1:-1])
     if rest:
-        assert_same(loaded(encoding.encode_tensors(values)), values)
+        assert_same(loaded(arrow_lists.encode_tensors(values)), values)
     else:
         lists = pa.array([rows[0], None, *rows], pa.list_(pa.from_numpy_dtype(values.dtype)))[1:]
-        assert_same(loaded(encoding.encode_lists(lists, "c")[0]), [None, *rows])
+        assert_same(loaded(arrow_lists.encode_lists(lists, "c")[0]), [None, *rows])
 
 
 def png_file(width, height, depth, colour, rows):

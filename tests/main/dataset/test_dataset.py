@@ -21,7 +21,7 @@ from trimtab.dataset.format.layout import DataFile
 from trimtab.dataset.format.ragged import Ragged
 from trimtab.dataset.reader import Dataset
 from trimtab.dataset.shards import Order, plan_shards
-from trimtab.dataset.stream import batches as stream
+from trimtab.dataset.stream import windows
 from trimtab.dataset.writer import FileWriter, finish_dataset, start_dataset
 from trimtab.store.location import Location
 
@@ -60,7 +60,7 @@ def test_every_row_comes_once_an_epoch_over_uneven_files(
     data = numbered(tmp_path_factory.mktemp("uneven"), file_rows, group_rows)
     seen = []
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(stream, "window_bytes", lambda _: window_bytes)
+        patch.setattr(windows, "window_bytes", lambda _: window_bytes)
         for shard in range(num_shards):
             batches = list(data.batches(batch_size, shuffle=shuffle, seed=3, shard=shard, num_shards=num_shards))
             assert all(len(batch["id"]) == batch_size for batch in batches[:-1])
@@ -102,7 +102,7 @@ def uneven(tmp_path_factory):
 )
 def test_chunks_from_a_start_are_the_rest_of_the_epoch(uneven, sizes, shard, start, window_bytes, shuffle):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(stream, "window_bytes", lambda _: window_bytes)
+        patch.setattr(windows, "window_bytes", lambda _: window_bytes)
         epoch = whole(uneven, shuffle=shuffle, seed=5, epoch=2, shard=shard, num_shards=2)["id"]
         chunks = list(uneven.chunks(itertools.cycle(sizes), None, Order(shuffle, 5, 2, shard, 2), start))
     assert [row for chunk in chunks for row in chunk["id"]] == epoch[start:].tolist()
@@ -115,7 +115,7 @@ def test_the_shuffle_window_counts_ragged_rows_as_they_are_in_memory(tmp_path, m
     lengths = 1000 + np.arange(200) % 2
     zeros = Ragged.from_lengths(np.zeros(lengths.sum()), lengths)
     data = open_dataset(write_files(tmp_path, {"id": np.arange(200), "zeros": zeros}, [200], 10))
-    monkeypatch.setattr(stream, "window_bytes", lambda _: 20 * 8200)
+    monkeypatch.setattr(windows, "window_bytes", lambda _: 20 * 8200)
     assert len(set(next(data.batches(20))["id"] // 10)) == 2
 
 
@@ -175,7 +175,7 @@ def test_order_follows_from_seed_and_epoch_alone(tmp_path):
 
 def test_leaving_an_iterator_early_leaves_no_thread(tmp_path, monkeypatch):
     read = Dataset.read
-    monkeypatch.setattr(stream, "window_bytes", lambda _: 1000)
+    monkeypatch.setattr(windows, "window_bytes", lambda _: 1000)
     monkeypatch.setattr(Dataset, "read", lambda *a, **options: time.sleep(0.3) or read(*a, **options))
     others = set(threading.enumerate())
 

@@ -19,10 +19,10 @@ from support.foreign import foreign_dataset, image_file, saved
 from support.projects import whole, write_files
 from trimtab import InputError, open_dataset
 from trimtab.dataset.format import arrow_lists, codecs, unischema
-from trimtab.dataset.format.foreign_schema import ALLOWED, load_fields
 from trimtab.dataset.format.layout import Field
 from trimtab.dataset.format.pickles import PickleRefused, describe
 from trimtab.dataset.format.ragged import Ragged
+from trimtab.dataset.format.unischema import ALLOWED, load_fields
 from trimtab.serving.columns import ColumnError
 
 fuzz = settings(max_examples=int(os.environ.get("FUZZ_EXAMPLES", 150)))

@@ -15,7 +15,6 @@ from trimtab import InputError, open_dataset
 from trimtab.dataset.format import pages
 from trimtab.dataset.format.ragged import Ragged
 from trimtab.dataset.reader import Dataset
-from trimtab.dataset.stream import batches as stream
 from trimtab.dataset.stream import threads, windows
 from trimtab.serving import images
 from trimtab.serving import jpeg as jpegs
@@ -37,7 +36,7 @@ def columns_of(ids):
 def data(tmp_path, monkeypatch):
     """Several windows a shard, however the files are compressed."""
     monkeypatch.setattr(Dataset, "_row_bytes", lambda _: 1)
-    monkeypatch.setattr(stream, "window_bytes", lambda _: 100)
+    monkeypatch.setattr(windows, "window_bytes", lambda _: 100)
     return open_dataset(write_files(tmp_path, columns_of(np.arange(700)), [333, 367], 30))
 
 

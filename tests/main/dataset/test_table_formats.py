@@ -14,7 +14,7 @@ from pyiceberg.types import LongType
 from support import lake_tables as lake
 from support.projects import AS_OF, project, table_in
 from trimtab import InputError, open_dataset, shard_dataset
-from trimtab.dataset.description import describe_location
+from trimtab.dataset.reader import describe_location
 from trimtab.ingest.sources.reading import read_rows, versions_of
 from trimtab.preflight.checks import check_sources
 from trimtab.spec.loading import load_pipeline

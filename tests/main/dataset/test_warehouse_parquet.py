@@ -12,7 +12,7 @@ import pytest
 from support.projects import AS_OF, project, table_in, whole
 from trimtab import InputError, open_dataset, shard_dataset
 from trimtab.ingest.sources.reading import read_rows
-from trimtab.scans.dataset import scan_location
+from trimtab.scans.any_dataset import scan_location
 from trimtab.spec.loading import load_pipeline
 from trimtab.store.location import Location
 

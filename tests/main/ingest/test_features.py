@@ -20,27 +20,26 @@ from pyspark.mllib import linalg as mllib
 from pyspark.sql import types as T
 
 from support.projects import AS_OF, materialized, project, table, whole
+from support.served_models import scan_model
 from trimtab import InputError, open_dataset
 from trimtab.compare.seen_rows import seen_rows
 from trimtab.dataset import label_mix
 from trimtab.dataset.format.layout import SPLITS
 from trimtab.dataset.shards import Order
-from trimtab.ingest.fitting import arrays
-from trimtab.ingest.fitting.earlier_encoding import aligned, carried_over
+from trimtab.ingest.fitting import fitters
+from trimtab.ingest.fitting.encoding import aligned, carried_over
 from trimtab.ingest.fitting.statistics import ColumnStatistics
 from trimtab.ingest.materialize import materialize
 from trimtab.ingest.selection import select_columns
-from trimtab.metrics.gains import compared
+from trimtab.metrics.gains import by_slice, compared
 from trimtab.metrics.scores import Labels, Scores, Scoring
-from trimtab.metrics.slices import by_slice
 from trimtab.models.predictions import score_model
 from trimtab.models.saved_model import SavedModel
 from trimtab.parity.reference import in_memory
 from trimtab.runs.held_out import HeldOut
 from trimtab.scans.any_model import scan as scan_alone
 from trimtab.scans.data import scan_splits
-from trimtab.scans.own_model import scan_model
-from trimtab.scans.request import ModelRequest
+from trimtab.scans.entry import ModelRequest
 from trimtab.serving.encoder import Encoding
 from trimtab.serving.kinds.column import column_of
 from trimtab.serving.network import Network
@@ -294,19 +293,21 @@ def test_a_warm_start_keeps_the_earlier_encoding(spark, tmp_path):
     frame = table(100).assign(steps=[[1.0, 2.0, 3.0]] * 100)
     frame.to_parquet(tmp_path / "d.parquet")
     pipeline = load_pipeline(project(tmp_path, source="d.parquet", exclude=["x", "count"], class_weight={"maybe": 4}))
-    made = materialize(spark, pipeline, AS_OF, Location.of(tmp_path / "o"), Location.of(tmp_path / "r"), print, earlier)
+    encoding, made = materialize(
+        spark, pipeline, AS_OF, *(Location.of(tmp_path / name) for name in "or"), print, earlier
+    )
     rows = whole(open_dataset(tmp_path / "o" / "train"))
     source = frame.loc[(rows["id"] / 2 + 10).astype(int)]
-    assert made.encoding.features == [replace(one, unit="") for one in features] and made.cut == {"steps": 100}
+    assert encoding.features == [replace(one, unit="") for one in features] and made["cut"] == {"steps": 100}
     assert np.array_equal(rows["colour"], 2 * (source["colour"] == "red"))
     assert np.array_equal(rows["y"], 1 + (source["y"] == "yes"))
-    assert (made.encoding.class_counts, made.encoding.class_weights) == (np.bincount(rows["y"]).tolist(), [4, 1, 1])
+    assert (encoding.class_counts, encoding.class_weights) == (np.bincount(rows["y"]).tolist(), [4, 1, 1])
     for change, message in [
         ({"label": replace(earlier.label, values=["a", "no", "yes"])}, "the earlier model has no class 'a'"),
         ({"features": [*features[:2], column_of("id", "category")]}, "'id' is of kind category, but .* kind number"),
     ]:
         with pytest.raises(InputError, match=f"warm_start: {message}"):
-            carried_over(earlier, replace(made.encoding, **change), None)
+            carried_over(earlier, replace(encoding, **change), None)
     with pytest.raises(InputError, match="warm_start: the earlier model needs the feature 'steps'"):
         aligned(selected({"id": T.LongType()}), earlier)
 
@@ -314,7 +315,7 @@ def test_a_warm_start_keeps_the_earlier_encoding(spark, tmp_path):
 def test_no_row_of_a_sequence_is_cut_unless_a_length_is_set():
     def fitted(longest, **settings):
         column, _ = selected({"s": T.ArrayType(T.DoubleType())}, features={"s": {"kind": "sequence", **settings}})
-        return arrays.sequence(column, ColumnStatistics(lengths=[1, longest], step_shapes=[[]]), print).shape
+        return fitters.sequence(column, ColumnStatistics(lengths=[1, longest], step_shapes=[[]]), print).shape
 
     assert (fitted(1500), fitted(20_000, length=50)) == ([1500], [50])
     with pytest.raises(InputError, match=r"up to 20,000 steps.*Set features\.s\.length"):

@@ -1,5 +1,4 @@
 import json
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -240,8 +239,9 @@ def test_more_raw_columns_reach_only_the_held_out_rows_and_change_nothing_else(s
     plain, before, _ = materialized(spark, file)
     after = Location.of(tmp_path / "more")
     names = ["ID", "colour", "pair", "x", "nested", "absent"]
-    more = materialize(spark, load_pipeline(file), AS_OF, after, after / "raw", print, None, Kept(names))
-    assert list(more.raw_query.derived) == ["pair"] and replace(more, raw_query=plain.raw_query) == plain
+    encoding, more = materialize(spark, load_pipeline(file), AS_OF, after, after / "raw", print, None, Kept(names))
+    assert list(more["raw_query"]["derived"]) == ["pair"]
+    assert {**more, "encoding": encoding, "raw_query": plain.raw_query} == vars(plain)
     for part in before.glob("*/*.parquet"):
         assert part.read_bytes() == (after / str(part.relative_to(before))).read_bytes()
     raw = whole(open_dataset(after / "raw/test"))

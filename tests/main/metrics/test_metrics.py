@@ -6,13 +6,11 @@ from sklearn import metrics
 
 from trimtab import InputError
 from trimtab.metrics.gains import measured
-from trimtab.metrics.ranking import rank
-from trimtab.metrics.scores import Labels, Scores, Scoring
+from trimtab.metrics.scores import Labels, Scores, Scoring, rank
 from trimtab.models.predictions import score_rows
-from trimtab.serving.encoder import Encoding
+from trimtab.serving.encoder import Encoding, chosen_classes, positive_class
 from trimtab.serving.kinds.column import column_of
-from trimtab.serving.scores import chosen_classes, positive_class
-from trimtab.spec.scoring import Threshold
+from trimtab.spec.judging import Threshold
 
 
 def classes(*names, counts=()):

@@ -5,13 +5,13 @@ import pytest
 
 from support.jobs import CLASSES, TrainingJob, blobs, builder
 from support.projects import write_files
+from support.served_models import scan_model
 from trimtab import open_dataset
 from trimtab.dataset import label_mix
 from trimtab.metrics.gains import Scored
 from trimtab.parity.comparison import compare
 from trimtab.parity.reference import in_memory
 from trimtab.parity.shortfalls import Sides
-from trimtab.scans.own_model import scan_model
 from trimtab.serving.encoder import Encoding
 from trimtab.serving.kinds.column import column_of
 from trimtab.store.location import Location

@@ -8,7 +8,7 @@ from trimtab.store.location import Location
 
 STEP = """
 from trimtab.runs.context import Outcome
-from trimtab.runs.manifest import Verdict
+from trimtab.runs.results import Verdict
 
 def run(text):
     verdict = Verdict(name="scan-model", passed=False, message=text, details={"findings": [{"what": text, "rows": 3}]})

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from support.projects import project, trimtab
 from trimtab.runners.execution import write_summary
-from trimtab.runs.manifest import Manifest
+from trimtab.runs.results import Manifest
 from trimtab.runs.run_folder import RunFolder
 from trimtab.spec.graph import STEPS
 from trimtab.spec.loading import load_pipeline

@@ -5,7 +5,7 @@ import pytest
 
 from support.projects import project, table
 from trimtab import InputError
-from trimtab.runs.manifest import Manifest
+from trimtab.runs.results import Manifest
 from trimtab.runs.run_folder import RunFolder
 from trimtab.runs.summary import current_manifests, outcome
 from trimtab.spec.graph import STEPS, step_named

@@ -11,7 +11,7 @@ from support.jobs import CLASSES, TrainingJob, blobs, builder
 from support.projects import write_files
 from trimtab.scans.any_model import scan
 from trimtab.scans.data import scan_splits
-from trimtab.scans.request import ModelRequest
+from trimtab.scans.entry import ModelRequest
 from trimtab.serving.encoder import Encoding
 from trimtab.serving.kinds.column import column_of
 from trimtab.serving.model import ServedModel

@@ -24,7 +24,7 @@ from trimtab import InputError
 from trimtab.dataset.format.layout import Field
 from trimtab.models.locating import is_model
 from trimtab.scans.any_model import scan
-from trimtab.scans.request import ModelRequest
+from trimtab.scans.entry import ModelRequest
 from trimtab.store.location import Location
 
 SHARED = ROOT.parent / "shared/data"

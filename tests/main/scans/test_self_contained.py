@@ -17,12 +17,11 @@ from support.projects import project
 from support.reading_builders import forks as forks
 from support.reading_builders import run_with, source
 from trimtab import InputError
-from trimtab.preflight.checks import check_builders
-from trimtab.preflight.entry import check_pipeline
+from trimtab.preflight.checks import check_builders, check_pipeline
 from trimtab.scans.any_model import scan
 from trimtab.scans.confined_prediction import predict_alone
 from trimtab.scans.confinement import landlock_version
-from trimtab.scans.request import ModelRequest
+from trimtab.scans.entry import ModelRequest
 from trimtab.serving.model import ServedModel
 from trimtab.serving.network import Network
 from trimtab.serving.recipe import Recipe

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from support.jobs import builder
+from support.served_models import scan_model
 from trimtab.parity.reference import in_memory
-from trimtab.scans.own_model import scan_model
 from trimtab.serving.encoder import Encoding
 from trimtab.serving.kinds.column import column_of
 from trimtab.serving.network import Network
@@ -43,7 +43,7 @@ def test_a_density_model_trains_is_scanned_and_serves_its_raw_output(tmp_path, p
     network = built(tmp_path, **parts)
     x, noise = np.random.default_rng(0).normal(size=(2, 1000, 1)).astype(np.float32)
     rows = in_memory.Rows({"x": x}, x + 0.5 * noise, 1000)
-    in_memory.fit(network, rows, 10, 50, False, lambda epoch: None)
+    in_memory.fit(network, rows, in_memory.Schedule(10, 50, False, lambda epoch: None))
     assert not network.fits_label
     assert in_memory.own_losses(network, rows, 50).mean() == pytest.approx(np.log(0.5) + 0.5, abs=0.06)
     write_model_folder(
@@ -60,9 +60,8 @@ def test_to_prediction_gives_the_labels_units_and_callbacks_reach_fit(tmp_path):
     network, x = built(tmp_path, **{**NESTED, "more": more}), np.ones((3, 1), np.float32)
     assert network.fits_label
     np.testing.assert_allclose(network.predict({"x": x}, 2), 10 + 2 * network.model({"x": x})["a"], rtol=1e-6)
-    in_memory.fit(
-        network, in_memory.Rows({"x": x}, x, 3), 4, 3, False, lambda epoch: None, in_memory.Rows({"x": x}, x, 3)
-    )
+    rows = in_memory.Rows({"x": x}, x, 3)
+    in_memory.fit(network, rows, in_memory.Schedule(4, 3, False, lambda epoch: None, rows))
     assert len(network.callbacks[0].history["val_loss"]) == 4
     assert isinstance(network.callbacks[0], keras.callbacks.History) and network.callbacks[0].epoch == [0, 1, 2, 3]
 

@@ -1,4 +1,5 @@
 import json
+import runpy
 
 import pytest
 
@@ -6,7 +7,6 @@ from support.projects import AS_OF, ROOT
 from trimtab import InputError
 from trimtab.preflight.checks import check_builders
 from trimtab.spec.loading import load_pipeline, parse_assignments
-from trimtab.spec.reference import reference_page
 from trimtab.spec.secrets import Scrubber, redact
 
 LEAST = "name: a\nsource: {path: d.csv}\nlabel: y\ntask: regression\n"
@@ -190,4 +190,6 @@ def test_a_window_binds_the_period_before_as_of(tmp_path):
 
 
 def test_the_reference_page_is_current():
-    assert (ROOT / "docs" / "pipeline-file.md").read_text() == reference_page(), "run `make docs`"
+    assert (ROOT / "docs" / "pipeline-file.md").read_text() == runpy.run_path(ROOT / "scripts/pipeline_reference.py")[
+        "reference_page"
+    ](), "run `make docs`"

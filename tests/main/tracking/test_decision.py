@@ -18,7 +18,7 @@ from support.reviewed_runs import (
 )
 from support.stored_run import copied_run
 from trimtab.cli.tables import show_summary
-from trimtab.runners.kubeflow import report as kubeflow
+from trimtab.runners.kubeflow import artifacts
 from trimtab.spec.graph import step_named
 from trimtab.tracking import descriptions
 from trimtab.tracking.decision import cause, check_details, decide
@@ -28,8 +28,8 @@ PROMOTED = {"model_uri": "models:/stored/1", "registered_version": 1, "promoted"
 
 
 @pytest.fixture
-def run(tmp_path):
-    return judged(copied_run(tmp_path))
+def run(todays_run, tmp_path):
+    return judged(copied_run(todays_run, tmp_path))
 
 
 def promoted(run):
@@ -42,7 +42,7 @@ def views(run, summary, capsys):
     return {
         "terminal": capsys.readouterr().out,
         "report": drawn(run, **summary).text,
-        "kubeflow": Page(kubeflow.page(step_named("publish"), summary, None, str)).text,
+        "kubeflow": Page(artifacts.page(step_named("publish"), summary, None, str)).text,
         "description": descriptions.of_run(summary, str).replace("\\", ""),
     }
 
@@ -100,8 +100,10 @@ def test_the_headline_holds_every_doubt_at_once(run):
 
 
 @pytest.mark.parametrize("is_promoted", [True, False])
-def test_trees_that_do_clearly_better_are_in_the_headline_and_their_columns_come_next(tmp_path, capsys, is_promoted):
-    run = judged(copied_run(tmp_path), trees=0.93, message=BEHIND_TREES, details={"behind_trees": True})
+def test_trees_that_do_clearly_better_are_in_the_headline_and_their_columns_come_next(
+    todays_run, tmp_path, capsys, is_promoted
+):
+    run = judged(copied_run(todays_run, tmp_path), trees=0.93, message=BEHIND_TREES, details={"behind_trees": True})
     summary = promoted(run) if is_promoted else summary_of(run) | {"mlflow": promoted(run)["mlflow"] | {"promoted": 0}}
     headline = decide(summary).headline
     assert headline.endswith("gradient-boosted trees do clearly better") and decide(summary).tone == "hold"
@@ -122,8 +124,8 @@ def test_every_leaderboard_ranks_models_and_yardsticks_by_the_deciding_metric(ru
     assert all(f"test {name}" in shown["kubeflow"] for name in ("log loss", "accuracy", "AUC", "F1", "recall"))
     assert "test PR-AUC 0.9100" in shown["description"] and "constant 0.5000, trees 0.8800" in shown["description"]
     parity = step_named("parity")
-    assert kubeflow.metrics(parity, run.current("parity"), promoted(run))["yardstick_trees_test_pr_auc"] == 0.88
-    assert "It beats the constant." in kubeflow.page(parity, promoted(run), None, str)
+    assert artifacts.metrics(parity, run.current("parity"), promoted(run))["yardstick_trees_test_pr_auc"] == 0.88
+    assert "It beats the constant." in artifacts.page(parity, promoted(run), None, str)
 
 
 def test_a_model_keeps_its_colour_in_every_plot_and_a_ring_marks_its_kept_epoch(run):
@@ -131,7 +133,7 @@ def test_a_model_keeps_its_colour_in_every_plot_and_a_ring_marks_its_kept_epoch(
     summary["models"].append({**summary["models"][1], "name": "soup", "history": [], "members": ["small-1", "small-2"]})
     plots = learning.curve_plots(summary, {"built_as": "small-1"}, {"small-1": 6, "small-2": 4})
     colours = {(one.name.removesuffix(", streamed"), one.colour) for plot in plots for one in plot.marks if one.name}
-    assert len(colours) == len(dict(colours)) == len({colour for _, colour in colours}) == 4
+    assert len(colours) == len(dict(colours)) == len({colour for _, colour in colours}) == 5  # With the fit in memory.
     assert plots[0].name == "curve-pr_auc"
     rings = [point for one in plots[-1].marks if one.kind == "rings" for point in one.points]
     assert rings == [(6, pytest.approx(0.81)), (4, 0.9)] and "circle" in drawn(run).tags
@@ -143,7 +145,7 @@ def test_a_diverged_model_is_named_and_the_healthy_one_is_not(run):
     assert line == "- Diverged to NaN or infinity, and left out: small-1."
 
 
-def test_a_rejections_cause_and_remedy_come_first_whichever_check_rejected(run, tmp_path):
+def test_a_rejections_cause_and_remedy_come_first_whichever_check_rejected(todays_run, run, tmp_path):
     summary = promoted(rejected(run))
     lines = descriptions.of_run(summary, str).splitlines()
     assert lines[1:3] == ["The cause is the row order.", f"What to do: {ROW_ORDER['remedy']}"]
@@ -152,12 +154,15 @@ def test_a_rejections_cause_and_remedy_come_first_whichever_check_rejected(run, 
 
     details = {"cause": "worse_than_constant", "evidence": "Its log loss is 1.68.", "remedy": "Train for fewer epochs."}
     message = "It is worse than a constant. Its log loss is 1.68. Train for fewer epochs."
-    other = judged(copied_run(tmp_path / "other"), passed=False, message=message, details=details)
+    other = judged(copied_run(todays_run, tmp_path / "other"), passed=False, message=message, details=details)
     summary = promoted(other) | {"status": "rejected"}
     lines = descriptions.of_run(summary, str).splitlines()
     assert lines[1:3] == ["It is worse than a constant.", "What to do: Train for fewer epochs."]
-    assert kubeflow.metrics(step_named("parity"), other.current("parity"), summary)["passed"] == 0
-    assert cause(summary) == "worse_than_constant" and cause(promoted(judged(copied_run(tmp_path / "fine")))) is None
+    assert artifacts.metrics(step_named("parity"), other.current("parity"), summary)["passed"] == 0
+    assert (
+        cause(summary) == "worse_than_constant"
+        and cause(promoted(judged(copied_run(todays_run, tmp_path / "fine")))) is None
+    )
 
 
 def test_a_slice_is_red_only_if_it_is_marked_worse_and_else_has_a_note(run):

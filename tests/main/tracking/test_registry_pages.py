@@ -11,14 +11,14 @@ from support.reviewed_runs import edit, judged, registered, summary_of, week_of_
 from support.stored_run import copied_run
 from trimtab.runs.summary import current_manifests
 from trimtab.spec.source import Source
-from trimtab.tracking.datasets import log_dataset
 from trimtab.tracking.lineage import trace
+from trimtab.tracking.publishing import log_dataset
 from trimtab.tracking.recorder import Recorder
 
 
 @pytest.fixture(scope="module")
-def week(tmp_path_factory):
-    return week_of_runs(tmp_path_factory.mktemp("week"))
+def week(todays_run, tmp_path_factory):
+    return week_of_runs(copied_run(todays_run, tmp_path_factory.mktemp("week")))
 
 
 @pytest.fixture(scope="module")
@@ -27,9 +27,9 @@ def client(week):
 
 
 @pytest.fixture
-def run(client, tmp_path):
+def run(todays_run, client, tmp_path):
     names = dict.fromkeys(["tracking.experiment", "tracking.register_as"], tmp_path.name)
-    return judged(copied_run(tmp_path, {"tracking.uri": client.tracking_uri, **names}))
+    return judged(copied_run(todays_run, tmp_path, {"tracking.uri": client.tracking_uri, **names}))
 
 
 def logged_model(client, summary):

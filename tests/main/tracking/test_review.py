@@ -27,11 +27,12 @@ from support.reviewed_runs import (
     hostile_run,
     judged,
     published,
+    record,
     registered,
     summary_of,
 )
 from support.reviewed_runs import classes as class_encoding
-from support.stored_run import copied_run
+from support.stored_run import FIRST_RELEASE, copied_run
 from trimtab.cli.tables import show_summary
 from trimtab.runs.summary import current_manifests
 from trimtab.serving.encoder import Encoding
@@ -61,8 +62,8 @@ def settings(uri, request):
 
 
 @pytest.fixture
-def run(tmp_path, settings):
-    return copied_run(tmp_path, settings)
+def run(todays_run, tmp_path, settings):
+    return copied_run(todays_run, tmp_path, settings)
 
 
 def everything(result):
@@ -81,7 +82,9 @@ def everything(result):
     return found
 
 
-def test_a_run_of_the_first_release_gets_a_verdict_a_report_and_its_lineage(run, tmp_path):
+def test_a_run_of_the_first_release_gets_a_verdict_a_report_and_its_lineage(tmp_path, settings):
+    run = copied_run(FIRST_RELEASE, tmp_path, settings)
+    record(run, "compare", {})
     result, report = published(run, lambda *_: REGISTERED)
     parent, shown = everything(result)["first"], Page(report)
     lines = parent["tags"]["mlflow.note.content"].splitlines()
@@ -117,6 +120,7 @@ def test_the_in_memory_fits_mean_is_logged_on_their_models_child_at_its_steps(ru
 
 def test_a_weighted_runs_curves_are_of_the_scores_that_the_fits_have_too(run):
     summary, scores = summary_of(run), {"weighted_log_loss": 0.5, "accuracy": 0.8}
+    summary["metric"] = "weighted_log_loss"
     for entry in summary["models"][1]["history"]:
         entry["validation"] |= scores
     fit = [{"epoch": 1, "loss": 0.6, "validation": scores}]
@@ -125,9 +129,9 @@ def test_a_weighted_runs_curves_are_of_the_scores_that_the_fits_have_too(run):
     assert [(plot.name, plot.marks[0].name) for plot in plots] == [(f"curve-{name}", "in memory") for name in scores]
 
 
-def test_runs_on_the_same_bytes_share_a_digest_and_each_names_its_own_source_and_folder(tmp_path, settings):
+def test_runs_on_the_same_bytes_share_a_digest_and_each_names_its_own_source_and_folder(todays_run, tmp_path, settings):
     # Another setting gives the copy a parent run of its own.
-    runs = [copied_run(tmp_path / alias, settings | {"promote.alias": alias}) for alias in ("one", "other")]
+    runs = [copied_run(todays_run, tmp_path / alias, settings | {"promote.alias": alias}) for alias in ("one", "other")]
     digests = set()
     for run in [*runs, *runs]:
         result, _ = published(run)
@@ -160,7 +164,7 @@ def test_a_retry_after_a_lost_answer_logs_nothing_twice(run, monkeypatch, call):
     assert {name: one["status"] for name, one in runs.items()} == dict.fromkeys(
         ["first", "small-1", "small-2"], "FINISHED"
     )
-    assert [step for step, _ in runs["small-1"]["metrics"]["validation_loss"]] == [1, 2, 3, 4, 5, 6]
+    assert [step for step, _ in runs["small-1"]["metrics"]["validation_loss"]] == [1, 2, 3, 4, 5, 6, 7]
     assert everything(published(run)[0]) == runs and len(runs["first"]["datasets"]) == 1
 
 
@@ -171,7 +175,7 @@ def test_a_metric_that_is_not_finite_is_a_tag_and_never_a_metric(run):
     recorder = Recorder(run, run.current("train").attempt)
     recorder.log_metrics(result["run_id"], {"a": float("nan"), "b": float("-inf"), "c": 1.0}, step=4)
     runs = everything(result)
-    assert [step for step, _ in runs["small-2"]["metrics"]["validation_loss"]] == [1, 2, 4, 5, 6]
+    assert [step for step, _ in runs["small-2"]["metrics"]["validation_loss"]] == [1, 2, 4, 5, 6, 7]  # 7: as kept.
     assert runs["small-2"]["tags"]["trimtab.not_finite.validation_loss"] == "at step 3"
     for name in ("a", "b", "test_log_loss"):
         assert name not in runs["first"]["metrics"] and f"trimtab.not_finite.{name}" in runs["first"]["tags"]
@@ -200,9 +204,9 @@ def test_keys_values_and_batches_stay_within_mlflows_limits(run, monkeypatch):
     assert data.params["learning_rate"] == "0.001"
 
 
-def test_names_and_labels_stay_text_and_secrets_stay_out(tmp_path, settings, monkeypatch):
+def test_names_and_labels_stay_text_and_secrets_stay_out(todays_run, tmp_path, settings, monkeypatch):
     monkeypatch.setenv("WAREHOUSE_PASSWORD", "hunter2-hunter2")
-    run = hostile_run(tmp_path, settings)
+    run = hostile_run(copied_run(todays_run, tmp_path, settings))
     edit(run, "parity", lambda manifest: manifest["verdict"].update(message="hunter2-hunter2 \u202e\x1b"))
     result, report = published(run)
     shown, note = Page(report), everything(result)["first"]["tags"]["mlflow.note.content"]
@@ -299,7 +303,7 @@ def test_an_axis_holds_its_values_and_its_ticks_differ(values):
 
 
 def test_the_report_command_reports_on_a_stored_run_and_leaves_the_store_alone(tmp_path):
-    run = copied_run(tmp_path)
+    run = copied_run(FIRST_RELEASE, tmp_path)
     file = run.pipeline.folder / "pipeline.yaml"
     file.write_text(file.read_text().replace("epochs: 6", "epochs: 9"))
     before, command = list(run.store.files()), ["report", file, "--store", run.store]

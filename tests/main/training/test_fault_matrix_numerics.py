@@ -19,7 +19,7 @@ from trimtab.serving.encoder import Encoding
 from trimtab.serving.kinds.column import column_of
 from trimtab.serving.recipe import load_weights
 from trimtab.store.location import Location
-from trimtab.training import clock
+from trimtab.training import progress
 from trimtab.training.blocks import BlockTrainer
 from trimtab.training.results import event_line
 
@@ -271,7 +271,7 @@ def test_a_nan_that_only_xla_makes_is_put_down_to_xla(tmp_path, monkeypatch):
 
 
 def test_dead_relus_and_exploding_norms_are_told_once_and_a_sound_model_gets_no_warning(tmp_path, monkeypatch):
-    monkeypatch.setattr(clock, "time", SimpleNamespace(perf_counter=itertools.count().__next__))
+    monkeypatch.setattr(progress, "time", SimpleNamespace(perf_counter=itertools.count().__next__))
     hidden = (
         "x = layers.Dense(16, activation='relu', name='hidden', bias_initializer=keras.initializers.Constant({}))(x)"
     )

@@ -16,13 +16,12 @@ from trimtab.dataset.format.ragged import Ragged
 from trimtab.metrics.scores import Labels, Scores, Scoring
 from trimtab.parity.reference import in_memory
 from trimtab.serving import images
-from trimtab.serving.encoder import Encoding
+from trimtab.serving.encoder import Encoding, deciding_score
 from trimtab.serving.kinds.category import buckets
 from trimtab.serving.kinds.column import column_of
 from trimtab.serving.kinds.time import days
 from trimtab.serving.network import Network
 from trimtab.serving.recipe import Recipe
-from trimtab.serving.scores import deciding_score
 from trimtab.store.location import Location
 from trimtab.training.feeding import Feeder
 
@@ -94,7 +93,7 @@ def test_weights_train_as_they_do_in_keras_fit(tmp_path):
     trained, plain, reference = job.train_here().weights("m"), job.network(), job.network()
     plain.model.fit(rows["x"], rows["y"], 50, 3, 0, sample_weight=own * np.take(class_weight, rows["y"]))
     loaded = in_memory.load_rows(Location.of(tmp_path / "data" / "train"), encoding, 50, 0)
-    in_memory.fit(reference, loaded, 3, 50, False, lambda epoch: None)
+    in_memory.fit(reference, loaded, in_memory.Schedule(3, 50, False, lambda epoch: None))
     for expected, *found in zip(plain.model.get_weights(), trained, reference.model.get_weights(), strict=True):
         np.testing.assert_allclose(found, [expected] * 2, atol=2e-5)
     losses = np.asarray(keras.losses.sparse_categorical_crossentropy(rows["y"], plain.model(rows["x"]), True))

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from support.jobs import TrainingJob, assert_same_weights, blobs, dense
 from trimtab import open_dataset
 from trimtab.training.checkpoints.files import Checkpoint
-from trimtab.training.strategies.turns import assign_visits, wave_size
+from trimtab.training.strategies.hop import assign_visits, wave_size
 
 
 def test_a_hopped_model_equals_sequential_training_over_the_same_shard_order(tmp_path):

@@ -11,7 +11,7 @@ from trimtab import open_dataset
 from trimtab.serving.encoder import Encoding
 from trimtab.serving.kinds.column import column_of
 from trimtab.spec.training import Averaging
-from trimtab.training.strategies.rule import Rule
+from trimtab.training.strategies.outer_optimizer import Rule
 
 NUMBERS = Encoding([column_of("x", "number")], column_of("y", "number"))
 LINE = builder("""

@@ -10,8 +10,7 @@ from trimtab import InputError, open_dataset
 from trimtab.spec.loading import load_pipeline
 from trimtab.spec.training import Blend, Halving
 from trimtab.training import loop
-from trimtab.training.blend.candidates import Blender
-from trimtab.training.blend.soup import average
+from trimtab.training.blend.candidates import Blender, average
 from trimtab.training.halving import survivors
 
 RANDOM = {"learning_rate": {"low": 1e-4, "high": 0.1, "log": True}, "units": [[8], [8, 4]]}

@@ -6,7 +6,7 @@ from support.projects import write_files
 from trimtab import InputError, open_dataset
 from trimtab.serving.encoder import Encoding
 from trimtab.serving.kinds.column import column_of
-from trimtab.training.blend.soup import average, greedy_members
+from trimtab.training.blend.candidates import average, greedy_members
 
 NUMBERS = Encoding([column_of("x", "number")], column_of("y", "number"))
 DENSE = """

@@ -13,7 +13,7 @@ from trimtab import open_dataset
 from trimtab.metrics.scores import Labels, Scoring
 from trimtab.serving.encoder import Encoding
 from trimtab.serving.kinds.column import column_of
-from trimtab.yardsticks.baseline import read_baseline
+from trimtab.yardsticks.bench import read_baseline
 from trimtab.yardsticks.trees import Trees
 
 QUICK = {"parity": {"enabled": False}, "models": [{"name": "m", "build": "linear", "params": {"learning_rate": 0.05}}]}

@@ -22,7 +22,7 @@ def doctor(
     as_json: AsJson = False,
 ) -> None:
     """Checks Java, Spark, TensorFlow, the devices, the store, MLflow and a cluster's network, and gives remedies."""
-    from trimtab.cli.verdicts import finish
+    from trimtab.cli.arguments import finish
     from trimtab.doctor.device_report import device_report
     from trimtab.doctor.entry import diagnose
     from trimtab.process.progress import PlainReporter

@@ -15,7 +15,7 @@ def inspect(
 ) -> None:
     """Shows a dataset's rows, files and columns."""
     from trimtab.cli.tables import show_dataset
-    from trimtab.dataset.description import describe_location
+    from trimtab.dataset.reader import describe_location
 
     description = describe_location(uri, verify)
     if as_json:

@@ -30,15 +30,6 @@ def predict(
     from trimtab.spec.loading import parse_assignments
 
     overrides = parse_assignments(assignments or [])
-    found = entry.predict(
-        model_uri,
-        source,
-        output,
-        store,
-        overrides,
-        table=table,
-        overwrite=overwrite,
-        prefix=prefix,
-        allow_out_of_range=allow_out_of_range,
-    )
+    flags = {"table": table, "overwrite": overwrite, "allow_out_of_range": allow_out_of_range}
+    found = entry.predict(model_uri, source, output, store, overrides, prefix=prefix, **flags)
     print(json.dumps(found, indent=1) if as_json else printable(f"{found['rows']:,} rows are in {found['output']}"))

@@ -28,7 +28,7 @@ def replay(
     place = Location.of(folder)
     fault, xla = read_record(place)
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    saved_fault = import_module("trimtab.training.numerics.saved_fault")  # By name, as steps are: it loads TensorFlow.
+    saved_fault = import_module("trimtab.training.numerics.diagnosis")  # By name, as steps are: it loads TensorFlow.
     with redirect_stdout(sys.stderr):  # A builder may print.
         result = saved_fault.replay_saved(place, fault, xla, device)
     if as_json:

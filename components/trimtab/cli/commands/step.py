@@ -1,11 +1,10 @@
 """`trimtab step`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from trimtab.cli.arguments import AsOf, DataRoot, File, Project, Sets, Store, leave, parse_time
+from trimtab.cli.arguments import AsOf, DataRoot, File, Project, Report, Sets, Store, leave, parse_time
 from trimtab.errors import TrimtabError
 
 
@@ -19,7 +18,7 @@ def step(
     project: Project = None,
     data: DataRoot = None,
     retries: Annotated[int, typer.Option(min=0, help="Tries again after exit status 1.")] = 0,
-    report: Annotated[Path | None, typer.Option(metavar="FILE", help="Gets the outcome, as short JSON.")] = None,
+    report: Report = None,
     keep_going: Annotated[bool, typer.Option("--keep-going", help="Exits with 0, and leaves it to publish.")] = False,
 ) -> None:
     """Runs one step, as an orchestrator does. publish exits with the whole run's status."""

@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 from trimtab.dataset.format import images, limits, npy
 from trimtab.dataset.format.layout import Array, Field
 from trimtab.dataset.format.ragged import Ragged
-from trimtab.serving.columns import ColumnError, flatten_lists, is_list, plain
+from trimtab.serving import ColumnError
+from trimtab.serving.columns import flatten_lists, is_list, plain
 
 _NUMBERS = {np.dtype(code).name: pa.from_numpy_dtype(np.dtype(code)) for code in "bBhHiIqQfd"}
 
@@ -179,8 +180,7 @@ def _scalars(column: pa.Array, field: Field) -> Array:
             return _objects(None if text is None else Decimal(text) for text in column.to_pylist())
         except InvalidOperation:
             raise ValueError("holds text that is no decimal number") from None
-    values: Array = (column.cast(pa.binary()) if field.dtype == "bytes" else column).to_numpy(zero_copy_only=False)
-    return values
+    return np.asarray((column.cast(pa.binary()) if field.dtype == "bytes" else column).to_numpy(zero_copy_only=False))
 
 
 def _lists(column: pa.Array, field: Field, shape: tuple[int, ...] | None) -> Array:
@@ -188,8 +188,7 @@ def _lists(column: pa.Array, field: Field, shape: tuple[int, ...] | None) -> Arr
     if shape is not None:
         elements, found = flatten_lists(column)
         if found == shape and len(elements) == len(column) * math.prod(shape) and not elements.null_count:
-            tensors: Array = elements.to_numpy(zero_copy_only=False).reshape(len(column), *shape)
-            return tensors
+            return np.asarray(elements.to_numpy(zero_copy_only=False).reshape(len(column), *shape))
     return _objects(_list_row(row, field) for row in _python_values(column))
 
 

@@ -1,11 +1,14 @@
-"""A window is the row groups that are shuffled together. This module plans an epoch's windows, and loads one."""
+"""An epoch as windows, which are the row groups that are shuffled together, and as batches that are read ahead."""
 
 import math
+import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +26,8 @@ _MOST_BYTES_ON_TRUST = 256 << 20
 """Metadata only claims a number of rows. More memory than this is taken only once the rows have been read."""
 _WIDE_BYTES = 64
 """A value that fills a cache line goes straight to its shuffled place. Narrower ones are gathered by column."""
+
+_ALL_WINDOWS_BYTES = 128 << 20
 
 
 class Window(NamedTuple):
@@ -157,3 +162,98 @@ def _empty(shape: tuple[int, ...], dtype: Any) -> Array:
 def _whole_rows(values: Array) -> Array:
     """A view with each row as one element, which NumPy copies in one go."""
     return values.reshape(len(values), -1).view(f"V{values[0].nbytes}")[:, 0]
+
+
+def window_bytes(num_shards: int) -> int:
+    """One worker may serve every shard. The number of workers plays no part, or it would change the order."""
+    return min(64 << 20, max(8 << 20, _ALL_WINDOWS_BYTES // num_shards))
+
+
+def rows_in(batch: Batch) -> int:
+    return len(next(iter(batch.values())))
+
+
+class Ahead:
+    """For each shard, the window that one epoch has started to load for the next. Pickles as empty."""
+
+    def __init__(self) -> None:
+        self._shards: dict[tuple[int, int], list[Loading]] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Ahead, ()
+
+    def of(self, shard: int) -> list[Loading]:
+        # A forked process lacks the thread that loads its parent's window.
+        return self._shards.setdefault((os.getpid(), shard), [])
+
+
+def stream(
+    source: Source,
+    windows: Sequence[Window],
+    sizes: Iterable[int],
+    start: int,
+    ahead: list[Loading],
+    following: Sequence[Window],
+) -> Generator[Batch, None, None]:
+    """Every row of `windows` once, in batches of `sizes` rows; the last may be short.
+
+    The first `start` rows are passed over, and windows that lie before them are not read. The next window is read
+    while one is used. After the last, that is the first of `following`, which is left in `ahead` for its own stream.
+    """
+    first = 0
+    while first < len(windows) and start >= windows[first].rows:
+        start, first = start - windows[first].rows, first + 1
+    with closing(_loaded(source, windows[first:], ahead, following)) as loaded:
+        yield from _rebatch(loaded, iter(sizes), start)
+
+
+def _loaded(
+    source: Source, windows: Sequence[Window], ahead: list[Loading], following: Sequence[Window]
+) -> Generator[Batch, None, None]:
+    if not windows:
+        return
+    coming = _taken_over(ahead, source, windows[0]) or Loading(source, windows[0])
+    try:
+        for window in windows[1:]:
+            rows = coming.result()
+            coming = Loading(source, window)
+            yield rows
+        rows = coming.result()
+        if following:
+            ahead[:] = [Loading(source, following[0])]
+        yield rows
+    finally:
+        coming.cancel()
+
+
+def _taken_over(ahead: list[Loading], source: Source, window: Window) -> Loading | None:
+    try:
+        loading = ahead.pop()
+    except IndexError:
+        return None
+    if (loading.source, loading.window) == (source, window):
+        return loading
+    loading.cancel()
+    return None
+
+
+def _rebatch(windows: Iterable[Batch], sizes: Iterator[int], start: int) -> Generator[Batch, None, None]:
+    held: list[Batch] = []
+    wanted = 0
+    for window in windows:
+        names, columns, rows = list(window), list(window.values()), rows_in(window)
+        while start < rows:
+            wanted = wanted or next(sizes)
+            stop = min(rows, start + wanted)
+            held.append(dict(zip(names, map(itemgetter(slice(start, stop)), columns), strict=True)))
+            start, wanted = stop, wanted - (stop - start)
+            if not wanted:
+                yield _joined(held)
+                held = []
+        start = 0
+    if held:
+        yield _joined(held)
+
+
+def _joined(parts: list[Batch]) -> Batch:
+    return parts[0] if len(parts) == 1 else {name: concatenate([p[name] for p in parts]) for name in parts[0]}

@@ -11,16 +11,13 @@ from pyspark.sql import DataFrame
 
 from trimtab.dataset.format.layout import ROW_ID
 from trimtab.ingest.fitting import scales
-from trimtab.ingest.fitting.scalars import Warn
+from trimtab.ingest.fitting.fitters import Warn
 from trimtab.ingest.fitting.statistics import ColumnStatistics
 from trimtab.ingest.selection import Selected
 from trimtab.ingest.spark.names import at
 from trimtab.ingest.splitting import ordering
-from trimtab.serving import columns, sparse
-from trimtab.serving.columns import Array
-from trimtab.serving.encoder import Encoding
+from trimtab.serving import Array, Column, Encoding, columns, sparse
 from trimtab.serving.kinds.category import ClassColumn
-from trimtab.serving.kinds.column import Column
 from trimtab.serving.kinds.number import NumberColumn
 from trimtab.serving.kinds.sequence import SequenceColumn, steps
 from trimtab.serving.kinds.tensor import TensorColumn
@@ -47,9 +44,8 @@ def with_scales(
     """`training` has the `rows` training rows. The sample goes by their ids, so partitioning does not change it."""
     fitted = list(zip(encoding.columns, selected, statistics, strict=True))
     wanted = [(column, chosen, found) for column, chosen, found in fitted[:-1] if _is_sampled(column, chosen)]
-    wanted += (
-        fitted[-1:] if isinstance(encoding.label, ClassColumn | NumberColumn) or _has_outputs(encoding.label) else []
-    )
+    if isinstance(encoding.label, ClassColumn | NumberColumn) or _has_outputs(encoding.label):
+        wanted += fitted[-1:]
     if all(isinstance(column, ClassColumn) for column, _, _ in wanted):
         return encoding
     cells = sum(max(found.lengths, default=1) * math.prod(column.shape[1:]) for column, _, found in wanted)
@@ -71,21 +67,14 @@ def _is_sampled(column: Column, chosen: Selected) -> bool:
         return False
     if isinstance(column, TensorColumn):
         # Integers may be ids or pixels, and more axes an image for a pretrained network.
-        is_vector = len(column.shape) == 1 and column.shape[0] <= _MOST_CHANNELS
-        return (
-            is_vector and column.value_type.startswith("float") and not (chosen.settings.kind or chosen.settings.shape)
-        )
+        is_declared = chosen.settings.kind or chosen.settings.shape
+        return bool(column.flat_width) and column.value_type.startswith("float") and not is_declared
     return isinstance(column, NumberColumn | TimeColumn | SequenceColumn)
 
 
 def _has_outputs(label: Column) -> bool:
     """True for a standardised label of a few numbers, which may each be in units of their own."""
-    return (
-        isinstance(label, TensorColumn)
-        and len(label.shape) == 1
-        and label.shape[0] <= _MOST_CHANNELS
-        and label.is_scaled
-    )
+    return isinstance(label, TensorColumn) and bool(label.flat_width) and label.is_scaled
 
 
 def _label_values(label: Column, raw: pa.Array | None) -> tuple[Array | None, Array | None]:

@@ -13,8 +13,7 @@ from pyspark.sql import functions as F
 from trimtab.ingest.fitting.statistics import ColumnStatistics
 from trimtab.ingest.selection import Selected
 from trimtab.ingest.spark.names import at, positional
-from trimtab.serving.columns import folded
-from trimtab.serving.encoder import Encoding
+from trimtab.serving import Encoding, folded
 from trimtab.spec.pipeline import Pipeline
 
 _THINGS = "user|customer|client|account|member|patient|item|product|store|shop|merchant|seller|movie|session|device"
@@ -49,7 +48,7 @@ def without_ids(
     ]
     counts = [part for c in named for part in (F.count(at(c.index)), F.count_distinct(at(c.index)))]
     found = positional(rows).agg(*counts).collect()[0] if named else ()
-    features = sum(not column.is_label and column.kind != "weight" for column in selected)
+    features = sum(column.is_feature for column in selected)
     for column, count, different in zip(named, found[::2], found[1::2], strict=True):
         is_unique = count >= _LEAST_ROWS and different >= _UNIQUE_SHARE * count
         is_group = folded(column.name) == folded(pipeline.split.group or "")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from trimtab.serving.columns import Array
+from trimtab.serving import Array
 from trimtab.serving.scaling import Scaling
 
 _GAP = 5.0

@@ -16,8 +16,7 @@ from pyspark.sql import functions as F
 
 from trimtab.ingest.selection import Selected
 from trimtab.ingest.spark.names import at
-from trimtab.serving import columns, images, sparse
-from trimtab.serving.columns import Array
+from trimtab.serving import Array, columns, images, sparse
 from trimtab.serving.kinds.sequence import steps
 from trimtab.serving.kinds.time import days
 

@@ -13,7 +13,7 @@ from pyspark.sql import functions as F
 
 from trimtab.ingest.spark.internals import analysed_plan, frame_of_plan, scala_sequence
 from trimtab.ingest.spark.names import quoted
-from trimtab.serving.columns import folded
+from trimtab.serving import folded
 from trimtab.spec.secrets import Scrubber, is_secret
 from trimtab.store.query import Definition, Query
 

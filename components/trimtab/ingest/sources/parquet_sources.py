@@ -1,23 +1,26 @@
 """Reads a Parquet source with Spark's reader where that gives every row and value, and else through PyArrow."""
 
+import json
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
+from urllib.parse import unquote
 
 import pyarrow as pa
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
+from pyspark.sql import types as T
 
 from trimtab.dataset.parquet.arrow_types import is_tensor, members, plain_type
-from trimtab.dataset.parquet.footers import Header, read_footer
-from trimtab.dataset.parquet.table import open_files
-from trimtab.ingest.sources.parquet_files import read_parquet
-from trimtab.ingest.sources.pieces import MOST_DIGITS, spark_type
+from trimtab.dataset.parquet.footers import ForeignFile, Header, read_footer, read_row_group
+from trimtab.dataset.parquet.table import ParquetTable, open_files
+from trimtab.dataset.stream.data_files import OpenFiles, naming_damage
+from trimtab.ingest.sources.pieces import MOST_DIGITS, in_runs, read_pieces, spark_type
 from trimtab.ingest.sources.source_table import Reading, SourceTable
 from trimtab.ingest.spark.names import quoted
 from trimtab.store.location import Location
-from trimtab.store.partitions import depth_of, partition_values
+from trimtab.store.partitions import depth_of, partition_texts, partition_values, segments, typed
 from trimtab.store.source_files import root_folder
 
 WithSpark = Callable[[Mapping[str, pa.DataType]], SourceTable]
@@ -27,6 +30,14 @@ _SPARKS_CODECS = {"UNCOMPRESSED", "SNAPPY", "GZIP", "ZSTD", "LZ4", "LZ4_RAW"}
 _OWN_RULES = ("spark.sql.files.ignoreCorruptFiles", "spark.sql.caseSensitive")
 # Hadoop refuses a colon in a file's name, and Spark an empty key or value. It takes escaped UTF-8 for Latin-1.
 _MISREAD_NAME = re.compile(r":|=/|(^|/)=|%[89a-f][0-9a-f]", re.I)
+
+_PIECE_BYTES = 32 << 20
+_BATCH_BYTES = 8 << 20
+
+_Group = tuple[int, int]
+"""A row group's index, and how many of its rows to read at a time."""
+
+_INFERENCE = "spark.sql.sources.partitionColumnTypeInference.enabled"
 
 
 def read_parquet_source(
@@ -115,3 +126,62 @@ def _with_times(read: SourceTable, headers: Sequence[Header]) -> SourceTable:
     as_integers = [name for name, kind in read.rows.dtypes if kind == "bigint" and name in times]
     as_times = {name: F.expr(f"timestamp_micros({quoted(name)} div 1000)") for name in as_integers}
     return replace(read, rows=read.rows.withColumns(as_times))
+
+
+def read_parquet(spark: SparkSession, table: ParquetTable) -> DataFrame:
+    """The rows come in the order of the files."""
+    # Only Spark's own description says which structs are vectors.
+    stored = [field for header in table.headers for field in json.loads(header.spark_schema or "{}").get("fields", [])]
+    vectors = {f["name"]: T.StructField.fromJson(f) for f in stored if _is_vector(f["type"])}
+    root, columns = table.root, list(table.schema)
+    schema = T.StructType([vectors.get(c.name) or T.StructField(c.name, spark_type(c.name, c.type)) for c in columns])
+
+    def read(piece: tuple[ForeignFile, list[_Group]]) -> Iterator[pa.Table]:
+        (file, groups), files = piece, OpenFiles(root)
+        for group, batch_rows in groups:
+            with naming_damage(root / file.path, group):
+                yield from map(pa.table, read_row_group(files, file, group, columns, batch_rows))
+
+    pieces = []
+    for file, footer in zip(table.files, table.footers, strict=True):
+        sizes = {index: size for index, size in enumerate(footer.group_bytes) if file.row_groups[index]}
+        groups = [(index, _batch_rows(file.stored_rows[index], size)) for index, size in sizes.items()]
+        pieces += [(file, run) for run in in_runs(groups, list(sizes.values()), _PIECE_BYTES)]
+    return read_pieces(spark, pieces, read, schema, sum(sum(footer.group_bytes) for footer in table.footers))
+
+
+def _batch_rows(rows: int, size_bytes: int) -> int:
+    return min(65_536, max(16, _BATCH_BYTES * rows // max(1, size_bytes)))
+
+
+def _is_vector(description: Any) -> bool:
+    return isinstance(description, dict) and description.get("pyClass") == "pyspark.ml.linalg.VectorUDT"
+
+
+def with_partition_types(
+    spark: SparkSession,
+    read: Callable[[], SourceTable],
+    base: str,
+    files: Sequence[Location],
+    declared: Mapping[str, pa.DataType],
+) -> SourceTable:
+    """Calls `read` a second time if Spark chose another type for a folder's column below `base`.
+
+    `files` is empty where only Spark can list them. `declared` has the types of columns that are in the files too.
+    """
+    table, depth = read(), depth_of(base)
+    if not table.has_files or str(spark.conf.get(_INFERENCE)).lower() != "true":
+        return table
+    uris = [file.uri for file in files] or map(unquote, table.rows.inputFiles())
+    texts = partition_texts(["/".join(segments(uri)[depth:]) for uri in uris])
+    found = {column.name: column.dataType for column in table.rows.schema if column.name in texts}
+    types = {name: spark_type(name, typed(name, texts[name], declared.get(name)).type) for name in found}
+    if types == found:
+        return table
+    spark.conf.set(_INFERENCE, "false")
+    try:
+        table = read()
+    finally:
+        spark.conf.set(_INFERENCE, "true")
+    casts = {name: F.col(quoted(name)).cast(kind) for name, kind in types.items() if kind != T.StringType()}
+    return replace(table, rows=table.rows.withColumns(casts))

@@ -8,7 +8,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import types as T
 
 from trimtab.ingest.spark.internals import from_arrow_type, to_arrow_schema
-from trimtab.serving.columns import ColumnError
+from trimtab.serving import ColumnError
 
 Piece = TypeVar("Piece")
 

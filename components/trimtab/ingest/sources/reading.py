@@ -15,27 +15,25 @@ from pyspark.sql import types as T
 
 from trimtab.dataset.parquet.table import open_snapshot
 from trimtab.errors import InputError
-from trimtab.ingest.sources import lineage, s3
+from trimtab.ingest.sources import connectors, lineage, parquet_sources
+from trimtab.ingest.sources.connectors import has_jar, read_jdbc, refuse_table
 from trimtab.ingest.sources.images import read_images
-from trimtab.ingest.sources.jdbc import read_jdbc
-from trimtab.ingest.sources.parquet_files import read_parquet
-from trimtab.ingest.sources.parquet_sources import read_parquet_source, unused_options
-from trimtab.ingest.sources.partition_types import with_partition_types
 from trimtab.ingest.sources.petastorm_files import read_petastorm
 from trimtab.ingest.sources.source_table import Conventions, SourceTable
-from trimtab.ingest.sources.table_jars import has_jar, refuse_table
 from trimtab.ingest.sources.test_set import with_same_types
 from trimtab.ingest.sources.text.column_roles import role_of
 from trimtab.ingest.sources.text.files import TEXT_FORMATS, read_text_files
 from trimtab.ingest.spark.errors import worded_errors
-from trimtab.serving.columns import folded
-from trimtab.spec.pipeline import Pipeline
+from trimtab.serving import folded
+from trimtab.spec.pipeline import Pipeline, SourceSettings
 from trimtab.spec.secrets import Scrubber, from_environment
 from trimtab.spec.source import FILE_FORMATS, TEST, Table, key_of
-from trimtab.spec.standalone import SourceSettings
 from trimtab.store import source_files
 from trimtab.store.location import Location
 from trimtab.store.query import Kept, Query
+
+Declared = Mapping[str, pa.DataType]
+"""The types of columns that may be in partition folders too."""
 
 
 @dataclass(frozen=True)
@@ -115,11 +113,11 @@ def read_tables(
     like: Mapping[str, Conventions] | None = None,
 ) -> dict[str, SourceTable]:
     """`like` has, by their place in the pipeline file, how earlier files of these tables were read."""
-    reader = _Reader(spark, pipeline, as_of)
+    reader = partial(_Reader, spark, pipeline, as_of)
     names = {key_of(name): name for name in ("source", *pipeline.source.views)}
-    tables = {place: reader.read(name, (like or {}).get(place, Conventions())) for place, name in names.items()}
+    tables = {place: reader(name, (like or {}).get(place, Conventions())).read() for place, name in names.items()}
     if pipeline.source.test:  # The pipeline file decides which of the source's options it has.
-        tables[TEST] = reader.read(TEST, replace(tables["source"].conventions(), options={}))
+        tables[TEST] = reader(TEST, replace(tables["source"].conventions(), options={})).read()
     for place, table in tables.items():
         for note in table.reading.notes:
             say(f"{place}: {note}")
@@ -189,13 +187,16 @@ class _Reader:
     spark: SparkSession
     pipeline: SourceSettings
     as_of: datetime
+    name: str
+    """Of the table to read."""
+    like: Conventions
+    """It settles what the spellings in a text file leave open."""
 
-    def read(self, name: str, like: Conventions) -> SourceTable:
-        """`like` settles what the spellings in a text file leave open."""
-        table, place = self.pipeline.source.tables()[name], key_of(name)
+    def read(self) -> SourceTable:
+        table, place = self.pipeline.source.tables()[self.name], key_of(self.name)
         with worded_errors(place):
-            if source_files.source_path(self.pipeline, name):
-                return self._files(name, table, like)
+            if source_files.source_path(self.pipeline, self.name):
+                return self._files(table)
             options = from_environment(table.options, f"{place}.options")
             if table.is_jdbc:
                 rows = read_jdbc(self.spark, options | ({"dbtable": table.table} if table.table else {}), place)
@@ -205,10 +206,10 @@ class _Reader:
                 rows = reader.table(table.table) if table.table else reader.load()
             return SourceTable(rows, has_files=False)
 
-    def _files(self, name: str, table: Table, like: Conventions) -> SourceTable:
-        spark, pipeline = self.spark, self.pipeline
+    def _files(self, table: Table) -> SourceTable:
+        spark, pipeline, name = self.spark, self.pipeline, self.name
         path = source_files.source_path(pipeline, name)
-        for_spark = s3.connector_path(spark, path) if source_files.is_on_s3(path) else path
+        for_spark = connectors.connector_path(spark, path) if source_files.is_on_s3(path) else path
         is_ours = not for_spark or (table.format or "").lower() in ("images", "petastorm")
         listing = (source_files.list_files if is_ours else source_files.find_files)(pipeline, name, self.as_of)
         kind = source_files.detect_format(pipeline, name, listing)
@@ -217,14 +218,14 @@ class _Reader:
         is_table = kind in source_files.TABLE_FORMATS
         if (is_table and not has_jar(spark, kind)) or (listing and kind == "parquet"):
             if snapshot := source_files.find_snapshot(pipeline, name, self.as_of):
-                rows = read_parquet(spark, open_snapshot(snapshot, with_counts=False))
+                rows = parquet_sources.read_parquet(spark, open_snapshot(snapshot, with_counts=False))
                 return SourceTable(rows, False, version={"format": snapshot.format, "version": snapshot.version})
             if is_table:
                 raise InputError(f"{key_of(name)}.path: {path} is no {kind.title()} table. Correct it, or the format.")
         if is_table or not listing:
             if kind == "parquet":
                 refuse_table(spark, for_spark or path)
-            return self._with_spark(name, table, kind, for_spark or path, [], like)
+            return self._with_spark(table, kind, for_spark or path, [], {})
         root, files = source_files.root_folder(path), [file for file, info in listing.items() if info.size]
         if kind == "images":
             return _without_options(read_images(spark, root, listing, key_of(name)), table)
@@ -234,68 +235,56 @@ class _Reader:
             rows = read_petastorm(spark, path, listing, tensors, key_of(name))
             return _without_options(SourceTable(rows, has_files=False), table)
         if kind == "parquet":
-            with_spark = partial(self._listed, name, table, kind, for_spark, listing, like) if for_spark else None
-            return read_parquet_source(spark, path, files, table.reader_options(), with_spark)
+            with_spark = partial(self._listed, table, kind, for_spark, listing) if for_spark else None
+            return parquet_sources.read_parquet_source(spark, path, files, table.reader_options(), with_spark)
         if not for_spark and kind in FILE_FORMATS:
-            copy = s3.local_copy(spark, root, files, kind)
+            copy = connectors.local_copy(spark, root, files, kind)
             files = [copy / file.uri.removeprefix(root.uri).lstrip("/") for file in files]
-            return self._with_spark(name, table, kind, _literal(copy.uri), files, like)
-        return self._listed(name, table, kind, for_spark or path, listing, like, {})
+            return self._with_spark(table, kind, _literal(copy.uri), files, {})
+        return self._listed(table, kind, for_spark or path, listing, {})
 
     def _listed(
-        self,
-        name: str,
-        table: Table,
-        kind: str,
-        for_spark: str,
-        listing: source_files.Files,
-        like: Conventions,
-        declared: Mapping[str, pa.DataType],
+        self, table: Table, kind: str, for_spark: str, listing: source_files.Files, declared: Declared
     ) -> SourceTable:
         """Has Spark read the files that were listed, which under a window may be fewer than its path has."""
-        pipeline, path = self.pipeline, source_files.source_path(self.pipeline, name)
+        pipeline, path = self.pipeline, source_files.source_path(self.pipeline, self.name)
         root, files = source_files.root_folder(path), [file for file, info in listing.items() if info.size]
-        if pipeline.source.window and len(listing) < len(source_files.list_files(pipeline, name)):
+        if pipeline.source.window and len(listing) < len(source_files.list_files(pipeline, self.name)):
             base = root.uri if root.is_local else for_spark.rstrip("/")
             folders = [base + folder.removeprefix(root.uri) for folder in dict.fromkeys(f.parent.uri for f in files)]
             table = table.model_copy(update={"options": {"basepath": base, **table.reader_options()}})
-            return self._with_spark(name, table, kind, list(map(_literal, folders)), files, like, declared)
+            return self._with_spark(table, kind, list(map(_literal, folders)), files, declared)
         literal = for_spark if files[0].uri.startswith(path) else pipeline.resolve_source(".")
         if for_spark.startswith(literal):
             for_spark = _literal(literal) + for_spark.removeprefix(literal)
-        return self._with_spark(name, table, kind, for_spark, files, like, declared)
+        return self._with_spark(table, kind, for_spark, files, declared)
 
     def _with_spark(
-        self,
-        name: str,
-        table: Table,
-        kind: str,
-        path: str | list[str],
-        files: Sequence[Location],
-        like: Conventions,
-        declared: Mapping[str, pa.DataType] | None = None,
+        self, table: Table, kind: str, path: str | list[str], files: Sequence[Location], declared: Declared
     ) -> SourceTable:
-        """`declared` has the types of columns that may be in partition folders too."""
         given = table.reader_options()
 
         def read() -> SourceTable:
             if kind in TEXT_FORMATS:
-                return read_text_files(self.spark, self.pipeline, table, kind, path, files, like)
+                return read_text_files(self.spark, self.pipeline, table, kind, path, files, self.like)
             # Or Spark takes one file's columns for all, and leaves the others out unsaid.
             options = {"mergeschema": True} if kind in ("parquet", "orc") else {}
             rows = self.spark.read.format(kind).options(**options | given).load(path)
             if not rows.columns:
-                raise InputError(f"{key_of(name)}.path: {table.path} has no rows. Point it at files with rows in them.")
+                place = f"{key_of(self.name)}.path: {table.path}"
+                raise InputError(f"{place} has no rows. Point it at files with rows in them.")
             return SourceTable(rows, kind in FILE_FORMATS)
 
         base = str(given.get("basepath", path))
-        return with_partition_types(self.spark, read, base, files, declared or {})
+        return parquet_sources.with_partition_types(self.spark, read, base, files, declared)
 
 
 def _without_options(read: SourceTable, table: Table) -> SourceTable:
     if not table.options:
         return read
-    return replace(read, reading=replace(read.reading, notes=[*read.reading.notes, unused_options(table.options)]))
+    return replace(
+        read, reading=replace(read.reading, notes=[*read.reading.notes, parquet_sources.unused_options(table.options)])
+    )
 
 
 def _literal(path: str) -> str:

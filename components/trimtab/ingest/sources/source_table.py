@@ -1,7 +1,7 @@
-"""A table as it was read, and the place of a row in its files."""
+"""A table as it was read, the place of a row in its files, and words for its counts and its version."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +9,8 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 FILE, FILE_ORDER = "_trimtab_file", "_trimtab_order"
+
+FILLED = "Missing values filled"
 
 
 @dataclass(frozen=True)
@@ -76,3 +78,14 @@ def first_place(table: SourceTable, condition: Column) -> tuple[str, int] | None
     block, number = first[FILE_ORDER]
     earlier = F.col(FILE_ORDER) < F.struct(F.lit(block).cast("long").alias("block"), F.lit(number).cast("long"))
     return re.sub("^file:/+", "/", first[FILE]), placed.where((F.col(FILE) == first[FILE]) & earlier).count()
+
+
+def say_counts(say: Callable[[str], None], what: str, by_column: Mapping[str, int]) -> None:
+    """Says nothing where there are none."""
+    if by_column:
+        say(f"{what}: " + ", ".join(f"{name} {count:,}" for name, count in by_column.items()))
+
+
+def version_in_words(place: str, read: Mapping[str, str]) -> str:
+    """`read` has the `format` and `version` of the table at that place in the pipeline file."""
+    return f"{place}: {read['format'].title()} table, version {read['version']}"

@@ -8,7 +8,7 @@ from pyspark.sql import types as T
 from trimtab.errors import InputError
 from trimtab.ingest.selection import Selected
 from trimtab.ingest.spark.names import at, positional, quoted
-from trimtab.serving.columns import folded
+from trimtab.serving import folded
 from trimtab.spec.source import TEST
 
 

@@ -11,7 +11,7 @@ from pyspark.errors import AnalysisException, IllegalArgumentException, PySparkE
 
 from trimtab.errors import InputError, StepFailed, TrimtabError
 from trimtab.ingest.spark.internals import java_causes
-from trimtab.serving.columns import ColumnError
+from trimtab.serving import ColumnError
 
 _MORE_MEMORY = "If memory was short, change spark.driver.memory (on a cluster, spark.executor.memory) in spark.conf."
 _OUT_OF_SPACE = re.compile(

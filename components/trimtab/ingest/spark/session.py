@@ -16,8 +16,8 @@ from trimtab.errors import InputError, StepFailed
 from trimtab.ingest.spark.errors import account_of_exit, first_line
 from trimtab.ingest.spark.internals import java_process
 from trimtab.ingest.spark.java_options import java_options
+from trimtab.spec.pipeline import Settings, SourceSettings
 from trimtab.spec.secrets import from_environment
-from trimtab.spec.standalone import Settings, SourceSettings
 from trimtab.store.source_files import find_files
 
 _DEFAULTS = {

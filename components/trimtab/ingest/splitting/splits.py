@@ -12,10 +12,9 @@ from trimtab.dataset.format.layout import ROW_ID, SPLITS
 from trimtab.errors import InputError
 from trimtab.ingest.baseline import baseline_of
 from trimtab.ingest.fitting.statistics import SPLIT
-from trimtab.ingest.selection import Selected, find_column
+from trimtab.ingest.selection import Selected, find_column, for_arrow, is_missing
 from trimtab.ingest.sources.test_set import place_in_test
 from trimtab.ingest.spark.names import at, positional
-from trimtab.ingest.spark_values import for_arrow, is_missing
 from trimtab.ingest.splitting import ordering
 from trimtab.ingest.splitting.keyed_split import split_by_key, time_key
 from trimtab.runs.summary import BASELINE_COLUMN, GROUP_COLUMN

@@ -9,7 +9,7 @@ import keras
 import numpy as np
 
 from trimtab.parity.causes import Finding
-from trimtab.serving.columns import Array
+from trimtab.serving import Array
 
 _HELD_BATCHES, _HELD_BYTES = 8, 256 << 20
 

@@ -11,16 +11,9 @@ import pandas as pd
 import pyarrow as pa
 
 from trimtab.parity.feeding.fed_rows import StoredRows
-from trimtab.parity.feeding.loader_batches import JOINED, WEIGHTS, Given, split_joined
+from trimtab.parity.feeding.loaders import JOINED, WEIGHTS, Given, split_joined
 from trimtab.parity.reference.in_memory import Rows
-from trimtab.serving.columns import Array, ColumnError
-from trimtab.serving.encoder import Encoding
-from trimtab.serving.kinds.category import ClassColumn
-from trimtab.serving.kinds.column import Column, Fed
-from trimtab.serving.kinds.image import ImageColumn
-from trimtab.serving.kinds.sequence import SequenceColumn
-from trimtab.serving.kinds.sparse import SparseColumn
-from trimtab.serving.sparse import SparseRows
+from trimtab.serving import Array, ClassColumn, Column, ColumnError, Encoding, Fed, SparseColumn, SparseRows
 
 Form = Literal["fed", "stored", "raw"]
 _FORMS: tuple[Form, ...] = ("fed", "stored", "raw")
@@ -64,11 +57,7 @@ class Reading:
             given = given | split_joined(given[JOINED], order)
         fed = {k: v for feature in encoding.features for k, v in _fed(feature, given, self.features).items()}
         weights: Any = given.get(WEIGHTS)
-        if (
-            isinstance(encoding.label, SequenceColumn)
-            and encoding.label.mask_name not in given
-            and np.ndim(weights) == 2
-        ):
+        if encoding.label.mask_name and encoding.label.mask_name not in given and np.ndim(weights) == 2:
             given, weights = given | {encoding.label.mask_name: weights != 0}, None
         rows = Rows.of(fed | _fed(encoding.label, given, self.label), encoding)
         return rows if weights is None else replace(rows, weights=weights.astype(np.float32).reshape(len(rows)))
@@ -87,17 +76,13 @@ def _fed(column: Column, given: Given, form: Form) -> Fed:
     if form == "raw" or isinstance(column, SparseColumn):
         return _encoded(column, values)
     if values.dtype == object and column.shape:
-        values = (
-            column.decoded(values)
-            if isinstance(column, ImageColumn)
-            else np.stack([_unpacked(cell) for cell in values])
-        )
+        values = column.decoded(values) if column.value_type == "bytes" else np.stack(list(map(_unpacked, values)))
     if values.dtype.kind in "SU" or math.prod(values.shape[1:]) != math.prod(column.fed_shape):
         found = f"{values.dtype} rows of shape {values.shape[1:]}"
         raise ColumnError(f"'{column.name}' has {found}, and needs numbers of shape {column.fed_shape}.")
     with np.errstate(all="ignore"):
         fed = {column.name: (column if form == "stored" else replace(column, divisor=1)).fed(values)}
-    if isinstance(column, SequenceColumn):
+    if column.mask_name:
         if column.mask_name not in given:
             raise ColumnError(f"a batch lacks '{column.mask_name}'.")
         fed[column.mask_name] = given[column.mask_name].astype(bool).reshape(len(values), column.shape[0])
@@ -112,12 +97,7 @@ def _encoded(column: Column, values: Array) -> Fed:
             series = series.map(lambda cell: cell.decode() if isinstance(cell, bytes) else cell)
     else:
         series = pd.Series(list(values), dtype=object)
-    raw = column.raw(series)
-    return (
-        column.encode(raw)
-        if isinstance(column, SparseColumn | ImageColumn)
-        else column.feed(column.store(raw, column.fed_dtype))
-    )
+    return column.feed(column.store(column.raw(series), column.fed_dtype))
 
 
 def _unpacked(cell: Any) -> Any:

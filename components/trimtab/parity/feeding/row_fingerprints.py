@@ -8,11 +8,8 @@ from typing import Any
 import numpy as np
 
 from trimtab.parity.reference.in_memory import Rows
-from trimtab.serving.columns import Array
-from trimtab.serving.encoder import Encoding
-from trimtab.serving.kinds.column import Column
+from trimtab.serving import Array, Column, Encoding, SparseRows
 from trimtab.serving.scaling import Scaling
-from trimtab.serving.sparse import SparseRows
 
 _SCALING_ERROR = 1e-3
 """In units of the stored integers. A graph may multiply by 1/255 where NumPy divides by 255."""

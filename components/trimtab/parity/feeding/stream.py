@@ -11,15 +11,15 @@ import tensorflow as tf
 
 from trimtab.dataset.readers import open_for_training
 from trimtab.errors import InputError
-from trimtab.parity.causes import Finding
+from trimtab.parity.causes import Cause, Finding
 from trimtab.parity.feeding.buffers import BufferWatch
 from trimtab.parity.feeding.fed_rows import FedRows, StoredRows, rows_at_once
-from trimtab.parity.feeding.loader_batches import as_array
+from trimtab.parity.feeding.loaders import as_array
 from trimtab.parity.feeding.row_fingerprints import Printer
 from trimtab.parity.reference.in_memory import Rows, scan_rows
 from trimtab.parity.trial import Trial
 from trimtab.runs.results import ModelEntry
-from trimtab.serving.columns import Array
+from trimtab.serving import Array
 from trimtab.serving.network import Network
 from trimtab.store.events import EventWriter
 from trimtab.store.location import Location
@@ -58,9 +58,8 @@ def miscounted(models: list[ModelEntry], rows: int) -> tuple[int, Finding] | Non
         for epoch, fed in enumerate(model["rows_per_epoch"]):
             if fed != rows:
                 evidence = f"{model['name']} was fed {fed:,} rows in epoch {epoch + 1}, and the split has {rows:,}."
-                return epoch, Finding(
-                    "lost_rows" if fed < rows else "repeated_rows", evidence, _OUR_FAULT, "train.reader"
-                )
+                cause: Cause = "lost_rows" if fed < rows else "repeated_rows"
+                return epoch, Finding(cause, evidence, _OUR_FAULT, "train.reader")
     return None
 
 

@@ -3,22 +3,16 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from trimtab.metrics.scores import Labels
-from trimtab.serving.columns import Array
-from trimtab.serving.encoder import Encoding
-from trimtab.serving.kinds.column import Column, Fed
-from trimtab.serving.kinds.image import ImageColumn
-from trimtab.serving.kinds.sequence import SequenceColumn
-from trimtab.serving.kinds.sparse import SparseColumn
+from trimtab.metrics.scores import Labels, Rank, rank
+from trimtab.serving import Array, Column, Encoding, Fed, ImageColumn, SparseColumn, SparseRows
 from trimtab.serving.network import Network
-from trimtab.serving.sparse import SparseRows
 from trimtab.store.location import Location
 
 _STEPS_PER_CALL = 64
@@ -41,7 +35,7 @@ class Rows:
     def of(cls, fed: Fed, encoding: Encoding, available: int = 0) -> "Rows":
         """`fed` has the features and the label by name, and may have the weights and the row ids."""
         fed, label = dict(fed), encoding.label
-        mask = fed.pop(label.mask_name) if isinstance(label, SequenceColumn) else None
+        mask = fed.pop(label.mask_name) if label.mask_name else None
         labels, weights = fed.pop(label.name), fed.pop(encoding.weight.name, None) if encoding.weight else None
         ids = fed.pop(_ID, None)
         return cls(fed, labels, available, mask, weights, ids)
@@ -125,17 +119,18 @@ def scan_rows(folder: Location, encoding: Encoding, at_once: int) -> Iterator[Ro
                 yield Rows.of(dict(_fed(pa.Table.from_batches([batch]), encoding)), encoding, sum(sizes.values()))
 
 
-def fit(
-    network: Network,
-    rows: Rows,
-    epochs: int,
-    batch_size: int,
-    xla: bool,
-    on_epoch: Callable[[int], None],
-    validation: Rows | None = None,
-    validate_every: int = 1,
-) -> list[float]:
+class Schedule(NamedTuple):
+    epochs: int
+    batch_size: int
+    xla: bool
+    on_epoch: Callable[[int], None]
+    validation: Rows | None = None
+    validate_every: int = 1
+
+
+def fit(network: Network, rows: Rows, schedule: Schedule) -> list[float]:
     """Returns each epoch's training loss."""
+    epochs, batch_size, xla, on_epoch, validation, validate_every = schedule
     own = _prepare(network, xla)
     progress = keras.callbacks.LambdaCallback(on_epoch_end=lambda epoch, logs: on_epoch(epoch + 1))
     x, y, weights = rows.for_keras(network, slice(None), training=True)
@@ -154,17 +149,9 @@ def fit(
     return [float(loss) for loss in history.history.get("loss", [math.nan] * len(history.epoch))]
 
 
-def fit_in_parts(
-    network: Network,
-    parts_of: Callable[[int], Iterable[Rows]],
-    epochs: int,
-    batch_size: int,
-    xla: bool,
-    on_epoch: Callable[[int], None],
-    validation: Rows,
-    validate_every: int,
-) -> list[float]:
+def fit_in_parts(network: Network, parts_of: Callable[[int], Iterable[Rows]], schedule: Schedule) -> list[float]:
     """As `fit`, on the rows that `parts_of` gives for each epoch from 0, in the order that they have."""
+    epochs, batch_size, xla, on_epoch, validation, validate_every = schedule
     model, own, losses = network.model, _prepare(network, xla), []
     callbacks = keras.callbacks.CallbackList(own, model=model, epochs=epochs, verbose=0)
     callbacks.on_train_begin()
@@ -177,7 +164,7 @@ def fit_in_parts(
             total, count = total + len(rows) * float(history.get("loss", [math.nan])[0]), count + len(rows)
         losses.append(total / max(1, count))
         logs = {"loss": losses[-1]}
-        if own and (epoch + 1) % validate_every == 0:
+        if own and validation and (epoch + 1) % validate_every == 0:
             x, y, weights = validation.for_keras(network, slice(None), training=False)
             scores = model.evaluate(x, y, batch_size, verbose=0, sample_weight=weights, return_dict=True)
             logs |= {f"val_{name}": value for name, value in scores.items()}
@@ -239,3 +226,32 @@ def _decoded(stored: dict[str, Array], column: Column) -> dict[str, Array]:
         rows = [np.frombuffer(blob, dtype, offset=10 + int.from_bytes(blob[8:10], "little")) for blob in stored[name]]
         decoded[name] = np.fromiter(rows, object) if isinstance(column, SparseColumn) else np.stack(rows)
     return decoded
+
+
+class BestEpoch:
+    """Leaves a model that plain `fit` trains with the weights of its best epoch."""
+
+    def __init__(self, network: Network, score: Callable[[], dict[str, float]], metric: str | None) -> None:
+        """`score` gives the validation scores of what the model holds. Make this before the fit."""
+        self._model, self._score, self._metric = network.model, score, metric
+        self._best: tuple[Rank, list[Array]] | None = None
+        # `fit` ends by putting the optimizer's EMA in the model, which must not happen between the parts of an epoch.
+        self._finalize = self._model.optimizer.finalize_variable_values
+        self._model.optimizer.finalize_variable_values = lambda variables: None
+
+    def validate(self) -> dict[str, float]:
+        """Scores the weights that `fit` would end with now, and keeps them if they are the best so far."""
+        model = self._model
+        weights = model.get_weights()
+        self._finalize(model.trainable_weights)
+        scores = self._score()
+        if self._best is None or rank(scores, self._metric) < self._best[0]:
+            self._best = rank(scores, self._metric), model.get_weights()
+        model.set_weights(weights)
+        return scores
+
+    def restore(self) -> None:
+        if self._best is None:  # A callback stopped the fit before its first validation.
+            self.validate()
+        assert self._best
+        self._model.set_weights(self._best[1])

@@ -7,9 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from trimtab.parity.reference.in_memory import Rows, file_rows, load_rows, row_limit, scan_rows
-from trimtab.serving.columns import Array
-from trimtab.serving.encoder import Encoding
-from trimtab.spec.parity import Parity
+from trimtab.serving import Array, Encoding
+from trimtab.spec.judging import Parity
 from trimtab.store.location import Location
 
 _MOST_PARTS, _MOST_DISK_BYTES = 100, 10_000_000_000

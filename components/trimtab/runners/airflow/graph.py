@@ -10,9 +10,8 @@ from typing import Any
 from airflow.sdk import DAG, CronTriggerTimetable, TaskGroup
 
 from trimtab.errors import InputError
-from trimtab.runners.airflow.arguments import set_options
 from trimtab.runners.airflow.process_task import TrimtabCheckOperator, TrimtabProcessOperator
-from trimtab.runners.airflow.task import StepTask
+from trimtab.runners.airflow.task import StepTask, set_options
 from trimtab.runners.deployment import SCAN, Deployment
 from trimtab.spec.graph import STEPS, Step, step_named
 from trimtab.spec.kubernetes import Pod
@@ -51,7 +50,7 @@ def pipeline_dag(
         "catchup": False,
         "max_active_runs": 1,
         "tags": ["trimtab"],
-        "description": f"Trains and checks the model {_model_name(pipeline)}.",
+        "description": f"Trains and checks the model {pipeline.model_name}.",
     }
     dag_args = defaults | dag_args
     make_task = _task_maker(path, pipeline, deployment, overrides or {}, store, data, python)
@@ -164,10 +163,6 @@ def _calling_file() -> Path:
     return Path(sys._getframe(2).f_code.co_filename).absolute()
 
 
-def _model_name(pipeline: Pipeline) -> str:
-    return pipeline.tracking.register_as or pipeline.name
-
-
 def _task_maker(
     path: Path,
     pipeline: Pipeline,
@@ -185,7 +180,7 @@ def _task_maker(
     for option, place in (("--store", store), ("--data", data)):
         if place is not None:
             options += [option, os.fspath(place) if deployment else pipeline.resolve(os.fspath(place))]
-    shared: dict[str, Any] = {"model_name": _model_name(pipeline)}
+    shared: dict[str, Any] = {"model_name": pipeline.model_name}
     kinds: tuple[type[StepTask], type[StepTask]] = TrimtabProcessOperator, TrimtabCheckOperator
     if deployment is None:
         shared |= {"file": str(path), "python": os.fspath(python or sys.executable)}

@@ -1,4 +1,4 @@
-"""A step as a pod."""
+"""A step as a pod, as the Helm chart's release expects it."""
 
 from typing import Any
 
@@ -9,12 +9,11 @@ from airflow.sdk.log import mask_secret
 from kubernetes.client import ApiException
 
 from trimtab.errors import EXIT_FAILED
-from trimtab.runners.airflow.pod import CONTAINER, REPORT_FILE, pod_template
 from trimtab.runners.airflow.task import CheckTask, Report, StepTask
 from trimtab.runners.deployment import Deployment
+from trimtab.spec import pods
 from trimtab.spec.graph import Step
 from trimtab.spec.kubernetes import Pod
-from trimtab.spec.pods import literal
 
 _DEFAULTS: dict[str, Any] = {
     # A node may have to start first, and then pull gigabytes.
@@ -25,6 +24,10 @@ _DEFAULTS: dict[str, Any] = {
 }
 # The report is read from the ended pod, by the process that started it, with no sidecar.
 _FIXED = {"deferrable": False, "do_xcom_push": False, "termination_message_policy": "FallbackToLogsOnError"}
+
+CONTAINER = "base"
+"""The name under which `KubernetesPodOperator` follows a container."""
+REPORT_FILE = "/dev/termination-log"
 
 
 class TrimtabPodOperator(StepTask, KubernetesPodOperator):
@@ -38,7 +41,7 @@ class TrimtabPodOperator(StepTask, KubernetesPodOperator):
         self.project = project
 
     def set_arguments(self, arguments: list[str]) -> None:
-        self.arguments = [*map(literal, arguments), "--report", REPORT_FILE]
+        self.arguments = [*map(pods.literal, arguments), "--report", REPORT_FILE]
 
     def run_step(self, arguments: list[str], context: Context) -> Report:
         # The provider logs the whole manifest of a pod that is refused, and a pipeline file may hold a password.
@@ -78,3 +81,42 @@ def pod_report(step: Step, pod: Any, failure: BaseException | None) -> Report:
         account = str(failure)
     message = " ".join([f"{name} did not finish.", *remarks, account])
     return Report(exit_status=EXIT_FAILED, retry=True, message=message)
+
+
+def pod_template(deployment: Deployment, step: Step, settings: Pod, project: str) -> dict[str, Any]:
+    """All but the arguments, which depend on the run. `project` is from `pack_project`."""
+    pods.refuse_admin_secret(deployment.release, settings.secrets)
+    volumes: list[dict[str, Any]] = [{"name": "scratch", "emptyDir": {}}]
+    mounts = [{"name": "scratch", "mountPath": pods.SCRATCH_MOUNT}]
+    if deployment.store_volume:
+        volumes.append({"name": "store", "persistentVolumeClaim": {"claimName": deployment.store_claim}})
+        mounts.append({"name": "store", "mountPath": pods.STORE_MOUNT})
+    container = {
+        "name": CONTAINER,
+        "image": deployment.image(step),
+        "command": ["trimtab"],
+        "env": [
+            {"name": "TRIMTAB_PROJECT", "value": project},
+            {"name": "TRIMTAB_POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}},
+        ],
+        "envFrom": [
+            {"configMapRef": {"name": deployment.config_map}},
+            *({"secretRef": {"name": name}} for name in (deployment.secret, *settings.secrets)),
+        ],
+        "resources": settings.resources,
+        "volumeMounts": mounts,
+        "securityContext": pods.container_security(),
+    }
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"labels": {**settings.labels, pods.POD_LABEL: deployment.release}},
+        "spec": {
+            "containers": [container],
+            "volumes": volumes,
+            "nodeSelector": settings.node_selector,
+            "tolerations": settings.tolerations,
+            "serviceAccountName": deployment.service_account,
+            "securityContext": pods.pod_security(),
+        },
+    }

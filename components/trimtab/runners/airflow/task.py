@@ -1,19 +1,22 @@
-"""What a step's task does wherever the step runs: it turns the step's report into the task's state."""
+"""What a step's task does wherever it runs: it makes the step's arguments, and its own state of the step's report."""
 
+import math
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from datetime import datetime
+from pathlib import PurePath
 from typing import Any, Self
+from urllib.parse import quote
 
-from airflow.sdk import BaseOperator, BaseOperatorLink, Context
+import yaml
+from airflow.sdk import Asset, AssetAlias, BaseOperator, BaseOperatorLink, Context
 from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowSkipException
-from airflow.sdk.types import TaskInstanceKey
+from airflow.sdk.types import DagRunProtocol, TaskInstanceKey
 from pydantic import BaseModel, ValidationError
 
-from trimtab.errors import EXIT_BAD_INPUT, EXIT_FAILED, EXIT_PASSED, EXIT_REJECTED
-from trimtab.runners.airflow.arguments import as_of, run_id
-from trimtab.runners.airflow.assets import announce_version, model_alias
+from trimtab.errors import EXIT_BAD_INPUT, EXIT_FAILED, EXIT_PASSED, EXIT_REJECTED, InputError
 from trimtab.spec.graph import STEPS, Step
 
 
@@ -119,3 +122,66 @@ class CheckTask(StepTask):
         if not subject or subject.startswith("-"):
             raise AirflowFailException(f"The target is '{subject}'. Give a dataset or a model, as a path or a URI.")
         return ["scan", subject, *self.options]
+
+
+def model_asset(name: str) -> Asset:
+    """`name` is the model's in the registry: `tracking.register_as`, or else the pipeline's name."""
+    return Asset(name=f"models/{quote(name)}", uri=f"mlflow://models/{quote(name)}")
+
+
+def model_alias(name: str) -> AssetAlias:
+    """Publish's outlet. An Asset there would get an event whenever the task passes, also when it is only run again."""
+    return AssetAlias(name=f"trimtab/{quote(name)}")
+
+
+def announce_version(context: Context, name: str, mlflow: Mapping[str, Any]) -> bool:
+    """Adds an event for the version in `mlflow`, unless it has one. Airflow keeps it only if the task then passes."""
+    if mlflow.get("registered_version") is None:
+        return False
+    alias = model_alias(name)
+    # With the MLflow run, since another registry counts its versions from 1 again.
+    identity = {key: mlflow[key] for key in ("run_id", "registered_version")}
+    if any(identity.items() <= (event.extra or {}).items() for event in context["inlet_events"][alias]):
+        return False
+    extra = {**identity, "model_uri": mlflow["model_uri"], "promoted": mlflow["promoted"]}
+    context["outlet_events"][alias].add(model_asset(name), extra=extra)
+    return True
+
+
+def as_of(dag_run: DagRunProtocol) -> datetime:
+    """Made only of what is fixed when the run is created, so that a retried or cleared task gets the same time."""
+    # A run that is triggered for a past date gets an interval around the present, which is not its own period.
+    if dag_run.data_interval_end and dag_run.data_interval_start == dag_run.logical_date:
+        return dag_run.data_interval_end
+    return dag_run.logical_date or dag_run.run_after
+
+
+def run_id(dag_run: DagRunProtocol, group_id: str | None) -> str:
+    """Airflow's own id is not enough: two DAGs on one schedule have the same, and so do two groups in one DAG."""
+    return ".".join(filter(None, [dag_run.dag_id, group_id, dag_run.run_id]))
+
+
+class _Dumper(yaml.SafeDumper):
+    """Quotes all text, so that none is read back as a number, a date or a mapping."""
+
+
+_Dumper.add_multi_representer(str, lambda dumper, text: dumper.represent_scalar("tag:yaml.org,2002:str", text, '"'))
+_Dumper.add_representer(str, _Dumper.yaml_multi_representers[str])
+_Dumper.add_multi_representer(PurePath, lambda dumper, path: dumper.represent_data(os.fspath(path)))
+_Dumper.add_multi_representer(datetime, yaml.SafeDumper.represent_datetime)  # Such as pendulum's.
+_Dumper.ignore_aliases = lambda *_: True  # type: ignore[method-assign]
+
+
+def set_options(overrides: Mapping[str, Any]) -> list[str]:
+    """`--set` options that `parse_assignments` turns back into `overrides`."""
+    options = []
+    for key, value in overrides.items():
+        try:
+            # Inside a list, or a lone value would be followed by an end-of-document mark.
+            text = yaml.dump([value], Dumper=_Dumper, default_flow_style=True, sort_keys=False, width=math.inf)
+        except yaml.YAMLError:
+            raise InputError(
+                f"overrides: {key} is not a plain value. Use text, numbers, dates, lists and mappings."
+            ) from None
+        options += ["--set", f"{key}={text.strip()[1:-1]}"]
+    return options

@@ -19,24 +19,15 @@ from trimtab.errors import EXIT_FAILED, InputError, StepFailed, TrimtabError, de
 from trimtab.models.locating import model_suffix
 from trimtab.process.progress import printable
 from trimtab.runners.container import project_pipeline, run_with_retries
-from trimtab.runners.kubeflow.artifacts import Origin, place_of, read_origin, write_check_outputs, write_outputs
-from trimtab.runners.kubeflow.interfaces import (
-    CHECKS,
-    ENVIRONMENT_FOLDERS,
-    Parameters,
-    ParityParameters,
-    ScanParameters,
-)
+from trimtab.runners.kubeflow import artifacts, interfaces
+from trimtab.runners.kubeflow.artifacts import Ending, Origin, Paths
+from trimtab.runners.kubeflow.interfaces import Parameters, ParityParameters, ScanParameters
 from trimtab.runs.run_folder import RunFolder
 from trimtab.spec.graph import step_named
 from trimtab.spec.loading import parse_assignments
 from trimtab.spec.pipeline import Pipeline
 from trimtab.spec.secrets import Scrubber
 from trimtab.store.location import Location
-
-Paths = dict[str, Path]
-Ending = tuple[int, str, dict[str, dict[str, Any]]]
-"""The exit status, its reason, and each output's metadata."""
 
 _UNFILLED = "{{"
 _RETRY_SECONDS = 5
@@ -46,7 +37,7 @@ def run_task(name: str, executor_input: str, inputs: dict[str, str], outputs: di
     """`executor_input` is Kubeflow's JSON for the task; `inputs` and `outputs` are its artifacts' local paths."""
     request = json.loads(executor_input)
     try:
-        kind = CHECKS[name].parameters if name in CHECKS else Parameters
+        kind = interfaces.CHECKS[name].parameters if name in interfaces.CHECKS else Parameters
         given = kind.model_validate(request["inputs"]["parameterValues"])
     except ValidationError as error:
         detail = error.errors()[0]
@@ -68,12 +59,12 @@ def run_task(name: str, executor_input: str, inputs: dict[str, str], outputs: di
 def _scan(given: ScanParameters, inputs: Paths, outputs: Paths) -> Ending:
     from trimtab.scans.entry import scan
 
-    target = place_of("target", inputs["target"]) if inputs else given.target
+    target = artifacts.place_of("target", inputs["target"]) if inputs else given.target
     if not target:
         raise InputError("The parameter target is empty. Give a dataset or a model.")
     options = given.model_dump(exclude={"target", "job_id", "retries"})
     result = _tried(partial(scan, target, **options), given.retries)
-    return result["exit_status"], result["message"], write_check_outputs(result, outputs, Scrubber())
+    return artifacts.write_check_outputs(result, outputs, Scrubber())
 
 
 def _in_a_run(name: str, given: Parameters, inputs: Paths, outputs: Paths) -> Ending:
@@ -81,28 +72,25 @@ def _in_a_run(name: str, given: Parameters, inputs: Paths, outputs: Paths) -> En
     with project_pipeline(Path(given.file), given.project, data, parse_assignments(given.settings)) as pipeline:
         if isinstance(given, ParityParameters):
             return _parity(pipeline, given, inputs, outputs)
-        origins = {key: read_origin(key, path) for key, path in inputs.items()}
+        origins = {key: artifacts.read_origin(key, path) for key, path in inputs.items()}
         step, run = step_named(name), _join_run(pipeline, origins) if origins else _open_run(pipeline, given)
         status, message = run_with_retries(run, step, given.retries)
-        return status, message, write_outputs(run, step, outputs, given.copy_files)
+        return status, message, artifacts.write_outputs(run, step, outputs, given.copy_files)
 
 
 def _parity(pipeline: Pipeline, given: ParityParameters, inputs: Paths, outputs: Paths) -> Ending:
-    from trimtab.runners.parity import parity_of
+    from trimtab.runners.parity import check_parity
 
-    run = _join_run(pipeline, {"dataset": read_origin("dataset", inputs["dataset"])})
-    model = place_of("model", inputs["model"]) if "model" in inputs else given.model
+    run = _join_run(pipeline, {"dataset": artifacts.read_origin("dataset", inputs["dataset"])})
+    model = artifacts.place_of("model", inputs["model"]) if "model" in inputs else given.model
     with tempfile.TemporaryDirectory(prefix="trimtab-") as scratch:
         # An artifact's name has no ending, which is what Keras tells its formats by.
         if "model" in inputs and inputs["model"].is_file() and (suffix := model_suffix(Location.of(model))):
             os.symlink(os.path.abspath(model), model := f"{scratch}/model{suffix}")
         subject = model or None, given.loader or None, given.against or None
-        result = _tried(partial(parity_of, pipeline, *subject, run.store.uri, run.record.run_id), given.retries)
-    return (
-        result["exit_status"],
-        result["message"],
-        write_check_outputs(result, outputs, Scrubber(pipeline.model_dump())),
-    )
+        check = partial(check_parity, pipeline, *subject, run.store.uri, run_id=run.record.run_id)
+        result = _tried(check, given.retries)
+    return artifacts.write_check_outputs(result, outputs, Scrubber(pipeline.model_dump()))
 
 
 def _tried(check: Callable[[], dict[str, Any]], retries: int) -> dict[str, Any]:
@@ -186,7 +174,7 @@ def main() -> None:
     # As an exception, so that the step stops its processes and its workers.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     try:
-        load_environment(os.environ.get(ENVIRONMENT_FOLDERS, ""))
+        load_environment(os.environ.get(interfaces.ENVIRONMENT_FOLDERS, ""))
         status, message = run_task(given.step, given.executor_input, dict(given.input), dict(given.output))
     except TrimtabError as error:
         status, message = error.exit_status, str(error)

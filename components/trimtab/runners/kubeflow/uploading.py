@@ -16,15 +16,22 @@ import kfp_server_api as api  # type: ignore[import-not-found]
 import urllib3
 
 from trimtab.errors import InputError, StepFailed
-from trimtab.runners.kubeflow.compiling import kubeflow_name, pipeline_yaml
-from trimtab.runners.kubeflow.components import Steps
-from trimtab.runners.kubeflow.cron import kubeflow_cron
+from trimtab.runners.kubeflow.components import Steps, kubeflow_name, pipeline_yaml
 from trimtab.store.json_values import digest
 
 TOKEN_VARIABLE = "TRIMTAB_KUBEFLOW_TOKEN"
 _OURS = "Kept by trimtab kubeflow upload."
 _TIMEOUT_SECONDS = 60
 _EQUALS = 1
+
+_NAMED = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+}
+_ENDS_ON_SEVEN = re.compile(r"(?:([0-7])-)?7(?:/([1-9]))?")
 
 
 @dataclass(frozen=True)
@@ -162,3 +169,16 @@ def _refusal(host: str, error: Any) -> Exception:
     if 400 <= error.status < 500:
         return InputError(f"{said} Check --host, --namespace and the file's schedule.")
     return StepFailed(f"{said} Upload again.")
+
+
+def kubeflow_cron(schedule: str) -> str:
+    """Kubeflow's first field is seconds, so it would read `0 3 * * *` as three minutes past every hour."""
+    *fields, weekdays = _NAMED.get(schedule, schedule).split()
+    return " ".join(["0", *fields, ",".join(map(_sunday_as_zero, weekdays.split(",")))])
+
+
+def _sunday_as_zero(days: str) -> str:
+    found = _ENDS_ON_SEVEN.fullmatch(days)
+    if not found:
+        return days
+    return ",".join(str(day) for day in sorted({day % 7 for day in range(int(found[1] or 7), 8, int(found[2] or 1))}))

@@ -1,18 +1,18 @@
 """Columns of keys that become ids: a category, and the classes of a label."""
 
+from collections.abc import Mapping
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from .. import columns, raw_scalars
 from ..aliases import Aliases
-from ..columns import Array
+from ..columns import Array, Series
 from .column import NOT_FILLED, UNKNOWN, Column
 
-_MOST_CLOSED_VALUES = 1000
+_MOST_CLOSED_VALUES, _MOST_UNKNOWN = 1000, 0.9
 
 
 class KeyedColumn(Column):
@@ -62,15 +62,25 @@ class CategoryColumn(KeyedColumn):
         return True
 
     @property
-    def expects_new_values(self) -> bool:
+    def _expects_new_values(self) -> bool:
         """True for ids or dates, which may well be all new in a later table."""
         is_dated = self.value_type == "date" or all(key[:2] in ("19", "20") and key[4:5] == "-" for key in self.values)
         return self.is_open or is_dated or bool(self.hash_buckets) or len(self.values) > _MOST_CLOSED_VALUES
 
-    def stored(self, raw: pa.Array, dtype: str | None = None) -> Array:
-        return self.ids(raw)
+    def store(self, raw: pa.Array, dtype: str | None = None) -> dict[str, Array]:
+        return {self.name: self.ids(raw)}
 
-    def _raw(self, series: pd.Series) -> pa.Array:
+    def oddities(self, raw: pa.Array) -> dict[str, int]:
+        is_given = columns.is_valid(columns.keys(raw, self.name, self.value_type))
+        return {"filled": int(np.sum(~is_given)), "unknown": int(np.sum((self.ids(raw) == UNKNOWN) & is_given))}
+
+    def unlike_training(self, oddities: Mapping[str, int], given: int) -> str:
+        if self._expects_new_values or oddities["unknown"] <= _MOST_UNKNOWN * given:
+            return ""
+        known = ", ".join(map(repr, self.values[:3]))
+        return f"{oddities['unknown']:,} of {given:,} values never came in training, which had values such as {known}"
+
+    def _raw(self, series: Series) -> pa.Array:
         values = raw_scalars.plain(series, self)
         if self.value_type == "text":
             return raw_scalars.keys(values, self)
@@ -112,5 +122,4 @@ def _mixed(values: Array) -> Array:
     values = values + np.uint64(0x9E3779B97F4A7C15)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         values = (values ^ (values >> np.uint64(shift))) * np.uint64(factor)
-    mixed: Array = values ^ (values >> np.uint64(31))
-    return mixed
+    return np.asarray(values ^ (values >> np.uint64(31)))

@@ -1,16 +1,18 @@
 """What every kind of column has, and how one that is an array of numbers behaves."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, Literal
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from ..columns import Array, ColumnError
+from .. import columns
+from ..columns import Array, ColumnError, Series
 from ..scaling import Scaling
 
 Fed = dict[str, Any]
@@ -33,7 +35,7 @@ def column_of(name: str, kind: str, *others: Any, **fields: Any) -> "Column":
 
 
 @dataclass(frozen=True)
-class Column:
+class Column(ABC):
     """The encoding of one feature, of the rows' weight, or of the label.
 
     A value is *raw* as the source has it, *stored* as a dataset has it, and *fed* as the model gets it. All kinds have
@@ -146,11 +148,21 @@ class Column:
         """The arguments of `keras.Input` for each tensor that a builder is given."""
         return {self.name: {"shape": self.fed_shape, "dtype": self.fed_dtype}}
 
+    @property
+    def mask_name(self) -> str:
+        """Empty for a kind that is not padded."""
+        return ""
+
+    @property
+    def flat_width(self) -> int:
+        """How many columns `flat` gives. 0 for a kind that a model for tables, such as trees, cannot take."""
+        return int(self.is_scalar)
+
     def mask(self, batch: Mapping[str, Any]) -> Any:
         """Which steps of a stored or fed batch are real. None for a kind that is not padded."""
-        return None
+        return batch[self.mask_name] if self.mask_name else None
 
-    def raw(self, series: pd.Series) -> pa.Array:
+    def raw(self, series: Series) -> pa.Array:
         """A caller's cells, in whatever form pandas, JSON, CSV or Spark has left them, as `store` reads them."""
         try:
             return self._raw(series)
@@ -161,13 +173,17 @@ class Column:
                 f"Column '{self.name}' must hold {self.kind} values, all of one type and shape. {error}."
             ) from None
 
-    def store(self, raw: pa.Array, dtype: str | None = None) -> dict[str, Any]:
-        """Arrays by `stored_names`. Sparse rows and images are stored by ingest, in types of the dataset's."""
-        return {self.name: self.stored(raw, dtype)}
+    @abstractmethod
+    def store(self, raw: pa.Array, dtype: str | None = None) -> dict[str, Array]:
+        """Arrays by `stored_names`, as a dataset's batch has them."""
 
-    def stored(self, raw: pa.Array, dtype: str | None = None) -> Array:
-        """(rows, *shape), for a kind that is stored as one array."""
-        raise NotImplementedError
+    def stored(self, raw: pa.Array) -> Array:
+        """(rows, *shape), for a kind that is stored under its own name."""
+        return self.store(raw)[self.name]
+
+    def flat(self, raw: pa.Array) -> Array:
+        """Numbers for a model for tables. Unless a kind has plainer ones, they are those that the network gets."""
+        return self.stored(raw).reshape(len(raw), -1)
 
     def feed(self, stored: Mapping[str, Array]) -> Fed:
         """This column's part of a dataset's batch, as the model gets it."""
@@ -196,11 +212,18 @@ class Column:
         """How many rows have more steps than the model takes."""
         return 0
 
+    def oddities(self, raw: pa.Array) -> dict[str, int]:
+        """How many values are `filled`, `unknown`, `far` from training's or `cut`, which no prediction would show."""
+        return {"filled": pc.sum(pc.is_null(columns.tidied(raw), nan_is_null=True)).as_py() or 0}
+
+    def unlike_training(self, oddities: Mapping[str, int], given: int) -> str:
+        """Words for it where most of the `given` values are unlike any in training, and otherwise none."""
+        return ""
+
     def own_units(self, fed: Array) -> Array:
         """Undoes the scaling of a label, which is always linear."""
         means, spreads = (np.array([getattr(one, name) for one in self.scalings], float) for name in ("mean", "spread"))
-        units: Array = fed.astype(np.float64) * spreads + means
-        return units
+        return np.asarray(fed.astype(np.float64) * spreads + means)
 
     def faults(self, stored: Mapping[str, Array]) -> Faults:
         """What the data scan rejects in a dataset's batch."""
@@ -228,8 +251,8 @@ class Column:
         values = draw_ids(self.vocabulary_size, shape) if self.has_ids else draw(shape)
         return {self.name: values.astype(self.fed_dtype)}
 
-    def _raw(self, series: pd.Series) -> pa.Array:
-        raise NotImplementedError
+    @abstractmethod
+    def _raw(self, series: Series) -> pa.Array: ...
 
     def _encoded(self, raw: pa.Array, first_row: int) -> tuple[Fed, Array]:
         """With a bool array that marks the values to refuse."""

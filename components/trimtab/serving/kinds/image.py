@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from .. import columns, images, raw_cells
-from ..columns import Array, ColumnError
+from ..columns import Array, ColumnError, Series
 from .column import Column, Faults, Fed
 
 _SCANNED_AT_ONCE = 64
@@ -19,6 +18,9 @@ class ImageColumn(Column):
     @property
     def stored_bytes(self) -> int:
         return self.mean_bytes
+
+    def store(self, raw: pa.Array, dtype: str | None = None) -> dict[str, Array]:
+        return {self.name: raw.to_numpy(zero_copy_only=False)}
 
     def decoded(self, stored: Array, first_row: int = 0) -> Array:
         pixels, faults = images.decode_all(stored, self.shape)
@@ -35,10 +37,10 @@ class ImageColumn(Column):
             broken[[start + row for row in faults]] = True
         yield "a broken image", broken
 
-    def _raw(self, series: pd.Series) -> pa.Array:
+    def _raw(self, series: Series) -> pa.Array:
         blobs = [None if raw_cells.is_missing(cell) else raw_cells.image(cell) for cell in series]
         return pa.array(blobs, pa.large_binary())
 
     def _encoded(self, raw: pa.Array, first_row: int) -> tuple[Fed, Array]:
-        pixels = self.decoded(raw.to_numpy(zero_copy_only=False), first_row)
+        pixels = self.decoded(self.stored(raw), first_row)
         return {self.name: self.fed(pixels)}, ~columns.is_valid(raw) & (self.fill is None)

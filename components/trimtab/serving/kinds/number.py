@@ -1,16 +1,16 @@
 """Columns of one number a row: a feature or a label, and the rows' weight."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from .. import columns, raw_scalars
-from ..columns import Array
+from ..columns import Array, Series
 from .column import Column, Faults
 
-_FAR_WIDTHS, _FAR_SHARE, _SPREADS = 2.0, 0.5, 2.5
+_FAR_WIDTHS, _FAR_SHARE, _SPREADS, _MOST_FAR = 2.0, 0.5, 2.5, 0.5
 _FINEST_SHARE = 1e-6
 """Of a number's spread. A float32 input shows little that is finer."""
 
@@ -19,11 +19,25 @@ class NumberColumn(Column):
     kind = source_kind = "number"
     is_scalar = True
 
-    def stored(self, raw: pa.Array, dtype: str | None = None) -> Array:
+    def store(self, raw: pa.Array, dtype: str | None = None) -> dict[str, Array]:
         values = columns.centred(raw, self.name, self.mean)
         with np.errstate(over="ignore"):
             filled = np.where(np.isnan(values), self._fill - self.mean, values)
-            return self.scalings[0].of_centred(filled).astype(dtype or self.stored_as)
+            return {self.name: self.scalings[0].of_centred(filled).astype(dtype or self.stored_as)}
+
+    def flat(self, raw: pa.Array) -> Array:
+        return columns.numbers(raw, self.name)
+
+    def oddities(self, raw: pa.Array) -> dict[str, int]:
+        with suppress(columns.ColumnError):  # An earlier release's model may take what this one's would refuse.
+            return super().oddities(raw) | {"far": int(self.is_far(self.flat(raw)).sum())}
+        return super().oddities(raw)
+
+    def unlike_training(self, oddities: Mapping[str, int], given: int) -> str:
+        if not (usual := self.training_range) or oddities["far"] <= _MOST_FAR * given:
+            return ""
+        span = f"which went from about {usual[0]:.4g} to {usual[1]:.4g}"
+        return f"{oddities['far']:,} of {given:,} values lie far outside those of training, {span}"
 
     @property
     def training_range(self) -> list[float] | None:
@@ -45,7 +59,7 @@ class NumberColumn(Column):
         )
         return far
 
-    def _raw(self, series: pd.Series) -> pa.Array:
+    def _raw(self, series: Series) -> pa.Array:
         values = raw_scalars.numbers(raw_scalars.plain(series, self), self)
         # pandas makes floats of integers beside a missing value, which blurs those that differ in their last digits.
         centre = abs(float(self.mean))

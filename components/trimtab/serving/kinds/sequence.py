@@ -5,13 +5,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from .. import columns, raw_cells
-from ..columns import Array, ColumnError
+from ..columns import Array, ColumnError, Series
 from .category import KeyedColumn
-from .column import NOT_FILLED, Draw, DrawIds, Faults, Fed
+from .column import NOT_FILLED, UNKNOWN, Draw, DrawIds, Faults, Fed
 
 
 class SequenceColumn(KeyedColumn):
@@ -37,10 +36,7 @@ class SequenceColumn(KeyedColumn):
     def input_specs(self) -> dict[str, dict[str, Any]]:
         return super().input_specs() | {self.mask_name: {"shape": self.fed_shape[:1], "dtype": "bool"}}
 
-    def mask(self, batch: Mapping[str, Any]) -> Any:
-        return batch[self.mask_name]
-
-    def store(self, raw: pa.Array, dtype: str | None = None) -> dict[str, Any]:
+    def store(self, raw: pa.Array, dtype: str | None = None) -> dict[str, Array]:
         """Zeros follow a row's end."""
         values = self.ids(raw.flatten()) if self.has_ids else self._scaled(self._shaped_steps(raw), "float32")
         counts, length = columns.lengths(raw), self.shape[0]
@@ -60,6 +56,12 @@ class SequenceColumn(KeyedColumn):
     def cut_rows(self, raw: pa.Array) -> int:
         return int(np.sum(columns.lengths(raw) > self.shape[0]))
 
+    def oddities(self, raw: pa.Array) -> dict[str, int]:
+        if not columns.is_list(raw.type):
+            return super().oddities(raw)
+        unknown = int(np.sum(self.ids(raw.flatten()) == UNKNOWN)) if self.has_ids else 0
+        return super().oddities(raw) | {"cut": self.cut_rows(raw), "unknown": unknown}
+
     def made_up(self, rows: int, draw: Draw, draw_ids: DrawIds) -> Fed:
         return super().made_up(rows, draw, draw_ids) | {self.mask_name: np.ones((rows, self.shape[0]), bool)}
 
@@ -73,7 +75,7 @@ class SequenceColumn(KeyedColumn):
             raise ColumnError(f"Column '{self.name}' has steps of shape {list(found)}, which do not fit {shape}.")
         return values.reshape(len(values), *shape)
 
-    def _raw(self, series: pd.Series) -> pa.Array:
+    def _raw(self, series: Series) -> pa.Array:
         cells = raw_cells.parsed(series)
         if self.has_ids:
             tokens = [cell if cell is None else list(cell) for cell in cells]

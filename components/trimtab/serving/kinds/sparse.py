@@ -4,11 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from .. import raw_cells, sparse
-from ..columns import Array
+from ..columns import Array, Series
 from ..sparse import SparseRows
 from .column import Column, Draw, DrawIds, Faults, Fed
 
@@ -40,6 +39,11 @@ class SparseColumn(Column):
     def rows(self, raw: pa.Array) -> SparseRows:
         return sparse.read(raw, self.name, self.shape[0], np.nan if self.fill is None else 0.0)
 
+    def store(self, raw: pa.Array, dtype: str | None = None) -> dict[str, Array]:
+        rows = self.rows(raw)
+        parts = (np.fromiter(np.split(part, rows.offsets[1:])[:-1], object) for part in (rows.indices, rows.values))
+        return dict(zip(self.stored_names, parts, strict=True))
+
     def feed(self, stored: Mapping[str, Array]) -> Fed:
         indices, values = (stored[name] for name in self.stored_names)
         return {self.name: SparseRows.of_stored(indices, values, self.shape[0])}
@@ -58,7 +62,7 @@ class SparseColumn(Column):
         width = self.shape[0]
         return {self.name: SparseRows(np.arange(rows + 1), draw_ids(width, (rows,)), draw((rows,)), width)}
 
-    def _raw(self, series: pd.Series) -> pa.Array:
+    def _raw(self, series: Series) -> pa.Array:
         return pa.array(list(map(raw_cells.vector, raw_cells.parsed(series))), raw_cells.VECTOR)
 
     def _encoded(self, raw: pa.Array, first_row: int) -> tuple[Fed, Array]:

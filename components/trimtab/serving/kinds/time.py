@@ -3,12 +3,11 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from .. import columns, raw_scalars
-from ..columns import Array, ColumnError
+from ..columns import Array, ColumnError, Series
 from .column import Column
 
 _PERIODS_DAYS = (1.0, 7.0, 365.2425)
@@ -20,18 +19,26 @@ class TimeColumn(Column):
     kind = source_kind = "time"
     is_scalar = True
 
-    def stored(self, raw: pa.Array, dtype: str | None = None) -> Array:
+    @property
+    def flat_width(self) -> int:
+        return 4
+
+    def store(self, raw: pa.Array, dtype: str | None = None) -> dict[str, Array]:
         """(rows, WIDTH): the scaled time, then the sine and cosine of its place in the day, the week and the year."""
         moments = days(raw, self.name)
         angles = [2 * np.pi * (moments % period) / period for period in _PERIODS_DAYS]
         waves = [wave(angle) for angle in angles for wave in (np.sin, np.cos)]
         values = np.stack([self.scalings[0](moments), *waves], axis=1).astype(np.float32)
-        return np.where(np.isnan(values), np.float32(self._fill), values)
+        return {self.name: np.where(np.isnan(values), np.float32(self._fill), values)}
+
+    def flat(self, raw: pa.Array) -> Array:
+        moments = days(raw, self.name)
+        return np.column_stack([moments, moments % 1, np.floor(moments) % 7, moments % 365.25])
 
     def example(self, random: np.random.Generator) -> Any:
         return str(np.datetime64(int((self.mean + self.spread * random.uniform(-0.5, 0.5)) * 86_400), "s"))
 
-    def _raw(self, series: pd.Series) -> pa.Array:
+    def _raw(self, series: Series) -> pa.Array:
         # Objects go as text, since Arrow would give all times the zone of the first.
         values = (raw_scalars.as_text if series.dtype == object else raw_scalars.plain)(series, self)
         return raw_scalars.dates(values, self) if columns.is_text(values.type) else values

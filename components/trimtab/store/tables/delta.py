@@ -15,16 +15,8 @@ from deltalake.exceptions import DeltaError
 
 from trimtab.errors import brief
 from trimtab.store.location import Location, s3_settings
-from trimtab.store.tables.snapshot import (
-    Deleted,
-    Snapshot,
-    TableFile,
-    TableRefused,
-    check_options,
-    refusal,
-    stored_as,
-    with_members,
-)
+from trimtab.store.tables import snapshot
+from trimtab.store.tables.snapshot import Deleted, Snapshot, TableFile, TableRefused
 
 _READER_VERSION = 3
 _FEATURES = {"columnMapping", "deletionVectors", "timestampNtz", "v2Checkpoint", "vacuumProtocolCheck"}
@@ -33,16 +25,16 @@ _FEATURES |= {"typeWidening", "typeWidening-preview", "variantType", "variantTyp
 
 def load(root: Location, options: Mapping[str, Any]) -> Snapshot:
     """`options` are Spark's, with their names in lower case."""
-    check_options(root, options, ["versionAsOf", "timestampAsOf"])
+    snapshot.check_options(root, options, ["versionAsOf", "timestampAsOf"])
     with _refusing(root):
         table = _opened(root, options)
         protocol, settings = table.protocol(), table.metadata()
         if unknown := sorted(set(protocol.reader_features or ()) - _FEATURES):
-            raise refusal(root, "delta", f"it uses the feature {unknown[0]}")
+            raise snapshot.refusal(root, "delta", f"it uses the feature {unknown[0]}")
         if protocol.min_reader_version > _READER_VERSION:
-            raise refusal(root, "delta", f"it needs a reader of version {protocol.min_reader_version}")
+            raise snapshot.refusal(root, "delta", f"it needs a reader of version {protocol.min_reader_version}")
         if '"type":"variant"' in table.schema().to_json():
-            raise refusal(root, "delta", "it has a column of type variant")
+            raise snapshot.refusal(root, "delta", "it has a column of type variant")
         mode = settings.configuration.get("delta.columnMapping.mode", "none")
         schema = pa.schema([_mapped(column, mode) for column in pa.schema(table.schema().to_arrow())])
         actions = pa.table(table.get_add_actions())
@@ -66,7 +58,7 @@ def _refusing(root: Location) -> Iterator[None]:
     try:
         yield
     except (DeltaError, pa.ArrowException, ValueError) as error:
-        raise refusal(root, "delta", brief(error)) from None
+        raise snapshot.refusal(root, "delta", brief(error)) from None
 
 
 def _opened(root: Location, options: Mapping[str, Any]) -> DeltaTable:
@@ -96,10 +88,11 @@ def _go_back_to(table: DeltaTable, time: datetime) -> None:
 
 def _mapped(column: pa.Field, mode: str) -> pa.Field:
     """Under column mapping, files know a column by a name or an id that a renaming does not change."""
-    column, marks = column.with_type(with_members(column.type, partial(_mapped, mode=mode))), column.metadata or {}
+    column = column.with_type(snapshot.with_members(column.type, partial(_mapped, mode=mode)))
+    marks = column.metadata or {}
     if mode == "none" or not (name := marks.get(b"delta.columnMapping.physicalName")):
         return column.remove_metadata()
-    return stored_as(column, int(marks[b"delta.columnMapping.id"]) if mode == "id" else None, [name.decode()])
+    return snapshot.stored_as(column, int(marks[b"delta.columnMapping.id"]) if mode == "id" else None, [name.decode()])
 
 
 def _located(root: Location, path: str) -> Location:
@@ -121,7 +114,9 @@ def _deleted(root: Location, table: DeltaTable, counts: Mapping[Location, int], 
                 if file and len(positions) == counts[file]:
                     yield due.pop(key), positions
     if due:
-        raise refusal(root, "delta", f"the deletion vector of {next(iter(due.values()))} does not match the log")
+        raise snapshot.refusal(
+            root, "delta", f"the deletion vector of {next(iter(due.values()))} does not match the log"
+        )
 
 
 def _identity(file: Location) -> str:

@@ -27,23 +27,15 @@ from pyiceberg.transforms import IdentityTransform
 
 from trimtab.errors import InputError, brief
 from trimtab.store.location import Location
-from trimtab.store.tables.snapshot import (
-    Deleted,
-    Snapshot,
-    TableFile,
-    TableRefused,
-    check_options,
-    refusal,
-    stored_as,
-    with_members,
-)
+from trimtab.store.tables import snapshot
+from trimtab.store.tables.snapshot import Deleted, Snapshot, TableFile, TableRefused
 
 _NUMBERED = re.compile(r"v?(\d+)(-[^.]*)?(\.gz)?\.metadata\.json")
 
 
 def load(root: Location, options: Mapping[str, Any], metadata_file: Location | None = None) -> Snapshot:
     """`options` are Spark's, with their names in lower case."""
-    check_options(root, options, ["versionAsOf", "snapshot-id", "as-of-timestamp", "branch", "tag"])
+    snapshot.check_options(root, options, ["versionAsOf", "snapshot-id", "as-of-timestamp", "branch", "tag"])
     with _refusing(root):
         metadata_file = metadata_file or _current_metadata(root)
         metadata = _metadata(metadata_file)
@@ -53,7 +45,7 @@ def load(root: Location, options: Mapping[str, Any], metadata_file: Location | N
         tasks = {files.located(task.file.file_path): task for task in scan.plan_files()}
         parts = [part for task in tasks.values() for part in (task.file, *task.delete_files)]
         if others := {part.file_format for part in parts} - {FileFormat.PARQUET, FileFormat.PUFFIN}:
-            raise refusal(root, "iceberg", f"it has {min(others).value} files, and only Parquet is read")
+            raise snapshot.refusal(root, "iceberg", f"it has {min(others).value} files, and only Parquet is read")
         names = dict(_mapped_names(table.name_mapping() or ()))
         schema = pa.schema([_mapped(column, names) for column in schema_to_pyarrow(declared)])
         listed = [
@@ -111,7 +103,7 @@ def _refusing(root: Location) -> Iterator[None]:
         if isinstance(error, InputError | OSError | MemoryError) and not isinstance(error, FileNotFoundError):
             raise
         why = "it has equality deletes, which compacting it removes" if "equality del" in str(error) else brief(error)
-        raise refusal(root, "iceberg", why) from None
+        raise snapshot.refusal(root, "iceberg", why) from None
 
 
 def _current_metadata(root: Location) -> Location:
@@ -159,8 +151,8 @@ def _mapped_names(fields: Any) -> Iterator[tuple[int | None, Sequence[str]]]:
 
 def _mapped(column: pa.Field, names: Mapping[int | None, Sequence[str]]) -> pa.Field:
     field_id = int(column.metadata[b"PARQUET:field_id"])
-    column = column.with_type(with_members(column.type, partial(_mapped, names=names)))
-    return stored_as(column, field_id, names.get(field_id, []) if names else [column.name])
+    column = column.with_type(snapshot.with_members(column.type, partial(_mapped, names=names)))
+    return snapshot.stored_as(column, field_id, names.get(field_id, []) if names else [column.name])
 
 
 def _partition(task: FileScanTask, metadata: TableMetadata, declared: Schema, schema: pa.Schema) -> dict[str, Any]:
@@ -176,7 +168,7 @@ def _partition(task: FileScanTask, metadata: TableMetadata, declared: Schema, sc
 def _defaults(root: Location, declared: Schema, schema: pa.Schema) -> dict[str, pa.Scalar]:
     fields = [field for field in map(declared.find_field, declared.field_ids) if field.initial_default is not None]
     if inner := [field.name for field in fields if field not in declared.fields]:
-        raise refusal(root, "iceberg", f"the nested field '{inner[0]}' has a default value")
+        raise snapshot.refusal(root, "iceberg", f"the nested field '{inner[0]}' has a default value")
     return {field.name: _scalar(field.initial_default, schema.field(field.name).type) for field in fields}
 
 

@@ -1,11 +1,11 @@
-"""The report's view of training: the leaderboard, the curves and the shards."""
+"""The report's view of training: the leaderboard, the curves, the shards and where the time went."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from trimtab.runs.results import Summary
+from trimtab.runs.results import Manifests, Summary
 from trimtab.tracking.decision import check_details
 from trimtab.tracking.leaderboard import best_model, main_columns, ranked_models, ranked_rows, score_names
 from trimtab.tracking.report.plots import GREY, ORANGE, PALETTE, Axis, Marks, Plot
@@ -16,6 +16,14 @@ _BLEND_COLOUR = PALETTE[2]
 _MODEL_COLOURS = [colour for colour in PALETTE if colour not in (ORANGE, _BLEND_COLOUR)]
 
 History = Sequence[Mapping[str, Any]]
+
+_PARTS = {
+    "input": "waiting for input",
+    "graph": "training steps",
+    "averaging": "exchanging weights",
+    "validation": "validation",
+    "building": "building and compiling",
+}
 
 
 def leaderboard(summary: Summary) -> dict[str, Any]:
@@ -115,3 +123,11 @@ def _by_epoch(name: str, title: str, score: str, marks: list[Marks], note: str =
         values = [value for value in values if value <= highest]
     x = Axis.around("epoch", (x for one in marks for x, _ in one.points), 1)
     return Plot(name, title, x, Axis.around(metric_name(score), values), marks, note.strip())
+
+
+def timing(manifests: Manifests, summary: Summary) -> dict[str, Any]:
+    """Releases before 0.3.0 did not time an epoch's parts."""
+    epochs = [entry for model in summary["models"] for entry in model["history"]]
+    timed = [entry["seconds_in"] for entry in epochs if entry.get("seconds_in")]
+    parts = [(title, sum(seconds.get(part, 0.0) for seconds in timed)) for part, title in _PARTS.items() if timed]
+    return {"steps": list(manifests.values()), "parts": parts, "untimed_epochs": len(epochs) - len(timed)}

@@ -17,7 +17,8 @@ from trimtab.spec.secrets import Scrubber
 from trimtab.store.location import Location
 from trimtab.tracking import decision, wording
 from trimtab.tracking.lineage import Lineage, trace
-from trimtab.tracking.report import ASSESSMENT_FILE, learning, predictions, timing
+from trimtab.tracking.report import ASSESSMENT_FILE, learning, predictions
+from trimtab.tracking.report.learning import timing
 
 
 def write_report(
@@ -53,7 +54,7 @@ def render(run: RunFolder, manifests: Manifests, summary: Summary, lineage: Line
         "shards": facts.shards,
         "predictions": facts.predictions,
         "comparison": lambda: {"comparison": summary.get("comparison")},
-        "time": partial(timing.timing, manifests, summary),
+        "time": partial(timing, manifests, summary),
         "lineage": dict,
     }
     parts = []
@@ -94,11 +95,8 @@ class _Facts:
         if self._result("blend"):
             found = (self.run.folder("blend", self.manifests["blend"].attempt) / ASSESSMENT_FILE).read_json()
         if classes := found and found.get("classes"):
-            return {
-                "found": found,
-                "classes": predictions.class_rows(classes),
-                "plots": predictions.class_plots(classes),
-            }
+            rows = predictions.class_rows(classes)
+            return {"found": found, "classes": rows, "plots": predictions.class_plots(classes)}
         residuals = found and found.get("residuals")
         return {"found": found, "classes": [], "plots": predictions.residual_plots(residuals) if residuals else []}
 

@@ -5,10 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from trimtab.serving.columns import Array
-from trimtab.serving.encoder import Encoding
-from trimtab.serving.kinds.sequence import SequenceColumn
-from trimtab.serving.scores import chosen_classes, positive_class
+from trimtab.serving import Array, Encoding
+from trimtab.serving.encoder import chosen_classes, positive_class
 
 MOST_CLASSES = 10
 _MOST_LOG_ODDS, _ODDS_BINS = 16.0, 1 << 15
@@ -188,6 +186,6 @@ class _Residuals:
             "shares": (counts / counts.sum()).tolist(),
             "mean": float(signed / total),
             "rmse": float(np.sqrt(squared / total)),
-            "place": "step" if isinstance(self._label, SequenceColumn) else "index",
+            "place": "step" if self._label.mask_name else "index",
             "rmse_by_place": _points(starts[has_values], np.sqrt(squares[has_values] / in_group[has_values])),
         }

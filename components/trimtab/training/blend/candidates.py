@@ -1,23 +1,28 @@
 """Makes the blends of one family of models, and scores them and the models as candidates."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from trimtab.dataset.readers import open_split
-from trimtab.metrics.ranking import Rank, rank
+from trimtab.metrics.scores import Rank, rank
 from trimtab.runs.results import ModelEntry, Scores
+from trimtab.serving import Array
 from trimtab.serving.network import Network
 from trimtab.serving.recipe import load_weights, weights_sha256
 from trimtab.spec.training import Blend
 from trimtab.store.location import Location
 from trimtab.training.batch_norm import BatchNormEstimator
 from trimtab.training.blend.assessment import Assessment
-from trimtab.training.blend.soup import Weights, average, greedy_members
 from trimtab.training.building import build_network
 from trimtab.training.devices import memory
 from trimtab.training.evaluation import Evaluator
 from trimtab.training.job import Job, late_weights_file, weights_file
+
+Weights = list[Array]
 
 
 @dataclass(frozen=True)
@@ -100,3 +105,25 @@ class Blender:
 def _loss_name(network: Network) -> str:
     loss = network.model.loss
     return loss if isinstance(loss, str) else getattr(loss, "__name__", type(loss).__name__)
+
+
+def average(members: Iterable[Weights]) -> Weights:
+    """Holds one member at a time. Weights that are not floats are the first member's."""
+    remaining = iter(members)
+    first, count = next(remaining), 1
+    sums = {index: array.astype(np.float64) for index, array in enumerate(first) if array.dtype.kind == "f"}
+    for member in remaining:
+        count += 1
+        for index in sums:
+            sums[index] = sums[index] + member[index]
+    return [np.asarray(sums[i] / count, array.dtype) if i in sums else array for i, array in enumerate(first)]
+
+
+def greedy_members(scores: dict[str, Any], score: Callable[[Sequence[str]], Any]) -> list[str]:
+    """Starts from the lowest score, and keeps each next model only if the average then scores lower still."""
+    first, *others = sorted(scores, key=scores.__getitem__)
+    names, best = [first], scores[first]
+    for name in others:
+        if (trial := score([*names, name])) < best:
+            names, best = [*names, name], trial
+    return names

@@ -11,7 +11,7 @@ import numpy as np
 
 from trimtab.errors import InputError
 from trimtab.runs.run_folder import ATTEMPT
-from trimtab.serving.columns import Array
+from trimtab.serving import Array
 from trimtab.store.json_values import digest
 from trimtab.store.location import Location
 from trimtab.training.job import Job, in_run, path_in_run

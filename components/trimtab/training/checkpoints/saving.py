@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from trimtab.serving.columns import Array
+from trimtab.serving import Array
 from trimtab.serving.recipe import weights_sha256
 from trimtab.training.blocks import ShardState
 from trimtab.training.checkpoints.files import LATE, RESULT, SHARED, Arrays, Checkpoint, replica_file

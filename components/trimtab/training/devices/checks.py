@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from trimtab.serving.columns import Array
+from trimtab.serving import Array
 
 PATTERNS = ("address", "inverted address", "0x55", "0xAA")
 """Each bit is written as 0 and as 1, beside equal and opposite bits. Only an address shows two words in one cell."""

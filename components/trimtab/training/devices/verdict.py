@@ -7,7 +7,7 @@ from dataclasses import asdict
 import psutil
 
 from trimtab.errors import InputError
-from trimtab.runs.manifest import Verdict
+from trimtab.runs.results import Verdict
 from trimtab.training.devices import memory, nvml
 from trimtab.training.devices.checks import PATTERNS, QUICK, Fault, Plan, Probe, Stage, examine, first_fault
 from trimtab.training.devices.choice import Device, device_bytes, pci_bus_id

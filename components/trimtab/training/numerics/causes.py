@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trimtab.serving.columns import Array
+from trimtab.serving import Array
 from trimtab.serving.keras_internals import SEED_STATE
 from trimtab.training.numerics.faults import Cause
 from trimtab.training.numerics.probe import BadValue

@@ -1,4 +1,4 @@
-"""From a bad block to the record of its fault, and to the files that reproduce it."""
+"""From a bad block to the record of its fault, to the files that reproduce it, and back."""
 
 import shlex
 import traceback
@@ -8,15 +8,21 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from pydantic import ValidationError
 
 from trimtab.dataset.format.layout import ROW_ID, Array, Batch
-from trimtab.serving.encoder import Encoding
-from trimtab.serving.kinds.sparse import SparseColumn
+from trimtab.errors import InputError
+from trimtab.runs.run_folder import JOB_FILE
+from trimtab.serving import Encoding, SparseColumn
+from trimtab.serving.user_code import CODE_FOLDER
 from trimtab.store.location import Location
+from trimtab.training.building import running_errors
 from trimtab.training.checkpoints import saving
-from trimtab.training.checkpoints.files import Checkpoint
+from trimtab.training.checkpoints.files import Checkpoint, Damaged
+from trimtab.training.devices.choice import use_device
 from trimtab.training.feeding import Feeder
 from trimtab.training.group import PEER_LOST
+from trimtab.training.job import Job
 from trimtab.training.numerics.causes import DRAWS, Inquiry, Reason, why_absent
 from trimtab.training.numerics.faults import FAULTS_FOLDER, Fault, write_record
 from trimtab.training.numerics.probe import BadValue, Point
@@ -137,3 +143,27 @@ def _array_names(encoding: Encoding) -> list[str]:
         for column in encoding.columns
         for name in [column.name] * (isinstance(column, SparseColumn)) + column.stored_names
     ]
+
+
+def replay_saved(folder: Location, fault: Fault, xla: bool, device: str) -> dict[str, Any]:
+    """Whether it came back, and what was not finite this time. `device` is `cpu` or `gpu`."""
+    attempt = folder.parent.parent
+    try:
+        job = Job.load(attempt)
+        [recipe] = (recipe for recipe in job.recipes if recipe.name == fault.model)
+    except (FileNotFoundError, ValidationError, ValueError):
+        raise InputError(
+            f"{attempt / JOB_FILE} is missing, damaged or of another run. A fault is replayed with the {JOB_FILE} "
+            f"and the {CODE_FOLDER} of its attempt, so copy those along with it."
+        ) from None
+    chosen = use_device(device)
+    with (attempt / CODE_FOLDER).on_disk() as code, tf.device(chosen.name):
+        trainee = Trainee(recipe, job, [0], code)
+        trainee.trainer.uses_xla = xla
+        try:
+            case = load_case(trainee, folder)
+        except Damaged as damage:
+            raise InputError(f"Cannot read {damage}. Restore it, or train again with a new run id.") from None
+        with running_errors(recipe, trainee.batch_size, "in the replay"):
+            found = Replay(trainee, case).locate()
+    return {"reproduced": bool(found), "found": described(found.value) if found and found.value else None}

@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from trimtab.dataset.reader import Dataset
-from trimtab.serving.columns import Array
+from trimtab.serving import Array
 from trimtab.serving.keras_internals import all_layers
 from trimtab.training.feeding import Feeder
 from trimtab.training.group import PEER_LOST

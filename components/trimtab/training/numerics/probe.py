@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from trimtab.serving.columns import Array
+from trimtab.serving import Array
 from trimtab.serving.network import Network
 from trimtab.training.blocks import BlockTrainer, ShardState
 from trimtab.training.feeding import Feeder

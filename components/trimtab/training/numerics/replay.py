@@ -8,9 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from trimtab.serving.columns import Array
-from trimtab.serving.kinds.column import Column
-from trimtab.serving.kinds.sparse import SparseColumn
+from trimtab.serving import Array, Column, SparseColumn
 from trimtab.training.blocks import BlockResult
 from trimtab.training.numerics.probe import BadValue, Point, Probe, Step, as_array, bad_rows
 from trimtab.training.trainee import Trainee

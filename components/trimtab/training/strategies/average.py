@@ -10,8 +10,7 @@ import numpy as np
 from trimtab.training.numerics.faults import Fault
 from trimtab.training.rounds import Cutting, Stretch
 from trimtab.training.signals import Stopped
-from trimtab.training.strategies.outer_optimizer import RoundSum
-from trimtab.training.strategies.rule import Rule
+from trimtab.training.strategies.outer_optimizer import RoundSum, Rule
 from trimtab.training.trainee import Trainee
 from trimtab.training.worker_context import WorkerContext
 

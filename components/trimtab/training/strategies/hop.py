@@ -12,7 +12,6 @@ from trimtab.training.checkpoints import saving
 from trimtab.training.checkpoints.files import Checkpoint
 from trimtab.training.rounds import Cutting
 from trimtab.training.signals import Stopped
-from trimtab.training.strategies.turns import assign_visits
 from trimtab.training.trainee import Trainee
 from trimtab.training.worker_context import WorkerContext
 
@@ -105,3 +104,25 @@ def catch_up(trainee: Trainee) -> None:
         with trainee.clock.timing("averaging"):
             saving.restore(trainee, trainee.newer)
         trainee.newer = None
+
+
+def wave_size(waiting: int, most: int, least: int) -> int:
+    """The next wave's models. It goes above `most` sooner than leave any wave with under `least`."""
+    if least == 1:
+        return min(waiting, most)
+    return math.ceil(waiting / max(1, min(math.ceil(waiting / most), waiting // least)))
+
+
+def assign_visits(shards: Sequence[int], workers: int) -> list[int]:
+    """The worker for each visit, given the shard that it is to.
+
+    A shard stays with its worker, unless that would leave one worker two visits behind another. So with at least as
+    many visits as workers none is idle, also once models have dropped out or where shards do not divide evenly.
+    """
+    queues: list[list[int]] = [[] for _ in range(workers)]
+    for visit, shard in enumerate(shards):
+        queues[shard % workers].append(visit)
+    while len(longest := max(queues, key=len)) > len(shortest := min(queues, key=len)) + 1:
+        shortest.append(longest.pop())
+    holders = {visit: worker for worker, queue in enumerate(queues) for visit in queue}
+    return [holders[visit] for visit in range(len(shards))]

@@ -5,12 +5,11 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Literal
 
-from trimtab.serving.columns import folded
+from trimtab.serving import folded
 from trimtab.serving.kinds.column import KINDS
 from trimtab.serving.spellings import SPELLINGS
-from trimtab.spec.pipeline import Pipeline
-from trimtab.spec.standalone import Prediction, SourceSettings
-from trimtab.store.sql_trees import parsed
+from trimtab.spec.pipeline import Pipeline, Prediction, SourceSettings
+from trimtab.store.query import parsed
 
 Role = Literal["number", "category", "class", "time", "inferred", "query", "text", "unused"]
 """`query`: the SQL names it. `text`: it stays as written, for SQL that may take it for text or for predict's output."""

@@ -19,9 +19,10 @@ from trimtab.ingest.sources.text.cell_profiles import Profile, summarise
 from trimtab.ingest.sources.text.column_roles import Role, is_named, role_of
 from trimtab.ingest.sources.text.lines import CORRUPT
 from trimtab.ingest.spark.names import positional, quoted
-from trimtab.serving.columns import NULL_WORDS, ColumnError, folded
+from trimtab.serving import ColumnError, folded
+from trimtab.serving.columns import NULL_WORDS
 from trimtab.serving.spellings import RARE_NULL_WORDS, SPELLINGS, SWITCHES, standard
-from trimtab.spec.standalone import Prediction, SourceSettings
+from trimtab.spec.pipeline import Prediction, SourceSettings
 
 Choice = tuple[str, str]
 """A type of Spark's, and a key of `SPELLINGS` or none. A `string` with a spelling is put in its standard form."""

@@ -16,7 +16,7 @@ from trimtab.ingest.sources.text.column_types import Typing
 from trimtab.ingest.sources.text.csv_layout import Layout, Row, find_layout, with_dialect
 from trimtab.ingest.sources.text.lines import CORRUPT, LINE, TextFiles
 from trimtab.ingest.spark.names import quoted
-from trimtab.serving.columns import ColumnError, folded
+from trimtab.serving import ColumnError, folded
 
 _ABOVE, _HEADER, _MALFORMED, _UNCLOSED = "lines above the header", "repeated headers", "malformed rows", "unclosed"
 _IGNORED = '\ufeff \t\r\n"\0'  # Python and Spark treat these differently around a cell.

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from trimtab.serving.columns import NULL_WORDS, ColumnError, folded
+from trimtab.serving import ColumnError, folded
+from trimtab.serving.columns import NULL_WORDS
 from trimtab.serving.spellings import RARE_NULL_WORDS
 
 Row = list[str]

@@ -10,9 +10,9 @@ from trimtab.ingest.sources.text.column_types import Typing
 from trimtab.ingest.sources.text.csv_files import read_csv
 from trimtab.ingest.sources.text.json_files import read_json
 from trimtab.ingest.sources.text.lines import TextFiles
-from trimtab.serving.columns import ColumnError
+from trimtab.serving import ColumnError
+from trimtab.spec.pipeline import SourceSettings
 from trimtab.spec.source import Table
-from trimtab.spec.standalone import SourceSettings
 from trimtab.store.location import Location
 
 TEXT_FORMATS = ("csv", "json")

@@ -13,7 +13,7 @@ from trimtab.ingest.sources.text.cell_profiles import DATA
 from trimtab.ingest.sources.text.column_types import Typing
 from trimtab.ingest.sources.text.lines import CORRUPT, LINE, UTF_8, TextFiles
 from trimtab.ingest.spark.names import quoted
-from trimtab.serving.columns import ColumnError
+from trimtab.serving import ColumnError
 
 _STRING = r""""(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'"""
 _NEXT_ARRAY, _NEXT_OBJECT = r"\}\s*\]\s*,?\s*[\[{/]", r"\}\s*,?\s*[{/]"

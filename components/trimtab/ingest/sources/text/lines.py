@@ -11,7 +11,7 @@ from urllib.parse import unquote
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from trimtab.serving.columns import ColumnError
+from trimtab.serving import ColumnError
 from trimtab.spec.encodings import WINDOWS, encoding_of
 from trimtab.store.location import Location
 

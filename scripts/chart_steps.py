@@ -1,0 +1,6 @@
+"""Prints the Helm chart's list of steps."""
+
+from trimtab.spec.graph import STEPS
+
+print("# Generated from trimtab.spec.graph by `make docs`: the steps in order. The last is the pod's main container.")
+print("\n".join(f"- {{name: {step.name}, image: {step.needs}}}" for step in STEPS))

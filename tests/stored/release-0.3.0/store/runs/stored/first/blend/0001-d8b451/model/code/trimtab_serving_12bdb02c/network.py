@@ -1,0 +1,235 @@
+"""A Keras model made by a builder, with what is needed to feed it and to read its outputs."""
+
+import inspect
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from . import graph_inputs
+from .columns import Array
+from .encoder import Encoding, Fed
+from .outputs import give_loss_all_outputs, has_custom_loss, look_like_probabilities, misfit, stated_logits
+from .recipe import Recipe
+from .sparse import SparseRows
+from .user_code import load_builder
+
+_MADE_UP_ROWS = 8
+_MEANS = ("mean", "sum_over_batch_size")
+
+
+@dataclass(frozen=True)
+class Network:
+    model: keras.Model
+    encoding: Encoding
+    layout: Any
+    """Feature names, nested as the model takes its inputs."""
+    gives_logits: bool
+    fits_label: bool = True
+    """False where only the model's own loss can read its outputs, as for a mixture density. It then has no `Scores`."""
+    callbacks: list[Any] = field(default_factory=list)
+    """What the builder put in `model.trimtab_callbacks`."""
+    masks_outputs: bool = False
+    """Keras carries a mask to the outputs, and so itself averages the loss over real steps."""
+
+    @classmethod
+    def build(cls, recipe: Recipe, encoding: Encoding, code: Path) -> "Network":
+        """`code` holds a folder for each builder. The same recipe always gives the same initial weights."""
+        inputs = _inputs(encoding)
+        # A builder that asks for mixed precision must not change the models built after it.
+        policy = keras.config.dtype_policy()
+        keras.config.set_dtype_policy("float32")
+        try:
+            builder = load_builder(recipe.build, code / recipe.code)
+            arguments = _arguments(builder, recipe, encoding)
+            keras.utils.set_random_seed(recipe.seed)
+            model = builder(dict(inputs), encoding.outputs, **arguments)
+        finally:
+            keras.config.set_dtype_policy(policy)
+        if not isinstance(model, keras.Model):
+            raise TypeError(f"the builder must return a keras.Model, not {type(model).__name__}")
+        if getattr(model, "optimizer", None) is None:
+            raise TypeError("the builder must return a compiled model: call model.compile(optimizer, loss)")
+        layout = _layout(model, inputs)
+        callbacks = getattr(model, "trimtab_callbacks", [])
+        if not isinstance(callbacks, Sequence) or not all(isinstance(c, keras.callbacks.Callback) for c in callbacks):
+            raise TypeError("model.trimtab_callbacks must be a list of keras.callbacks.Callback")
+        x = _made_up(layout, encoding, spread=0)
+        outputs = model(x, training=False)
+        fits_label = _fits_label(model, x, outputs, encoding)
+        masked = getattr(outputs, "_keras_mask", None) is not None
+        gives_logits = fits_label and encoding.is_classification and _gives_logits(model, layout, encoding, outputs)
+        return cls(model, encoding, layout, gives_logits, fits_label, list(callbacks), masked)
+
+    @property
+    def has_loss(self) -> bool:
+        """False for a model whose own `train_step` is the only place that knows its loss."""
+        kind = type(self.model)
+        is_own = (getattr(kind, name) is not getattr(keras.Model, name) for name in ("test_step", "compute_loss"))
+        return bool(self.model.loss) or any(is_own) or kind.train_step is keras.Model.train_step
+
+    def arrange(self, features: Mapping[str, Any]) -> Any:
+        return keras.tree.map_structure(lambda name: graph_inputs.fed(features[name]), self.layout)
+
+    def loss_weights(self, labels: Any, mask: Any, weights: Any, training: bool) -> Any:
+        """Keras's `sample_weight` for a batch, or None. `mask` is a sequence label's, and `weights` the rows' own.
+
+        As in `fit`, class weights count in training only.
+        """
+        if training and self.encoding.class_weights:
+            of_class = tf.gather(tf.constant(self.encoding.class_weights, tf.float32), labels)
+            weights = of_class if weights is None else weights * of_class
+        if mask is not None:
+            steps = tf.cast(mask, tf.float32)
+            if not self.masks_outputs and getattr(self.model.loss, "reduction", "mean") in _MEANS:
+                steps = tf.math.divide_no_nan(steps, tf.reduce_mean(steps))  # Or padding would dilute the mean.
+            weights = steps if weights is None else steps * weights[:, None]
+        # A loss has a value for all but the label's last axis.
+        while weights is not None and len(weights.shape) < len(self.encoding.label.fed_shape):
+            weights = weights[..., None]
+        return weights
+
+    def read(self, outputs: Any) -> Array:
+        """The model's outputs as probabilities (rows, classes), or as (rows, *label shape) in the label's units.
+
+        Outputs that do not fit the label stay as they are; several of them are flattened and joined.
+        """
+        if not self.fits_label:
+            parts = [np.asarray(part, np.float64) for part in keras.tree.flatten(outputs)]
+            return np.hstack([p if len(parts) == 1 and p.ndim > 1 else p.reshape(len(p), -1) for p in parts])
+        values, label = np.asarray(_prediction(self.model, outputs), np.float64), self.encoding.label
+        if not self.encoding.is_classification:
+            return label.own_units(values.reshape(len(values), *label.fed_shape))
+        if values.ndim == 1 or values.shape[1] == 1:
+            values = values.reshape(-1, 1)
+            values = np.hstack([np.zeros_like(values) if self.gives_logits else 1 - values, values])
+        with np.errstate(invalid="ignore"):
+            if self.gives_logits:
+                values = np.exp(values - values.max(axis=1, keepdims=True))
+            probabilities: Array = values / values.sum(axis=1, keepdims=True)
+        return probabilities
+
+    def predict(self, features: Fed, batch_size: int) -> Array:
+        """Encoded features to what `read` gives."""
+        rows = len(next(iter(features.values())))
+        outputs = [
+            self.model.predict_on_batch(self.arrange({k: v[start : start + batch_size] for k, v in features.items()}))
+            for start in range(0, rows, batch_size)
+        ]
+        return np.concatenate([self.read(batch) for batch in outputs])
+
+
+def _inputs(encoding: Encoding) -> dict[str, Any]:
+    specs: dict[str, dict[str, Any]] = {}
+    for feature in encoding.features:
+        specs[feature.name] = {"shape": feature.fed_shape, "dtype": feature.fed_dtype}
+        if feature.kind == "sparse":
+            specs[feature.name]["sparse"] = True
+        elif feature.kind == "sequence":
+            specs[feature.mask_name] = {"shape": feature.fed_shape[:1], "dtype": "bool"}
+    layers = _layer_names(list(specs))
+    return {name: keras.Input(**specs[name], name=layer) for name, layer in zip(specs, layers, strict=True)}
+
+
+def _layer_names(features: Sequence[str]) -> list[str]:
+    """Column names as names that TensorFlow accepts, each different."""
+    names: dict[str, None] = {}
+    for feature in features:
+        name = re.sub(r"^(?![A-Za-z0-9])|[^A-Za-z0-9_.-]", "x", feature)
+        while name in names:
+            name += "_"
+        names[name] = None
+    return list(names)
+
+
+def _arguments(builder: Any, recipe: Recipe, encoding: Encoding) -> dict[str, Any]:
+    """A `batch_size` among the params is the training loop's, so a builder need not take it."""
+    taken = inspect.signature(builder).parameters
+    takes_size = "batch_size" in taken or any(item.kind == item.VAR_KEYWORD for item in taken.values())
+    params = {name: value for name, value in recipe.params.items() if takes_size or name != "batch_size"}
+    return dict(**params, **({"info": _info(recipe, encoding)} if "info" in taken else {}))
+
+
+def _info(recipe: Recipe, encoding: Encoding) -> dict[str, Any]:
+    return {
+        "task": "classification" if encoding.is_classification else "regression",
+        "vocabulary_sizes": {f.name: f.vocabulary_size for f in encoding.features if f.has_ids},
+        "kinds": {f.name: f.kind for f in encoding.features},
+        "label_follows": encoding.label.follows or None,
+        "class_counts": list(encoding.class_counts),
+        "label_shape": encoding.label.fed_shape,
+        "steps_per_epoch": recipe.steps_per_epoch,
+    }
+
+
+def _layout(model: keras.Model, inputs: Mapping[str, Any]) -> Any:
+    by_layer = {tensor.name: name for name, tensor in inputs.items()}
+    if isinstance(model, keras.Sequential):
+        if len(inputs) > 1 and not (model.built and model.inputs[0].name in by_layer):
+            raise TypeError("a Sequential model takes one input: make one of `inputs` its first entry")
+        return by_layer[model.inputs[0].name] if len(inputs) > 1 else next(iter(inputs))
+    if not isinstance(model, keras.Function):
+        return {name: name for name in inputs}
+    if foreign := [tensor.name for tensor in model.inputs if tensor.name not in by_layer]:
+        raise TypeError(f"the model has an input of its own, '{foreign[0]}': build it on the tensors in `inputs`")
+    return keras.tree.map_structure(lambda tensor: by_layer[tensor.name], model.input)
+
+
+def _prediction(model: keras.Model, outputs: Any) -> Any:
+    if not hasattr(model, "to_prediction"):
+        return outputs
+    return model.to_prediction(keras.tree.map_structure(tf.convert_to_tensor, outputs))
+
+
+def _fits_label(model: keras.Model, x: Any, outputs: Any, encoding: Encoding) -> bool:
+    """Raises unless the outputs are the label's values, or are meant for a loss of the builder's own."""
+    if error := misfit(outputs, encoding):
+        if not has_custom_loss(model):
+            raise error
+        if keras.tree.is_nested(outputs):
+            give_loss_all_outputs(model)
+        y = tf.zeros((_MADE_UP_ROWS, *encoding.label.fed_shape), encoding.label.fed_dtype)
+        try:
+            if type(model).test_step is keras.Model.test_step:
+                model.compute_loss(x, y, outputs)
+        except (TypeError, ValueError, KeyError, tf.errors.InvalidArgumentError) as refusal:
+            raise type(error)(f"{error}. Its loss does not take that output either: {refusal}") from refusal
+    if not hasattr(model, "to_prediction"):
+        return not error
+    if error := misfit(_prediction(model, outputs), encoding, "the result of model.to_prediction"):
+        raise error
+    return True
+
+
+def _made_up(layout: Any, encoding: Encoding, spread: float) -> Any:
+    """Inputs to try a model on. Categories have their highest id, which an embedding that is too small fails on."""
+    random, rows = np.random.default_rng(0), {}
+    for feature in encoding.features:
+        shape = (_MADE_UP_ROWS, *feature.fed_shape)
+        if feature.kind == "sparse":
+            values = random.normal(0, spread, _MADE_UP_ROWS)
+            one_each = SparseRows(
+                np.arange(_MADE_UP_ROWS + 1), random.integers(shape[1], size=len(values)), values, shape[1]
+            )
+            rows[feature.name] = graph_inputs.fed(one_each)
+            continue
+        values = np.full(shape, feature.vocabulary_size - 1) if feature.has_ids else random.normal(0, spread, shape)
+        rows[feature.name] = tf.constant(values.astype(feature.fed_dtype))
+        if feature.kind == "sequence":
+            rows[feature.mask_name] = tf.ones(shape[:2], tf.bool)
+    return keras.tree.map_structure(rows.get, layout)
+
+
+def _gives_logits(model: keras.Model, layout: Any, encoding: Encoding, outputs: Any) -> bool:
+    if (stated := stated_logits(model, _prediction(model, outputs))) is not None:
+        return stated
+    # A loss that does not say: outputs for wild inputs look like probabilities only if they are made to.
+    with suppress(tf.errors.InvalidArgumentError):
+        outputs = model(_made_up(layout, encoding, spread=10), training=False)
+    return not look_like_probabilities(_prediction(model, outputs))
