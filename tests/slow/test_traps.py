@@ -6,7 +6,7 @@ import pytest
 
 from support.jobs import builder
 from support.table_runs import table_run
-from trimtab.tracking.decision import decide
+from trimtab.tracking.headline import decide
 
 QUICK = {"parity": {"enabled": False}, "models": [{"name": "m", "build": "linear", "params": {"learning_rate": 0.05}}]}
 ROWS = 4000

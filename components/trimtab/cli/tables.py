@@ -17,7 +17,7 @@ from trimtab.runs.cleaning import StoredRun
 from trimtab.runs.results import Summary
 from trimtab.spec.pipeline import Pipeline
 from trimtab.store.location import Location
-from trimtab.tracking.decision import decide, threshold_sentence
+from trimtab.tracking.headline import decide, threshold_sentence
 from trimtab.tracking.leaderboard import main_columns, ranked_rows, shipped_models
 from trimtab.tracking.server import LOCAL_UI, TRAINING_VIEW, run_link, store_database_uri
 from trimtab.tracking.wording import metric_name, number

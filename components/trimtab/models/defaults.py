@@ -5,7 +5,6 @@ import math
 from trimtab.models import warm_start
 from trimtab.runs.context import StepContext
 from trimtab.runs.run_folder import ATTEMPT, JOB_FILE
-from trimtab.serving.builtin import TABLE_KINDS
 from trimtab.serving.recipe import load_weights
 from trimtab.spec.models import Model
 from trimtab.spec.pipeline import Pipeline
@@ -44,7 +43,7 @@ def epochs_for(rows: int, features: int) -> int:
 
 
 def _default_builder(context: StepContext) -> str:
-    if any(feature.kind not in TABLE_KINDS for feature in context.encoding().features):
+    if not all(feature.is_scalar for feature in context.encoding().features):
         return "mlp"
     if context.pipeline.warm_start:
         # Of the two, only `tabular` has weights with three axes on a table.

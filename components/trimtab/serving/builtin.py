@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from .kinds.column import KINDS
+
 Inputs = Mapping[str, Any]
 Info = Mapping[str, Any]
 
@@ -15,7 +17,6 @@ _MOST_SPARSE_WEIGHTS = 4_000_000
 """Training holds some twenty copies of a weight: Adam's slots, the replica, the round's sums and their temporaries."""
 _STEP_UNITS, _STEP_WINDOW = 32, 5
 
-TABLE_KINDS = ("number", "category", "time")
 _MOST_RAMPS, _LEAST_RAMPS, _RAMPS_IN_ALL = 32, 4, 2048
 _SOFT_LIMIT, _RAMPS_END = 3.0, 2.6
 _NUMBER_WIDTH, _CATEGORY_WIDTH, _EMBEDDED_WIDTH = 4, 8, 1024
@@ -121,7 +122,7 @@ def tabular(
     from keras import layers, ops
 
     kinds, sizes = info["kinds"], info["vocabulary_sizes"]
-    table = [name for name in kinds if kinds[name] in TABLE_KINDS]
+    table = [name for name in kinds if KINDS[kinds[name]].is_scalar]
     if not table or _along_the_label(inputs, info):
         raise ValueError("tabular needs a number, a category or a time, and one prediction for each row. Use mlp")
     if members < 1 or rows < 1:

@@ -7,7 +7,7 @@ from typing import Literal
 from trimtab.runs.results import Summary
 from trimtab.runs.summary import REPORT_FILE
 from trimtab.serving import Column, ImageColumn
-from trimtab.tracking.decision import VERDICTS, best_scores, checks_by_urgency, decide, explanation, threshold_sentence
+from trimtab.tracking.headline import VERDICTS, best_scores, checks_by_urgency, decide, explanation, threshold_sentence
 from trimtab.tracking.leaderboard import best_model, deciding_score
 from trimtab.tracking.server import TRAINING_VIEW
 from trimtab.tracking.wording import as_markdown, listed, metric_name, number, shortened

@@ -22,7 +22,7 @@ from trimtab.spec.secrets import Scrubber, redact
 from trimtab.store.json_values import digest
 from trimtab.store.location import Location
 from trimtab.tracking import descriptions, limits
-from trimtab.tracking.decision import VERDICTS, cause, check_details, decide
+from trimtab.tracking.headline import VERDICTS, cause, check_details, decide
 from trimtab.tracking.leaderboard import Row, best_model, deciding_score, prefixed, yardstick_metrics
 from trimtab.tracking.lineage import Lineage, as_yaml, trace
 from trimtab.tracking.marks import NOTE, OUTCOME, outcome_tags

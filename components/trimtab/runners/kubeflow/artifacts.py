@@ -15,7 +15,7 @@ from trimtab.runs.summary import current_manifests, summarise
 from trimtab.spec.graph import Product, Step
 from trimtab.spec.secrets import Scrubber
 from trimtab.store.location import Location
-from trimtab.tracking.decision import decide, threshold_sentence
+from trimtab.tracking.headline import decide, threshold_sentence
 from trimtab.tracking.leaderboard import best_model, prefixed, ranked_rows, score_names, yardstick_metrics
 from trimtab.tracking.server import run_link
 from trimtab.tracking.wording import metric_name

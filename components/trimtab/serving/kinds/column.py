@@ -46,7 +46,7 @@ class Column(ABC):
     source_kind: ClassVar[str]
     """The kind whose types it can be declared for, and whose statistics its fitter gets."""
     is_scalar: ClassVar[bool] = False
-    """A raw row has one value."""
+    """A raw row has one value. A table, which `tabular` is the default for, has only such features."""
 
     name: str
     value_type: str = "float"
@@ -156,7 +156,7 @@ class Column(ABC):
     @property
     def flat_width(self) -> int:
         """How many columns `flat` gives. 0 for a kind that a model for tables, such as trees, cannot take."""
-        return int(self.is_scalar)
+        return math.prod(self.fed_shape) if self.is_scalar else 0
 
     def mask(self, batch: Mapping[str, Any]) -> Any:
         """Which steps of a stored or fed batch are real. None for a kind that is not padded."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from trimtab.runs.results import Manifests, Summary
-from trimtab.tracking.decision import check_details
+from trimtab.tracking.headline import check_details
 from trimtab.tracking.leaderboard import best_model, main_columns, ranked_models, ranked_rows, score_names
 from trimtab.tracking.report.plots import GREY, ORANGE, PALETTE, Axis, Marks, Plot
 from trimtab.tracking.wording import metric_name, number

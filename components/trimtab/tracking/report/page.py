@@ -15,7 +15,7 @@ from trimtab.runs.run_folder import RunFolder
 from trimtab.runs.summary import current_manifests, summarise
 from trimtab.spec.secrets import Scrubber
 from trimtab.store.location import Location
-from trimtab.tracking import decision, wording
+from trimtab.tracking import headline, wording
 from trimtab.tracking.lineage import Lineage, trace
 from trimtab.tracking.report import ASSESSMENT_FILE, learning, predictions
 from trimtab.tracking.report.learning import timing
@@ -46,7 +46,7 @@ def stored_report(run: RunFolder) -> bytes:
 
 def render(run: RunFolder, manifests: Manifests, summary: Summary, lineage: Lineage) -> str:
     templates, facts = _templates(Scrubber(run.pipeline.model_dump())), _Facts(run, manifests, summary)
-    common = {"summary": summary, "lineage": lineage, "decision": decision.decide(summary)}
+    common = {"summary": summary, "lineage": lineage, "decision": headline.decide(summary)}
     sections: dict[str, Callable[[], dict[str, Any]]] = {
         "verdict": facts.verdict,
         "leaderboard": partial(learning.leaderboard, summary),
@@ -75,9 +75,9 @@ class _Facts:
 
     def verdict(self) -> dict[str, Any]:
         return {
-            "checks": decision.checks_by_urgency(self.summary),
-            "scores": decision.best_scores(self.summary),
-            "threshold": decision.threshold_sentence(self.summary),
+            "checks": headline.checks_by_urgency(self.summary),
+            "scores": headline.best_scores(self.summary),
+            "threshold": headline.threshold_sentence(self.summary),
             "parity": self._parity,
         }
 
@@ -102,7 +102,7 @@ class _Facts:
 
     @property
     def _parity(self) -> dict[str, Any]:
-        return decision.check_details(self.summary, "parity")
+        return headline.check_details(self.summary, "parity")
 
     def _result(self, step_name: str) -> dict[str, Any]:
         return self.manifests[step_name].result if step_name in self.manifests else {}
@@ -125,7 +125,7 @@ def _templates(scrub: Scrubber) -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals |= {"VERDICTS": decision.VERDICTS, "explanation": decision.explanation}
+    templates.globals |= {"VERDICTS": headline.VERDICTS, "explanation": headline.explanation}
     templates.filters |= {"number": wording.number, "duration": wording.duration, "metric": wording.metric_name}
     templates.filters |= {"short": short, "count": "{:,.0f}".format, "percent": "{:.1%}".format, "reach": _reach}
     return templates

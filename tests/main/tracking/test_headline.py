@@ -21,7 +21,7 @@ from trimtab.cli.tables import show_summary
 from trimtab.runners.kubeflow import artifacts
 from trimtab.spec.graph import step_named
 from trimtab.tracking import descriptions
-from trimtab.tracking.decision import cause, check_details, decide
+from trimtab.tracking.headline import cause, check_details, decide
 from trimtab.tracking.report import learning
 
 PROMOTED = {"model_uri": "models:/stored/1", "registered_version": 1, "promoted": True, "experiment_id": "1"}
