@@ -243,7 +243,7 @@ class Column(ABC):
             return random.integers(1, 256, self.shape)
         # An unscaled feature may be one that is never negative, and that the model takes a logarithm of.
         low, high = (0.05, 1) if (self.mean, self.spread) == (0, 1) else (-0.5, 0.5)
-        return self.mean + self.spread * random.uniform(low, high, self.shape or None)
+        return self.mean + self.spread * random.uniform(low, high, None if self.is_scalar else self.shape)
 
     def made_up(self, rows: int, draw: Draw, draw_ids: DrawIds) -> Fed:
         """Inputs to try a model on."""
