@@ -87,8 +87,8 @@ def test_the_champion_is_scored_through_its_own_sql(spark, tmp_path, monkeypatch
     real = materialize.materialize
 
     def as_release_0_3_0(*arguments):
-        made = real(*arguments)
-        return replace(made, encoding=replace(made.encoding, query=None))
+        encoding, result = real(*arguments)
+        return replace(encoding, query=None), result
 
     def compared(run_id, sql, steps=(*TRAINING, "compare")):
         settings = {"source": {"path": "d.parquet", "sql": sql}, "parity": {"enabled": False}}

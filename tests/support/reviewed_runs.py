@@ -193,7 +193,7 @@ def registered(run):
 
 def week_of_runs(first):
     """The summaries of five runs in one store, by run id. Friday's model takes the alias from Monday's."""
-    judged(first)
+    edit(judged(first), "compare", lambda manifest: manifest["result"].update(slices=[]))
     predicted, labels = guesses(500, 2)
     found = assessed(classes(["legitimate_purchase", "chargeback_fraud"]), predicted, y=labels)
     (folder_of(first, "blend") / "assessment.json").write_json(found)

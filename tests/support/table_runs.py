@@ -1,4 +1,4 @@
-"""A table's run from materialize to parity: the real steps but scan-model, in this process and on a shared Spark."""
+"""A table's run from materialize to parity: the real steps but scan-model and compare, in this process."""
 
 from in_process import run_step
 from support.projects import project
@@ -20,7 +20,8 @@ def table_run(spark, folder, frame, builder="", **settings):
     run_step(run, "materialize", spark)
     for name in ("shard", "scan-data", "train", "blend", "parity"):
         run_step(run, name)
-    run_step(run, "scan-model", function=lambda _: Outcome())
+    for name in ("scan-model", "compare"):
+        run_step(run, name, function=lambda _: Outcome())
     summary = summarise(run, current_manifests(run))
     summary["checks"] = {check["name"]: check for check in summary["checks"]}
     summary["model_folder"] = (run.folder("blend", run.current("blend").attempt) / "model").path
