@@ -73,8 +73,8 @@ def from_columns(slots: Sequence[Slot], batch: Mapping[str, Array]) -> list[tupl
     found = []
     for slot in slots:
         names = [slot.name] if slot.name in batch else _unnamed(slot, batch) if len(slots) == 1 else []
-        joined = np.column_stack([batch[name] for name in names]) if names[1:] else batch[names[0]] if names else None
-        values = None if joined is None else _shaped(joined, slot)
+        parts = [batch[name] for name in names]
+        values = _shaped(np.column_stack(parts) if len(parts) > 1 else parts[0], slot) if parts else None
         if values is None:
             has = ", ".join(f"{name} {list(values.shape[1:])}" for name, values in list(batch.items())[:30])
             raise InputError(

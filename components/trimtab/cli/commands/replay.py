@@ -28,9 +28,9 @@ def replay(
     place = Location.of(folder)
     fault, xla = read_record(place)
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    saved_fault = import_module("trimtab.training.numerics.diagnosis")  # By name, as steps are: it loads TensorFlow.
+    diagnosis = import_module("trimtab.training.numerics.diagnosis")  # By name, as steps are: it loads TensorFlow.
     with redirect_stdout(sys.stderr):  # A builder may print.
-        result = saved_fault.replay_saved(place, fault, xla, device)
+        result = diagnosis.replay_saved(place, fault, xla, device)
     if as_json:
         print(json.dumps({**result, "fault": fault.model_dump(mode="json")}, indent=1))
     else:

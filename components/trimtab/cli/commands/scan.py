@@ -1,6 +1,5 @@
 """`trimtab scan`."""
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -27,11 +26,9 @@ def scan(
     """Looks for NaN and infinity in any dataset or Keras model, and for predictions that depend on batch size."""
     from trimtab.scans import entry
 
-    options: dict[str, Any] = {
-        "columns": columns,
-        "allow_nulls": allow_nulls,
-        "data": data,
-        "code": code,
-        "trust": trust,
-    }
-    finish(reported(partial(entry.scan, target, store=store, **options), report), as_json)
+    def check() -> dict[str, Any]:
+        return entry.scan(
+            target, columns=columns, allow_nulls=allow_nulls, data=data, code=code, trust=trust, store=store
+        )
+
+    finish(reported(check, report), as_json)
