@@ -19,6 +19,7 @@ from trimtab.ingest.fitting import identifiers
 from trimtab.ingest.fitting.auto_scales import with_scales
 from trimtab.ingest.fitting.encoding import aligned, carried_over, fit_encoding
 from trimtab.ingest.fitting.statistics import SPLIT, ColumnStatistics, gather
+from trimtab.ingest.fitting.vocabularies import with_shared_sizes
 from trimtab.ingest.selection import Selected
 from trimtab.ingest.sources.reading import SourceRows, read_rows, versions_of
 from trimtab.ingest.sources.source_table import first_place
@@ -64,7 +65,7 @@ def materialize(
         say(text)
 
     read = read_rows(spark, pipeline, as_of, warn, kept=kept)
-    selected = selection.select_columns(pipeline, read.schema)
+    selected = with_shared_sizes(selection.select_columns(pipeline, read.schema))
     with worded_errors("source"):
         selected = identifiers.without_ids(read.rows, selected, pipeline, warn, earlier)
     selected = aligned(selected, earlier) if earlier else selected

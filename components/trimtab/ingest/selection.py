@@ -45,7 +45,7 @@ class Selected:
 
     @property
     def has_tokens(self) -> bool:
-        default = "category" if self.value_type == "text" else "number"
+        default = "category" if self.value_type == "text" or self.settings.vocabulary else "number"
         return self.source_kind == "sequence" and (self.settings.of or default) == "category"
 
 
@@ -61,6 +61,14 @@ def select_columns(pipeline: Pipeline, schema: T.StructType) -> list[Selected]:
     excluded = {names[find_column("exclude", name, names, table)] for name in pipeline.exclude}
     if both := [name for name, index in features.items() if names[index] in excluded]:
         raise InputError(f"'{both[0]}' is in both features and exclude. Keep one.")
+    if pipeline.split.column:
+        fold = find_column("split.column", pipeline.split.column, names, table)
+        if fold in (label, *weights.values(), *features.values()):
+            raise InputError(
+                f"split.column: '{names[fold]}' is also a feature, the label or the weight. "
+                "Remove it there, or name another column."
+            )
+        excluded.add(names[fold])
     if not pipeline.features:
         ids = [field.name for field in schema if field.metadata.get(KIND) == "id"]
         unused = {*excluded, *ids, *unnamed_index(names), *(names[index] for index in (label, *weights.values()))}
@@ -169,6 +177,8 @@ def _feature(pipeline: Pipeline, name: str, index: int, field: T.StructField) ->
     kinds, value_type = _possible_kinds(spark_type)
     is_image = field.metadata.get(KIND) == "image" and "image" in kinds
     asked = settings.kind or ("image" if is_image else "tensor" if settings.shape else None)
+    if settings.vocabulary and not asked:
+        asked = "sequence" if "sequence" in kinds else "category"
     way_out = "Remove it from features" if pipeline.features else "Add it to exclude"
     refusal = f"Column '{name}' has type {_type_name(spark_type)}, which cannot be a feature as it is. {way_out}, or"
     if not kinds:

@@ -9,6 +9,7 @@ from pyspark.sql import types as T
 
 from trimtab.errors import InputError
 from trimtab.ingest.fitting.identifiers import without_ids
+from trimtab.ingest.fitting.vocabularies import with_shared_sizes
 from trimtab.ingest.selection import select_columns
 from trimtab.ingest.sources.reading import read_rows, versions_of
 from trimtab.ingest.sources.source_table import version_in_words
@@ -32,7 +33,7 @@ def describe(spark: SparkSession, pipeline: Pipeline) -> dict[str, Any]:
     """`columns` has each column's name, type and use; `cells` its spelling, missing values and an example."""
     notes: list[str] = []
     read = read_rows(spark, pipeline, datetime.now(UTC), notes.append)
-    selected = select_columns(pipeline, read.rows.schema)
+    selected = with_shared_sizes(select_columns(pipeline, read.rows.schema))
     check_splits(read.rows, selected, pipeline, read.test)
     with worded_errors("source"):
         sampled, found = _sample(read.rows)

@@ -166,6 +166,10 @@ def _info(recipe: Recipe, encoding: Encoding) -> dict[str, Any]:
     return {
         "task": "classification" if encoding.is_classification else "regression",
         "vocabulary_sizes": {f.name: f.vocabulary_size for f in encoding.features if f.has_ids},
+        "vocabularies": {
+            name: [f.name for f in encoding.features if f.vocabulary == name]
+            for name in dict.fromkeys(f.vocabulary for f in encoding.features if f.vocabulary)
+        },
         "kinds": {f.name: f.kind for f in encoding.features},
         "label_follows": encoding.label.follows or None,
         "class_counts": list(encoding.class_counts),

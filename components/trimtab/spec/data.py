@@ -24,8 +24,10 @@ class Feature(Section):
     """A category's most frequent values, up to this many, have ids of their own. Default: 10,000."""
     hash_buckets: int | None = Field(default=None, ge=0, le=2**30)
     """Ids shared by the values beyond `max_values`; 0 makes those unknown. Default: 16,384, or 0 with `max_values`."""
+    vocabulary: str | None = Field(default=None, min_length=1)
+    """Any name. Categories and sequences that have the same one [give a value the same id](features.md#categories)."""
     of: Literal["number", "category"] | None = None
-    """What a sequence's steps are. Default: `category` for text, else `number`."""
+    """What a sequence's steps are. Default: `category` for text or with a `vocabulary`, else `number`."""
     length: PositiveInt | None = None
     """A sequence is padded or cut to this many steps. Default: the longest row's, if that is 10,000 at most."""
     keep: Literal["first", "last"] = "first"
@@ -48,6 +50,8 @@ class Feature(Section):
             raise ValueError("an image's shape is [height, width, channels], with 1, 3 or 4 channels")
         if self.kind != "sequence" and (self.of or self.length or self.keep != "first"):
             raise ValueError("of, length and keep are for sequences. Remove them, or use kind: sequence")
+        if self.vocabulary and (self.kind not in (None, "category", "sequence") or self.of == "number" or self.shape):
+            raise ValueError("vocabulary is for a category, or a sequence of categories. Remove it, or change kind")
         if self.scale == "standard" and self.kind in ("sparse", "image"):
             raise ValueError(f"scale: standard is not for kind: {self.kind}. Use auto or none")
         return self

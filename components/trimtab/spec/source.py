@@ -149,7 +149,7 @@ class Spark(Section):
 
 
 class Split(Section):
-    """Shares of rows held out: at random, unless `time` or `group` is given. Shares are met approximately."""
+    """Shares of rows held out: at random, unless `time`, `group` or `column` is given. Shares are met approximately."""
 
     validation: float = Field(default=0.1, gt=0, lt=1)
     """Rows that choose the best model and judge parity."""
@@ -159,11 +159,16 @@ class Split(Section):
     """A column of times or numbers. The newest rows are the test split, and those before them validation."""
     group: str | None = None
     """A column, such as a customer's id. Rows with the same value stay in one split."""
+    column: str | None = None
+    """A column that names each row's split: `train`, `validation` or `test`. It is no feature."""
 
     @model_validator(mode="after")
     def _has_one_rule(self) -> Self:
-        if self.time and self.group:
-            raise ValueError("time and group are both given. Keep one")
+        if len(rules := [rule for rule in ("time", "group", "column") if getattr(self, rule)]) > 1:
+            raise ValueError(f"{rules[0]} and {rules[1]} are both given. Keep one")
+        shares = [key for key in ("validation", "test") if getattr(self, key) != Split.model_fields[key].default]
+        if self.column and shares:
+            raise ValueError(f"column decides the size of each split. Remove {shares[0]}")
         return self
 
     @model_validator(mode="after")

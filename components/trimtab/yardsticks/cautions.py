@@ -80,7 +80,7 @@ def _reading_ahead(bench: Bench, own: Entrant) -> Iterator[str]:
 def _mixed_times(bench: Bench) -> Iterator[str]:
     pipeline, encoding = bench.context.pipeline, bench.encoding
     times = [feature.name for feature in encoding.flat_features if isinstance(feature, TimeColumn)][:_MOST_NAMED]
-    if not times or pipeline.split.time or pipeline.source.test:
+    if not times or pipeline.split.time or pipeline.split.column or pipeline.source.test:
         return
     shuffling = Shuffling(bench)
     usual = shuffling.own_loss(None)

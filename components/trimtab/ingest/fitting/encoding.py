@@ -161,4 +161,5 @@ def _carried(old: Column, new: Column) -> Column:
 def _form(column: Column) -> str:
     steps = " of categories" if column.kind == "sequence" and column.has_ids else ""
     follows = f", as long as '{column.follows}'" if column.follows else ""
-    return f"of kind {column.kind}{steps}{f' with shape {column.shape}' if column.shape else ''}{follows}"
+    shared = f", with the vocabulary '{column.vocabulary}'" if column.vocabulary else ""
+    return f"of kind {column.kind}{steps}{f' with shape {column.shape}' if column.shape else ''}{follows}{shared}"

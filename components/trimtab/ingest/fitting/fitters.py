@@ -69,7 +69,7 @@ def weight(column: Selected, found: ColumnStatistics, warn: Warn) -> Column:
 
 def category(column: Selected, found: ColumnStatistics, warn: Warn) -> Column:
     name, settings, keys, limit = column.name, column.settings, list(found.counts), value_limit(column)
-    if column.value_type == "text" and not settings.kind:
+    if column.value_type == "text" and not (settings.kind or settings.vocabulary):
         _refuse_spoilt_numbers(name, found.counts, warn)
     buckets = 0
     if len(keys) > limit:
@@ -85,7 +85,7 @@ def category(column: Selected, found: ColumnStatistics, warn: Warn) -> Column:
     fill = None if column.missing == "fail" else UNKNOWN
     is_open = len(keys) > limit or list(found.counts.values()).count(1) > _OPEN_SHARE * sum(found.counts.values())
     fitted = CategoryColumn(name, column.value_type, fill=fill, values=keys[:limit], stored_as="int32")
-    return replace(fitted, hash_buckets=buckets, is_open=is_open)
+    return replace(fitted, hash_buckets=buckets, is_open=is_open, vocabulary=settings.vocabulary or "")
 
 
 def _refuse_spoilt_numbers(name: str, counts: dict[str, int], warn: Warn) -> None:

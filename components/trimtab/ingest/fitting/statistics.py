@@ -14,6 +14,7 @@ from pyspark import TaskContext
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
+from trimtab.ingest.fitting.vocabularies import counted_under
 from trimtab.ingest.selection import Selected
 from trimtab.ingest.spark.names import at
 from trimtab.serving import Array, columns, images, sparse
@@ -111,6 +112,7 @@ def length_limit(column: Selected) -> int:
 
 def gather(frame: DataFrame, selected: Sequence[Selected]) -> tuple[list[ColumnStatistics], Counter[int]]:
     """Each selected column's statistics, and the number of rows for each value of `_split`."""
+    owners = counted_under(selected)
 
     def summarise(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         statistics, splits = [ColumnStatistics() for _ in selected], Counter[int]()
@@ -122,7 +124,7 @@ def gather(frame: DataFrame, selected: Sequence[Selected]) -> tuple[list[ColumnS
             for index, column in enumerate(selected):
                 raw = kept.column(at(column.index))
                 if column.source_kind == "category" or column.has_tokens:
-                    yield _key_counts(index, column, raw, in_training, statistics[index])
+                    yield _key_counts(owners[index], column, raw, in_training, statistics[index])
                 else:
                     statistics[index].merge(_MEASURES[column.source_kind](column, raw, in_training))
             statistics[-1].merge(_compare_lengths([kept.column(at(column.index)) for column in selected]))
@@ -142,7 +144,7 @@ def gather(frame: DataFrame, selected: Sequence[Selected]) -> tuple[list[ColumnS
         split_rows.update(dict(splits))
         for total, part in zip(totals, parts, strict=True):
             total.merge(ColumnStatistics(**{**part, "moments": Moments(**part["moments"])}))
-    return totals, split_rows
+    return [replace(own, counts=totals[owner].counts) for own, owner in zip(totals, owners, strict=True)], split_rows
 
 
 def most_frequent(counts: DataFrame, limits: Sequence[int]) -> DataFrame:

@@ -35,7 +35,7 @@ def with_copies_together(
     Rows are grouped by their features alone. Were the label part of it, a held-out row would have left behind in
     training just those of its kind that have another label.
     """
-    if pipeline.split.time or pipeline.split.group:
+    if pipeline.split.time or pipeline.split.group or pipeline.split.column:
         return rows
     shares = pipeline.split.validation, 0.0 if pipeline.source.test else pipeline.split.test
     features = [rows.schema[at(column.index)] for column in selected if column.is_feature]
@@ -102,7 +102,7 @@ def _coincide(rows: DataFrame, features: Sequence[str], different: int, mixed_sh
 
 def repeated_entities(source: DataFrame, selected: Sequence[Selected], pipeline: Pipeline) -> Iterator[str]:
     """An id that is no feature says that the model is meant for new ones, and a random split does not test that."""
-    if pipeline.split.group or pipeline.split.time or pipeline.source.test:
+    if pipeline.split.group or pipeline.split.time or pipeline.split.column or pipeline.source.test:
         return
     used = {column.index for column in selected}
     places = [
@@ -125,7 +125,7 @@ def repeated_entities(source: DataFrame, selected: Sequence[Selected], pipeline:
 
 def copied_test_rows(rows: DataFrame, selected: Sequence[Selected], pipeline: Pipeline) -> Iterator[str]:
     """`rows` are those of `with_splits`. Where training's own rows repeat, the test rows may do so by chance."""
-    if not pipeline.source.test:
+    if not (pipeline.source.test or pipeline.split.column):
         return
     key = ordering.content_hash([rows.schema[at(column.index)] for column in selected])
     trained, tested = (F.count_if(F.col(SPLIT) == SPLITS.index(name)).alias(name) for name in ("train", "test"))
@@ -133,7 +133,8 @@ def copied_test_rows(rows: DataFrame, selected: Sequence[Selected], pipeline: Pi
     sums = F.sum(train), F.count_if(train > 0), F.sum(test), F.sum(F.when(train > 0, test).otherwise(0))
     [[training, different, testing, shared]] = rows.groupBy(key).agg(trained, tested).agg(*sums).collect()
     if different >= _MOSTLY_DIFFERENT * training and shared > _LEAST_SHARE * testing:
+        where = "source.test" if pipeline.source.test else "the test split"
         yield (
-            f"{shared:,} of the {testing:,} rows of source.test are training rows too, so the test scores are too "
+            f"{shared:,} of the {testing:,} rows of {where} are training rows too, so the test scores are too "
             "good. Take them out of the source."
         )

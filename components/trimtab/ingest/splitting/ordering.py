@@ -15,19 +15,24 @@ _MOST_REPEATED = 1000
 _PARTITION_SHIFT = 33  # Where `monotonically_increasing_id` keeps the partition's number.
 
 
-def with_ids(frame: DataFrame, seed: int, shuffle: bool, apart: str = "", width: int | None = None) -> DataFrame:
+def with_ids(
+    frame: DataFrame, seed: int, shuffle: bool, apart: str = "", width: int | None = None, fold: str = ""
+) -> DataFrame:
     """Adds `_row_id`, from a row's content and its number among identical rows; `_first_id`; and `_order`.
 
     Takes a frame with positional column names. Only the first `width` of them are its content.
-    `apart` gives a second table other ids for the same rows.
+    `apart` gives a second table other ids for the same rows. The column `fold` names a row's split, and is no content:
+    a row that has moved to another split must still be known as one that an earlier model was trained on.
     """
-    rows = numbered(frame, width=width).withColumn(FIRST_ID, F.xxhash64(_CONTENT, F.lit(1)))
-    return _identified(rows, _copy_number(), seed, shuffle, apart)
+    content = [field for field in frame.schema.fields[:width] if field.name != fold]
+    rows = numbered(frame, with_content=False).withColumn(_CONTENT, content_hash(content))
+    rows = rows.withColumn(FIRST_ID, F.xxhash64(_CONTENT, F.lit(1)))
+    return _identified(rows, _copy_number(*filter(None, [fold])), seed, shuffle, apart)
 
 
-def numbered(frame: DataFrame, with_content: bool = True, width: int | None = None) -> DataFrame:
+def numbered(frame: DataFrame, with_content: bool = True) -> DataFrame:
     """Adds `_order`, which is the frame's own, and a hash of each row's content."""
-    content = content_hash(frame.schema.fields[:width])
+    content = content_hash(frame.schema.fields)
     return frame.select("*", *[content.alias(_CONTENT)] * with_content, F.monotonically_increasing_id().alias(ORDER))
 
 
@@ -88,8 +93,8 @@ def order_share(frame: DataFrame, shuffled: bool) -> Column:
     return (F.get(F.lit(starts), partition.cast("int")) + within) / max(1, starts[-1])
 
 
-def _copy_number() -> Column:
-    return F.row_number().over(Window.partitionBy(_CONTENT).orderBy(ORDER))
+def _copy_number(*first_by: str) -> Column:
+    return F.row_number().over(Window.partitionBy(_CONTENT).orderBy(*first_by, ORDER))
 
 
 def _identified(rows: DataFrame, copy: Column, seed: int, shuffle: bool = True, apart: str = "") -> DataFrame:

@@ -16,6 +16,7 @@ from trimtab.ingest.selection import Selected, find_column, for_arrow, is_missin
 from trimtab.ingest.sources.test_set import place_in_test
 from trimtab.ingest.spark.names import at, positional
 from trimtab.ingest.splitting import ordering
+from trimtab.ingest.splitting.given_split import split_by_column, split_column
 from trimtab.ingest.splitting.keyed_split import split_by_key, time_key
 from trimtab.runs.summary import BASELINE_COLUMN, GROUP_COLUMN
 from trimtab.spec.pipeline import Pipeline
@@ -25,6 +26,7 @@ from trimtab.spec.source import TEST
 def check_splits(source: DataFrame, selected: Sequence[Selected], pipeline: Pipeline, test: DataFrame | None) -> None:
     """Finds the mistakes that the columns' names and types show."""
     _split_key(source, pipeline)
+    split_column(source, pipeline)
     for rows in filter(None, (source, test)):
         _positional(rows, selected[-1], pipeline, rows is test)
     if test:
@@ -63,9 +65,11 @@ def with_splits(
 
     shares = pipeline.split.validation, 0.0 if test else pipeline.split.test
     split = ordering.split_index(seed, *shares)
+    kept = positional(source).where(F.coalesce(*lacks, F.lit(0)) == 0)
+    if (fold := split_column(source, pipeline)) is not None:
+        split = split_by_column(kept, fold, pipeline)
     if keyed := _split_key(source, pipeline):
         place, index, key = keyed
-        kept = positional(source).where(F.coalesce(*lacks, F.lit(0)) == 0)
         if pipeline.split.time:
             _refuse_unreadable_times(kept, index, key, source.schema[index].dataType, place)
             split = F.lit(-1 - len(selected))
@@ -75,7 +79,8 @@ def with_splits(
 
     def identified(rows: DataFrame, apart: str = "") -> DataFrame:
         width = sum(name not in added for name in rows.columns)
-        return ordering.with_ids(_positional(rows, selected[-1], pipeline, bool(apart)), seed, shuffle, apart, width)
+        rows = _positional(rows, selected[-1], pipeline, bool(apart))
+        return ordering.with_ids(rows, seed, shuffle, apart, width, "" if apart or fold is None else at(fold))
 
     rows = finished(identified(source), split, keyed[2] if keyed else F.col(ROW_ID))
     if not test:
@@ -119,6 +124,11 @@ def row_counts(splits: Counter[int], selected: Sequence[Selected], pipeline: Pip
         [(name, _)] = Counter(dropped_counts(splits, selected, pipeline)).most_common(1)
         raise InputError(f"source: all {total:,} rows were dropped, most for a missing '{name}'. Check that column.")
     for name in SPLITS[:2]:
+        if not kept[name] and pipeline.split.column:
+            raise InputError(
+                f"split.column: '{pipeline.split.column}' is '{name}' in none of the {sum(kept.values()):,} rows that "
+                "are kept. Training needs both train and validation rows: mark some in source.sql."
+            )
         if not kept[name]:
             raise InputError(
                 f"split: none of the {sum(kept.values())} rows fell into the {name} split. "

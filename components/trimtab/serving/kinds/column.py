@@ -88,6 +88,8 @@ class Column(ABC):
     """Many of a category's training values came only once, so new ones are to be expected."""
     takes_aliases: bool = True
     """Text that is no key may stand for one, as `Aliases` decides. False where an encoding was stored without this."""
+    vocabulary: str = ""
+    """Features that have the same name here have the same `values` and `hash_buckets`."""
 
     @cached_property
     def scalings(self) -> list[Scaling]:
