@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from .builtin_heads import Info, compiled, output_size, prior_logits
 from .kinds.column import KINDS
 
 Inputs = Mapping[str, Any]
-Info = Mapping[str, Any]
 
 _MOST_SPARSE_WEIGHTS = 4_000_000
 """Training holds some twenty copies of a weight: Adam's slots, the replica, the round's sums and their temporaries."""
@@ -31,7 +31,7 @@ def linear(inputs: Inputs, outputs: int, info: Info, learning_rate: float = 0.00
     from keras import layers, ops
 
     along = _along_the_label(inputs, info)
-    size, sizes = outputs if along else _output_size(outputs, info), info["vocabulary_sizes"]
+    size, sizes = outputs if along else output_size(outputs, info), info["vocabulary_sizes"]
     terms, dense, step_terms = [], [], []
     for name, kind in info["kinds"].items():
         x = inputs[name]
@@ -52,7 +52,7 @@ def linear(inputs: Inputs, outputs: int, info: Info, learning_rate: float = 0.00
         terms.append(layers.Dense(size, kernel_initializer="zeros")(_joined(dense)))
     if along:
         terms = step_terms + [layers.RepeatVector(info["label_shape"][0])(term) for term in terms]
-    return _compiled(inputs, layers.Add()(terms) if len(terms) > 1 else terms[0], info, learning_rate)
+    return compiled(inputs, layers.Add()(terms) if len(terms) > 1 else terms[0], info, learning_rate)
 
 
 def mlp(
@@ -69,9 +69,9 @@ def mlp(
 
     A sparse input is first projected to `sparse_units` numbers; by default as many as memory allows.
     """
-    first = next(iter(_sizes(units)), _output_size(outputs, info))
+    first = next(iter(_sizes(units)), output_size(outputs, info))
     vectors = _vectors(inputs, list(info["kinds"]), info, first, sparse_units)
-    return _compiled(inputs, _head(vectors, units, activation, dropout, outputs, info), info, learning_rate)
+    return compiled(inputs, _head(vectors, units, activation, dropout, outputs, info), info, learning_rate)
 
 
 def cnn(
@@ -101,7 +101,7 @@ def cnn(
             x = layers.Conv2D(count, kernel_size, padding="same", activation="relu")(x)
             x = layers.MaxPooling2D(padding="same")(x)
         vectors.append(_flat(x))
-    return _compiled(inputs, _head(vectors, units, "relu", dropout, outputs, info), info, learning_rate)
+    return compiled(inputs, _head(vectors, units, "relu", dropout, outputs, info), info, learning_rate)
 
 
 def tabular(
@@ -134,17 +134,17 @@ def tabular(
     if categories := [name for name in table if name in sizes]:
         ids = _joined([inputs[name] for name in categories])
         vectors.append(_embedded_categories(ids, [sizes[name] for name in categories], penalty))
-    each = _members(_joined(vectors), members, [*_sizes(units), _output_size(outputs, info)], _FIRST_LAYER_L1 / rows)
+    each = _members(_joined(vectors), members, [*_sizes(units), output_size(outputs, info)], _FIRST_LAYER_L1 / rows)
     output = ops.mean(each, axis=1)
     if members > 1:
         # The deviations sum to 0 but for the noise of training, which makes each member answer for its own error.
         jitter = layers.GaussianDropout(min(_MOST_JITTER, _JITTER / rows), seed=random.randrange(2**30))
         output = output + ops.sum(jitter(each - ops.expand_dims(output, 1)), axis=1)
-    if counts := info["class_counts"]:
+    if info["class_counts"] or "labels" in info:
         # It starts from the classes' shares, so a rare class costs no steps to find rare.
-        output = output + np.log((np.array(counts) + 1) / (sum(counts) + len(counts)), dtype=np.float32)
+        output = output + prior_logits(info, rows)
     schedule = _rise_and_fall(learning_rate, info["steps_per_epoch"] * info["epochs"])
-    return _compiled(inputs, output, info, keras.optimizers.AdamW(schedule, weight_decay, beta_2=0.99))
+    return compiled(inputs, output, info, keras.optimizers.AdamW(schedule, weight_decay, beta_2=0.99))
 
 
 BUILT_IN: dict[str, Callable[..., Any]] = {"linear": linear, "mlp": mlp, "cnn": cnn, "tabular": tabular}
@@ -152,10 +152,6 @@ BUILT_IN: dict[str, Callable[..., Any]] = {"linear": linear, "mlp": mlp, "cnn": 
 
 def _sizes(sizes: int | Sequence[int]) -> Sequence[int]:
     return [sizes] if isinstance(sizes, int) else sizes
-
-
-def _output_size(outputs: int, info: Info) -> int:
-    return outputs if info["task"] == "classification" else math.prod(info["label_shape"])
 
 
 def _flat(tensor: Any) -> Any:
@@ -239,7 +235,7 @@ def _head(
         seed = random.randrange(2**30)
         if dropout:
             x = layers.Dropout(dropout, seed=seed)(x)
-    return layers.Dense(outputs if by_step else _output_size(outputs, info))(x)
+    return layers.Dense(outputs if by_step else output_size(outputs, info))(x)
 
 
 def _embedded_numbers(numbers: Any, penalty: Any) -> list[Any]:
@@ -298,18 +294,3 @@ def _rise_and_fall(peak: float, steps: int) -> Any:
 
     rising = max(1, steps // 10)
     return CosineDecay(peak / 20, max(1, steps - rising), 0.01, warmup_target=float(peak), warmup_steps=rising)
-
-
-def _compiled(inputs: Inputs, output: Any, info: Info, optimizer: Any) -> Any:
-    """A number for `optimizer` is the learning rate of Adam."""
-    import keras
-
-    if info["task"] == "classification":
-        loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-    else:
-        loss = keras.losses.MeanSquaredError()
-        if len(info["label_shape"]) > 1:
-            output = keras.layers.Reshape(tuple(info["label_shape"]))(output)
-    model = keras.Model(list(inputs.values()), output)
-    model.compile(optimizer if isinstance(optimizer, keras.Optimizer) else keras.optimizers.Adam(optimizer), loss)
-    return model
