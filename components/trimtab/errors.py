@@ -26,6 +26,12 @@ class StepFailed(TrimtabError):
     """Something unexpected stopped a step. A retry may help."""
 
 
+class Rejected(TrimtabError):
+    """A check rejected the run whose model was asked for."""
+
+    exit_status = EXIT_REJECTED
+
+
 def error_for(exit_status: int, message: str) -> TrimtabError:
     """Rebuilds an error that another process recorded."""
     return InputError(message) if exit_status == EXIT_BAD_INPUT else StepFailed(message)

@@ -2,17 +2,15 @@
 
 import os
 import pickle
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 from pyspark import TaskContext
 from pyspark.ml.functions import vector_to_array
-from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from trimtab.dataset import writer
@@ -22,8 +20,9 @@ from trimtab.dataset.reader import Dataset
 from trimtab.dataset.writer import Columns, FileWriter, WrittenFile
 from trimtab.errors import InputError
 from trimtab.ingest.spark.errors import worded_errors
-from trimtab.ingest.spark.internals import to_arrow_schema, worker_python
+from trimtab.ingest.spark.internals import to_arrow_schema
 from trimtab.ingest.spark.names import at, positional
+from trimtab.ingest.spark.session import same_python_locally
 from trimtab.ingest.splitting import ordering
 from trimtab.ingest.splitting.ordering import ORDER
 from trimtab.store.location import Location
@@ -141,7 +140,7 @@ def write_dataset(frame: DataFrame, uri: str | os.PathLike[str], shuffle: bool =
     root, names = Location.of(uri), frame.columns
     if repeated := [name for name in names if names.count(name) > 1]:
         raise InputError(f"The frame has two columns named '{repeated[0]}'. Rename or drop one.")
-    with worded_errors("write_dataset"), _same_python_locally(frame.sparkSession):
+    with worded_errors("write_dataset"), same_python_locally(frame.sparkSession):
         vectors = [at(index) for index, column in enumerate(frame.schema) if column.dataType.simpleString() == "vector"]
         for column in to_arrow_schema(_with_arrays(positional(frame), vectors).toDF(*names).schema):
             writer.check_storable(column.name, column.type)
@@ -176,9 +175,3 @@ def _refuse_wide_vectors(rows: DataFrame, names: dict[str, str]) -> None:
                 f"Column '{name}' holds sparse vectors {width:,} wide, and at most {_WIDEST_VECTOR:,} are stored as "
                 "dense arrays. Write the indices and values that pyspark.sql.functions.unwrap_udt gives as two columns."
             )
-
-
-def _same_python_locally(spark: SparkSession) -> AbstractContextManager[None]:
-    """Spark's default is the first `python3` on the path, which lacks Trimtab unless the environment is active."""
-    is_needed = str(spark.sparkContext.master).startswith("local") and "PYSPARK_PYTHON" not in os.environ
-    return worker_python(spark, sys.executable) if is_needed else nullcontext()

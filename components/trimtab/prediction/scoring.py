@@ -30,7 +30,7 @@ from trimtab.prediction.scored_table import ScoredTable
 from trimtab.serving import Column, ColumnError, folded
 
 _SPARK_SCHEMA = "org.apache.spark.sql.parquet.row.metadata"
-_MLFLOW_TYPES = {
+MLFLOW_TYPES = {
     "string": "string",
     "long": "int64",
     "float": "float32",
@@ -68,7 +68,7 @@ def score_rows(
         ) from None
     features = model.encoding.features if model.encoding else []
     scorer = _Scorer(f"trimtab-model-{output.token}.zip", rows.schema, wide.columns, inputs, features, prefix, output)
-    stated = {name: pa.nulls(0, _MLFLOW_TYPES.get(kind, "float64")) for name, kind in _output_types(model).items()}
+    stated = {name: pa.nulls(0, MLFLOW_TYPES.get(kind, "float64")) for name, kind in _output_types(model).items()}
     no_rows = scorer.joined(to_arrow_schema(rows.schema).empty_table(), stated)
 
     with tempfile.TemporaryDirectory(prefix="trimtab-") as scratch:
@@ -126,9 +126,9 @@ class _Scorer:
             for batch in filter(len, batches):
                 table = pa.table(batch.columns, self.names)
                 given = pa.table({own: table[column] for own, column in self.inputs.items()})
-                given = _in_utc(given) if self.features else given
+                given = in_utc(given) if self.features else given
                 table = table.select(self.schema.names)
-                table = self.joined(table, self._predicted(given, table))
+                table = self.joined(table, predicted_columns(SparkFiles.get(self.archive), given, table))
                 counts.update(imputed_counts.count(self.features, given))
                 if writer is None:
                     file = stack.enter_context((self.output.aside / name).open_write())
@@ -148,22 +148,6 @@ class _Scorer:
         self.output.check_columns(table.schema)
         return table
 
-    def _predicted(self, given: pa.Table, table: pa.Table) -> dict[str, pa.Array]:
-        """`table` has the same rows with all their columns, to name one by."""
-        predict = _loaded(SparkFiles.get(self.archive))
-        try:
-            result = predict(given.to_pandas(integer_object_nulls=True))
-        except MemoryError:
-            raise
-        except Exception as error:
-            # The model has its own copy of ColumnError, and counts rows within the batch.
-            text = str(error) if type(error).__name__ == "ColumnError" else f"The model fails: {_one_line(error)}"
-            text = re.sub(r"in row (\d+)", lambda found: _row_in_words(table, int(found[1])), text)
-            raise InputError(" ".join(text.split())) from None
-        if len(result) != len(table):
-            raise InputError(f"The model gives {len(result):,} predictions for {len(table):,} rows.")
-        return {name: _to_arrow(result[name]) for name in result.columns}
-
     def _with_spark_types(self, schema: pa.Schema) -> pa.Schema:
         """Without this, Spark would read a vector back as a struct."""
         if '"udt"' not in self.schema.json():
@@ -171,6 +155,23 @@ class _Scorer:
         added = from_arrow_schema(pa.schema(list(schema)[len(self.schema) :]))
         whole = T.StructType([*self.schema, *added])
         return schema.with_metadata({_SPARK_SCHEMA: json.dumps(whole.jsonValue())})
+
+
+def predicted_columns(folder: str, given: pa.Table, table: pa.Table) -> dict[str, pa.Array]:
+    """Scores `given` on an executor. `table` has the same rows with all their columns, to name one by."""
+    predict = _loaded(folder)
+    try:
+        result = predict(given.to_pandas(integer_object_nulls=True))
+    except MemoryError:
+        raise
+    except Exception as error:
+        # The model has its own copy of ColumnError, and counts rows within the batch.
+        text = str(error) if type(error).__name__ == "ColumnError" else f"The model fails: {_one_line(error)}"
+        text = re.sub(r"in row (\d+)", lambda found: _row_in_words(table, int(found[1])), text)
+        raise InputError(" ".join(text.split())) from None
+    if len(result) != len(table):
+        raise InputError(f"The model gives {len(result):,} predictions for {len(table):,} rows.")
+    return {name: _to_arrow(result[name]) for name in result.columns}
 
 
 @cache
@@ -185,7 +186,7 @@ def _loaded(folder: str) -> Predict:
         ) from None
 
 
-def _in_utc(table: pa.Table) -> pa.Table:
+def in_utc(table: pa.Table) -> pa.Table:
     """Says that times with no zone are UTC, or the model would take them for what Spark gives a pandas UDF."""
     naive, utc = pa.timestamp("us"), pa.timestamp("us", "UTC")
     return pa.table([column.cast(utc) if column.type == naive else column for column in table], table.column_names)

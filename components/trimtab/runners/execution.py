@@ -4,6 +4,7 @@ import errno
 import os
 import threading
 import time
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -26,17 +27,25 @@ from trimtab.tracking.server import tracking_uri
 
 LOG_FILE = "step.log"
 
+Call = Callable[..., Outcome]
+"""Does a step's work. It takes the arguments of `isolation.call`, and like that raises only `TrimtabError`."""
+
 
 def module_of(step: Step) -> str:
     return "trimtab.steps." + step.name.replace("-", "_")
 
 
 def execute(
-    run: RunFolder, step: Step, reporter: PlainReporter, stopping: threading.Event, forks: Forks | None = None
+    run: RunFolder,
+    step: Step,
+    reporter: PlainReporter,
+    stopping: threading.Event,
+    forks: Forks | None = None,
+    call: Call | None = None,
 ) -> Manifest:
     """A failure is recorded and returned. It is raised only where the store has no room for the record."""
     try:
-        return _execute(run, step, reporter, stopping, forks)
+        return _execute(run, step, reporter, stopping, forks, call or isolation.call)
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
@@ -47,7 +56,7 @@ def execute(
 
 
 def _execute(
-    run: RunFolder, step: Step, reporter: PlainReporter, stopping: threading.Event, forks: Forks | None = None
+    run: RunFolder, step: Step, reporter: PlainReporter, stopping: threading.Event, forks: Forks | None, call: Call
 ) -> Manifest:
     before = current_manifests(run, with_publish=False)
     fingerprint, problem = run.fingerprint(step), None
@@ -74,7 +83,7 @@ def _execute(
             forks.line()
             forks = None
         libraries = forking.BASE + forking.TENSORFLOW * (step.needs == "tensorflow")
-        done = isolation.call(module_of(step), context, folder / LOG_FILE, scrub, listener, forks, libraries)
+        done = call(module_of(step), context, folder / LOG_FILE, scrub, listener, forks, libraries)
         status, message = (EXIT_PASSED, "") if done.rejection is None else (EXIT_REJECTED, done.rejection)
     except TrimtabError as error:
         done, status, message = Outcome(), error.exit_status, str(error)

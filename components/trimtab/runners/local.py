@@ -14,7 +14,7 @@ from trimtab.preflight.checks import check_before_start
 from trimtab.process.forking import BASE, MLFLOW, TENSORFLOW, Forks
 from trimtab.process.launching import Child, fork_server, python_command
 from trimtab.process.progress import reporter
-from trimtab.runners.execution import execute, execute_alone, write_summary
+from trimtab.runners.execution import Call, execute, execute_alone, write_summary
 from trimtab.runs.cleaning import DATABASE_LOG, IMPORTS_LOG
 from trimtab.runs.leases import WHOLE_RUN, Lease
 from trimtab.runs.results import Summary
@@ -32,7 +32,7 @@ _TRAINING = (*TENSORFLOW, "trimtab.training.loop")
 
 
 def run(
-    file: str | os.PathLike[str],
+    file: str | os.PathLike[str] | Mapping[str, Any],
     store: str | os.PathLike[str] | None = None,
     overrides: Mapping[str, Any] | None = None,
     run_id: str | None = None,
@@ -40,6 +40,7 @@ def run(
 ) -> Summary:
     """Runs a pipeline file and returns the summary, whether the run passed or was rejected.
 
+    A mapping stands for the file's content, and its relative paths start at the working folder.
     Raises `InputError` where the command would exit with 2, and `StepFailed` where it would exit with 1.
     """
     summary = run_pipeline(load_pipeline(file, overrides), store, run_id, as_of)
@@ -49,8 +50,13 @@ def run(
 
 
 def run_pipeline(
-    pipeline: Pipeline, store: str | os.PathLike[str] | None, run_id: str | None, as_of: datetime | None
+    pipeline: Pipeline,
+    store: str | os.PathLike[str] | None,
+    run_id: str | None,
+    as_of: datetime | None,
+    calls: Mapping[str, Call] | None = None,
 ) -> Summary:
+    """`calls` has, by a step's name, what does its work in place of a process of its own."""
     location = Location.of(store or pipeline.default_store)
     check_before_start(pipeline)
     uri = tracking_uri(pipeline, location)
@@ -66,7 +72,8 @@ def run_pipeline(
         is_sound = True
         for stage in stages():
             steps = [step for step in stage if is_sound or step.always]
-            manifests = _together([partial(execute, folder, step, progress, forks=forks) for step in steps], lease)
+            tasks = [partial(execute, folder, s, progress, forks=forks, call=(calls or {}).get(s.name)) for s in steps]
+            manifests = _together(tasks, lease)
             is_sound &= all(manifest.exit_status == EXIT_PASSED for manifest in manifests)
         return write_summary(folder)
 

@@ -18,6 +18,8 @@ from trimtab.store.location import Location
 MAY_BE_ALIVE = timedelta(days=1)
 """A run that has not ended is left alone until it has been silent this long."""
 DATABASE_LOG, IMPORTS_LOG = _LOGS = "mlflow.log", "imports.log"
+GIVEN_FOLDER = "given"
+"""In a run of `trimtab.fit`: the frames and models that it was given, in folders named `WHAT-DIGEST`."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,8 @@ def _stored_run(record: RunRecord, location: Location) -> StoredRun:
             attempts.setdefault(f"{step}/{attempt}", []).append(rest)
     ours = [name for name in (RUN_FILE, SUMMARY_FILE, *_LOGS) if name in present]
     ours += [name for name in present if re.fullmatch(rf"{LEASES_FOLDER}/[\w-]+\.[0-9a-f]{{16}}\.json", name)]
+    given = rf"{GIVEN_FOLDER}/\w+-[0-9a-f]{{16}}/.+"
+    ours += [name for name in present if re.fullmatch(given, name) and _lies_inside(location, name)]
     for attempt, names in attempts.items():
         # An attempt that was killed left no list, and nothing in its folder is of use.
         listed = {*((location / attempt / FILES_FILE).read_json() or names), FILES_FILE, MANIFEST_FILE}

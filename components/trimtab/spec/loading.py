@@ -27,8 +27,17 @@ _WORDED_MEMBER = r"constrained-\w+|(literal|list|dict|function-\w+|json-or-pytho
 _EXAMPLES: dict[str | int, str] = {"schedule": '"0 3 * * *" or @daily', "window": DURATION_EXAMPLES}
 
 
-def load_pipeline(file: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> Pipeline:
+def load_pipeline(
+    file: str | os.PathLike[str] | Mapping[str, Any], overrides: Mapping[str, Any] | None = None
+) -> Pipeline:
     """`overrides` maps dotted keys (`train.epochs`, `models.0.params.units`) to values; mappings are merged."""
+    if isinstance(file, Mapping):
+        return pipeline_of(file, "The pipeline", overrides)
+    if not isinstance(file, str | os.PathLike):
+        raise InputError(
+            f"The pipeline is a {type(file).__name__}. Pass the path of a pipeline file, or a mapping with its keys. "
+            "To train on a frame, call trimtab.fit(frame, model, label=..., task=...)."
+        )
     path = Path(file)
     try:
         with path.open("rb") as stream:
@@ -47,6 +56,22 @@ def load_pipeline(file: str | os.PathLike[str], overrides: Mapping[str, Any] | N
         return f"{path}, line {line}" if (line := yaml_text.line_of(text, keys)) else str(path)
 
     return _validated(Pipeline, document, overrides or {}, place_of).located(path.absolute().parent)
+
+
+def pipeline_of(settings: Mapping[str, Any], place: str, overrides: Mapping[str, Any] | None = None) -> Pipeline:
+    """The pipeline of a file in the working folder that holds `settings`. A message about them starts with `place`."""
+    return _validated(Pipeline, as_written(settings), overrides or {}, lambda *_: place)
+
+
+def as_written(value: Any) -> Any:
+    """Returns a copy of Python's values in the types that YAML has: a path as text, a tuple or an array as a list."""
+    if isinstance(value, Mapping):
+        return {as_written(key): as_written(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [as_written(item) for item in value]
+    if callable(getattr(type(value), "tolist", None)):  # NumPy's numbers and arrays, and a pandas frame's `columns`.
+        return as_written(value.tolist())
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def load_prediction(source: Mapping[str, str], overrides: Mapping[str, Any]) -> Prediction:
@@ -169,5 +194,5 @@ def _explain(detail: ErrorDetails, keys: KeyPath) -> str:
             advice = f"Write it like {_EXAMPLES[keys[-1]]}"
         case _:
             advice = detail["msg"].replace("Input should", "It should")
-    hidden = is_secret(name) or isinstance(detail["input"], dict | list)
+    hidden = is_secret(name) or isinstance(detail["input"], dict | list) or hasattr(detail["input"], "columns")
     return f"{name} is {'not valid' if hidden else repr(detail['input'])}. {advice}."

@@ -1,4 +1,4 @@
-"""Starts and stops Spark."""
+"""Starts and stops Spark, or borrows the one that a user has started."""
 
 import os
 import re
@@ -6,7 +6,7 @@ import socket
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 
 from py4j.protocol import Py4JError, Py4JJavaError
 from pyspark.errors import PySparkException
@@ -14,11 +14,11 @@ from pyspark.sql import SparkSession
 
 from trimtab.errors import InputError, StepFailed
 from trimtab.ingest.spark.errors import account_of_exit, first_line
-from trimtab.ingest.spark.internals import java_process
+from trimtab.ingest.spark.internals import java_process, worker_python
 from trimtab.ingest.spark.java_options import java_options
 from trimtab.spec.pipeline import Settings, SourceSettings
 from trimtab.spec.secrets import from_environment
-from trimtab.store.source_files import find_files
+from trimtab.store.source_files import Files, find_files
 
 _DEFAULTS = {
     "spark.driver.memory": "3g",
@@ -52,6 +52,8 @@ _SMALL_SOURCE_BYTES, _SHORT_JOB_BYTES = 8 << 20, 64 << 20
 # A byte of any other file, such as Parquet or gzip, counts as so many of plain text.
 _PACKING, _PLAIN_SUFFIXES = 8, (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson")
 _EXIT_SECONDS = 1
+# Settings that suit a job to the user's cluster, and change no value.
+_TUNING = ("spark.sql.shuffle.", "spark.sql.adaptive.", "spark.sql.files.max", "spark.sql.catalog.")
 
 
 @contextmanager
@@ -92,6 +94,29 @@ def spark_session(pipeline: Settings) -> Iterator[SparkSession]:
             spark.stop()
 
 
+@contextmanager
+def session_beside(theirs: SparkSession, pipeline: SourceSettings) -> Iterator[SparkSession]:
+    """A session on the executors of `theirs` that reads values as `spark_session` does. `theirs` is not changed."""
+    spark = theirs.newSession()
+    for key in spark.conf.getAll:
+        if key.startswith("spark.sql.") and not key.startswith(_TUNING) and spark.conf.isModifiable(key):
+            spark.conf.unset(key)
+    settings = {"spark.sql.shuffle.partitions": "16"} if _is_small(_listings(pipeline)) else {}
+    # A new session starts without what was set on theirs, where the keys of an object store may be.
+    settings |= {k: v for k, v in theirs.conf.getAll.items() if k.startswith("fs.")}
+    settings |= {k: v for k, v in theirs.conf.getAll.items() if k.startswith(_TUNING) and spark.conf.isModifiable(k)}
+    for key, value in (settings | {k: v for k, v in _DEFAULTS.items() if spark.conf.isModifiable(k)}).items():
+        spark.conf.set(key, value)
+    with same_python_locally(spark):
+        yield spark
+
+
+def same_python_locally(spark: SparkSession) -> AbstractContextManager[None]:
+    """Spark's default is the first `python3` on the path, which lacks Trimtab unless the environment is active."""
+    is_needed = str(spark.conf.get("spark.master", "")).startswith("local") and "PYSPARK_PYTHON" not in os.environ
+    return worker_python(spark, sys.executable) if is_needed and isinstance(spark, SparkSession) else nullcontext()
+
+
 def _catalog_defaults(pipeline: Settings) -> dict[str, str]:
     """Spark's own default is a catalog in memory, which has no tables when it starts."""
     tables = pipeline.source.tables().values() if isinstance(pipeline, SourceSettings) else ()
@@ -100,16 +125,22 @@ def _catalog_defaults(pipeline: Settings) -> dict[str, str]:
     return {"spark.sql.catalogImplementation": "hive"} if names_tables and not has_catalog else {}
 
 
+def _listings(pipeline: Settings) -> list[Files]:
+    if not isinstance(pipeline, SourceSettings):
+        return []
+    return [find_files(pipeline, name) or {} for name in pipeline.source.tables()]
+
+
+def _is_small(listings: list[Files]) -> bool:
+    return all(listings) and sum(info.size for files in listings for info in files.values()) < _SMALL_SOURCE_BYTES
+
+
 def _local_defaults(pipeline: Settings) -> dict[str, str]:
-    listings = (
-        [find_files(pipeline, name) or {} for name in pipeline.source.tables()]
-        if isinstance(pipeline, SourceSettings)
-        else []
-    )
+    listings = _listings(pipeline)
     sizes = [(file.name.lower(), info.size) for files in listings for file, info in files.items()]
     as_text = sum(size if name.endswith(_PLAIN_SUFFIXES) else size * _PACKING for name, size in sizes)
     settings = {**_LOCAL, "spark.driver.defaultJavaOptions": java_options(all(listings) and as_text < _SHORT_JOB_BYTES)}
-    if all(listings) and sum(size for _, size in sizes) < _SMALL_SOURCE_BYTES:
+    if _is_small(listings):
         settings["spark.sql.shuffle.partitions"] = "16"
     if not pipeline.spark.master.startswith("local-cluster"):
         # Any local user can reach a loopback port, and Spark deserialises what it is sent. It makes the secret.
