@@ -28,7 +28,7 @@ from trimtab.runs.summary import PREDICTIONS_FILE
 from trimtab.serving import ColumnError, Encoding, TimeColumn, folded
 from trimtab.serving.encoder import deciding_score
 from trimtab.spec.graph import DATASETS_FOLDER, MODEL_FOLDER
-from trimtab.spec.judging import TASK_METRICS
+from trimtab.spec.judging import RANKING_METRICS, TASK_METRICS
 from trimtab.spec.secrets import Scrubber
 from trimtab.store.location import Location
 from trimtab.store.query import Query
@@ -86,7 +86,7 @@ class Comparer:
                 old, self.notes = None, []  # They tell of rows that are now not compared.
         new = new or self._scored_by_blend()
         metrics = {}
-        for name in dict.fromkeys([self.metric, *TASK_METRICS[pipeline.task]]):
+        for name in dict.fromkeys([self.metric, *TASK_METRICS[pipeline.task], *RANKING_METRICS]):
             if new and (found := compared(name, new, old, settings.confidence)):
                 metrics[name] = found
         slices = by_slice(self._slices(), self.metric, new, old, settings.confidence) if new else []
@@ -211,6 +211,11 @@ class Comparer:
             predicted = stored["predicted"].astype(np.float64)
         held = HeldOut.open(self.context.folder("materialize"), self.split, self.encoding)
         self.held = held.first(min(len(predicted), self.context.pipeline.compare.max_rows))
+        if self.encoding.ranked_top and self.held.rows < held.rows:  # The first rows hold only parts of slates.
+            self.held = held.at_most(self.context.pipeline.compare.max_rows)
+            with suppress(_Incomparable):
+                return self._score_new()
+            return None
         threshold = (self.context.blended["threshold"] or {}).get("value")
         with suppress(ColumnError):  # Predictions that are not finite are scan-model's to report.
             return score_predictions(predicted, self.held, self.metric, threshold)

@@ -21,6 +21,7 @@ from trimtab.ingest.fitting.encoding import aligned, carried_over, fit_encoding
 from trimtab.ingest.fitting.statistics import SPLIT, ColumnStatistics, gather
 from trimtab.ingest.fitting.vocabularies import with_shared_sizes
 from trimtab.ingest.selection import Selected
+from trimtab.ingest.slates import with_slates
 from trimtab.ingest.sources.reading import SourceRows, read_rows, versions_of
 from trimtab.ingest.sources.source_table import first_place
 from trimtab.ingest.sources.test_set import has_same
@@ -93,6 +94,7 @@ def materialize(
         encoding = replace(encoding, query=read.query.under(spelt).to_json())
         if pipeline.baseline:
             baseline.check_values(rows.where(F.col(SPLIT) > 0), encoding.label)
+        rows, encoding = with_slates(rows, encoding, selected[-1], pipeline.ranking)
         added = [name for name in (BASELINE_COLUMN, GROUP_COLUMN) if name in rows.columns]
         share = ordering.order_share(held, pipeline.materialize.shuffle)
         places = [(at(chosen.index), column) for chosen, column in zip(selected, encoding.columns, strict=True)]
@@ -100,6 +102,9 @@ def materialize(
         def encoded(batch: pa.RecordBatch) -> Columns:
             values = {k: v for place, column in places for k, v in _stored(column, batch.column(place)).items()}
             return {ROW_ID: batch.column(ROW_ID), **values}
+
+        def held_out(batch: pa.RecordBatch) -> Columns:
+            return {**encoded(batch), **{name: batch.column(name) for name in encoding.slate_names}}
 
         def as_read(batch: pa.RecordBatch) -> Columns:
             values = {column.name: storable(batch.column(place), column) for place, column in places}
@@ -117,7 +122,8 @@ def materialize(
 
         raw_targets = {name: [Target(raw / name, as_read)] for name in SPLITS}
         raw_targets["train"] = [Target(raw / "train", sampled)] if tabular else []
-        parts = [Part(counts[name], [Target(datasets / name, encoded), *raw_targets[name]]) for name in SPLITS]
+        targets = {name: Target(datasets / name, encoded if name == "train" else held_out) for name in SPLITS}
+        parts = [Part(counts[name], [targets[name], *raw_targets[name]]) for name in SPLITS]
         row_bytes = 8 + sum(column.stored_bytes for column in encoding.columns)
         is_sampled = ordering.is_sampled(pipeline.seed, sampled_rows / counts["train"])
         write_parts(

@@ -12,13 +12,14 @@ from trimtab.errors import InputError, suggest
 from trimtab.runs.summary import BASELINE_COLUMN, GROUP_COLUMN
 from trimtab.serving import folded
 from trimtab.serving.columns import NULL_WORDS
+from trimtab.serving.encoder import SLATE
 from trimtab.serving.kinds.column import KINDS
 from trimtab.spec.data import Feature, Missing
 from trimtab.spec.pipeline import Pipeline
 
 KIND = "trimtab.kind"
 """In a Spark field's metadata: `image`, or `id` for a column that is no feature unless asked."""
-_ADDED = {"_row_id": "the id", BASELINE_COLUMN: "a column", GROUP_COLUMN: "a column"}
+_ADDED = {"_row_id": "the id", BASELINE_COLUMN: "a column", GROUP_COLUMN: "a column", SLATE: "a column"}
 
 
 @dataclass(frozen=True)

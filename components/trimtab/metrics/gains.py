@@ -14,8 +14,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from trimtab.metrics.ranking import slate_scores
 from trimtab.serving import Array, CategoryColumn, Encoding, NumberColumn, columns
 from trimtab.serving.encoder import is_higher_better
+from trimtab.spec.judging import RANKING_METRICS
 
 LOSS = "weighted_loss"
 """The mean of `Scored.losses`, weighted as in training."""
@@ -50,6 +52,9 @@ class Scored:
     """Equal for rows that are not independent."""
     positive: int | None = None
     """Where there are two classes, the one that `f1` and `pr_auc` are of."""
+    slate_rows: Array | None = None
+    """As `ranked_rows` gives them."""
+    ranked_top: int = 0
 
     def take(self, rows: Array) -> "Scored":
         return replace(self, **{name: values[rows] for name, values in self._arrays().items()})
@@ -85,7 +90,10 @@ def compared(metric: str, new: Scored, champion: Scored | None, confidence: floa
     if abs(gain) <= _ROUNDING * abs(theirs.value):
         gain = 0.0
     interval = None
-    if (draws := new.draws) > 1:
+    draws = new.draws
+    if metric in RANKING_METRICS and new.slate_rows is not None:
+        draws = min(draws, len(slate_scores(new.slate_rows, new.ranked_top).first_rows))
+    if draws > 1:
         margin = t_quantile(draws, (1 + confidence) / 2) * new.standard_error(ours.influence - theirs.influence)
         interval = [gain - margin, gain + margin]
     return {"new": ours.value, "champion": theirs.value, "gain": gain, "interval": interval}
@@ -102,6 +110,8 @@ def measured(metric: str, scored: Scored) -> Estimate | None:
     """None where the rows or the model do not give the metric, or it is not finite."""
     if metric in ("auc", "pr_auc", "f1"):
         return _over_classes(metric, scored)
+    if metric in RANKING_METRICS:
+        return _over_slates(metric, scored)
     values = scored.absolute_errors if metric == "mae" else scored.losses
     if metric == "accuracy":
         values = None if scored.chosen is None else scored.chosen == scored.classes
@@ -116,6 +126,20 @@ def measured(metric: str, scored: Scored) -> Estimate | None:
     if metric.endswith("rmse"):
         return Estimate(mean**0.5, influence / (2 * mean**0.5 or 1))
     return Estimate(mean, influence)
+
+
+def _over_slates(metric: str, scored: Scored) -> Estimate | None:
+    """One row of each slate carries that slate's influence, so a slate counts as one draw."""
+    if scored.slate_rows is None or not np.isfinite(scored.slate_rows).all():
+        return None
+    found = slate_scores(scored.slate_rows, scored.ranked_top)
+    if (count := len(values := getattr(found, metric))) < 2:
+        return None
+    influence = np.zeros(len(scored.slate_rows))
+    # `standard_error` allows for few draws by their number, which is here that of the slates.
+    correction = math.sqrt((1 - 1 / scored.draws) / (1 - 1 / count))
+    influence[found.first_rows] = (values - values.mean()) / count * correction
+    return Estimate(float(values.mean()), influence)
 
 
 def _over_classes(metric: str, scored: Scored) -> Estimate | None:

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from trimtab.errors import InputError
+from trimtab.metrics.ranking import ranked_rows, slate_scores
 from trimtab.serving import Array, Encoding
-from trimtab.serving.encoder import deciding_score, is_higher_better, positive_class, row_weights
-from trimtab.spec.judging import Threshold
+from trimtab.serving.encoder import SLATE, deciding_score, is_higher_better, positive_class, row_weights
+from trimtab.spec.judging import RANKING_METRICS, Threshold
 
 _MOST_CLASSES_FOR_AUC = 20
 """With more, `auc` and `pr_auc` are worked out only where one of them decides."""
@@ -35,13 +36,15 @@ class Labels(NamedTuple):
     """Of a sequence label's real steps."""
     weights: Array | None = None
     """The rows' own."""
+    slates: Array | None = None
+    """Equal for rows that are ranked against each other."""
 
     @classmethod
     def of(cls, stored: Mapping[str, Array], encoding: Encoding) -> "Labels":
         """`stored` is a batch as the dataset holds it."""
         label, weight = encoding.label, encoding.weight
         mask = label.mask(stored)
-        return cls(label.fed(stored[label.name]), mask, stored.get(weight.name) if weight else None)
+        return cls(label.fed(stored[label.name]), mask, stored.get(weight.name) if weight else None, stored.get(SLATE))
 
     def take(self, rows: Array) -> "Labels":
         return Labels(self.values[rows], *(None if part is None else part[rows] for part in self[1:]))
@@ -110,15 +113,19 @@ class Scores:
         """Rows that have the class, that are given it, and both."""
         self._by_band = by_band.reshape(len(self._ranked), 2, bands)
         """For each ranked class, the other classes' rows and its own."""
+        self.slate_rows: list[Array] = []
+        """Parts as `ranked_rows` gives them. A slate's rows lie all over a split, so these cannot be added up."""
 
     def add(self, predicted: Array, truth: Labels) -> None:
         """`predicted` is what `Network.read` gives."""
-        encoding, (labels, mask, own_weights) = self._scoring.encoding, truth
+        encoding, (labels, mask, own_weights, slates) = self._scoring.encoding, truth
         second = encoding.target.hits_or_errors(predicted, labels, mask)
         counts = np.ones(len(labels)) if mask is None else mask.sum(axis=1)
         losses = encoding.target.row_losses(predicted, labels, mask)
         weights = row_weights(encoding, labels, own_weights)
         self._totals += counts.sum(), losses.sum(), second.sum(), (weights * counts).sum(), (weights * losses).sum()
+        if slates is not None:
+            self.slate_rows.append(ranked_rows(encoding, predicted, labels, slates))
         if encoding.is_classification:
             chosen = predicted.argmax(axis=1)
             for row, ids in zip(self._by_class, (labels, chosen, labels[labels == chosen]), strict=True):
@@ -138,6 +145,10 @@ class Scores:
             scores = scores if math.isfinite(first) else dict.fromkeys(scores, math.nan)
         else:
             scores = {"rmse": first**0.5, "mae": second, "weighted_rmse": weighted**0.5}
+        if self.slate_rows:
+            found = slate_scores(np.concatenate(self.slate_rows), encoding.ranked_top)
+            is_known = math.isfinite(first) and len(found.first_rows)
+            scores |= {name: float(getattr(found, name).mean()) if is_known else math.nan for name in RANKING_METRICS}
         return {name: value for name, value in scores.items() if encoding.is_weighted or "weighted" not in name}
 
     def _areas(self) -> dict[str, float]:
@@ -187,14 +198,13 @@ def loss_name(scores: Mapping[str, float | None]) -> str:
     return next(name for name in LOSSES if name in scores)
 
 
-def constant_prediction(
-    encoding: Encoding, labels: Array, mask: Array | None, own_weights: Array | None, metric: str | None = None
-) -> Array:
+def constant_prediction(encoding: Encoding, truth: Labels, metric: str | None = None) -> Array:
     """One row as `Network.read` gives it: the class shares or the mean of these training labels, as they are fed.
 
     For `mae` it is the median.
     """
-    weights = row_weights(encoding, labels, own_weights)
+    labels, mask = truth.values, truth.mask
+    weights = row_weights(encoding, labels, truth.weights)
     weights /= weights.mean() or 1.0
     if encoding.is_classification:
         counts = np.bincount(labels, weights, encoding.outputs) + 0.5  # A class with no row is not impossible.

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from trimtab.metrics.gains import Scored
+from trimtab.metrics.ranking import ranked_rows
 from trimtab.metrics.scores import Labels, Scoring
 from trimtab.models.saved_model import SavedModel
 from trimtab.runs.held_out import HeldOut
@@ -62,6 +63,9 @@ def score_rows(encoding: Encoding, predicted: Array, labels: Labels, threshold: 
     scored = Scored(
         steps, row_weights(encoding, values, labels.weights), encoding.target.row_losses(predicted, values, mask)
     )
+    if labels.slates is not None:
+        slate_rows = ranked_rows(encoding, predicted, values, labels.slates)
+        scored = replace(scored, slate_rows=slate_rows, ranked_top=encoding.ranked_top)
     if not encoding.is_classification:
         return replace(scored, absolute_errors=encoding.target.hits_or_errors(predicted, values, mask))
     chosen, probabilities = chosen_classes(encoding, predicted, threshold), predicted.astype(np.float32)

@@ -187,7 +187,7 @@ class Trial:
         return self.contender(network)
 
     def _best_constant(self, rows: Rows) -> Array:
-        best = constant_prediction(self.encoding, *self.train.part(0).truth)
+        best = constant_prediction(self.encoding, self.train.part(0).truth)
         return np.broadcast_to(best, (len(rows), *best.shape))
 
     def _scores(self, network: Network) -> dict[str, float]:

@@ -17,6 +17,7 @@ from trimtab.errors import StepFailed
 from trimtab.metrics.gains import parts_of
 from trimtab.runs.summary import GROUP_COLUMN, RAW_FOLDER
 from trimtab.serving import Array, Column, ColumnError, Encoding, TimeColumn, columns, folded
+from trimtab.serving.encoder import SLATE
 from trimtab.serving.kinds.time import days
 from trimtab.spec.graph import DATASETS_FOLDER
 from trimtab.store.location import Location
@@ -62,6 +63,9 @@ class HeldOut:
 
     def at_most(self, rows: int, is_shuffled: bool = False) -> Self:
         """A uniform sample. The smallest ids are one, since ids are hashes; but first rows are quicker to read."""
+        if self.rows > rows and SLATE in self.stored.columns:  # Whole slates, which are hashes too.
+            slates = np.concatenate([batch[SLATE] for batch in self._batches(self.stored, [SLATE])])
+            return self.only(np.argsort(np.argsort(slates, kind="stable")) < rows)
         if is_shuffled or self.rows <= rows:
             return self.first(rows)
         ids = self.ids[self.chosen]
@@ -74,9 +78,10 @@ class HeldOut:
             yield pd.DataFrame(cells)
 
     def labels(self) -> Iterator[Batch]:
-        """The stored label and weight, in the same batches as `frames`."""
+        """The stored label, weight and slate, in the same batches as `frames`."""
         kept = filter(None, (self.encoding.label, self.encoding.weight))
-        return self._batches(self.stored, [name for column in kept for name in column.stored_names])
+        names = [name for column in kept for name in column.stored_names]
+        return self._batches(self.stored, [*names, *self.encoding.slate_names])
 
     def features(self) -> Iterator[Batch]:
         """The stored features, in the same batches."""

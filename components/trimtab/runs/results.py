@@ -128,6 +128,18 @@ class Trained(TypedDict):
     restarts: int
 
 
+class Refit(TypedDict):
+    shipped: bool
+    """If so, every score and check of the run is of the model as it was before."""
+    message: str
+    rows: int
+    """Held-out rows that it trained on."""
+    epochs: int
+    weights_sha256: str | None
+    rehearsal: Scores
+    """On the test rows, after training on with the validation rows alone."""
+
+
 class Blended(TypedDict):
     models: list[ModelEntry]
     best: str
@@ -136,6 +148,7 @@ class Blended(TypedDict):
     loss: str
     metric: str | None
     threshold: dict[str, Any] | None
+    refit: NotRequired[Refit]
 
 
 class Yardstick(TypedDict):
@@ -221,6 +234,7 @@ class Summary(TypedDict):
     best: str | None
     metric: str | None
     threshold: dict[str, Any] | None
+    refit: NotRequired[Refit]
     yardsticks: list[Yardstick]
     workers: list[WorkerEntry]
     checks: list[Check]

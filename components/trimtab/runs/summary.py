@@ -6,7 +6,8 @@ from trimtab.errors import EXIT_FAILED, EXIT_PASSED, EXIT_REJECTED
 from trimtab.runs import results
 from trimtab.runs.results import Check, DatasetEntry, Manifest, Manifests, Read, Summary, Trained, WorkerEntry
 from trimtab.runs.run_folder import ATTEMPT, RunFolder
-from trimtab.spec.graph import DATASETS_FOLDER, STEPS
+from trimtab.spec.graph import DATASETS_FOLDER, MODEL_FOLDER, REFIT_FOLDER, STEPS
+from trimtab.store.location import Location
 
 SUMMARY_FILE = "summary.json"
 ENCODING_FILE = "encoding.json"
@@ -42,7 +43,7 @@ def summarise(run: RunFolder, manifests: Manifests) -> Summary:
     train, blend = results.result_of(manifests, "train"), results.result_of(manifests, "blend")
     exit_status, message = outcome(manifests)
     report = run.folder("publish", manifests["publish"].attempt) / REPORT_FILE if "publish" in manifests else None
-    return {
+    summary: Summary = {
         "format": results.FORMAT,
         "name": run.pipeline.name,
         "run_id": run.record.run_id,
@@ -66,6 +67,17 @@ def summarise(run: RunFolder, manifests: Manifests) -> Summary:
         "report": report.uri if report and report.exists() else None,
         "seconds": {name: manifest.seconds for name, manifest in manifests.items()},
     }
+    if "refit" in blend:
+        summary["refit"] = blend["refit"]
+    return summary
+
+
+def shipped_model(run: RunFolder, manifests: Manifests) -> Location:
+    """The folder of the model that publish registers."""
+    refit = results.result_of(manifests, "blend").get("refit")
+    return run.folder("blend", manifests["blend"].attempt) / (
+        REFIT_FOLDER if refit and refit["shipped"] else MODEL_FOLDER
+    )
 
 
 def outdated_comparisons(run: RunFolder) -> int:

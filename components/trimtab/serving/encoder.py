@@ -13,6 +13,8 @@ from .columns import Array
 from .kinds.column import Column, Fed, column_of
 from .labels import Classes, Label, Steps, label_for
 
+SLATE = "_slate"
+"""The last column of held-out rows that are ranked: a number below 2**52, equal for rows ranked against each other."""
 _WIDEST_FLAT_LABEL = 32
 
 _NO_AND_YES = ({"0", "1"}, {"-1", "1"}, {"false", "true"}, {"no", "yes"}, {"n", "y"})
@@ -30,6 +32,8 @@ class Encoding:
     """How training read its text files, so that `trimtab predict` can do the same. The encoder does not use it."""
     query: dict[str, Any] | None = None
     """What `source.sql` made of the source's columns, for predict and compare. None up to release 0.3.0."""
+    ranked_top: int = 0
+    """The k of `ndcg` and `recall_at_k`; 0 where rows are not ranked."""
 
     @cached_property
     def target(self) -> Label:
@@ -44,6 +48,11 @@ class Encoding:
     def stored_names(self) -> list[str]:
         """A dataset's columns after the row id, in their order."""
         return [name for column in self.columns for name in column.stored_names]
+
+    @property
+    def slate_names(self) -> list[str]:
+        """What the held-out splits store after `stored_names`."""
+        return [SLATE] if self.ranked_top else []
 
     @property
     def flat_features(self) -> list[Column]:
@@ -90,7 +99,8 @@ class Encoding:
         features, label = list(map(column, stored["features"])), column(stored["label"])
         weight = column(stored["weight"]) if stored.get("weight") else None
         class_weights, sources = stored.get("class_weights", []), stored.get("sources", {})
-        return cls(features, label, stored["class_counts"], weight, class_weights, sources, stored.get("query"))
+        later: dict[str, Any] = {name: stored[name] for name in ("query", "ranked_top") if name in stored}
+        return cls(features, label, stored["class_counts"], weight, class_weights, sources, **later)
 
 
 def deciding_score(encoding: Encoding, metric: str | None = None) -> str:
@@ -99,7 +109,7 @@ def deciding_score(encoding: Encoding, metric: str | None = None) -> str:
 
 
 def is_higher_better(metric: str) -> bool:
-    return metric in ("accuracy", "auc", "pr_auc", "f1", "precision", "recall")
+    return metric in ("accuracy", "auc", "pr_auc", "f1", "precision", "recall", "ndcg", "recall_at_k")
 
 
 def positive_class(encoding: Encoding) -> int:

@@ -6,6 +6,8 @@ from typing import Literal
 from trimtab.errors import InputError, suggest
 
 DATASETS_FOLDER, MODEL_FOLDER, PLAN_FILE = "dataset", "model", "plan.json"
+REFIT_FOLDER, CHECKED_FOLDER = "refit", "checked"
+"""A refitted model, beside `MODEL_FOLDER`; and inside it, a copy of the model that it was made from."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Step:
 
 
 _DATA = ("seed", "source", "spark", "label", "task", "label_scale", "features", "exclude", "missing", "split")
-_LABELLING = ("label_kind", "label_length", "sample_weight", "class_weight")
+_LABELLING = ("label_kind", "label_length", "sample_weight", "class_weight", "ranking")
 
 STEPS = (
     Step(
@@ -80,7 +82,7 @@ STEPS = (
         "Averages weights across models, and writes the best candidate as an MLflow model.",
         after=("train",),
         needs="tensorflow",
-        settings=("blend",),
+        settings=("blend", "refit"),
         takes=("candidates",),
         product=Product("model", "Model", MODEL_FOLDER),
     ),

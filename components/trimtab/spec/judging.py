@@ -7,7 +7,8 @@ from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from trimtab.spec.section import Section
 
-Metric = Literal["log_loss", "accuracy", "auc", "pr_auc", "f1", "rmse", "mae"]
+Metric = Literal["log_loss", "accuracy", "auc", "pr_auc", "f1", "rmse", "mae", "ndcg", "recall_at_k"]
+RANKING_METRICS = ("ndcg", "recall_at_k")
 TASK_METRICS: dict[str, tuple[Metric, ...]] = {
     "classification": ("log_loss", "accuracy", "auc", "pr_auc", "f1"),
     "regression": ("rmse", "mae"),
@@ -34,6 +35,20 @@ class Threshold(Section):
         if self.precision and self.recall:
             raise ValueError("give precision or recall, since one threshold cannot aim at both")
         return self
+
+
+class Ranking(Section):
+    """Adds [`ndcg` and `recall_at_k`](metrics.md#ranking). A plain string stands for `group`."""
+
+    group: str = Field(min_length=1)
+    """A column, such as a user's or a search's id. Rows with the same value are ranked against each other."""
+    k: PositiveInt = 10
+    """How many of a group's first rows count."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_group(cls, value: Any) -> Any:
+        return {"group": value} if isinstance(value, str) else value
 
 
 class Parity(Section):

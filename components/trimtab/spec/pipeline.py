@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator, model_validator
 
 from trimtab.spec.data import Feature, Missing, Shard
-from trimtab.spec.judging import TASK_METRICS, Compare, Metric, Parity, Promote, Threshold
+from trimtab.spec.judging import RANKING_METRICS, TASK_METRICS, Compare, Metric, Parity, Promote, Ranking, Threshold
 from trimtab.spec.kubernetes import Kubernetes
 from trimtab.spec.models import Model, ModelPlan, WarmStart
 from trimtab.spec.section import Document, Name, Section
@@ -56,6 +56,7 @@ class Pipeline(Document):
     """[Ranks epochs and models](metrics.md), and serves parity and promotion. Default: `log_loss` or `rmse`."""
     threshold: Threshold | None = None
     """For two classes: `f1`, `{precision: 0.9}` or `{recall: 0.8}`. Default: the likelier class is predicted."""
+    ranking: Ranking | None = None
     baseline: str | None = Field(default=None, min_length=1)
     """A column or SQL expression whose values are [predictions that the model must beat](yardsticks.md)."""
     features: dict[str, Feature] | None = Field(default=None, min_length=1)
@@ -72,6 +73,8 @@ class Pipeline(Document):
     models: list[Model] = Field(default=[Model(name="mlp")], min_length=1)
     """The models to train. Default: the built-in [`tabular`](tabular.md) for a table, else `mlp`."""
     warm_start: WarmStart | None = None
+    refit: bool = False
+    """The model that ships [trains on with the held-out rows](refit.md). The checks judge it as it was before."""
     train: Train = Train()
     blend: Blend = Blend()
     parity: Parity = Parity()
@@ -110,7 +113,9 @@ class Pipeline(Document):
         if (self.label_kind != "auto" or self.label_length) and self.task != "regression":
             raise ValueError("label_kind and label_length are for task: regression. Remove them")
         for key, metric in (("metric", self.metric), ("promote.metric", self.promote.metric)):
-            if metric not in (None, "loss", *(metrics := TASK_METRICS[self.task])):
+            if metric in RANKING_METRICS and not self.ranking:
+                raise ValueError(f"{key} is {metric}, which needs groups of rows to rank. Add `ranking: COLUMN`")
+            if metric not in (None, "loss", *RANKING_METRICS, *(metrics := TASK_METRICS[self.task])):
                 raise ValueError(f"{key} is {metric}, which a {self.task} lacks. Use one of: {', '.join(metrics)}")
         if self.threshold and self.task != "classification":
             raise ValueError("threshold is for task: classification. Remove it")

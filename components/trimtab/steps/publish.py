@@ -4,7 +4,7 @@ from mlflow.exceptions import MlflowException
 
 from trimtab.runs.context import Outcome, StepContext
 from trimtab.runs.results import Registered, Summary
-from trimtab.spec.graph import MODEL_FOLDER
+from trimtab.runs.summary import shipped_model
 from trimtab.tracking import registry
 from trimtab.tracking.champion import worded
 from trimtab.tracking.publishing import publish
@@ -13,7 +13,7 @@ from trimtab.tracking.recorder import Recorder
 
 def run(context: StepContext) -> Outcome:
     def register(recorder: Recorder, summary: Summary) -> Registered:
-        return registry.register(recorder, summary, context.run, context.folder("blend") / MODEL_FOLDER)
+        return registry.register(recorder, summary, context.run, shipped_model(context.run, context.before))
 
     try:
         return Outcome(publish(context.run, context.before, context.output, register))

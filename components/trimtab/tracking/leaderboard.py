@@ -11,7 +11,7 @@ from trimtab.serving.encoder import is_higher_better
 YARDSTICK = "yardstick"
 """The `status` of a row that is no model of the run."""
 
-_SCORES = (*LOSSES[:-1], "accuracy", "auc", "pr_auc", "f1", "precision", "recall", "mae")
+_SCORES = (*LOSSES[:-1], "accuracy", "auc", "pr_auc", "f1", "precision", "recall", "mae", "ndcg", "recall_at_k")
 
 Row = Mapping[str, Any]
 """A model's entry in the summary, or a yardstick's."""

@@ -25,7 +25,8 @@ def duration(seconds: float) -> str:
 
 
 def metric_name(key: str) -> str:
-    words = (word.upper() if word in ("rmse", "mae", "pr", "auc", "f1", "psi") else word for word in key.split("_"))
+    short = ("rmse", "mae", "pr", "auc", "f1", "psi", "ndcg")
+    words = (word.upper() if word in short else word for word in key.split("_"))
     return " ".join(words).replace("PR AUC", "PR-AUC")
 
 

@@ -61,7 +61,9 @@ class Evaluator:
         shard, shards = (group.index, group.size) if self._adds_up else (0, 1)
         model.reset_metrics()
         scores, logs, is_cut = Scores(self._scoring, threshold), {}, False
-        batches = dataset.batches(self._batch_size, self._feeder.names, False, shard=shard, num_shards=shards)
+        slates = [name for name in network.encoding.slate_names if name in dataset.columns]
+        names = [*self._feeder.names, *slates]
+        batches = dataset.batches(self._batch_size, names, False, shard=shard, num_shards=shards)
         with closing(batches):
             for batch in batches:
                 if is_cut := must_stop():
@@ -76,6 +78,8 @@ class Evaluator:
         if self._adds_up:
             sums = group.sum_sparse(np.concatenate([scores.sums, self._metric_values()]))
             scores.sums[:], values = np.split(sums, [len(scores.sums)])
+            if slates and network.fits_label:
+                scores.slate_rows = [group.gather_rows(np.concatenate([np.empty((0, 3)), *scores.slate_rows]))]
             for variable in model.metrics_variables:
                 part, values = np.split(values, [math.prod(variable.shape)])
                 variable.assign(part.reshape(variable.shape).astype(variable.dtype))

@@ -52,6 +52,11 @@ class Group:
         table[self.index] = numbers
         return self.sum(table)
 
+    def gather_rows(self, rows: Array) -> Array:
+        """Each worker's (rows, n), one after another."""
+        counts = self.gather([len(rows)])[:, 0].astype(np.int64)
+        return self.sum(np.pad(rows, [(counts[: self.index].sum(), counts[self.index + 1 :].sum()), (0, 0)]))
+
     def gather_text(self, text: str) -> list[str]:
         longest = int(self.gather([len(text.encode())]).max())
         codes = np.frombuffer(text.encode().ljust(longest + 1), np.uint8)

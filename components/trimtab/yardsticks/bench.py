@@ -98,7 +98,7 @@ class Bench:
         batches = train.batches(max(1, (32 << 20) // label.fed_bytes), [ROW_ID, *names], shuffle=False)
         sample = ({name: batch[name][batch[ROW_ID] % every == 0] for name in names} for batch in batches)
         labels = _joined(Labels.of(batch, self.encoding) for batch in sample)
-        return constant_prediction(self.encoding, *labels, self.scoring.metric)
+        return constant_prediction(self.encoding, labels, self.scoring.metric)
 
     @cached_property
     def trees(self) -> tuple[Trees, int] | None:
@@ -157,10 +157,8 @@ class Bench:
 
 
 def _joined(parts: Iterable[Labels]) -> Labels:
-    values, masks, weights = zip(*parts, strict=True)
-    return Labels(
-        np.concatenate(values), *(None if one[0] is None else np.concatenate(one) for one in (masks, weights))
-    )
+    values, *others = zip(*parts, strict=True)
+    return Labels(np.concatenate(values), *(None if one[0] is None else np.concatenate(one) for one in others))
 
 
 @dataclass(frozen=True)

@@ -13,12 +13,14 @@ from trimtab.errors import InputError
 from trimtab.ingest.baseline import baseline_of
 from trimtab.ingest.fitting.statistics import SPLIT
 from trimtab.ingest.selection import Selected, find_column, for_arrow, is_missing
+from trimtab.ingest.slates import slate_key
 from trimtab.ingest.sources.test_set import place_in_test
 from trimtab.ingest.spark.names import at, positional
 from trimtab.ingest.splitting import ordering
 from trimtab.ingest.splitting.given_split import split_by_column, split_column
 from trimtab.ingest.splitting.keyed_split import split_by_key, time_key
 from trimtab.runs.summary import BASELINE_COLUMN, GROUP_COLUMN
+from trimtab.serving.encoder import SLATE
 from trimtab.spec.pipeline import Pipeline
 from trimtab.spec.source import TEST
 
@@ -45,8 +47,8 @@ def with_splits(
 ) -> DataFrame:
     """The selected columns and those at `also`, under their positional names. A dropped row has a negative split.
 
-    The rows also have `_baseline` if the pipeline has one, and `_group` under `split.group`. The last columns, named
-    in `added`, do not count towards a row's id.
+    The rows also have `_baseline`, `_slate` and `_group` under `baseline`, `ranking` and `split.group`. The last
+    columns, named in `added`, do not count towards a row's id.
     """
     seed, shuffle = pipeline.seed, pipeline.materialize.shuffle
     lacks = [
@@ -57,7 +59,7 @@ def with_splits(
     kinds = {index: source.schema[index].dataType for index in (*(column.index for column in selected), *also)}
     values = [for_arrow(F.col(at(index)), kind).alias(at(index)) for index, kind in kinds.items()]
 
-    carried = [ROW_ID, ordering.FIRST_ID, ordering.ORDER, *[BASELINE_COLUMN] * bool(pipeline.baseline)]
+    carried = [ROW_ID, ordering.FIRST_ID, ordering.ORDER, *_extras(pipeline)]
 
     def finished(rows: DataFrame, split: Column, group: Column) -> DataFrame:
         groups = [F.coalesce(group, ROW_ID).alias(GROUP_COLUMN)] if pipeline.split.group else []
@@ -97,11 +99,18 @@ def with_splits(
 
 
 def _positional(rows: DataFrame, label: Selected, pipeline: Pipeline, is_test: bool = False) -> DataFrame:
-    """Under positional names, and with the baseline's column."""
-    if not pipeline.baseline:
-        return positional(rows)
-    values = baseline_of(rows, pipeline.baseline, label, is_test)
-    return rows.select("*", values).toDF(*map(at, range(len(rows.columns))), BASELINE_COLUMN)
+    """Under positional names, and with the columns that `_extras` names."""
+    result = positional(rows)
+    if pipeline.baseline:
+        values = baseline_of(rows, pipeline.baseline, label, is_test)
+        result = rows.select("*", values).toDF(*result.columns, BASELINE_COLUMN)
+    if pipeline.ranking:
+        result = result.withColumn(SLATE, slate_key(rows, pipeline.ranking, pipeline.seed, is_test))
+    return result
+
+
+def _extras(pipeline: Pipeline) -> list[str]:
+    return [BASELINE_COLUMN] * bool(pipeline.baseline) + [SLATE] * bool(pipeline.ranking)
 
 
 def dropped_counts(splits: Counter[int], selected: Sequence[Selected], pipeline: Pipeline) -> dict[str, int]:

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 
 from trimtab.metrics.scores import Labels, Rank, rank
 from trimtab.serving import Array, Column, Encoding, Fed, ImageColumn, SparseColumn, SparseRows
+from trimtab.serving.encoder import SLATE
 from trimtab.serving.network import Network
 from trimtab.store.location import Location
 
@@ -30,6 +31,7 @@ class Rows:
     """Of a sequence label's real steps."""
     weights: Array | None = None
     ids: Array | None = None
+    slates: Array | None = None
 
     @classmethod
     def of(cls, fed: Fed, encoding: Encoding, available: int = 0) -> "Rows":
@@ -37,14 +39,14 @@ class Rows:
         fed, label = dict(fed), encoding.label
         mask = fed.pop(label.mask_name) if label.mask_name else None
         labels, weights = fed.pop(label.name), fed.pop(encoding.weight.name, None) if encoding.weight else None
-        ids = fed.pop(_ID, None)
-        return cls(fed, labels, available, mask, weights, ids)
+        ids, slates = fed.pop(_ID, None), fed.pop(SLATE, None)
+        return cls(fed, labels, available, mask, weights, ids, slates)
 
     @classmethod
     def joined(cls, parts: Sequence["Rows"]) -> "Rows":
         first = parts[0]
         features = {name: _joined([part.features[name] for part in parts]) for name in first.features}
-        others = (_joined([getattr(part, name) for part in parts]) for name in ("mask", "weights", "ids"))
+        others = (_joined([getattr(part, name) for part in parts]) for name in ("mask", "weights", "ids", "slates"))
         return cls(features, _joined([part.labels for part in parts]), first.available, *others)
 
     def __len__(self) -> int:
@@ -52,12 +54,12 @@ class Rows:
 
     @property
     def truth(self) -> Labels:
-        return Labels(self.labels, self.mask, self.weights)
+        return Labels(self.labels, self.mask, self.weights, self.slates)
 
     def take(self, rows: Array) -> "Rows":
         """A copy of the rows at these positions."""
         features = {name: _taken(values, rows) for name, values in self.features.items()}
-        others = (_taken(part, rows) for part in (self.mask, self.weights, self.ids))
+        others = (_taken(part, rows) for part in (self.mask, self.weights, self.ids, self.slates))
         return Rows(features, self.labels[rows], self.available, *others)
 
     def with_shuffled_labels(self, seed: int) -> "Rows":
@@ -91,6 +93,8 @@ def load_rows(folder: Location, encoding: Encoding, limit: int, seed: int) -> Ro
     sizes = file_rows(folder)
     available = sum(sizes.values())
     chosen = np.sort(np.random.default_rng(seed).choice(available, min(limit, available), replace=False))
+    if encoding.ranked_top and available > limit and len(slates := _slates(folder, sizes)):
+        chosen = np.sort(np.argsort(slates, kind="stable")[:limit])  # They are hashes, so these are a uniform sample.
     fed: Fed = {}
     start = 0
     for name, size in sizes.items():
@@ -108,6 +112,15 @@ def load_rows(folder: Location, encoding: Encoding, limit: int, seed: int) -> Ro
         start += size
     fed = {key: SparseRows.joined(values) if isinstance(values, list) else values for key, values in fed.items()}
     return Rows.of(fed, encoding, available)
+
+
+def _slates(folder: Location, names: Iterable[str]) -> Array:
+    """Empty for the training split, which has none."""
+    parts = []
+    for name in names:
+        with (folder / name).open_read() as file:
+            parts += [column.to_numpy() for column in pq.ParquetFile(file).read([SLATE]).columns]
+    return np.concatenate([np.empty(0, np.int64), *parts])
 
 
 def scan_rows(folder: Location, encoding: Encoding, at_once: int) -> Iterator[Rows]:
@@ -196,6 +209,9 @@ def _prepare(network: Network, xla: bool) -> list[Any]:
 
 
 def _fed(table: pa.Table, encoding: Encoding) -> Iterator[tuple[str, Any]]:
+    if SLATE in table.column_names:
+        yield SLATE, table.column(SLATE).to_numpy()
+        table = table.drop_columns(SLATE)
     # After the row id, a file has the encoding's columns in their order.
     stored = dict(zip(encoding.stored_names, (part.to_numpy() for part in table.columns[1:]), strict=True))
     yield _ID, table.column(0).to_numpy()
