@@ -2,14 +2,16 @@
 
 import itertools
 import math
+import re
 from dataclasses import dataclass
 from typing import Annotated, Any, Self
 
-from pydantic import Field, JsonValue, PositiveInt, model_validator
+from pydantic import Field, JsonValue, PositiveInt, field_validator, model_validator
 
 from trimtab.spec.section import Name, Section
 
 BATCH_SIZE = "batch_size"
+KERAS_FILE = r"\.(keras|h5|hdf5)$"
 _MOST_MODELS = 10_000
 
 Choices = Annotated[list[JsonValue], Field(min_length=1)]
@@ -67,8 +69,20 @@ class Model(Section):
     """Its name in the summary and in MLflow. The points of a search are `NAME-1`, `NAME-2` and so on."""
     build: str = "mlp"
     """`linear`, `mlp`, `cnn`, `tabular`, `models.py:function` or `package.module:function`."""
+    file: str | None = Field(default=None, pattern=KERAS_FILE)
+    """In place of `build`: an [existing model](existing-models.md), as a compiled `.keras` or `.h5` file."""
+    code: str | None = Field(default=None, pattern=r"\.py$")
+    """A Python file with the custom layers, losses and metrics that `file` needs."""
+    trust: bool = False
+    """Lets `file` run the Python code that its `Lambda` layers hold."""
+    classes: list[str] | None = Field(default=None, min_length=2)
+    """An existing model's classes, in the order of its outputs. Default: ids as they are, and others sorted."""
+    own_inputs: bool = False
+    """Says that the builder takes no `inputs` and `outputs`, where its source does not show that."""
+    assets: list[str] = []
+    """Files and folders that [travel with the builder](pretrained.md): paths, URIs, or `hf://OWNER/MODEL/FILE`."""
     params: dict[str, JsonValue] = {}
-    """Keyword arguments for the builder."""
+    """Keyword arguments for the builder. A `file` takes `learning_rate`."""
     grid: dict[str, Choices] = {}
     """Lists of values for the builder's arguments. Every combination is trained. `batch_size` is the model's own."""
     random: dict[str, Draw] = {}
@@ -77,6 +91,23 @@ class Model(Section):
     """How many times `random` is drawn. Each draw is trained at every point of `grid`."""
     warm_start: bool = True
     """`false` starts from new weights although the pipeline has a `warm_start`."""
+
+    @field_validator("classes", mode="before")
+    @classmethod
+    def _classes_as_text(cls, value: Any) -> Any:
+        return [str(key).lower() if type(key) is bool else key for key in value] if isinstance(value, list) else value
+
+    @model_validator(mode="after")
+    def _names_one_model(self) -> Self:
+        if self.file and self.build != type(self).model_fields["build"].default:
+            raise ValueError("give either build or file. A builder can load a file that is among its assets")
+        if not self.file and (self.code or self.trust):
+            raise ValueError("code and trust are for a file. Remove them, or add file: old.keras")
+        if self.file and (others := set(self.argument_names()) - {"learning_rate"}):
+            raise ValueError(f"a file takes only learning_rate, not '{min(others)}'. Load it in a builder for more")
+        if self.classes and len(set(self.classes)) < len(self.classes):
+            raise ValueError("classes names a class twice. Name each once, in the order of the model's outputs")
+        return self
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
@@ -130,7 +161,7 @@ class WarmStart(Section):
     """A model whose weights and encoding this run starts from. A plain string stands for `model`."""
 
     model: str | None = Field(default=None, min_length=1)
-    """An MLflow URI such as `models:/churn@champion`, or a model folder. It is looked up once a run id."""
+    """An MLflow URI such as `models:/churn@champion`, a model folder or a Keras file. A URI is looked up once a run."""
     run: str | None = Field(default=None, min_length=1)
     """The id of an earlier run of this pipeline in the same store. Its best model is taken."""
 
@@ -144,3 +175,9 @@ class WarmStart(Section):
         if (self.model is None) == (self.run is None):
             raise ValueError("give either model or run")
         return self
+
+    @property
+    def file(self) -> str | None:
+        """`model`, if that is a Keras file. It then brings weights, and no encoding."""
+        is_file = self.model and re.search(KERAS_FILE, self.model) and not self.model.startswith(("models:", "runs:"))
+        return self.model if is_file else None
