@@ -3,19 +3,24 @@
 import itertools
 import math
 import random
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from .builtin_heads import Info, compiled, output_size, prior_logits
+from .builtin_inputs import (
+    STEP_UNITS,
+    STEP_WINDOW,
+    Inputs,
+    along_the_label,
+    as_steps,
+    flat,
+    input_vectors,
+    joined,
+    masked,
+)
 from .kinds.column import KINDS
-
-Inputs = Mapping[str, Any]
-
-_MOST_SPARSE_WEIGHTS = 4_000_000
-"""Training holds some twenty copies of a weight: Adam's slots, the replica, the round's sums and their temporaries."""
-_STEP_UNITS, _STEP_WINDOW = 32, 5
 
 _MOST_RAMPS, _LEAST_RAMPS, _RAMPS_IN_ALL = 32, 4, 2048
 _SOFT_LIMIT, _RAMPS_END = 3.0, 2.6
@@ -30,7 +35,7 @@ def linear(inputs: Inputs, outputs: int, info: Info, learning_rate: float = 0.00
     """Logistic or linear regression. A category has a weight for each of its values."""
     from keras import layers, ops
 
-    along = _along_the_label(inputs, info)
+    along = along_the_label(inputs, info)
     size, sizes = outputs if along else output_size(outputs, info), info["vocabulary_sizes"]
     terms, dense, step_terms = [], [], []
     for name, kind in info["kinds"].items():
@@ -38,18 +43,18 @@ def linear(inputs: Inputs, outputs: int, info: Info, learning_rate: float = 0.00
         if name in sizes:
             x = layers.Embedding(sizes[name], size, embeddings_initializer="zeros")(x)
         if name in along:
-            window = layers.Conv1D(size, _STEP_WINDOW, padding="same", kernel_initializer="zeros")
-            step_terms.append(_masked(x if name in sizes else window(_steps(x)), inputs[f"{name}_mask"]))
+            window = layers.Conv1D(size, STEP_WINDOW, padding="same", kernel_initializer="zeros")
+            step_terms.append(masked(x if name in sizes else window(as_steps(x)), inputs[f"{name}_mask"]))
         elif kind == "sequence" and name in sizes:
-            terms.append(ops.sum(_masked(x, inputs[f"{name}_mask"]), axis=1))
+            terms.append(ops.sum(masked(x, inputs[f"{name}_mask"]), axis=1))
         elif kind == "sequence":
-            dense += [_flat(x), ops.cast(inputs[f"{name}_mask"], "float32")]
+            dense += [flat(x), ops.cast(inputs[f"{name}_mask"], "float32")]
         elif kind == "sparse":
             terms.append(layers.Dense(size, kernel_initializer="zeros")(x))
         else:
-            (terms if name in sizes else dense).append(_flat(x))
+            (terms if name in sizes else dense).append(flat(x))
     if dense:
-        terms.append(layers.Dense(size, kernel_initializer="zeros")(_joined(dense)))
+        terms.append(layers.Dense(size, kernel_initializer="zeros")(joined(dense)))
     if along:
         terms = step_terms + [layers.RepeatVector(info["label_shape"][0])(term) for term in terms]
     return compiled(inputs, layers.Add()(terms) if len(terms) > 1 else terms[0], info, learning_rate)
@@ -70,7 +75,7 @@ def mlp(
     A sparse input is first projected to `sparse_units` numbers; by default as many as memory allows.
     """
     first = next(iter(_sizes(units)), output_size(outputs, info))
-    vectors = _vectors(inputs, list(info["kinds"]), info, first, sparse_units)
+    vectors = input_vectors(inputs, list(info["kinds"]), info, first, sparse_units)
     return compiled(inputs, _head(vectors, units, activation, dropout, outputs, info), info, learning_rate)
 
 
@@ -93,14 +98,14 @@ def cnn(
         raise ValueError(
             "cnn needs an image, a sequence, or a tensor feature of shape [height, width] or [height, width, channels]"
         )
-    vectors = _vectors(inputs, [name for name in kinds if name not in images], info, _STEP_UNITS, None)
+    vectors = input_vectors(inputs, [name for name in kinds if name not in images], info, STEP_UNITS, None)
     for name in images:
         x = inputs[name]
         x = x if len(x.shape) == 4 else layers.Reshape((*x.shape[1:], 1))(x)
         for count in _sizes(filters):
             x = layers.Conv2D(count, kernel_size, padding="same", activation="relu")(x)
             x = layers.MaxPooling2D(padding="same")(x)
-        vectors.append(_flat(x))
+        vectors.append(flat(x))
     return compiled(inputs, _head(vectors, units, "relu", dropout, outputs, info), info, learning_rate)
 
 
@@ -123,18 +128,19 @@ def tabular(
 
     kinds, sizes = info["kinds"], info["vocabulary_sizes"]
     table = [name for name in kinds if KINDS[kinds[name]].is_scalar]
-    if not table or _along_the_label(inputs, info):
+    if not table or along_the_label(inputs, info):
         raise ValueError("tabular needs a number, a category or a time, and one prediction for each row. Use mlp")
     if members < 1 or rows < 1:
         raise ValueError(f"members is {members} and rows is {rows}, but each must be at least 1")
     penalty = keras.regularizers.L1(_EMBEDDING_L1 / rows)
-    vectors = _vectors(inputs, [name for name in kinds if name not in table], info, _STEP_UNITS, None)
+    table = [name for name in table if not any(name in group for group in info["vocabularies"].values())]
+    vectors = input_vectors(inputs, [name for name in kinds if name not in table], info, STEP_UNITS, None)
     if numbers := [inputs[name] for name in table if name not in sizes]:
-        vectors += _embedded_numbers(_joined(numbers), penalty)
+        vectors += _embedded_numbers(joined(numbers), penalty)
     if categories := [name for name in table if name in sizes]:
-        ids = _joined([inputs[name] for name in categories])
+        ids = joined([inputs[name] for name in categories])
         vectors.append(_embedded_categories(ids, [sizes[name] for name in categories], penalty))
-    each = _members(_joined(vectors), members, [*_sizes(units), output_size(outputs, info)], _FIRST_LAYER_L1 / rows)
+    each = _members(joined(vectors), members, [*_sizes(units), output_size(outputs, info)], _FIRST_LAYER_L1 / rows)
     output = ops.mean(each, axis=1)
     if members > 1:
         # The deviations sum to 0 but for the noise of training, which makes each member answer for its own error.
@@ -154,72 +160,6 @@ def _sizes(sizes: int | Sequence[int]) -> Sequence[int]:
     return [sizes] if isinstance(sizes, int) else sizes
 
 
-def _flat(tensor: Any) -> Any:
-    from keras import layers
-
-    return tensor if len(tensor.shape) == 2 else layers.Flatten()(tensor)
-
-
-def _joined(vectors: list[Any]) -> Any:
-    from keras import layers
-
-    return layers.Concatenate()(vectors) if len(vectors) > 1 else vectors[0]
-
-
-def _along_the_label(inputs: Inputs, info: Info) -> list[str]:
-    """Where the label has a value for each step of a sequence: the sequences of that length."""
-    if not info["label_follows"] or len(info["label_shape"]) > 2:
-        return []
-    sequences = [name for name, kind in info["kinds"].items() if kind == "sequence"]
-    return [name for name in sequences if inputs[name].shape[1] == info["label_shape"][0]]
-
-
-def _steps(tensor: Any) -> Any:
-    from keras import layers
-
-    return tensor if len(tensor.shape) == 3 else layers.Reshape((tensor.shape[1], -1))(tensor)
-
-
-def _masked(steps: Any, mask: Any) -> Any:
-    from keras import ops
-
-    return steps * ops.expand_dims(ops.cast(mask, "float32"), -1)
-
-
-def _vectors(inputs: Inputs, names: list[str], info: Info, first_units: int, sparse_units: int | None) -> list[Any]:
-    """(batch, n) for each input; or (batch, steps, n) for a sequence along the label."""
-    from keras import layers
-
-    kinds, along, vectors = info["kinds"], _along_the_label(inputs, info), []
-    sparse_width = sum(inputs[name].shape[1] for name in kinds if kinds[name] == "sparse")
-    projected = sparse_units or max(1, min(first_units, _MOST_SPARSE_WEIGHTS // max(1, sparse_width)))
-    for name in names:
-        x = inputs[name]
-        if vocabulary := info["vocabulary_sizes"].get(name):
-            x = layers.Embedding(vocabulary, min(32, 1 + math.ceil(math.sqrt(vocabulary))))(x)
-        if kinds[name] == "sequence":
-            mask = inputs[f"{name}_mask"]
-            x = _masked(_steps(x), mask)
-            x = _masked(layers.Conv1D(_STEP_UNITS, _STEP_WINDOW, padding="same", activation="relu")(x), mask)
-            vectors.append(x if name in along else _pooled(x, mask))
-        elif kinds[name] == "sparse" and (len(kinds) > 1 or projected != first_units):
-            vectors.append(layers.Dense(projected, use_bias=False)(x))
-        else:
-            vectors.append(_flat(x))
-    return vectors
-
-
-def _pooled(steps: Any, mask: Any) -> Any:
-    """The mean, the greatest, the first and the last of the real steps, and their share. `steps` is not negative."""
-    from keras import ops
-
-    real = ops.cast(mask, "float32")
-    count = ops.sum(real, axis=1, keepdims=True)
-    is_last = real - ops.pad(real, [(0, 0), (0, 1)])[:, 1:]
-    mean, last = ops.sum(steps, axis=1) / ops.maximum(count, 1.0), ops.sum(_masked(steps, is_last), axis=1)
-    return _joined([mean, ops.max(steps, axis=1), steps[:, 0], last, count / mask.shape[1]])
-
-
 def _head(
     vectors: list[Any], units: int | Sequence[int], activation: str, dropout: float, outputs: int, info: Info
 ) -> Any:
@@ -228,7 +168,7 @@ def _head(
     by_step = any(len(vector.shape) == 3 for vector in vectors)
     if by_step:
         vectors = [v if len(v.shape) == 3 else layers.RepeatVector(info["label_shape"][0])(v) for v in vectors]
-    x = _joined(vectors)
+    x = joined(vectors)
     for size in _sizes(units):
         x = layers.Dense(size, activation=activation)(x)
         # Drawn with or without dropout, so that a grid over it starts from the same weights and can be blended.
@@ -252,7 +192,7 @@ def _embedded_numbers(numbers: Any, penalty: Any) -> list[Any]:
     x = ops.clip(ops.expand_dims(bounded * (ramps / _RAMPS_END), -1) + offsets, -1, 1)
     width, start = min(_NUMBER_WIDTH, _EMBEDDED_WIDTH // count), initializers.RandomNormal(0, 0.05 / math.sqrt(ramps))
     x = layers.EinsumDense("bnr,nrw->bnw", (count, width), kernel_initializer=start, kernel_regularizer=penalty)(x)
-    return [numbers, _flat(x)]
+    return [numbers, flat(x)]
 
 
 def _embedded_categories(ids: Any, sizes: list[int], penalty: Any) -> Any:
@@ -261,7 +201,7 @@ def _embedded_categories(ids: Any, sizes: list[int], penalty: Any) -> Any:
 
     firsts = np.array([0, *itertools.accumulate(sizes[:-1])], np.int32)
     width = max(2, min(_CATEGORY_WIDTH, _EMBEDDED_WIDTH // len(sizes)))
-    return _flat(layers.Embedding(sum(sizes), width, "random_normal", penalty)(ids + firsts))
+    return flat(layers.Embedding(sum(sizes), width, "random_normal", penalty)(ids + firsts))
 
 
 def _members(x: Any, members: int, sizes: Sequence[int], l1: float) -> Any:
