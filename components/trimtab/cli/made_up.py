@@ -80,6 +80,40 @@ def waves() -> Files:
     return {"data/waves.parquet": _parquet(pa.table({"noisy": noisy, "clean": clean}))}
 
 
+def offers(users: int = 500, items: int = 200, shown: int = 60) -> Files:
+    """Items that users were shown, and whether they clicked. That follows an item's appeal, and the user's taste."""
+    random = np.random.default_rng(0)
+    genres, appeal, parts = random.integers(0, 5, items), random.normal(0, 0.7, items), []
+    names = np.array([f"item-{item:03d}" for item in range(items)])
+    for user in range(users):
+        odds = appeal + 3.5 * (genres == random.integers(0, 5)) - 2.5
+        order, is_liked = random.permutation(items), random.logistic(size=items) < odds
+        earlier, now = order[shown:], order[:shown]
+        history = names[earlier[is_liked[earlier]][:12]].tolist()
+        fold = "test" if user % 8 == 0 else "validation" if user % 8 == 1 else "train"
+        shown_rows = {"item": names[now], "history": [history] * shown, "clicked": is_liked[now]}
+        parts.append(pd.DataFrame({"user": f"user-{user:03d}", **shown_rows, "fold": fold}))
+    return {"data/offers.parquet": _parquet(pa.Table.from_pandas(pd.concat(parts), preserve_index=False))}
+
+
+def sales(shops: int = 12, days: int = 730) -> Files:
+    """Daily sales that follow the weekday, promotions and each shop's slowly wandering level, with 8% of noise."""
+    random = np.random.default_rng(0)
+    level = random.normal(5, 0.3, (shops, 1)) + random.normal(0, 0.01, (shops, days)).cumsum(axis=1)
+    dates, promotion = pd.date_range("2024-01-01", periods=days), random.random((shops, days)) < 0.15
+    weekly = np.array([-0.2, -0.15, -0.1, 0, 0.15, 0.35, -0.05])[dates.dayofweek]
+    sold = np.exp(level + weekly + 0.35 * promotion + random.normal(0, 0.08, (shops, days)))
+    table = pd.DataFrame(
+        {
+            "day": np.tile(dates.date, shops),
+            "shop": np.repeat([f"shop-{shop:02d}" for shop in range(shops)], days),
+            "promotion": promotion.ravel(),
+            "sold": sold.round().astype(int).ravel(),
+        }
+    )
+    return {"data/sales.csv": table.to_csv(index=False).encode()}
+
+
 def _parquet(table: pa.Table) -> bytes:
     buffer = io.BytesIO()
     pq.write_table(table, buffer)

@@ -48,5 +48,7 @@ _DATA: dict[str, Callable[[], dict[str, bytes]]] = {
     "images": made_up.shapes,
     "sparse": made_up.baskets,
     "sequence": made_up.waves,
+    "recommender": made_up.offers,
+    "forecast": made_up.sales,
     "flights": _flights,
 }

@@ -17,7 +17,7 @@ from trimtab.runs.cleaning import StoredRun
 from trimtab.runs.results import Summary
 from trimtab.spec.pipeline import Pipeline
 from trimtab.store.location import Location
-from trimtab.tracking.headline import decide, threshold_sentence
+from trimtab.tracking.headline import decide, refit_sentence, threshold_sentence
 from trimtab.tracking.leaderboard import main_columns, ranked_rows, shipped_models
 from trimtab.tracking.server import LOCAL_UI, TRAINING_VIEW, run_link, store_database_uri
 from trimtab.tracking.wording import metric_name, number
@@ -40,6 +40,8 @@ def show_summary(summary: Summary) -> None:
         )
         if threshold := threshold_sentence(summary):
             _line(printable(f"{summary['best']}: {threshold}"))
+        if refit := refit_sentence(summary):
+            _line(printable(refit))
         for model in models:
             if model.get("message"):
                 _line(printable(f"{model['name']}: {model['message']}"))

@@ -3,7 +3,7 @@
 import io
 import signal
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -27,7 +27,7 @@ from trimtab.runs.results import Comparison
 from trimtab.runs.summary import PREDICTIONS_FILE
 from trimtab.serving import ColumnError, Encoding, TimeColumn, folded
 from trimtab.serving.encoder import deciding_score
-from trimtab.spec.graph import DATASETS_FOLDER, MODEL_FOLDER
+from trimtab.spec.graph import CHECKED_FOLDER, DATASETS_FOLDER, MODEL_FOLDER
 from trimtab.spec.judging import RANKING_METRICS, TASK_METRICS
 from trimtab.spec.secrets import Scrubber
 from trimtab.store.location import Location
@@ -116,6 +116,11 @@ class Comparer:
     def _score_champion(self, champion: Champion) -> Scored:
         if not (folder := champion.download(self.scratch / "model")):
             raise _Incomparable("its files are gone from MLflow's artifact store")
+        is_refitted = (folder / CHECKED_FOLDER).is_dir()
+        if is_refitted and (refit := self.context.blended.get("refit")) and refit["shipped"]:
+            # Or the new model, which has yet to see the newest rows, would lose to every refitted one.
+            folder, is_refitted = folder / CHECKED_FOLDER, False
+            self.notes.append(f"This model and version {champion.number} are compared as they were before their refit.")
         with _blaming("its files cannot be read:"):
             model = SavedModel(folder)
             theirs = model.encoding
@@ -140,7 +145,7 @@ class Comparer:
         self.drifts = [entry for entry in self.drifts if entry["column"] not in model.fed_from]
         if data and theirs and names:
             with _if_readable():
-                self._leave_out_seen_rows(data, theirs, names)
+                self._leave_out_seen_rows(data, theirs, names, SPLITS if is_refitted else SPLITS[:1])
         if self.seen is None:
             self.notes.append(
                 f"It is not known whether version {champion.number} was trained on some of these rows. "
@@ -177,9 +182,11 @@ class Comparer:
             self.notes.append(f"Version {champion.number} gets {', '.join(found)} as its own source.sql derived them.")
         return found
 
-    def _leave_out_seen_rows(self, data: Location, theirs: Encoding, names: dict[str, str]) -> None:
+    def _leave_out_seen_rows(
+        self, data: Location, theirs: Encoding, names: dict[str, str], trained_on: Sequence[str]
+    ) -> None:
         splits = {name: open_split(data / DATASETS_FOLDER / name) for name in SPLITS}
-        if (seen := seen_rows(self.held, splits, theirs, names)) is None:
+        if (seen := seen_rows(self.held, splits, theirs, names, trained_on)) is None:
             return
         if (groups := self.held.groups()) is not None:
             akin = np.isin(groups, groups[seen])

@@ -1,11 +1,11 @@
 """Which held-out rows the current model was trained on. It would look better on those than it is."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 
 import numpy as np
 
-from trimtab.dataset.format.layout import ROW_ID
+from trimtab.dataset.format.layout import ROW_ID, Batch
 from trimtab.dataset.reader import Dataset
 from trimtab.runs.held_out import HeldOut, row_ids
 from trimtab.serving import Array, Encoding, ImageColumn, SparseColumn
@@ -13,21 +13,27 @@ from trimtab.serving import Array, Encoding, ImageColumn, SparseColumn
 _BATCH_BYTES, _MOST_CONTROL_ROWS, _MOST_ALIKE = 16 << 20, 10_000, 0.05
 
 
-def seen_rows(held: HeldOut, splits: Mapping[str, Dataset], theirs: Encoding, names: Mapping[str, str]) -> Array | None:
+def seen_rows(
+    held: HeldOut,
+    splits: Mapping[str, Dataset],
+    theirs: Encoding,
+    names: Mapping[str, str],
+    trained_on: Sequence[str] = ("train",),
+) -> Array | None:
     """A mark for each chosen row, or None where that cannot be told. `splits` and `theirs` are of the current model.
 
-    `names` has the raw column for each of its features.
+    `names` has the raw column for each of its features, and `trained_on` names the splits that it has seen.
     """
     ids = held.ids[held.chosen]
-    seen = _among(ids, (batch[ROW_ID] for batch in splits["train"].batches(1 << 20, [ROW_ID], shuffle=False)))
+    seen = _among(ids, (batch[ROW_ID] for batch in _batches(splits, trained_on, 1 << 20, [ROW_ID])))
     if seen.any() or _among(ids, (row_ids(splits[name]) for name in ("validation", "test"))).any():
         return seen
     # Either all rows are new, or the source has other columns now, which changes every id.
-    return _by_content(held, splits, theirs, names)
+    return _by_content(held, splits, theirs, names, trained_on)
 
 
 def _by_content(
-    held: HeldOut, splits: Mapping[str, Dataset], theirs: Encoding, names: Mapping[str, str]
+    held: HeldOut, splits: Mapping[str, Dataset], theirs: Encoding, names: Mapping[str, str], trained_on: Sequence[str]
 ) -> Array | None:
     features = [feature for feature in theirs.features if not isinstance(feature, ImageColumn | SparseColumn)]
     if not features:
@@ -41,10 +47,21 @@ def _by_content(
     with closing(splits["validation"].batches(min(size, _MOST_CONTROL_ROWS), stored, shuffle=False)) as batches:
         first = next(batches)
     control = _hashes([first[name] for name in stored])
-    trained = (_hashes([batch[n] for n in stored]) for batch in splits["train"].batches(size, stored, shuffle=False))
-    found = _among(np.concatenate([control, *ours]), trained)
+
+    def hashes(of: Sequence[str]) -> Iterator[Array]:
+        return (_hashes([batch[name] for name in stored]) for batch in _batches(splits, of, size, stored))
+
+    found = _among(keys := np.concatenate([control, *ours]), hashes(["train"]))
     # Its own validation rows show how often other rows merely look alike.
-    return None if found[: len(control)].mean() > _MOST_ALIKE else found[len(control) :]
+    if found[: len(control)].mean() > _MOST_ALIKE:
+        return None
+    return (found | _among(keys, hashes([name for name in trained_on if name != "train"])))[len(control) :]
+
+
+def _batches(splits: Mapping[str, Dataset], of: Sequence[str], size: int, columns: Sequence[str]) -> Iterator[Batch]:
+    return (
+        batch for name in of if splits[name].num_rows for batch in splits[name].batches(size, columns, shuffle=False)
+    )
 
 
 def _among(keys: Array, parts: Iterable[Array]) -> Array:

@@ -138,6 +138,8 @@ class Refit(TypedDict):
     weights_sha256: str | None
     rehearsal: Scores
     """On the test rows, after training on with the validation rows alone."""
+    seen: Scores
+    """On the validation rows, which it has now trained on. They serve to show that the stored model is this one."""
 
 
 class Blended(TypedDict):

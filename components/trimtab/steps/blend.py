@@ -12,12 +12,13 @@ from trimtab.runs.context import Outcome, StepContext
 from trimtab.runs.results import Blended
 from trimtab.runs.summary import PREDICTIONS_FILE
 from trimtab.serving.user_code import CODE_FOLDER
-from trimtab.spec.graph import MODEL_FOLDER
+from trimtab.spec.graph import CHECKED_FOLDER, MODEL_FOLDER, REFIT_FOLDER
 from trimtab.store.location import Location
 from trimtab.tracking.model_folder import write_model_folder
 from trimtab.tracking.report import ASSESSMENT_FILE
 from trimtab.training.blend.assessment import Assessment
 from trimtab.training.blend.candidates import Blender, Candidate
+from trimtab.training.blend.refitting import Refitter
 from trimtab.training.devices.choice import use_available_device
 from trimtab.training.job import Job
 
@@ -53,16 +54,24 @@ def run(context: StepContext) -> Outcome:
         validation, folder = best.entry["validation"], context.output / MODEL_FOLDER
         threshold = validation.get("threshold")
         write_model_folder(folder, recipe, job.encoding, best.weights, code, imports, best.fits_label, threshold)
+        # The late average covers every epoch that its model trained for, and not only those up to its best.
+        epochs = (trained["late"] if best.entry.get("members") == [leader] else trained["epochs"]).get(leader)
+        refit = None
+        if context.pipeline.refit:
+            refitter = Refitter(job, context.folder("train"), code, context.pipeline.blend, context.advance)
+            refit, weights = refitter.refit(best, recipe, epochs or job.settings.epochs)
+            context.say(refit["message"])
+            if refit["shipped"]:
+                shipped = context.output / REFIT_FOLDER
+                write_model_folder(shipped, recipe, job.encoding, weights, code, imports, best.fits_label, threshold)
+                folder.copy_to(shipped / CHECKED_FOLDER)
     if best.fits_label:
         _store(best.assessment, context.output)
-    # The late average covers every epoch that its model trained for, and not only those up to its best.
-    epochs = (trained["late"] if best.entry.get("members") == [leader] else trained["epochs"]).get(leader)
     metric = job.scoring.deciding if best.fits_label else "loss"
     chosen = job.scoring.described_threshold(validation)
     models, loss = list(entries.values()), best.loss
-    return Outcome(
-        Blended(models=models, best=name, built_as=leader, epochs=epochs, loss=loss, metric=metric, threshold=chosen)
-    )
+    made = Blended(models=models, best=name, built_as=leader, epochs=epochs, loss=loss, metric=metric, threshold=chosen)
+    return Outcome({**made, "refit": refit} if refit else made)
 
 
 def _store(assessment: Assessment, folder: Location) -> None:

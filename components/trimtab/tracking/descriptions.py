@@ -7,7 +7,15 @@ from typing import Literal
 from trimtab.runs.results import Summary
 from trimtab.runs.summary import REPORT_FILE
 from trimtab.serving import Column, ImageColumn
-from trimtab.tracking.headline import VERDICTS, best_scores, checks_by_urgency, decide, explanation, threshold_sentence
+from trimtab.tracking.headline import (
+    VERDICTS,
+    best_scores,
+    checks_by_urgency,
+    decide,
+    explanation,
+    refit_sentence,
+    threshold_sentence,
+)
 from trimtab.tracking.leaderboard import best_model, deciding_score
 from trimtab.tracking.server import TRAINING_VIEW
 from trimtab.tracking.wording import as_markdown, listed, metric_name, number, shortened
@@ -38,7 +46,7 @@ def of_run(summary: Summary, scrub: Scrub) -> str:
     last = [check["message"] for check in passed if check["name"] == "parity"]
     last += [f"Passed: {', '.join(check['name'] for check in passed)}."] if passed else []
     gaps = [gap.message for gap in decision.gaps]
-    items = [*findings, *gaps, *warnings, _scores(summary), _diverged(summary), " ".join(last)]
+    items = [*findings, *gaps, *warnings, _scores(summary), refit_sentence(summary), _diverged(summary), " ".join(last)]
     return _markdown(summary, decision.registry, [*reasons, decision.reason], items, scrub)
 
 
@@ -48,7 +56,13 @@ def of_model(summary: Summary, inputs: Sequence[Column], scrub: Scrub) -> str:
     unsure = [check["message"] for check in summary["checks"] if not check["passed"]]
     types = [f"{column.name} ({_input_type(column)})" for column in inputs[:_MOST_INPUTS]]
     types += [f"{len(inputs) - _MOST_INPUTS:,} more"] * (len(inputs) > _MOST_INPUTS)
-    items = [_scores(summary), threshold_sentence(summary), f"Inputs: {listed(types)}.", *unsure]
+    items = [
+        _scores(summary),
+        refit_sentence(summary),
+        threshold_sentence(summary),
+        f"Inputs: {listed(types)}.",
+        *unsure,
+    ]
     # The registry's list shows the first few words, and no Markdown.
     opening = as_markdown(f"{decision.outcome.capitalize()} by run {shortened(summary['run_id'], 100)}.")
     return f"{opening}\n" + _markdown(summary, "", [decision.behind_trees, decision.reason], items, scrub)

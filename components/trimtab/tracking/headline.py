@@ -92,7 +92,15 @@ def best_scores(summary: Summary) -> list[tuple[str, str]]:
     if not (best := best_model(summary)):
         return []
     split, names = "test" if best["test"] else "validation", score_names([best], summary.get("metric"))
-    return [(f"{split} {metric_name(name)}", number((best["test"] or best["validation"]).get(name))) for name in names]
+    when = " before the refit" * bool(refit_sentence(summary))
+    return [
+        (f"{split} {metric_name(name)}{when}", number((best["test"] or best["validation"]).get(name))) for name in names
+    ]
+
+
+def refit_sentence(summary: Summary) -> str:
+    """Empty unless the model that ships is a refitted one."""
+    return refit["message"] if (refit := summary.get("refit")) and refit["shipped"] else ""
 
 
 def threshold_sentence(summary: Summary) -> str:
@@ -153,4 +161,5 @@ def _warnings(summary: Summary) -> list[str]:
     own = [f"{model['name']}: {warning['message']}" for model in shipped for warning in model.get("warnings", [])]
     beside = check_details(summary, "yardsticks").get("warnings", [])
     beside = [*summary["dataset"].get("overlaps", []), *beside]
+    own += [refit["message"]] if (refit := summary.get("refit")) and not refit["shipped"] else []
     return [*(comparison["warnings"] if (comparison := summary.get("comparison")) else []), *beside, *own]

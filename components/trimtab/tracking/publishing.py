@@ -22,7 +22,7 @@ from trimtab.spec.secrets import Scrubber, redact
 from trimtab.store.json_values import digest
 from trimtab.store.location import Location
 from trimtab.tracking import descriptions, limits
-from trimtab.tracking.headline import VERDICTS, cause, check_details, decide
+from trimtab.tracking.headline import VERDICTS, cause, check_details, decide, refit_sentence
 from trimtab.tracking.leaderboard import Row, best_model, deciding_score, prefixed, yardstick_metrics
 from trimtab.tracking.lineage import Lineage, as_yaml, trace
 from trimtab.tracking.marks import NOTE, OUTCOME, outcome_tags
@@ -121,6 +121,7 @@ def _log_verdict(recorder: Recorder, summary: Summary, lineage: Lineage, scrub: 
         "trimtab.cause": cause(summary),
         "trimtab.metric": deciding_score(summary),
         "trimtab.dataset": summary["dataset"]["uri"],
+        "trimtab.refit": refit_sentence(summary),
     }
     tags = {
         **outcome_tags(summary["name"], decision.outcome, is_ready=decision.tone == "ship"),
