@@ -76,7 +76,7 @@ def _scan_ours(folder: Path, request: ModelRequest) -> Verdict:
     else:
         name, raw = "made-up rows", own_model.made_up_frame(encoding, min(count, faults.ROWS_FOR_BATCH_SIZES))
     try:
-        sample = Sample(name, raw, served.encode(raw), *own_model.made_up_labels(encoding.label, len(raw)))
+        sample = Sample(name, raw, served.encode(raw), *own_model.made_up_labels(encoding, len(raw)))
     except ColumnError as error:
         raise InputError(f"{'--data' if request.data else 'Rows cannot be made up; give --data'}: {error}") from None
     rebuilt, problem = own_model.rebuilt_if_possible(served.network)

@@ -3,6 +3,7 @@
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,8 @@ from trimtab.errors import brief
 from trimtab.runs.results import Verdict
 from trimtab.scans import model_faults as faults
 from trimtab.scans.model_faults import Fault
-from trimtab.serving import Array, Column, Encoding, Fed
+from trimtab.serving import Array, Encoding, Fed
+from trimtab.serving.labels import PROBABILITY
 from trimtab.serving.network import Network
 from trimtab.serving.stored_network import StoredNetwork
 
@@ -38,9 +40,8 @@ def rows_to_scan(encoding: Encoding) -> int:
 
 def validation_sample(encoding: Encoding, raw: pd.DataFrame, stored: Mapping[str, Array]) -> Sample:
     """`raw` and `stored` are the same validation rows, as the source had them and as the dataset has them."""
-    label = encoding.label
-    mask = label.mask(stored)
-    return Sample("validation rows", raw, encoding.inputs(stored), label.fed(stored[label.name]), mask)
+    labels, mask = encoding.fed_labels(stored), encoding.label.mask(stored)
+    return Sample("validation rows", raw, encoding.inputs(stored), labels, mask)
 
 
 def rebuilt_if_possible(network: StoredNetwork) -> tuple[Network | None, str]:
@@ -85,15 +86,29 @@ def served_faults(
     if rebuilt:
         yield from faults.gradient_faults(_gradients(rebuilt, sample, batch_size))
 
-    gives_classes = encoding.is_classification and network.fits_label
-    centre = encoding.label.mean if network.fits_label else 0.0
-    scale = 1.0 if gives_classes else float(np.abs(expected - centre).max()) or 1.0
-    allowed = scale * faults.tolerance_for(network.precisions)
     few = _some(sample, 0, faults.ROWS_FOR_BATCH_SIZES)
-    yield from faults.batch_size_faults(lambda size: network.predict(few, size), expected, batch_size, allowed)
+    at_size, served = cache(partial(network.predict, few)), cache(partial(serve, sample.raw))
+    for view in encoding.views:
+        yield from _label_faults(view, network, view.own_predictions(expected), at_size, served, batch_size)
 
-    served = serve(sample.raw)
-    rows = served.iloc[:, 1:].to_numpy() if gives_classes else served["prediction"]
+
+def _label_faults(
+    view: Encoding,
+    network: StoredNetwork,
+    expected: Array,
+    at_size: Callable[[int], Array],
+    served: Callable[[], Any],
+    batch_size: int,
+) -> Iterator[Fault]:
+    """Whether one label's predictions change with the batch size, or on the way from raw rows."""
+    keys = view.label.values if network.fits_label else []
+    centre = view.label.mean if network.fits_label else 0.0
+    scale = 1.0 if keys else float(np.abs(expected - centre).max()) or 1.0
+    allowed = scale * faults.tolerance_for(network.precisions)
+    yield from faults.batch_size_faults(lambda size: view.own_predictions(at_size(size)), expected, batch_size, allowed)
+
+    probabilities = [view.prefix + PROBABILITY + key for key in keys]
+    rows = served()[probabilities].to_numpy() if keys else served()[f"{view.prefix}prediction"]
     # A sequence's prediction ends with its row's real steps.
     gaps = [np.ravel(row) - full.ravel()[: np.size(row)] for row, full in zip(rows, expected, strict=True)]
     gap = float(np.abs(np.concatenate(gaps)).max(initial=0))
@@ -121,7 +136,7 @@ def _gradients(network: Network, sample: Sample, rows: int) -> faults.Named:
     with tf.GradientTape() as tape:
         outputs = model(x, training=False)
         loss = (
-            model.compute_loss(x, y, outputs, weights)
+            model.compute_loss(x, network.targets(y), outputs, weights)
             if model.loss
             else sum(map(tf.reduce_sum, tf.nest.flatten(outputs)))
         )
@@ -136,8 +151,11 @@ def made_up_frame(encoding: Encoding, rows: int) -> pd.DataFrame:
     return encoding.raw_frame(cells)
 
 
-def made_up_labels(label: Column, rows: int) -> tuple[Array, Array | None]:
+def made_up_labels(encoding: Encoding, rows: int) -> tuple[Array, Array | None]:
     """As the model is fed them, with a sequence's mask."""
-    random, shape = np.random.default_rng(0), (rows, *label.fed_shape)
-    values = random.integers(len(label.values), size=shape) if label.has_ids else random.uniform(0.05, 1, shape)
-    return values.astype(label.fed_dtype), np.ones(shape[:2], bool) if label.mask_name else None
+    random, stored = np.random.default_rng(0), {}
+    for label in encoding.labels:
+        shape = (rows, *label.fed_shape)
+        values = random.integers(len(label.values), size=shape) if label.has_ids else random.uniform(0.05, 1, shape)
+        stored[label.name] = values
+    return encoding.fed_labels(stored), np.ones(shape[:2], bool) if encoding.label.mask_name else None

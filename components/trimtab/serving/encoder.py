@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -11,7 +11,8 @@ import pyarrow as pa
 
 from .columns import Array
 from .kinds.column import Column, Fed, column_of
-from .labels import Classes, Label, Steps, label_for
+from .kinds.tensor import TensorColumn
+from .labels import Classes, Head, Label, Several, Steps, Tags, label_for, side_by_side
 
 SLATE = "_slate"
 """The last column of held-out rows that are ranked: a number below 2**52, equal for rows ranked against each other."""
@@ -19,11 +20,15 @@ _WIDEST_FLAT_LABEL = 32
 
 _NO_AND_YES = ({"0", "1"}, {"-1", "1"}, {"false", "true"}, {"no", "yes"}, {"n", "y"})
 
+Thresholds = float | Mapping[str, float | None] | None
+"""A model's threshold or, where it has several labels, theirs by name."""
+
 
 @dataclass(frozen=True)
 class Encoding:
     features: list[Column]
     label: Column
+    """With `heads`, it is stored nowhere, and only gives the shape of their labels side by side."""
     class_counts: list[int] = field(default_factory=list)
     """Training rows of each class."""
     weight: Column | None = None
@@ -34,15 +39,57 @@ class Encoding:
     """What `source.sql` made of the source's columns, for predict and compare. None up to release 0.3.0."""
     ranked_top: int = 0
     """The k of `ndcg` and `recall_at_k`; 0 where rows are not ranked."""
+    heads: list[Head] = field(default_factory=list)
+    """One for each of the pipeline's `labels`. Empty under `label`."""
+
+    def with_heads(self, heads: list[Head]) -> Self:
+        width = sum(math.prod(head.label.fed_shape) for head in heads)
+        label = TensorColumn(", ".join(head.label.name for head in heads), shape=[width])
+        return replace(self, label=label, class_counts=[], class_weights=[], heads=heads)
 
     @cached_property
     def target(self) -> Label:
         """What a prediction of the label means, and how it is scored."""
-        return label_for(self.label)
+        return Several(self.label, list(map(label_for, self.labels))) if self.heads else label_for(self.label)
+
+    @property
+    def labels(self) -> list[Column]:
+        return [head.label for head in self.heads] or [self.label]
+
+    @cached_property
+    def views(self) -> list["Encoding"]:
+        """An encoding of one label for each label, so that code for one label can run once for each."""
+        return [LabelView.of(self, index) for index in range(len(self.heads))] or [self]
+
+    @property
+    def whole(self) -> "Encoding":
+        """The encoding that this is one of the `views` of."""
+        return self
+
+    @property
+    def prefix(self) -> str:
+        """What the names of the label's scores and served columns start with."""
+        return ""
+
+    def own_labels(self, labels: Any) -> Any:
+        """This label's part of `whole.fed_labels`, as an array or a tensor."""
+        return labels
+
+    def own_predictions(self, predicted: Array) -> Array:
+        """This label's part of what `Network.read` gives for the whole."""
+        return predicted
+
+    def own_threshold(self, thresholds: Thresholds) -> float | None:
+        return thresholds.get(self.label.name) if isinstance(thresholds, Mapping) else thresholds
+
+    def fed_labels(self, stored: Mapping[str, Array]) -> Array:
+        """The labels of a dataset's batch. Several are side by side, as float32."""
+        parts = [label.fed(stored[label.name]) for label in self.labels]
+        return side_by_side(parts, np.float32) if self.heads else parts[0]
 
     @property
     def columns(self) -> list[Column]:
-        return [*self.features, *filter(None, [self.weight]), self.label]
+        return [*self.features, *filter(None, [self.weight]), *self.labels]
 
     @property
     def stored_names(self) -> list[str]:
@@ -56,10 +103,12 @@ class Encoding:
 
     @property
     def flat_features(self) -> list[Column]:
-        """Those that a model for tables, such as trees, can take. None unless the label is a class or a few numbers."""
+        """Those that a model for tables, such as trees, can take. None unless the label is keys or a few numbers."""
         features = sorted((f for f in self.features if f.flat_width), key=lambda feature: not feature.is_scalar)
+        if self.heads:
+            return max((view.flat_features for view in self.views), key=len)
         is_flat = not isinstance(self.target, Steps) and len(self.label.shape) <= 1
-        return features if is_flat and math.prod(self.label.shape) <= _WIDEST_FLAT_LABEL else []
+        return features if self.has_tags or (is_flat and math.prod(self.label.shape) <= _WIDEST_FLAT_LABEL) else []
 
     @property
     def is_weighted(self) -> bool:
@@ -68,6 +117,10 @@ class Encoding:
     @property
     def is_classification(self) -> bool:
         return isinstance(self.target, Classes)
+
+    @property
+    def has_tags(self) -> bool:
+        return isinstance(self.target, Tags)
 
     @property
     def outputs(self) -> int:
@@ -89,7 +142,8 @@ class Encoding:
 
     def to_json(self) -> dict[str, Any]:
         own = {"features": [feature.to_json() for feature in self.features], "label": self.label.to_json()}
-        return {"format": 1, **asdict(self), **own, "weight": self.weight and self.weight.to_json()}
+        heads = [asdict(head) | {"label": head.label.to_json()} for head in self.heads]
+        return {"format": 1, **asdict(self), **own, "weight": self.weight and self.weight.to_json(), "heads": heads}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
@@ -100,12 +154,52 @@ class Encoding:
         weight = column(stored["weight"]) if stored.get("weight") else None
         class_weights, sources = stored.get("class_weights", []), stored.get("sources", {})
         later: dict[str, Any] = {name: stored[name] for name in ("query", "ranked_top") if name in stored}
+        later["heads"] = [Head(**{**head, "label": column(head["label"])}) for head in stored.get("heads", [])]
         return cls(features, label, stored["class_counts"], weight, class_weights, sources, **later)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabelView(Encoding):
+    """One of several labels, as if it were the only one. Some rows of its datasets may lack it."""
+
+    of_all: Encoding = field(repr=False)
+    index: int
+
+    @classmethod
+    def of(cls, whole: Encoding, index: int) -> Self:
+        head, shared = whole.heads[index], {one.name: getattr(whole, one.name) for one in fields(Encoding)}
+        shared |= {"label": head.label, "class_counts": head.class_counts, "class_weights": head.class_weights}
+        shared["heads"] = []
+        return cls(**shared, of_all=whole, index=index)
+
+    @property
+    def whole(self) -> Encoding:
+        return self.of_all
+
+    @property
+    def head(self) -> Head:
+        return self.whole.heads[self.index]
+
+    @property
+    def prefix(self) -> str:
+        return f"{self.label.name}_"
+
+    def own_labels(self, labels: Any) -> Any:
+        part = labels[:, self._span([label.fed_shape for label in self.whole.labels])]
+        return self.label.fed(part) if isinstance(part, np.ndarray) else part
+
+    def own_predictions(self, predicted: Array) -> Array:
+        part = predicted[:, self._span([view.target.predicted_shape for view in self.whole.views])]
+        return part.reshape(len(part), *self.target.predicted_shape)
+
+    def _span(self, shapes: list[tuple[int, ...]]) -> slice:
+        start = sum(map(math.prod, shapes[: self.index]))
+        return slice(start, start + math.prod(shapes[self.index]))
 
 
 def deciding_score(encoding: Encoding, metric: str | None = None) -> str:
     """The score that ranks models. `metric` is the pipeline's, if it names one."""
-    return metric or "weighted_" * encoding.is_weighted + encoding.target.default_metric
+    return metric or "weighted_" * (encoding.is_weighted and not encoding.heads) + encoding.target.default_metric
 
 
 def is_higher_better(metric: str) -> bool:
@@ -121,7 +215,12 @@ def positive_class(encoding: Encoding) -> int:
 
 
 def chosen_classes(encoding: Encoding, probabilities: Array, threshold: float | None = None) -> Array:
-    """(rows,) of class ids: the likeliest, or the positive class wherever its probability reaches `threshold`."""
+    """(rows,) of class ids: the likeliest, or the positive class wherever its probability reaches `threshold`.
+
+    For tags it is (rows, tags), and True where a tag's probability reaches `threshold`, or else one half.
+    """
+    if encoding.has_tags:
+        return np.asarray(probabilities >= (0.5 if threshold is None else threshold))
     if threshold is None:
         return np.asarray(probabilities.argmax(axis=1))
     positive = positive_class(encoding)

@@ -38,3 +38,15 @@ def has_mask(outputs: Any) -> bool:
 def has_logits_behind(outputs: Any) -> bool:
     """True if they come out of a softmax or a sigmoid. Keras then trains on the logits, whatever the loss says."""
     return hasattr(outputs, "_keras_logits")
+
+
+def weigh_metrics(model: keras.Model) -> bool:
+    """Makes `weighted_metrics` of the `metrics` that a model was compiled with. False where it has both kinds."""
+    compiled = model._compile_metrics
+    if compiled is None or not compiled._user_metrics:
+        return True
+    if compiled._user_weighted_metrics:
+        return False
+    compiled._user_metrics, compiled._user_weighted_metrics = None, compiled._user_metrics
+    compiled.built = False
+    return True

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from . import columns, csv_requests, spark_zone
 from .columns import ColumnError
-from .encoder import Encoding, chosen_classes
+from .encoder import Encoding, Thresholds, chosen_classes
 from .kinds.column import Column, Fed
 from .stored_network import StoredNetwork
 
@@ -26,7 +26,7 @@ class ServedModel:
     def __init__(self, folder: Path) -> None:
         description = json.loads((folder / DESCRIPTION_FILE).read_bytes())
         self.encoding = Encoding.from_json(description["encoding"])
-        self.threshold: float | None = description.get("threshold")
+        self.threshold: Thresholds = description.get("threshold")
         self.network = StoredNetwork(folder, self.encoding, description)
 
     def get_raw_model(self) -> StoredNetwork:
@@ -49,7 +49,10 @@ class ServedModel:
         return raw
 
     def predict(self, frame: pd.DataFrame, params: Mapping[str, Any] | None = None) -> pd.DataFrame:
-        """A `prediction` column in the label's own values and, for classes, a `probability_<class>` column each."""
+        """A `prediction` column in the label's own values and, for classes, a `probability_<class>` column each.
+
+        With several labels, each has those columns, and their names start with `<label>_`.
+        """
         frame = unfolded(frame, self.encoding.features)
         raw = self._arrow(frame) if len(frame) else {}
         # In parts, since decoded images and padded sequences are far larger than the raw rows.
@@ -61,8 +64,12 @@ class ServedModel:
         predicted = np.concatenate(parts or [np.empty((0, self.encoding.outputs))])
         if not self.network.fits_label:
             return pd.DataFrame({"prediction": list(predicted)}, frame.index)
-        choose = partial(chosen_classes, self.encoding, threshold=self.threshold)
-        return pd.DataFrame(self.encoding.target.result(predicted, raw, choose), frame.index)
+        result: dict[str, Any] = {}
+        for view in self.encoding.views:
+            choose = partial(chosen_classes, view, threshold=view.own_threshold(self.threshold))
+            own = view.target.result(view.own_predictions(predicted), raw, choose)
+            result |= {view.prefix + name: values for name, values in own.items()}
+        return pd.DataFrame(result, frame.index)
 
 
 def _load_pyfunc(path: str) -> ServedModel:

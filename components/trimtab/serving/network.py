@@ -2,9 +2,10 @@
 
 import inspect
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,18 @@ import tensorflow as tf
 from . import graph_inputs
 from .columns import Array
 from .encoder import Encoding
+from .heads import by_label, loss_for, output_labels
 from .keras_internals import has_mask
-from .kinds.column import Draw, DrawIds, Fed
-from .outputs import give_loss_all_outputs, has_custom_loss, look_like_probabilities, meaning, misfit, stated_logits
+from .kinds.column import NOT_FILLED, Draw, DrawIds, Fed
+from .outputs import (
+    give_loss_all_outputs,
+    has_custom_loss,
+    look_like_probabilities,
+    meaning,
+    misfit,
+    stated_logits,
+    takes_one_hot,
+)
 from .recipe import Recipe
 from .sparse import SparseRows
 from .user_code import load_builder
@@ -32,13 +42,20 @@ class Network:
     encoding: Encoding
     layout: Any
     """Feature names, nested as the model takes its inputs."""
-    gives_logits: bool
+    gives_logits: bool | list[bool]
+    """With several labels, one for each."""
     fits_label: bool = True
     """False where only the model's own loss can read its outputs, as for a mixture density. It then has no `Scores`."""
     callbacks: list[Any] = field(default_factory=list)
     """What the builder put in `model.trimtab_callbacks`."""
     masks_outputs: bool = False
     """Keras carries a mask to the outputs, and so itself averages the loss over real steps."""
+    takes_one_hot: bool = False
+    """Its loss wants a class as a one-hot vector."""
+    output_labels: Any = None
+    """With several labels: their names, nested as the model gives its outputs."""
+    heads: list["Network"] = field(default_factory=list)
+    """With several labels: the same model for each of the encoding's views."""
 
     @classmethod
     def build(cls, recipe: Recipe, encoding: Encoding, code: Path) -> "Network":
@@ -51,7 +68,8 @@ class Network:
             builder = load_builder(recipe.build, code / recipe.code)
             arguments = _arguments(builder, recipe, encoding)
             keras.utils.set_random_seed(recipe.seed)
-            model = builder(dict(inputs), encoding.outputs, **arguments)
+            units = {view.label.name: view.outputs for view in encoding.views} if encoding.heads else encoding.outputs
+            model = builder(dict(inputs), units, **arguments)
         finally:
             keras.config.set_dtype_policy(policy)
         if not isinstance(model, keras.Model):
@@ -64,10 +82,16 @@ class Network:
             raise TypeError("model.trimtab_callbacks must be a list of keras.callbacks.Callback")
         x = _made_up(layout, encoding, spread=0)
         outputs = model(x, training=False)
+        if encoding.heads:
+            names = output_labels(model, outputs, encoding)
+            heads = [_head(model, view, layout, outputs, names) for view in encoding.views]
+            logits = [bool(head.gives_logits) for head in heads]
+            return cls(model, encoding, layout, logits, True, list(callbacks), output_labels=names, heads=heads)
         fits_label = _fits_label(model, x, outputs, encoding)
-        masked = has_mask(outputs)
-        gives_logits = fits_label and encoding.is_classification and _gives_logits(model, layout, encoding, outputs)
-        return cls(model, encoding, layout, gives_logits, fits_label, list(callbacks), masked)
+        masked, read = has_mask(outputs), partial(_prediction, model)
+        gives_logits = fits_label and _gives_logits(model, layout, encoding, outputs, read, model.loss)
+        one_hot = fits_label and takes_one_hot(read(outputs), model.loss, encoding)
+        return cls(model, encoding, layout, gives_logits, fits_label, list(callbacks), masked, one_hot)
 
     @property
     def has_loss(self) -> bool:
@@ -79,11 +103,25 @@ class Network:
     def arrange(self, features: Mapping[str, Any]) -> Any:
         return keras.tree.map_structure(lambda name: graph_inputs.fed(features[name]), self.layout)
 
+    def targets(self, labels: Any) -> Any:
+        """Keras's `y` for a batch, from what `Encoding.fed_labels` gives. A label that a row lacks becomes 0."""
+        if self.heads:
+            return self._as_outputs([head.targets(head._own_labels(labels)[0]) for head in self.heads])
+        return tf.one_hot(labels, self.encoding.outputs) if self.takes_one_hot else labels
+
     def loss_weights(self, labels: Any, mask: Any, weights: Any, training: bool) -> Any:
         """Keras's `sample_weight` for a batch, or None. `mask` is a sequence label's, and `weights` the rows' own.
 
-        As in `fit`, class weights count in training only.
+        As in `fit`, class weights count in training only. A row has no weight in the loss of a label that it lacks,
+        and the other rows have that much more, so that a rare label counts as much as its `weight` says.
         """
+        if self.heads:
+            parts = []
+            for head, settings in zip(self.heads, self.encoding.heads, strict=True):
+                own, is_known = head._own_labels(labels)
+                share = tf.cast(is_known, tf.float32) * (settings.loss_weight / settings.known_share)
+                parts.append(head.loss_weights(own, None, share if weights is None else share * weights, training))
+            return self._as_outputs(parts)
         if training and self.encoding.class_weights:
             of_class = tf.gather(tf.constant(self.encoding.class_weights, tf.float32), labels)
             weights = of_class if weights is None else weights * of_class
@@ -102,13 +140,29 @@ class Network:
         return meaning(self.prediction(outputs), self.encoding, self.fits_label, self.gives_logits)
 
     def prediction(self, outputs: Any) -> list[Any]:
-        """The one tensor that stands for the label or, for outputs that do not fit the label, all of them."""
+        """The one tensor that stands for the label or, for outputs that do not fit the label, all of them.
+
+        With several labels, it is the tensor of each, in their order.
+        """
+        if self.heads:
+            return list(map(by_label(self.output_labels, outputs).get, (label.name for label in self.encoding.labels)))
         return list(keras.tree.flatten(_prediction(self.model, outputs)))
 
     def predict(self, features: Fed, batch_size: int) -> Array:
         """Encoded features to what `read` gives."""
         outputs = [self.model.predict_on_batch(self.arrange(batch)) for batch in batches(features, batch_size)]
         return np.concatenate([self.read(batch) for batch in outputs])
+
+    def _own_labels(self, labels: Any) -> tuple[Any, Any]:
+        """For a head: its label as it is fed, with 0 where a row lacks it, and which rows have it."""
+        label, own = self.encoding.label, self.encoding.own_labels(tf.convert_to_tensor(labels))
+        is_known = own[:, 0] != NOT_FILLED if label.values else ~tf.math.is_nan(own[:, 0])
+        own = tf.where(is_known[:, None], own, 0.0)
+        return tf.cast(tf.reshape(own, (-1, *label.fed_shape)), label.fed_dtype), is_known
+
+    def _as_outputs(self, parts: Sequence[Any]) -> Any:
+        named = {label.name: part for label, part in zip(self.encoding.labels, parts, strict=True)}
+        return keras.tree.map_structure(named.get, self.output_labels)
 
 
 def batches(features: Fed, size: int) -> Iterator[Fed]:
@@ -163,8 +217,13 @@ def _arguments(builder: Any, recipe: Recipe, encoding: Encoding) -> dict[str, An
 
 
 def _info(recipe: Recipe, encoding: Encoding) -> dict[str, Any]:
+    labels = {
+        head.label.name: _label_info(view) | {"known_share": head.known_share}
+        for head, view in zip(encoding.heads, encoding.views, strict=False)
+    }
     return {
-        "task": "classification" if encoding.is_classification else "regression",
+        **_label_info(encoding),
+        **({"labels": labels} if labels else {}),
         "vocabulary_sizes": {f.name: f.vocabulary_size for f in encoding.features if f.has_ids},
         "vocabularies": {
             name: [f.name for f in encoding.features if f.vocabulary == name]
@@ -172,11 +231,14 @@ def _info(recipe: Recipe, encoding: Encoding) -> dict[str, Any]:
         },
         "kinds": {f.name: f.kind for f in encoding.features},
         "label_follows": encoding.label.follows or None,
-        "class_counts": list(encoding.class_counts),
-        "label_shape": encoding.label.fed_shape,
         "steps_per_epoch": recipe.steps_per_epoch,
         "epochs": recipe.epochs,
     }
+
+
+def _label_info(encoding: Encoding) -> dict[str, Any]:
+    shape = encoding.label.fed_shape
+    return {"task": encoding.target.task, "class_counts": list(encoding.class_counts), "label_shape": shape}
 
 
 def _layout(model: keras.Model, inputs: Mapping[str, Any]) -> Any:
@@ -227,10 +289,24 @@ def _made_up(layout: Any, encoding: Encoding, spread: float) -> Any:
     return keras.tree.map_structure(rows.get, layout)
 
 
-def _gives_logits(model: keras.Model, layout: Any, encoding: Encoding, outputs: Any) -> bool:
-    if (stated := stated_logits(model, _prediction(model, outputs))) is not None:
+def _head(model: keras.Model, view: Encoding, layout: Any, outputs: Any, names: Any) -> Network:
+    def read(outputs: Any) -> Any:
+        return by_label(names, outputs)[view.label.name]
+
+    loss = loss_for(model, names, view.label.name)
+    gives_logits = _gives_logits(model, layout, view, outputs, read, loss)
+    return Network(model, view, layout, gives_logits, takes_one_hot=takes_one_hot(read(outputs), loss, view))
+
+
+def _gives_logits(
+    model: keras.Model, layout: Any, encoding: Encoding, outputs: Any, read: Callable[[Any], Any], loss: Any
+) -> bool:
+    """`read` gives the label's prediction, from the model's outputs."""
+    if not (encoding.is_classification or encoding.has_tags):
+        return False
+    if (stated := stated_logits(model, read(outputs), loss)) is not None:
         return stated
     # A loss that does not say: outputs for wild inputs look like probabilities only if they are made to.
     with suppress(tf.errors.InvalidArgumentError):
         outputs = model(_made_up(layout, encoding, spread=10), training=False)
-    return not look_like_probabilities(_prediction(model, outputs))
+    return not look_like_probabilities(read(outputs), encoding.is_classification)

@@ -10,16 +10,21 @@ import tensorflow as tf
 from .columns import Array
 from .encoder import Encoding
 from .keras_internals import has_logits_behind
+from .labels import side_by_side
 
 
-def meaning(prediction: Sequence[Any], encoding: Encoding, fits_label: bool, gives_logits: bool) -> Array:
+def meaning(prediction: Sequence[Any], encoding: Encoding, fits_label: bool, gives_logits: Any) -> Array:
     """What `Network.prediction` gives, as probabilities (rows, classes) or (rows, *label shape) in the label's units.
 
-    Outputs that do not fit the label stay as they are; several of them are flattened and joined.
+    Outputs that do not fit the label stay as they are; several of them are flattened and joined. So are the
+    predictions of several labels, for which `gives_logits` is a list.
     """
     parts = [np.asarray(part, np.float64) for part in prediction]
     if not fits_label:
         return np.hstack([p if len(parts) == 1 and p.ndim > 1 else p.reshape(len(p), -1) for p in parts])
+    if encoding.heads:
+        each = zip(encoding.views, parts, gives_logits, strict=True)
+        return side_by_side([view.target.meaning(part, are_logits) for view, part, are_logits in each], np.float64)
     [values] = parts
     return encoding.target.meaning(values, gives_logits)
 
@@ -64,16 +69,23 @@ def give_loss_all_outputs(model: keras.Model) -> None:
     model.compute_loss = compute_loss
 
 
-def stated_logits(model: keras.Model, outputs: Any) -> bool | None:
+def stated_logits(model: keras.Model, outputs: Any, loss: Any) -> bool | None:
     if has_logits_behind(outputs):
         return False
-    is_telling = isinstance(model.loss, keras.losses.Loss) and not hasattr(model, "to_prediction")
-    stated: bool | None = model.loss.get_config().get("from_logits") if is_telling else None
+    is_telling = isinstance(loss, keras.losses.Loss) and not hasattr(model, "to_prediction")
+    stated: bool | None = loss.get_config().get("from_logits") if is_telling else None
     return stated
 
 
-def look_like_probabilities(outputs: Any) -> bool:
+def takes_one_hot(outputs: Any, loss: Any, encoding: Encoding) -> bool:
+    """A class that the source has as a one-hot vector reaches the loss as one, unless the loss is for ids."""
+    loss = getattr(loss, "fn", loss)
+    name = loss if isinstance(loss, str) else getattr(loss, "__name__", type(loss).__name__)
+    return encoding.label.is_one_hot and outputs.shape[1:] == (encoding.outputs,) and "sparse" not in name.lower()
+
+
+def look_like_probabilities(outputs: Any, sum_to_one: bool = True) -> bool:
     values = np.asarray(outputs, np.float64).reshape(len(outputs), -1)
     values = values[np.isfinite(values).all(axis=1)]
     in_range = ((values >= 0) & (values <= 1)).all()
-    return bool(in_range and (values.shape[1] == 1 or np.allclose(values.sum(axis=1), 1, atol=0.02)))
+    return bool(in_range and (values.shape[1] == 1 or not sum_to_one or np.allclose(values.sum(axis=1), 1, atol=0.02)))

@@ -178,7 +178,7 @@ class BlockTrainer:
         def one_step(step: tf.Tensor, rows: tf.Tensor, loss: tf.Tensor, finite: tf.Tensor) -> Any:
             data = self._feeder.batch(self._network, block, step, training=True)
             loss = tf.reduce_mean(tf.cast(model.train_step(data).get("loss", 0.0), tf.float32))
-            return step + 1, rows + tf.shape(data[1])[0], loss, finite & tf.math.is_finite(loss)
+            return step + 1, rows + tf.shape(keras.tree.flatten(data[1])[0])[0], loss, finite & tf.math.is_finite(loss)
 
         start = tf.constant(0), tf.constant(0), tf.constant(0.0), tf.constant(True)
         return tf.while_loop(lambda step, *_: step < steps, one_step, start, parallel_iterations=1)[1:]

@@ -1,6 +1,7 @@
 """Stored rows as a model's batches: first as a block of tensors, then one batch of it inside a graph."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -65,10 +66,15 @@ class Feeder:
             values[column.name] = tensor if column.divisor == 1 else tensor / column.divisor
             values |= {name: tf.gather(next(tensors), step) for name in column.stored_names[1:]}
         label, weight = self._encoding.label, self._encoding.weight
-        x, y = network.arrange(values), values[label.name]
-        mask = label.mask(values)
-        weights = network.loss_weights(y, mask, values[weight.name] if weight else None, training)
+        labels = _side_by_side(self._encoding.labels, values) if self._encoding.heads else values[label.name]
+        x, y = network.arrange(values), network.targets(labels)
+        weights = network.loss_weights(labels, label.mask(values), values[weight.name] if weight else None, training)
         return (x, y) if weights is None else (x, y, weights)
+
+
+def _side_by_side(labels: Sequence[Column], fed: Mapping[str, tf.Tensor]) -> tf.Tensor:
+    flat = (tf.reshape(fed[label.name], (-1, math.prod(label.fed_shape))) for label in labels)
+    return tf.concat([tf.cast(values, tf.float32) for values in flat], axis=1)
 
 
 def _specs(column: Column) -> list[tf.TensorSpec]:

@@ -48,6 +48,7 @@ class Bench:
         self.context, self.model, self.encoding = context, model, context.encoding()
         pipeline, self._folder = context.pipeline, context.folder("materialize")
         self.scoring = Scoring(self.encoding, pipeline.metric, pipeline.threshold)
+        self._threshold = self.encoding.own_threshold(model.threshold)
         most = in_memory.row_limit(self.encoding, _MOST_ROWS, _MOST_BYTES)
         most = min(most, _MOST_PREDICTED_VALUES // self.encoding.outputs)
         splits = [name for name in ("validation", "test") if context.split(name).num_rows]
@@ -62,7 +63,7 @@ class Bench:
             for held in self._held.values()
             for batch in held.features()
         )
-        return self._entrant(self.context.blended["best"], "", np.concatenate(list(parts)), self.model.threshold)
+        return self._entrant(self.context.blended["best"], "", np.concatenate(list(parts)), self._threshold)
 
     def constant(self) -> Entrant:
         encoding, metric, row = self.encoding, self.scoring.metric, self.constant_row
@@ -132,7 +133,7 @@ class Bench:
         rows = in_memory.load_rows(folder, encoding, in_memory.row_limit(encoding, most, _MOST_BYTES), 0)
         own, row = self.model.network.predict(rows.features, BATCH_SIZE), self.constant_row
         constant = np.broadcast_to(row, (len(rows), *row.shape))
-        return score_rows(encoding, own, rows.truth, self.model.threshold), score_rows(encoding, constant, rows.truth)
+        return score_rows(encoding, own, rows.truth, self._threshold), score_rows(encoding, constant, rows.truth)
 
     def _table(self, held: HeldOut) -> Iterable[pd.DataFrame]:
         return held.frames({feature.name: feature.name for feature in table_features(self.encoding)})

@@ -37,7 +37,7 @@ _OUR_FAULT = (
 
 
 class _Bare(Network):
-    """Takes every feature, whichever the model uses, and gives the mask and the weights among them."""
+    """Takes every feature, whichever the model uses, and gives the labels, the mask and the weights among them."""
 
     def arrange(self, features: Mapping[str, Any]) -> Any:
         return dict(features)
@@ -101,7 +101,7 @@ def _batches_in_graph(feeder: Feeder, network: _Bare) -> Callable[[list[tf.Tenso
 
     def batch(block: list[tf.Tensor], step: tf.Tensor) -> dict[str, Any]:
         x, y = feeder.batch(network, block, step, training=True)
-        return {**x, network.encoding.label.name: y}
+        return dict(x) if network.encoding.heads else {**x, network.encoding.label.name: y}
 
     def joined(stacked: Any, spec: Any) -> Any:
         reshape = tf.sparse.reshape if isinstance(stacked, tf.SparseTensor) else tf.reshape

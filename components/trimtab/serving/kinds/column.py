@@ -90,6 +90,8 @@ class Column(ABC):
     """Text that is no key may stand for one, as `Aliases` decides. False where an encoding was stored without this."""
     vocabulary: str = ""
     """Features that have the same name here have the same `values` and `hash_buckets`."""
+    is_one_hot: bool = False
+    """The source has a class as a vector with a single 1, so a model's loss may expect that."""
 
     @cached_property
     def scalings(self) -> list[Scaling]:
