@@ -113,8 +113,13 @@ def session_beside(theirs: SparkSession, pipeline: SourceSettings) -> Iterator[S
 
 def same_python_locally(spark: SparkSession) -> AbstractContextManager[None]:
     """Spark's default is the first `python3` on the path, which lacks Trimtab unless the environment is active."""
-    is_needed = str(spark.conf.get("spark.master", "")).startswith("local") and "PYSPARK_PYTHON" not in os.environ
-    return worker_python(spark, sys.executable) if is_needed and isinstance(spark, SparkSession) else nullcontext()
+    is_needed = is_on_this_machine(spark) and "PYSPARK_PYTHON" not in os.environ
+    return worker_python(spark, sys.executable) if is_needed else nullcontext()
+
+
+def is_on_this_machine(spark: object) -> bool:
+    """False for a session of Spark Connect, which is no `SparkSession` and does not say where it runs."""
+    return isinstance(spark, SparkSession) and str(spark.sparkContext.master).startswith("local")
 
 
 def _catalog_defaults(pipeline: Settings) -> dict[str, str]:
