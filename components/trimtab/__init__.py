@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from trimtab.errors import InputError, StepFailed, TrimtabError
 
 if TYPE_CHECKING:
+    from trimtab.dataset.mixture import mix_datasets
     from trimtab.dataset.reader import open_dataset
     from trimtab.dataset.sharding import shard_dataset
     from trimtab.ingest.writing import write_dataset
@@ -20,6 +21,7 @@ __all__ = [
     "StepFailed",
     "TrimtabError",
     "check_parity",
+    "mix_datasets",
     "open_dataset",
     "predict",
     "run",
@@ -31,6 +33,7 @@ __all__ = [
 # Imported on first use, so that reading a dataset needs no Spark and parsing a DAG stays quick.
 _HOMES = {
     "check_parity": "trimtab.runners.parity",
+    "mix_datasets": "trimtab.dataset.mixture",
     "open_dataset": "trimtab.dataset.reader",
     "predict": "trimtab.prediction.entry",
     "run": "trimtab.runners.local",

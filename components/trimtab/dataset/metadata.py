@@ -7,11 +7,13 @@ from dataclasses import replace
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from trimtab.dataset.filters.conditions import Filters
+from trimtab.dataset.filters.partitions import narrowed_parquet, narrowed_petastorm, narrowed_snapshot
 from trimtab.dataset.format import codecs, own_layout, unischema
 from trimtab.dataset.format.layout import Field, Layout
 from trimtab.dataset.format.pickles import PickleRefused
 from trimtab.dataset.format.unischema import load_fields
-from trimtab.dataset.parquet.table import open_files, open_snapshot, parquet_layout, petastorm_layout
+from trimtab.dataset.parquet.table import open_snapshot, parquet_layout
 from trimtab.dataset.stream.data_files import naming_damage
 from trimtab.errors import InputError
 from trimtab.serving import ColumnError
@@ -41,14 +43,14 @@ def write_metadata(root: Location, layout: Layout, schema: pa.Schema) -> None:
         pq.write_metadata(schema.with_metadata(entries), file, store_schema=True)
 
 
-def read_layout(location: Location) -> tuple[Location, Layout]:
-    """The folder that the files' paths start from, and the layout."""
+def read_layout(location: Location, filters: Filters | None = None) -> tuple[Location, Layout]:
+    """The folder that the files' paths start from, and the layout. It may lack files that `filters` rule out."""
     # On S3 it takes three requests to find a folder, and one to find a file.
     has_metadata = (location / METADATA_FILE).is_file()
     if not (has_metadata or location.exists()):
         raise InputError(f"There is no dataset at {location}. Check the path.")
     try:
-        root, layout = _layout(location, has_metadata)
+        root, layout = _layout(location, has_metadata, filters)
         for field in layout.fields:
             codecs.check_field(field)
     except ColumnError as error:
@@ -63,7 +65,7 @@ def declared_fields(root: Location) -> list[Field]:
     return _declared_fields(root, _read_schema(root).metadata or {})
 
 
-def _layout(root: Location, has_metadata: bool) -> tuple[Location, Layout]:
+def _layout(root: Location, has_metadata: bool, filters: Filters | None) -> tuple[Location, Layout]:
     if (root / STARTED_FILE).is_file():
         raise InputError(f"The dataset at {root} was never finished. Remove it and write it again.")
     schema = _read_schema(root) if has_metadata else pa.schema([])
@@ -71,15 +73,15 @@ def _layout(root: Location, has_metadata: bool) -> tuple[Location, Layout]:
     if _OURS in entries or _OURS_SUM in entries:
         return root, _our_layout(root, schema)
     if snapshot := load_snapshot([root]):
-        table = open_snapshot(snapshot, with_counts=True)
+        table = open_snapshot(narrowed_snapshot(snapshot, filters), with_counts=True)
         return table.root, replace(parquet_layout(table), format=snapshot.format, version=snapshot.version)
     if _UNISCHEMA in entries:
-        return root, _library_layout(root, entries)
+        return root, _library_layout(root, entries, filters)
     root, names = (root.parent, [root.name]) if root.is_file() else (root, _data_files(root))
-    return root, parquet_layout(open_files(root, names, with_counts=True))
+    return root, narrowed_parquet(root, names, filters)
 
 
-def _library_layout(root: Location, entries: dict[bytes, bytes]) -> Layout:
+def _library_layout(root: Location, entries: dict[bytes, bytes], filters: Filters | None) -> Layout:
     fields, names = _declared_fields(root, entries), _data_files(root)
     with naming_damage(root / METADATA_FILE):
         listed = _listed_files(entries.get(_ROW_GROUPS, b"{}"))
@@ -88,7 +90,7 @@ def _library_layout(root: Location, entries: dict[bytes, bytes]) -> Layout:
             f"{root / missing[0]} is missing: {len(missing)} of the {len(listed)} files that {METADATA_FILE} lists "
             "are. Restore them, or, if they were removed on purpose, run petastorm-generate-metadata.py."
         )
-    layout = petastorm_layout(root, names, fields)
+    layout = narrowed_petastorm(root, names, fields, filters)
     for file in layout.files:
         if listed.get(file.path, len(file.row_groups)) != len(file.row_groups):
             raise InputError(

@@ -1,20 +1,23 @@
 """Opens a dataset and reads it in batches."""
 
 import dataclasses
-import itertools
+import hashlib
 import os
+import zlib
 from collections.abc import Generator, Iterable, Sequence
-from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import pyarrow as pa
 
+from trimtab.dataset.filters.conditions import parse_filters
+from trimtab.dataset.filters.row_groups import FilteredFile, filtered, unfiltered
 from trimtab.dataset.format import arrow_lists, codecs
 from trimtab.dataset.format.layout import SPLITS, Batch, Field, Layout
 from trimtab.dataset.format.pages import Pages
-from trimtab.dataset.format.ragged import Ragged
+from trimtab.dataset.loaders.arguments import checked_order, whole_number
+from trimtab.dataset.loaders.loadable import Loadable
 from trimtab.dataset.metadata import METADATA_FILE, read_layout
 from trimtab.dataset.parquet.footers import ForeignFile, read_row_group
 from trimtab.dataset.shards import Order, Piece, plan_shards
@@ -28,16 +31,23 @@ _INFLATION = 10
 """A guess at how much images and compressed arrays of unknown shape grow when decoded."""
 
 
-def open_dataset(uri: str | os.PathLike[str] | Location) -> "Dataset":
+def open_dataset(uri: str | os.PathLike[str] | Location, filters: Sequence[Any] | None = None) -> "Dataset":
     """Opens a dataset that Trimtab or Petastorm wrote, a Parquet file or folder, or a Delta or Iceberg table.
 
     It reads metadata, and of lists of numbers one row group. A table stays at the version that was current then.
+
+    `filters` are conditions such as `("day", ">=", "2026-03-01")`, or lists of them of which a row must meet one. The
+    dataset then has only the matching rows. To count them, it reads the filters' columns where metadata does not tell.
     """
-    return Dataset(*read_layout(Location.of(uri)))
+    wanted = parse_filters(filters)
+    data = Dataset(*read_layout(Location.of(uri), wanted))
+    if wanted is None:
+        return data
+    return replace(data, layout=filtered(data.root, data.layout, wanted, data.fields(wanted.columns), data.read_stored))
 
 
 @dataclass(frozen=True)
-class Dataset:
+class Dataset(Loadable):
     root: Location
     layout: Layout
     _cache: RangeCache = dataclasses.field(default_factory=RangeCache, compare=False, repr=False)
@@ -50,6 +60,17 @@ class Dataset:
     @property
     def columns(self) -> list[str]:
         return [field.name for field in self.layout.fields]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256(str(self._row_bytes()).encode())
+        for file in self.layout.files:
+            digest.update(repr((file.path, file.row_groups, file.size_bytes, file.checksums)).encode())
+            for layer in (file, unfiltered(file)):
+                kept = layer.kept if isinstance(layer, FilteredFile | ForeignFile) else {}
+                for row_group, bits in kept.items():
+                    digest.update(b"%d %b" % (row_group, zlib.decompress(bits)))
+        return digest.hexdigest()[:32]
 
     @property
     def images(self) -> list[str]:
@@ -65,29 +86,6 @@ class Dataset:
         )
         return replace(self, layout=replace(self.layout, fields=fields))
 
-    def batches(
-        self,
-        batch_size: int,
-        columns: Sequence[str] | None = None,
-        shuffle: bool = True,
-        seed: int = 0,
-        epoch: int = 0,
-        shard: int = 0,
-        num_shards: int = 1,
-        *,
-        next_epoch: int | None = None,
-    ) -> Generator[Batch, None, None]:
-        """One epoch of one shard, as dicts of NumPy arrays: each of its rows once, the short batch last.
-
-        The order follows from `seed`, `epoch`, `shard` and `num_shards`, and not from the columns or the batch size.
-        Name the epoch that you will ask for next, and its first rows are read while this one's last are used.
-        """
-        if batch_size < 1:
-            raise InputError(f"batch_size is {batch_size}. Use at least 1.")
-        order = Order(shuffle, seed, epoch, shard, num_shards)
-        chunks = self.chunks(itertools.repeat(batch_size), columns, order, next_epoch=next_epoch)
-        return _as_arrays(chunks) if any(field.is_ragged for field in self.fields(columns)) else chunks
-
     def chunks(
         self,
         sizes: Iterable[int],
@@ -95,21 +93,11 @@ class Dataset:
         order: Order,
         start: int = 0,
         *,
+        stop: int | None = None,
         next_epoch: int | None = None,
     ) -> Generator[Batch, None, None]:
-        """As `batches`, with a size for each batch, and from row `start` of the epoch's order.
-
-        A column that was written as a `Ragged` comes as one.
-        """
-        shuffle, seed, epoch, shard, num_shards = order
-        if not 0 <= shard < num_shards:
-            raise InputError(f"shard is {shard} and num_shards is {num_shards}. Count shards from 0.")
-        if min(seed, epoch) < 0:
-            raise InputError(f"seed is {seed} and epoch is {epoch}. Neither can be negative.")
-        if start < 0:
-            raise InputError(f"start is {start}. Count rows from 0.")
-        if next_epoch is not None and next_epoch < 0:
-            raise InputError(f"next_epoch is {next_epoch}. Count epochs from 0.")
+        shuffle, seed, epoch, shard, num_shards = checked_order(*order)
+        whole_number("start", start, 0)
         fields = tuple(self.fields(columns))
         cache = None if self.root.is_local else self._cache.ready()
         files = data_files.OpenFiles(
@@ -126,31 +114,13 @@ class Dataset:
             return windows.plan(pieces, window_rows, (seed, epoch, shard) if shuffle else None)
 
         following = [] if next_epoch is None else planned(next_epoch)
-        return windows.stream(source, planned(epoch), sizes, start, self._ahead.of(shard), following)
-
-    def to_tf(
-        self,
-        batch_size: int,
-        label: str | None = None,
-        columns: Sequence[str] | None = None,
-        shuffle: bool = True,
-        seed: int = 0,
-        shard: int = 0,
-        num_shards: int = 1,
-    ) -> Any:
-        """A `tf.data.Dataset` of `(features, label)` for `model.fit`: of known length, and reshuffled each epoch."""
-        from trimtab.dataset.stream.tf_data import to_tf
-
-        batches = partial(self.batches, batch_size, shuffle=shuffle, seed=seed, shard=shard, num_shards=num_shards)
-        fields = self.fields(columns)
-        batches(columns)  # Refuses bad arguments here, and not later from inside a graph.
-        rows = sum(piece.rows for piece in plan_shards(self.layout.files, num_shards)[shard])
-        target = self.fields([label])[0] if label is not None else None
-        return to_tf(batches, -(-rows // batch_size), fields, target, all_columns=columns is None)
+        return windows.stream(source, planned(epoch), sizes, start, stop, self._ahead.of(shard), following)
 
     def fields(self, columns: Sequence[str] | None) -> list[Field]:
         by_name = {field.name: field for field in self.layout.fields}
         names = list(by_name) if columns is None else [columns] if isinstance(columns, str) else columns
+        if not isinstance(names, Iterable) or not all(isinstance(name, str) for name in names):
+            raise InputError(f"columns is {repr(columns)[:200]}. Pass a list of names.")
         if not names:
             raise InputError(f"columns is empty. {suggest('', by_name)}")
         for name in names:
@@ -203,12 +173,14 @@ class Dataset:
     ) -> dict[str, pa.Array | pa.ChunkedArray]:
         """The columns still in their codecs."""
         file = self.layout.files[piece.file]
-        files = files or data_files.OpenFiles(self.root)
-        if isinstance(file, ForeignFile):
+        files, whole = files or data_files.OpenFiles(self.root), unfiltered(file)
+        if isinstance(whole, ForeignFile):
             columns = [self.layout.schema.field(field.column) for field in fields]
-            (stored,) = read_row_group(files, file, piece.row_group, columns)
+            (stored,) = read_row_group(files, whole, piece.row_group, columns)
         else:
-            stored = files.read_row_group(file, piece.row_group, [field.column for field in fields])
+            stored = files.read_row_group(whole, piece.row_group, [field.column for field in fields])
+        if isinstance(file, FilteredFile):
+            stored = file.matching(piece.row_group, stored)
         if piece.rows != file.row_groups[piece.row_group]:
             stored = {name: column.slice(piece.start, piece.rows) for name, column in stored.items()}
         return {field.name: stored[field.column] for field in fields}
@@ -243,20 +215,16 @@ class Dataset:
         return self.layout.schema.field(field.column).type
 
     def _row_bytes(self) -> int:
-        on_disk = sum(file.size_bytes for file in self.layout.files) // max(1, self.num_rows)
+        files = list(map(unfiltered, self.layout.files))
+        rows = max(1, sum(sum(file.row_groups) for file in files))
+        on_disk = sum(file.size_bytes for file in files) // rows
         decoded = sum(field.row_bytes for field in self.layout.fields)
         size_is_known = all(field.is_numeric and field.fixed_shape is not None for field in self.layout.fields)
         if any(field.codec == "ndarray" and None in field.shape for field in self.layout.fields):
             # Such arrays, padding and ones above all, may be far smaller on disk.
-            on_disk = max(on_disk, sum(file.blob_bytes for file in self.layout.files) // max(1, self.num_rows))
+            on_disk = max(on_disk, sum(file.blob_bytes for file in files) // rows)
         inflated = [f for f in self.layout.fields if f.codec in ("image", "compressed_ndarray") and None in f.shape]
         return max(1, decoded if size_is_known else max(decoded, on_disk * (_INFLATION if inflated else 1)))
-
-
-def _as_arrays(chunks: Generator[Batch, None, None]) -> Generator[Batch, None, None]:
-    with closing(chunks):
-        for chunk in chunks:
-            yield {name: values.rows() if isinstance(values, Ragged) else values for name, values in chunk.items()}
 
 
 def describe_location(uri: str, verify: bool = False) -> dict[str, Any]:

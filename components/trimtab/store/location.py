@@ -59,7 +59,7 @@ class Location:
 
     @property
     def filesystem(self) -> pafs.FileSystem:
-        return _filesystem("" if self.is_local else "/".join(self.uri.split("/")[:3]))
+        return _filesystem("" if self.is_local else "/".join(self.uri.split("/")[:3]), os.getpid())
 
     @property
     def path(self) -> str:
@@ -170,7 +170,8 @@ def s3_settings() -> tuple[str | None, str | None]:
 
 
 @lru_cache
-def _filesystem(root: str) -> pafs.FileSystem:
+def _filesystem(root: str, process: int) -> pafs.FileSystem:
+    """A forked process gets its own, or it would read answers from its parent's open connections."""
     if not root:
         return pafs.LocalFileSystem()
     endpoint, region = s3_settings()

@@ -49,16 +49,19 @@ class _Use:
         return f"{self.kind} in {self.file}"
 
 
-def open_files(root: Location, names: Sequence[str], with_counts: bool, base_depth: int = 0) -> ParquetTable:
+def open_files(
+    root: Location, names: Sequence[str], with_counts: bool, base_depth: int = 0, left_out: Sequence[str] = ()
+) -> ParquetTable:
     """The table has the columns of all files, then those of the partition folders after the first `base_depth`.
 
-    As in Spark and Arrow, a folder's value holds where a file has that column too.
+    As in Spark and Arrow, a folder's value holds where a file has that column too. The files in `left_out` are not
+    opened, but their folders have a say in the partition columns' types.
     """
     footers = _footers(root, names, with_counts)
     uses = _uses(root, names, footers)
     if not with_counts and any(len(kinds) > 1 for kinds in uses.values()):
-        return open_files(root, names, True, base_depth)
-    texts = partition_texts([name.split("/", base_depth)[-1] for name in names])
+        return open_files(root, names, True, base_depth, left_out)
+    texts = partition_texts([name.split("/", base_depth)[-1] for name in (*names, *left_out)])
     texts = dict(zip(names_in(list(uses), list(texts)), texts.values(), strict=True))
     far = {name.lower() for footer in footers for name, counts in footer.counts.items() if counts.has_far_times}
     types = {name: _common(name, kinds, "us" if name.lower() in far else "ns") for name, kinds in uses.items()}
@@ -66,7 +69,7 @@ def open_files(root: Location, names: Sequence[str], with_counts: bool, base_dep
     for name, column in texts.items():
         values = typed(name, column, None if types.get(name) == pa.null() else types.get(name))
         types[name] = values.type
-        for partition, value, path in zip(partitions, values, names, strict=True):
+        for partition, value, path in zip(partitions, values[: len(names)], names, strict=True):
             if value.is_valid or f"{name}=".lower() in path.lower():
                 partition[name] = value
     schema = pa.schema(types)
@@ -224,9 +227,11 @@ def _shape(table: ParquetTable, column: pa.Field, elements: float) -> tuple[int,
     return shape if shape and math.prod(shape) == elements else None
 
 
-def petastorm_layout(root: Location, names: list[str], declared: Sequence[Field]) -> Layout:
+def petastorm_layout(
+    root: Location, names: list[str], declared: Sequence[Field], left_out: Sequence[str] = ()
+) -> Layout:
     """The files as the library's schema declares them. Like the library, it shows no other column."""
-    table = open_files(root, names, with_counts=True)
+    table = open_files(root, names, with_counts=True, left_out=left_out)
     found = parquet_layout(table, [field.name for field in declared if field.has_nulls])
     stored, schema, files = {field.name: field for field in found.fields}, found.schema, found.files
     fields = []
@@ -235,7 +240,7 @@ def petastorm_layout(root: Location, names: list[str], declared: Sequence[Field]
             raise InputError(f"{root / names[0]} has no column '{field.name}', which the dataset's schema declares.")
         as_stored = stored[field.name]
         if field.name in files[0].partition:
-            values = _folder_values(root, names, field)
+            values = folder_values(root, [*names, *left_out], field)[: len(names)]
             files = tuple(
                 replace(file, partition={**file.partition, field.name: value})
                 for file, value in zip(files, values, strict=True)
@@ -255,7 +260,8 @@ def _is_kept_as_text(field: Field, as_stored: Field) -> bool:
     return as_stored.dtype == "str" and field.dtype in ("bytes", "decimal")
 
 
-def _folder_values(root: Location, names: list[str], field: Field) -> pa.Array:
+def folder_values(root: Location, names: list[str], field: Field) -> pa.Array:
+    """A partition column of Petastorm's, with a value for each file."""
     values = partition_texts(names)[field.name]
     try:
         if field.dtype == "datetime64":

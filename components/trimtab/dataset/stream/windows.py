@@ -1,5 +1,7 @@
 """An epoch as windows, which are the row groups that are shuffled together, and as batches that are read ahead."""
 
+import bisect
+import itertools
 import math
 import os
 import threading
@@ -192,19 +194,20 @@ def stream(
     windows: Sequence[Window],
     sizes: Iterable[int],
     start: int,
+    stop: int | None,
     ahead: list[Loading],
     following: Sequence[Window],
 ) -> Generator[Batch, None, None]:
-    """Every row of `windows` once, in batches of `sizes` rows; the last may be short.
+    """The rows `start` to `stop` of `windows`, in batches of `sizes` rows; the last may be short.
 
-    The first `start` rows are passed over, and windows that lie before them are not read. The next window is read
-    while one is used. After the last, that is the first of `following`, which is left in `ahead` for its own stream.
+    Windows outside that range are not read. The next window is read while one is used. After the last, that is the
+    first of `following`, which is left in `ahead` for its own stream.
     """
-    first = 0
-    while first < len(windows) and start >= windows[first].rows:
-        start, first = start - windows[first].rows, first + 1
-    with closing(_loaded(source, windows[first:], ahead, following)) as loaded:
-        yield from _rebatch(loaded, iter(sizes), start)
+    edges = [0, *itertools.accumulate(window.rows for window in windows)]
+    stop = edges[-1] if stop is None else stop
+    first, last = bisect.bisect_right(edges, start) - 1, bisect.bisect_left(edges, stop)
+    with closing(_loaded(source, windows[first:last], ahead, following)) as loaded:
+        yield from _rebatch(loaded, iter(sizes), start - edges[first], stop - edges[first])
 
 
 def _loaded(
@@ -237,11 +240,11 @@ def _taken_over(ahead: list[Loading], source: Source, window: Window) -> Loading
     return None
 
 
-def _rebatch(windows: Iterable[Batch], sizes: Iterator[int], start: int) -> Generator[Batch, None, None]:
+def _rebatch(windows: Iterable[Batch], sizes: Iterator[int], start: int, end: int) -> Generator[Batch, None, None]:
     held: list[Batch] = []
     wanted = 0
     for window in windows:
-        names, columns, rows = list(window), list(window.values()), rows_in(window)
+        names, columns, rows = list(window), list(window.values()), min(end, rows_in(window))
         while start < rows:
             wanted = wanted or next(sizes)
             stop = min(rows, start + wanted)
@@ -250,7 +253,7 @@ def _rebatch(windows: Iterable[Batch], sizes: Iterator[int], start: int) -> Gene
             if not wanted:
                 yield _joined(held)
                 held = []
-        start = 0
+        start, end = 0, end - rows
     if held:
         yield _joined(held)
 
