@@ -19,6 +19,7 @@ from trimtab.ingest.fitting import identifiers
 from trimtab.ingest.fitting.auto_scales import with_scales
 from trimtab.ingest.fitting.encoding import aligned, carried_over, fit_encoding
 from trimtab.ingest.fitting.statistics import SPLIT, ColumnStatistics, gather
+from trimtab.ingest.fitting.unscaled import with_unscaled
 from trimtab.ingest.fitting.vocabularies import with_shared_sizes
 from trimtab.ingest.selection import Selected
 from trimtab.ingest.slates import with_slates
@@ -34,8 +35,10 @@ from trimtab.ingest.writing import Part, Target, write_parts
 from trimtab.runs.results import Materialized
 from trimtab.runs.summary import BASELINE_COLUMN, GROUP_COLUMN
 from trimtab.serving import Column, Encoding, ImageColumn, SequenceColumn, SparseColumn, columns, sparse
+from trimtab.serving.unscaled import Unscaled
 from trimtab.spec.pipeline import Pipeline
 from trimtab.store.location import Location
+from trimtab.store.model_code import needs_unscaled
 from trimtab.store.query import Kept
 
 _MOST_TRACED_COLUMNS = 3
@@ -89,6 +92,8 @@ def materialize(
         fitted = with_scales(fitted, selected, statistics, training, counts["train"], pipeline.seed, warn)
         encoding = _with_spellings(fitted, selected, read)
         encoding = carried_over(earlier, encoding, pipeline.class_weight) if earlier else encoding
+        if needs_unscaled(pipeline):
+            encoding = with_unscaled(encoding, selected, statistics, rows, pipeline)
         encoding = replace(encoding, sources={place: asdict(one) for place, one in read.conventions(pipeline).items()})
         spelt = {chosen.name: read.rows.columns[chosen.index] for chosen in selected}
         encoding = replace(encoding, query=read.query.under(spelt).to_json())
@@ -165,7 +170,8 @@ def _stored(column: Column, raw: pa.Array) -> dict[str, Any]:
     if isinstance(column, SparseColumn):
         rows = column.rows(raw)
         parts = Ragged(rows.indices, rows.offsets), Ragged(rows.values, rows.offsets)
-        return dict(zip(column.stored_names, parts, strict=True))
+        copies = [column.copied(raw)] if isinstance(column, Unscaled) and column.copy.dtype else []
+        return dict(zip(column.stored_names, (*parts, *copies), strict=True))
     return {column.name: Images(raw)} if isinstance(column, ImageColumn) else column.store(raw)
 
 

@@ -8,6 +8,7 @@ from trimtab.runs.run_folder import ATTEMPT, JOB_FILE
 from trimtab.serving.recipe import load_weights
 from trimtab.spec.models import Model
 from trimtab.spec.pipeline import Pipeline
+from trimtab.store.model_code import models_of
 
 _STEPS, _LEAST_EPOCHS, _MOST_EPOCHS = 2500, 3, 40
 _LEAST_BATCH_SIZE, _MOST_BATCH_SIZE = 16, 1024
@@ -17,8 +18,8 @@ _MANY_FEATURES = 500
 def with_defaults(context: StepContext) -> Pipeline:
     """The pipeline with the models and `train` settings that this run uses. It needs the shard step's result."""
     pipeline, shard_rows = context.pipeline, context.sharded["shard_rows"]
-    models, train, rows = pipeline.models, pipeline.train, sum(shard_rows)
-    if "models" not in pipeline.model_fields_set:
+    models, train, rows = models_of(pipeline), pipeline.train, sum(shard_rows)
+    if "models" not in pipeline.model_fields_set and not models[0].file:
         models = [Model(name=(build := _default_builder(context)), build=build)]
     # Models share their epochs, and adding `tabular` to a list must not change how the others train.
     if all(model.build == "tabular" for model in models):

@@ -9,8 +9,9 @@ from trimtab.models.locating import MLFLOW_SCHEMES, model_folder
 from trimtab.runs.context import StepContext
 from trimtab.runs.run_folder import MANIFEST_FILE, run_location
 from trimtab.serving import Encoding
-from trimtab.spec.graph import MODEL_FOLDER
+from trimtab.spec.graph import CHECKED_FOLDER, MODEL_FOLDER
 from trimtab.spec.pipeline import Pipeline
+from trimtab.store.assets import find_assets
 from trimtab.store.location import Location
 
 WEIGHTS_FILE = "warm_start.npz"
@@ -21,19 +22,29 @@ _FOR_A_FIRST_RUN = "For a first run, pass --set warm_start=null."
 def fetch_warm_start(context: StepContext) -> Encoding | None:
     """Copies the earlier weights into materialize's folder, and returns the encoding that they go with."""
     wanted = context.pipeline.warm_start
-    if not wanted:
+    if not wanted or wanted.file:
         return None
     with _model_folder(context, wanted.model, wanted.run) as folder:
+        # A refitted model has trained on rows that this run holds out, and keeps the one from before that.
+        folder = folder / CHECKED_FOLDER if (folder / CHECKED_FOLDER).exists() else folder
         description = _description(folder, wanted.model or str(folder))
         (context.output / WEIGHTS_FILE).write_bytes((folder / "data/network/weights.npz").read_bytes())
     context.say(f"Starting from the weights and the encoding of {wanted.model or f'run {wanted.run}'}")
     return Encoding.from_json(description["encoding"])
 
 
+def takes_earlier_weights(pipeline: Pipeline) -> list[str]:
+    """The names of the models that start from `WEIGHTS_FILE`. A Keras file's weights travel with the builder."""
+    is_warm = pipeline.warm_start and not pipeline.warm_start.file
+    return [name for model in pipeline.models if is_warm and model.warm_start for name in model.names()]
+
+
 def check_warm_start(pipeline: Pipeline) -> None:
     """Checks a model that is named by a path. A run id or an MLflow URI needs the store, which only a run is given."""
     model = pipeline.warm_start.model if pipeline.warm_start else None
-    if model and not model.startswith(MLFLOW_SCHEMES):
+    if model and pipeline.warm_start and pipeline.warm_start.file:
+        find_assets(pipeline, "warm_start", model)
+    elif model and not model.startswith(MLFLOW_SCHEMES):
         folder = Location.of(pipeline.resolve_source(model))
         if not folder.exists():
             raise InputError(f"warm_start: {folder} does not exist. Name a model folder. {_FOR_A_FIRST_RUN}")
@@ -44,8 +55,7 @@ def _description(folder: Location, name: str) -> Any:
     if folder.info().is_file or not (description := (folder / "data/network/model.json").read_json()):
         raise InputError(
             f"warm_start: {name} is no model that Trimtab made, so it has no encoding. Name a folder with an MLmodel "
-            "file that a run wrote, or models:/NAME@champion. To start from a Keras file, remove warm_start and load "
-            "the file in a builder: `old = keras.saving.load_model(PATH)`, then call `old` on the tensors in `inputs`."
+            "file that a run wrote, models:/NAME@champion, or a file that ends in .keras or .h5."
         )
     return description
 

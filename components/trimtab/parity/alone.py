@@ -10,10 +10,9 @@ from trimtab.parity.of_model import judge_model
 from trimtab.parity.request import Request
 from trimtab.parity.trial import Trial
 from trimtab.runs.context import Outcome
-from trimtab.serving import Recipe
 from trimtab.serving.user_code import CODE_FOLDER
-from trimtab.store.builder_code import find_builder
 from trimtab.store.location import Location
+from trimtab.store.model_code import find_model
 from trimtab.training.devices.choice import use_available_device
 
 
@@ -21,10 +20,9 @@ def run(request: Request) -> Outcome:
     context, pipeline = request.context, with_defaults(request.context)
     plan = next(plan for plan in pipeline.model_plans() if request.against in (None, plan.name))
     use_available_device(pipeline.train.device)
-    builder = find_builder(pipeline, plan.build)
-    sizes = 0, plan.batch_size or pipeline.train.batch_size, pipeline.train.epochs
-    recipe = Recipe(plan.name, builder.reference, plan.params, builder.folder_name, pipeline.seed, *sizes)
-    is_warm = pipeline.warm_start and any(m.warm_start and plan.name in m.names() for m in pipeline.models)
+    builder = find_model(pipeline, next(model for model in pipeline.models if plan.name in model.names()))
+    recipe = builder.recipe(plan, pipeline.seed, 0, plan.batch_size or pipeline.train.batch_size, pipeline.train.epochs)
+    is_warm = plan.name in warm_start.takes_earlier_weights(pipeline)
     warm = (context.folder("materialize") / warm_start.WEIGHTS_FILE).read_bytes() if is_warm else None
     with tempfile.TemporaryDirectory(prefix="trimtab-") as name:
         builder.save(Location.of(scratch := Path(name)))

@@ -3,7 +3,6 @@
 import ast
 import inspect
 import re
-from collections.abc import Iterator
 from inspect import Parameter, Signature
 from pathlib import Path
 from typing import Any
@@ -17,13 +16,12 @@ from trimtab.spec.models import BATCH_SIZE, Model
 from trimtab.spec.pipeline import Pipeline, SourceSettings
 from trimtab.spec.secrets import credential_keys
 from trimtab.store import builder_code
-from trimtab.store.builder_code import module_files, parse
+from trimtab.store.model_code import builder_signature, find_model, has_own_inputs, models_of
 from trimtab.store.source_files import detect_format, find_files
 
 _INFO = "info"
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 _NAMED = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
-_MOST_HOPS = 8
 
 
 def check_sources(pipeline: SourceSettings) -> None:
@@ -43,9 +41,10 @@ def check_params(pipeline: Pipeline) -> None:
 
 def check_builders(pipeline: Pipeline) -> None:
     check_params(pipeline)
-    for model in pipeline.models:
+    for model in models_of(pipeline):
         try:
             _check_builder(pipeline, model)
+            find_model(pipeline, model)
         except InputError as error:
             raise InputError(f"Model '{model.name}': {error}") from None
 
@@ -60,6 +59,8 @@ def find_function(file: Path, name: str, setting: str) -> None:
 
 
 def _check_builder(pipeline: Pipeline, model: Model) -> None:
+    if model.file:
+        return
     if model.build in BUILT_IN:
         check_call(model, inspect.signature(BUILT_IN[model.build]))
         return
@@ -70,8 +71,8 @@ def _check_builder(pipeline: Pipeline, model: Model) -> None:
             "Install it, or name a file, as in models.py:function."
         )
     find_function(entry, function, "build")
-    if signature := signature_in(entry, function, [entry.parent, pipeline.folder]):
-        check_call(model, signature)
+    if signature := builder_signature(pipeline, model):
+        check_call(model, signature, has_own_inputs(pipeline, model))
 
 
 def check_before_start(pipeline: Pipeline) -> None:
@@ -83,16 +84,17 @@ def check_before_start(pipeline: Pipeline) -> None:
     check_gpus(pipeline)
 
 
-def check_call(model: Model, signature: Signature) -> None:
-    """The call is `build(inputs, outputs, **params)`, with `info` if the builder has a parameter of that name."""
+def check_call(model: Model, signature: Signature, own_inputs: bool = False) -> None:
+    """The call is `build(inputs, outputs, **params)`, or `build(**params)`, with `info` if the builder names it."""
     build, every = model.build, list(signature.parameters.values())
     kinds, function = {one.kind for one in every}, build.rpartition(":")[2]
-    first = [one.name for one in every if one.kind in _POSITIONAL][:2]
-    if _INFO in first or (len(first) < 2 and Parameter.VAR_POSITIONAL not in kinds):
+    first = [one.name for one in every if one.kind in _POSITIONAL][: 0 if own_inputs else 2]
+    if not own_inputs and (_INFO in first or (len(first) < 2 and Parameter.VAR_POSITIONAL not in kinds)):
         raise InputError(
             f"{build} takes ({', '.join(signature.parameters)}), but a builder is first given the input tensors and "
             f"the number of outputs. Write `def {function}(inputs, outputs):`, build the model on the tensors in the "
-            "dict `inputs`, end it with `outputs` units, and return it compiled."
+            "dict `inputs`, end it with `outputs` units, and return it compiled. For a model with inputs of its own, "
+            "give every parameter a default or a value in params."
         )
     others, given = [one for one in every if one.name not in first], model.argument_names()
     accepted = [one.name for one in others if one.kind in _NAMED and one.name != _INFO]
@@ -108,59 +110,6 @@ def check_call(model: Model, signature: Signature) -> None:
             raise InputError(f"{build} takes '{one.name}' only by position, but it is given by name. Remove the `/`.")
         if one.kind in _NAMED and one.default is one.empty and one.name not in passed:
             raise InputError(f"{build} needs the argument '{one.name}'. Set it in params, or give it a default.")
-
-
-def signature_in(file: Path, name: str, roots: list[Path], hops: int = _MOST_HOPS) -> Signature | None:
-    """Follows aliases, and imports from `roots`. None where only running the code would tell, as with a decorator."""
-    bindings = [node for node in parse(file).body if name in _names_bound(node)]
-    match bindings[-1] if bindings and hops else None:
-        case ast.AsyncFunctionDef(decorator_list=[]):
-            raise InputError(f"build: '{name}' in {file} is a coroutine. Remove `async`.")
-        case ast.FunctionDef(decorator_list=[], args=arguments) | ast.Assign(value=ast.Lambda(args=arguments)):
-            return _signature(arguments)
-        case ast.ClassDef(decorator_list=[], body=body):
-            made_by = [one for one in body if isinstance(one, ast.FunctionDef) and one.name in ("__init__", "__new__")]
-            if len(made_by) == 1 and not made_by[0].decorator_list:
-                _, *parameters = _signature(made_by[0].args).parameters.values()
-                return Signature(parameters) if made_by[0].args.args else None
-        case ast.Assign(value=ast.Name(id=other)):
-            return signature_in(file, other, roots, hops - 1)
-        case ast.ImportFrom(module=str(module), names=names, level=level):
-            other = next(alias.name for alias in names if (alias.asname or alias.name) == name)
-            for root in file.parents[level - 1 : level] if level else roots:
-                if found := module_files(module, root):
-                    return signature_in(found[-1], other, roots, hops - 1)
-    return None
-
-
-def _names_bound(node: ast.AST) -> Iterator[str]:
-    """By a statement of a module, also in its branches."""
-    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-        yield node.name
-    elif isinstance(node, ast.alias):
-        yield node.asname or node.name
-    elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-        yield node.id
-    else:
-        for child in ast.iter_child_nodes(node):
-            yield from _names_bound(child)
-
-
-def _signature(arguments: ast.arguments) -> Signature:
-    positional = [(one, Parameter.POSITIONAL_ONLY) for one in arguments.posonlyargs]
-    pairs = [*positional, *((one, Parameter.POSITIONAL_OR_KEYWORD) for one in arguments.args)]
-    defaults = [None] * (len(pairs) - len(arguments.defaults)) + arguments.defaults
-    parameters = [
-        Parameter(one.arg, kind, default=default or Parameter.empty)
-        for (one, kind), default in zip(pairs, defaults, strict=True)
-    ]
-    if arguments.vararg:
-        parameters.append(Parameter(arguments.vararg.arg, Parameter.VAR_POSITIONAL))
-    for one, default in zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True):
-        parameters.append(Parameter(one.arg, Parameter.KEYWORD_ONLY, default=default or Parameter.empty))
-    if arguments.kwarg:
-        parameters.append(Parameter(arguments.kwarg.arg, Parameter.VAR_KEYWORD))
-    return Signature(parameters)
 
 
 def check_pipeline(pipeline: Pipeline) -> dict[str, Any]:

@@ -20,8 +20,8 @@ from trimtab.runs.run_folder import RunFolder
 from trimtab.runs.summary import SUMMARY_FILE, current_manifests, outcome, outdated_comparisons, summarise
 from trimtab.spec.graph import Step
 from trimtab.spec.secrets import Scrubber
-from trimtab.store.builder_code import code_fingerprint
 from trimtab.store.json_values import digest
+from trimtab.store.model_code import code_fingerprint, needs_unscaled
 from trimtab.store.source_files import source_fingerprint
 from trimtab.tracking.server import tracking_uri
 
@@ -132,7 +132,8 @@ def write_summary(run: RunFolder) -> Summary:
 def _outside_inputs(run: RunFolder, step: Step, before: Manifests) -> str:
     match step.name:
         case "materialize":
-            return source_fingerprint(run.pipeline, run.record.as_of)
+            source, written = source_fingerprint(run.pipeline, run.record.as_of), run.pipeline.model_fields_set
+            return digest([source, "missing" in written]) if needs_unscaled(run.pipeline) else source
         case "train":
             code, chosen = code_fingerprint(run.pipeline), _chosen_defaults(run, before)
             return digest([code, chosen]) if chosen else code

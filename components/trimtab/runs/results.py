@@ -107,6 +107,8 @@ class ModelEntry(TypedDict):
     params: dict[str, Any]
     rows_per_epoch: list[int]
     history: list[dict[str, Any]]
+    start: NotRequired[Scores]
+    """An existing model's validation scores before its first step."""
     validation: Scores
     test: Scores
     weights_sha256: str | None

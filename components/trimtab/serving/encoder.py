@@ -10,11 +10,12 @@ import numpy as np
 import pyarrow as pa
 
 from .columns import Array
-from .kinds.column import Column, Fed, column_of
+from .kinds.column import Column, Fed
 from .kinds.tensor import TensorColumn
 from .labels import Classes, Head, Label, Several, Steps, Tags, label_for, side_by_side
+from .unscaled import column_from_json
 
-SLATE = "_slate"
+SLATE = "trimtab_slate"
 """The last column of held-out rows that are ranked: a number below 2**52, equal for rows ranked against each other."""
 _WIDEST_FLAT_LABEL = 32
 
@@ -148,7 +149,7 @@ class Encoding:
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
         def column(item: Mapping[str, Any]) -> Column:
-            return column_of(**{"takes_aliases": False, **item})
+            return column_from_json({"takes_aliases": False, **item})
 
         features, label = list(map(column, stored["features"])), column(stored["label"])
         weight = column(stored["weight"]) if stored.get("weight") else None

@@ -1,7 +1,5 @@
 """A Keras model made by a builder, with what is needed to feed it and to read its outputs."""
 
-import inspect
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -14,6 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from . import graph_inputs
+from .builder_call import call_builder
 from .columns import Array
 from .encoder import Encoding
 from .heads import by_label, loss_for, output_labels
@@ -28,9 +27,10 @@ from .outputs import (
     stated_logits,
     takes_one_hot,
 )
+from .own_inputs import OwnInput
+from .own_label import OwnLabel
 from .recipe import Recipe
 from .sparse import SparseRows
-from .user_code import load_builder
 
 _MADE_UP_ROWS = 8
 _MEANS = ("mean", "sum_over_batch_size")
@@ -41,7 +41,7 @@ class Network:
     model: keras.Model
     encoding: Encoding
     layout: Any
-    """Feature names, nested as the model takes its inputs."""
+    """Feature names, nested as the model takes its inputs. An existing model has an `OwnInput` in place of each."""
     gives_logits: bool | list[bool]
     """With several labels, one for each."""
     fits_label: bool = True
@@ -56,42 +56,33 @@ class Network:
     """With several labels: their names, nested as the model gives its outputs."""
     heads: list["Network"] = field(default_factory=list)
     """With several labels: the same model for each of the encoding's views."""
+    own_label: OwnLabel | None = None
+    """For an existing model of one label, or a head of one."""
 
     @classmethod
     def build(cls, recipe: Recipe, encoding: Encoding, code: Path) -> "Network":
         """`code` holds a folder for each builder. The same recipe always gives the same initial weights."""
-        inputs = _inputs(encoding)
-        # A builder that asks for mixed precision must not change the models built after it.
-        policy = keras.config.dtype_policy()
-        keras.config.set_dtype_policy("float32")
-        try:
-            builder = load_builder(recipe.build, code / recipe.code)
-            arguments = _arguments(builder, recipe, encoding)
-            keras.utils.set_random_seed(recipe.seed)
-            units = {view.label.name: view.outputs for view in encoding.views} if encoding.heads else encoding.outputs
-            model = builder(dict(inputs), units, **arguments)
-        finally:
-            keras.config.set_dtype_policy(policy)
-        if not isinstance(model, keras.Model):
-            raise TypeError(f"the builder must return a keras.Model, not {type(model).__name__}")
-        if getattr(model, "optimizer", None) is None:
-            raise TypeError("the builder must return a compiled model: call model.compile(optimizer, loss)")
-        layout = _layout(model, inputs)
+        model, layout = call_builder(recipe, encoding, code / recipe.code)
         callbacks = getattr(model, "trimtab_callbacks", [])
         if not isinstance(callbacks, Sequence) or not all(isinstance(c, keras.callbacks.Callback) for c in callbacks):
             raise TypeError("model.trimtab_callbacks must be a list of keras.callbacks.Callback")
         x = _made_up(layout, encoding, spread=0)
         outputs = model(x, training=False)
         if encoding.heads:
+            if recipe.existing and recipe.existing["classes"]:
+                raise ValueError("classes is for one label. In source.sql, turn each label into the model's class ids")
             names = output_labels(model, outputs, encoding)
-            heads = [_head(model, view, layout, outputs, names) for view in encoding.views]
+            heads = [_head(model, view, layout, outputs, names, bool(recipe.existing)) for view in encoding.views]
             logits = [bool(head.gives_logits) for head in heads]
             return cls(model, encoding, layout, logits, True, list(callbacks), output_labels=names, heads=heads)
-        fits_label = _fits_label(model, x, outputs, encoding)
         masked, read = has_mask(outputs), partial(_prediction, model)
+        own = recipe.existing and OwnLabel.of(encoding.label, read(outputs), model.loss, recipe.existing["classes"])
+        fits_label = bool(own and own.places) or _fits_label(model, x, outputs, encoding)
         gives_logits = fits_label and _gives_logits(model, layout, encoding, outputs, read, model.loss)
         one_hot = fits_label and takes_one_hot(read(outputs), model.loss, encoding)
-        return cls(model, encoding, layout, gives_logits, fits_label, list(callbacks), masked, one_hot)
+        return cls(
+            model, encoding, layout, gives_logits, fits_label, list(callbacks), masked, one_hot, own_label=own or None
+        )
 
     @property
     def has_loss(self) -> bool:
@@ -100,13 +91,27 @@ class Network:
         is_own = (getattr(kind, name) is not getattr(keras.Model, name) for name in ("test_step", "compute_loss"))
         return bool(self.model.loss) or any(is_own) or kind.train_step is keras.Model.train_step
 
+    @property
+    def fed_names(self) -> list[str]:
+        """Of the fed arrays that the model needs, each once."""
+        names = ([one] if isinstance(one, str) else one.names for one in keras.tree.flatten(self.layout))
+        return list(dict.fromkeys(name for part in names for name in part))
+
+    @property
+    def unscaled_features(self) -> list[str]:
+        """The names of those that an existing model takes."""
+        own = (one for one in keras.tree.flatten(self.layout) if isinstance(one, OwnInput))
+        return [feature.name for one in own for feature in one.features]
+
     def arrange(self, features: Mapping[str, Any]) -> Any:
-        return keras.tree.map_structure(lambda name: graph_inputs.fed(features[name]), self.layout)
+        return _arranged(self.layout, features)
 
     def targets(self, labels: Any) -> Any:
         """Keras's `y` for a batch, from what `Encoding.fed_labels` gives. A label that a row lacks becomes 0."""
         if self.heads:
             return self._as_outputs([head.targets(head._own_labels(labels)[0]) for head in self.heads])
+        if self.own_label:
+            return self.own_label.target(labels)
         return tf.one_hot(labels, self.encoding.outputs) if self.takes_one_hot else labels
 
     def loss_weights(self, labels: Any, mask: Any, weights: Any, training: bool) -> Any:
@@ -145,13 +150,17 @@ class Network:
         With several labels, it is the tensor of each, in their order.
         """
         if self.heads:
-            return list(map(by_label(self.output_labels, outputs).get, (label.name for label in self.encoding.labels)))
-        return list(keras.tree.flatten(_prediction(self.model, outputs)))
+            named = by_label(self.output_labels, outputs)
+            return [head._as_fed(named[head.encoding.label.name]) for head in self.heads]
+        return list(map(self._as_fed, keras.tree.flatten(_prediction(self.model, outputs))))
 
     def predict(self, features: Fed, batch_size: int) -> Array:
         """Encoded features to what `read` gives."""
         outputs = [self.model.predict_on_batch(self.arrange(batch)) for batch in batches(features, batch_size)]
         return np.concatenate([self.read(batch) for batch in outputs])
+
+    def _as_fed(self, output: Any) -> Any:
+        return self.own_label.as_fed(output, bool(self.gives_logits)) if self.own_label and self.fits_label else output
 
     def _own_labels(self, labels: Any) -> tuple[Any, Any]:
         """For a head: its label as it is fed, with 0 where a row lacks it, and which rows have it."""
@@ -170,88 +179,16 @@ def batches(features: Fed, size: int) -> Iterator[Fed]:
         yield {name: values[start : start + size] for name, values in features.items()}
 
 
-def input_specs(encoding: Encoding) -> dict[str, dict[str, Any]]:
-    """The arguments of `keras.Input` for each tensor that a builder is given."""
-    return {name: spec for feature in encoding.features for name, spec in feature.input_specs().items()}
-
-
 def made_up_inputs(encoding: Encoding, draw: Draw, draw_ids: DrawIds) -> dict[str, Any]:
     """Tensors for a few rows."""
     rows = (item for feature in encoding.features for item in feature.made_up(_MADE_UP_ROWS, draw, draw_ids).items())
     return {name: graph_inputs.fed(v) if isinstance(v, SparseRows) else tf.constant(v) for name, v in rows}
 
 
-def _inputs(encoding: Encoding) -> dict[str, Any]:
-    specs = input_specs(encoding)
-    layers = _layer_names(list(specs))
-    for layer in layers:
-        _reserve(layer)
-    return {name: keras.Input(**specs[name], name=layer) for name, layer in zip(specs, layers, strict=True)}
-
-
-def _reserve(name: str) -> None:
-    """Keeps Keras from giving a layer or an operation this name, as it would `mean` or `dense_1`."""
-    found = re.fullmatch(r"(.*)_(\d{1,4})", name)
-    keras.backend.get_uid(name)
-    while found and keras.backend.get_uid(found[1]) <= int(found[2]):
-        pass
-
-
-def _layer_names(features: Sequence[str]) -> list[str]:
-    """Column names as names that TensorFlow accepts, each different."""
-    names: dict[str, None] = {}
-    for feature in features:
-        name = re.sub(r"^(?![A-Za-z0-9])|[^A-Za-z0-9_.-]", "x", feature)
-        while name in names:
-            name += "_"
-        names[name] = None
-    return list(names)
-
-
-def _arguments(builder: Any, recipe: Recipe, encoding: Encoding) -> dict[str, Any]:
-    """A `batch_size` among the params is the training loop's, so a builder need not take it."""
-    taken = inspect.signature(builder).parameters
-    takes_size = "batch_size" in taken or any(item.kind == item.VAR_KEYWORD for item in taken.values())
-    params = {name: value for name, value in recipe.params.items() if takes_size or name != "batch_size"}
-    return dict(**params, **({"info": _info(recipe, encoding)} if "info" in taken else {}))
-
-
-def _info(recipe: Recipe, encoding: Encoding) -> dict[str, Any]:
-    labels = {
-        head.label.name: _label_info(view) | {"known_share": head.known_share}
-        for head, view in zip(encoding.heads, encoding.views, strict=False)
-    }
-    return {
-        **_label_info(encoding),
-        **({"labels": labels} if labels else {}),
-        "vocabulary_sizes": {f.name: f.vocabulary_size for f in encoding.features if f.has_ids},
-        "vocabularies": {
-            name: [f.name for f in encoding.features if f.vocabulary == name]
-            for name in dict.fromkeys(f.vocabulary for f in encoding.features if f.vocabulary)
-        },
-        "kinds": {f.name: f.kind for f in encoding.features},
-        "label_follows": encoding.label.follows or None,
-        "steps_per_epoch": recipe.steps_per_epoch,
-        "epochs": recipe.epochs,
-    }
-
-
-def _label_info(encoding: Encoding) -> dict[str, Any]:
-    shape = encoding.label.fed_shape
-    return {"task": encoding.target.task, "class_counts": list(encoding.class_counts), "label_shape": shape}
-
-
-def _layout(model: keras.Model, inputs: Mapping[str, Any]) -> Any:
-    by_layer = {tensor.name: name for name, tensor in inputs.items()}
-    if isinstance(model, keras.Sequential):
-        if len(inputs) > 1 and not (model.built and model.inputs[0].name in by_layer):
-            raise TypeError("a Sequential model takes one input: make one of `inputs` its first entry")
-        return by_layer[model.inputs[0].name] if len(inputs) > 1 else next(iter(inputs))
-    if not isinstance(model, keras.Function):
-        return {name: name for name in inputs}
-    if foreign := [tensor.name for tensor in model.inputs if tensor.name not in by_layer]:
-        raise TypeError(f"the model has an input of its own, '{foreign[0]}': build it on the tensors in `inputs`")
-    return keras.tree.map_structure(lambda tensor: by_layer[tensor.name], model.input)
+def _arranged(layout: Any, features: Mapping[str, Any]) -> Any:
+    return keras.tree.map_structure(
+        lambda one: graph_inputs.fed(features[one]) if isinstance(one, str) else one(features), layout
+    )
 
 
 def _prediction(model: keras.Model, outputs: Any) -> Any:
@@ -286,16 +223,19 @@ def _made_up(layout: Any, encoding: Encoding, spread: float) -> Any:
     rows = made_up_inputs(
         encoding, lambda shape: normal(0, spread, shape), lambda bound, shape: np.full(shape, bound - 1)
     )
-    return keras.tree.map_structure(rows.get, layout)
+    return _arranged(layout, rows)
 
 
-def _head(model: keras.Model, view: Encoding, layout: Any, outputs: Any, names: Any) -> Network:
+def _head(model: keras.Model, view: Encoding, layout: Any, outputs: Any, names: Any, is_existing: bool) -> Network:
     def read(outputs: Any) -> Any:
         return by_label(names, outputs)[view.label.name]
 
     loss = loss_for(model, names, view.label.name)
     gives_logits = _gives_logits(model, layout, view, outputs, read, loss)
-    return Network(model, view, layout, gives_logits, takes_one_hot=takes_one_hot(read(outputs), loss, view))
+    own = OwnLabel.of(view.label, read(outputs), loss, None) if is_existing else None
+    return Network(
+        model, view, layout, gives_logits, takes_one_hot=takes_one_hot(read(outputs), loss, view), own_label=own
+    )
 
 
 def _gives_logits(

@@ -24,6 +24,8 @@ class Recipe:
     """0 stands for `train.batch_size`."""
     epochs: int = 0
     """Those that it was to train for; 0 where that is not known."""
+    existing: dict[str, Any] | None = None
+    """For a model with inputs of its own: its `file`, `code`, `trust` and `classes`, and a file of first `weights`."""
 
 
 def dump_weights(weights: Sequence[Array]) -> bytes:

@@ -11,10 +11,11 @@ import keras
 import tensorflow as tf
 
 from . import graph_inputs
+from .builder_call import input_specs
 from .columns import Array
 from .keras_internals import all_layers
 from .kinds.column import Fed
-from .network import Network, input_specs
+from .network import Network
 from .tensorflow_internals import tables_with
 
 _PYTHON_OPERATIONS = {"EagerPyFunc", "PyFunc", "PyFuncStateless"}
@@ -29,7 +30,7 @@ def save_graph(network: Network, folder: Path) -> list[str]:
 
     The values of the model's weights are left out where they are its only state, since the model has a file of them.
     """
-    model, names = network.model, list(dict.fromkeys(keras.tree.flatten(network.layout)))
+    model, names = network.model, network.fed_names
     root = tf.Module()
     try:
         root.forward = _traced(network, names)

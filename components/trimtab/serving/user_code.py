@@ -4,7 +4,9 @@ import importlib
 import importlib.util
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager, chdir, nullcontext
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from .builtin import BUILT_IN
@@ -12,33 +14,43 @@ from .builtin import BUILT_IN
 CODE_FOLDER = "builders"
 """Holds a folder for each builder: the root that its imports start from."""
 MARKER = ".trimtab-code"
+"""In each of those folders. It is empty, or lists the assets as JSON."""
 
 
 def load_builder(reference: str, root: Path) -> Callable[..., Any]:
     """`reference` is a built-in's name, `file.py:function` in `root`, or `package.module:function`."""
     if reference in BUILT_IN:
         return BUILT_IN[reference]
-    _make_current(root)
+    place, _, function = reference.rpartition(":")
+    builder: Callable[..., Any] = getattr(_imported(place, root), function)
+    return builder
+
+
+def load_objects(root: Path, file: str) -> dict[str, Any]:
+    """The classes and functions that a file in `root` defines or imports, as Keras's `custom_objects`."""
+    return {name: value for name, value in vars(_imported(file, root)).items() if callable(value)}
+
+
+def among_assets(root: Path) -> AbstractContextManager[Any]:
+    """Makes a builder's folder the working one if it has assets, so that the paths in `assets` lead to them."""
+    return chdir(root) if (root / MARKER).is_file() and (root / MARKER).stat().st_size else nullcontext()
+
+
+def _imported(place: str, root: Path) -> ModuleType:
+    _make_current((root / place).parent if place.endswith(".py") else root)
     # Compiled files would end up in the model folder and in MLflow.
     before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
-        return _imported(reference, root)
-    finally:
-        sys.dont_write_bytecode = before
-
-
-def _imported(reference: str, root: Path) -> Callable[..., Any]:
-    place, _, function = reference.rpartition(":")
-    if place.endswith(".py"):
+        if not place.endswith(".py"):
+            return importlib.import_module(place)
         # Not under its own name: the host program may well have a module called `models`.
         spec = importlib.util.spec_from_file_location("trimtab_builder", root / place)
         assert spec and spec.loader
         module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(module)
-    else:
-        module = importlib.import_module(place)
-    builder: Callable[..., Any] = getattr(module, function)
-    return builder
+        return module
+    finally:
+        sys.dont_write_bytecode = before
 
 
 def _make_current(root: Path) -> None:

@@ -18,8 +18,9 @@ from trimtab.spec.graph import DATASETS_FOLDER
 from trimtab.spec.models import ModelPlan
 from trimtab.spec.pipeline import Pipeline
 from trimtab.spec.secrets import Scrubber
-from trimtab.store.builder_code import BuilderCode, find_builder
+from trimtab.store.builder_code import BuilderCode
 from trimtab.store.events import EventReader
+from trimtab.store.model_code import find_model
 from trimtab.tracking.relay import Relay
 from trimtab.training.checkpoints.files import plan_resume
 from trimtab.training.job import Job
@@ -149,19 +150,17 @@ def _prepare(context: StepContext) -> tuple[Job, dict[str, list[str]]]:
         context.say(
             f"For {sum(shard_rows):,} rows: {pipeline.train.epochs} epochs, in batches of {pipeline.train.batch_size}"
         )
-    builders = {model.build: find_builder(pipeline, model.build) for model in pipeline.models}
-    for builder in builders.values():
-        builder.save(context.output)
+    builders = _saved_builders(context, pipeline)
     plans = pipeline.model_plans()
     workers = min(pipeline.train.workers, len(shard_rows))
     if workers < pipeline.train.workers:
         context.say(f"This run id started with {workers} shards, so only as many workers run. Set shards for more.")
     materialized = f"materialize/{context.before['materialize'].attempt}"
-    warm = [name for model in pipeline.models if pipeline.warm_start and model.warm_start for name in model.names()]
+    warm = warm_start.takes_earlier_weights(pipeline)
     job = Job(
         datasets=f"{materialized}/{DATASETS_FOLDER}",
         encoding=context.encoding(),
-        recipes=[_recipe(pipeline, shard_rows, plan, builders[plan.build]) for plan in plans],
+        recipes=[_recipe(pipeline, shard_rows, plan, builders[plan.name]) for plan in plans],
         settings=pipeline.train,
         shards=len(shard_rows),
         workers=workers,
@@ -171,10 +170,23 @@ def _prepare(context: StepContext) -> tuple[Job, dict[str, list[str]]]:
         first_weights=dict.fromkeys(warm, f"{materialized}/{warm_start.WEIGHTS_FILE}"),
     )
     job.save(context.output)
-    return job, {plan.name: sorted(builders[plan.build].imports) for plan in plans}
+    return job, {plan.name: sorted(builders[plan.name].imports) for plan in plans}
+
+
+def _saved_builders(context: StepContext, pipeline: Pipeline) -> dict[str, BuilderCode]:
+    """By each model's name."""
+    attempts, builders = context.output.parent, dict[str, BuilderCode]()
+    earlier = [attempts / name for name in attempts.children() if name != context.output.name]
+    saved = set()
+    for model in pipeline.models:
+        if (builder := find_model(pipeline, model)).folder_name not in saved:
+            builder.save(context.output, earlier)
+            saved.add(builder.folder_name)
+        builders |= dict.fromkeys(model.names(), builder)
+    return builders
 
 
 def _recipe(pipeline: Pipeline, shard_rows: list[int], plan: ModelPlan, builder: BuilderCode) -> Recipe:
     batch_size = plan.batch_size or pipeline.train.batch_size
-    sizes = pipeline.train.epoch_steps(shard_rows, batch_size), batch_size, pipeline.train.epochs
-    return Recipe(plan.name, builder.reference, plan.params, builder.folder_name, pipeline.seed, *sizes)
+    steps = pipeline.train.epoch_steps(shard_rows, batch_size)
+    return builder.recipe(plan, pipeline.seed, steps, batch_size, pipeline.train.epochs)

@@ -4,15 +4,22 @@ import ast
 import hashlib
 import importlib.metadata
 import importlib.util
+import json
+import posixpath
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from trimtab.errors import InputError, suggest
+from trimtab.serving import Recipe
 from trimtab.serving.builtin import BUILT_IN
 from trimtab.serving.user_code import CODE_FOLDER, MARKER
+from trimtab.spec.models import ModelPlan
 from trimtab.spec.pipeline import Pipeline
+from trimtab.store.assets import Asset
 from trimtab.store.json_values import digest
 from trimtab.store.location import Location
 
@@ -28,16 +35,38 @@ class BuilderCode:
     """Top-level modules that come from elsewhere."""
     installed: str = ""
     """A fingerprint of the installed package that holds the builder, which is pinned and not copied."""
+    assets: dict[str, Asset] = field(default_factory=dict)
+    """By their paths in the builder's folder."""
+    existing: dict[str, Any] | None = None
+    """As in `Recipe`."""
 
-    @property
+    @cached_property
     def folder_name(self) -> str:
         hashes = {name: hashlib.sha256(text).hexdigest() for name, text in sorted(self.files.items())}
-        return "" if self.reference in BUILT_IN else digest([hashes, self.installed])[:16]
+        more = [self._listing, self.existing] if self.assets or self.existing else []
+        return "" if self.reference in BUILT_IN else digest([hashes, self.installed, *more])[:16]
 
-    def save(self, parent: Location) -> None:
-        if self.folder_name:
-            for name, text in {**self.files, MARKER: b""}.items():
-                (parent / CODE_FOLDER / self.folder_name / name).write_bytes(text)
+    def recipe(self, plan: ModelPlan, seed: int, steps_per_epoch: int, batch_size: int, epochs: int) -> Recipe:
+        sizes = steps_per_epoch, batch_size, epochs
+        return Recipe(plan.name, self.reference, plan.params, self.folder_name, seed, *sizes, existing=self.existing)
+
+    def save(self, parent: Location, earlier: Sequence[Location] = ()) -> None:
+        """`earlier` are other folders that it may have been saved in, which spares fetching from a hub again."""
+        if not self.folder_name:
+            return
+        folder, *others = (place / CODE_FOLDER / self.folder_name for place in (parent, *earlier))
+        whole = next((other for other in others if self.assets and (other / MARKER).is_file()), None)
+        for name, asset in self.assets.items():
+            asset.copy_to(folder / name, whole and whole / name)
+        place = self.existing["code"] if self.existing and self.existing["file"] else self.reference
+        markers = {posixpath.join(posixpath.dirname(place or ""), MARKER): b""}
+        markers[MARKER] = json.dumps(self._listing).encode() if self.assets else b""
+        for name, text in (self.files | markers).items():
+            (folder / name).write_bytes(text)
+
+    @property
+    def _listing(self) -> dict[str, str]:
+        return {name: asset.fingerprint for name, asset in sorted(self.assets.items())}
 
 
 def find_builder(pipeline: Pipeline, build: str) -> BuilderCode:
@@ -47,7 +76,7 @@ def find_builder(pipeline: Pipeline, build: str) -> BuilderCode:
     if not colon or not place or not function.isidentifier():
         raise InputError(
             f"build: '{build}' is no built-in model. {suggest(build, BUILT_IN)} "
-            "For your own builder, write models.py:function."
+            "For your own builder, write models.py:function; for a saved model, file: old.keras."
         )
     if place.endswith(".py"):
         entry = Path(pipeline.resolve(place))
@@ -64,10 +93,6 @@ def find_builder(pipeline: Pipeline, build: str) -> BuilderCode:
     if root.name in ("site-packages", "dist-packages") and top in importlib.metadata.packages_distributions():
         return BuilderCode(build, {}, modules[-1], frozenset([top]), BuilderCode(build, files).folder_name)
     return BuilderCode(build, files, modules[-1], imports)
-
-
-def code_fingerprint(pipeline: Pipeline) -> str:
-    return digest([find_builder(pipeline, model.build).folder_name for model in pipeline.models])
 
 
 def parse(file: Path) -> ast.Module:

@@ -71,7 +71,10 @@ def trace(run: RunFolder, manifests: Manifests) -> Lineage:
     code = {}
     if "train" in folders:
         copies = folders["train"] / CODE_FOLDER
-        names = (name for name in copies.files() if not name.endswith((MARKER, ".pyc")))
+        files = copies.files()
+        lists = [name for name, info in files.items() if name.endswith(MARKER) and info.size]
+        assets = {name.removesuffix(MARKER) + asset for name in lists for asset in (copies / name).read_json() or ()}
+        names = (name for name in files if not name.endswith((MARKER, ".pyc")) and name not in assets)
         code = {name: (copies / name).read_bytes() for name in names}
     versions = {"trimtab": __version__, "python": platform.python_version()}
     versions["mlflow"] = importlib.metadata.version("mlflow")

@@ -17,6 +17,7 @@ from trimtab.serving.labels import PROBABILITY
 from trimtab.serving.model import DESCRIPTION_FILE
 from trimtab.serving.network import Network
 from trimtab.serving.stored_network import store_network
+from trimtab.serving.unscaled import keeping_copies
 from trimtab.serving.user_code import CODE_FOLDER
 from trimtab.store.json_values import digest
 from trimtab.store.location import Location
@@ -51,8 +52,10 @@ def write_model_folder(
         for file, text in sources.items():
             (scratch / package / file).write_bytes(text.encode())
         data = scratch / "network"
-        description = {"recipe": asdict(recipe), "encoding": encoding.to_json(), "threshold": threshold}
-        description["network"] = store_network(Network.build(recipe, encoding, code), weights, imports, Path(data.path))
+        network = Network.build(recipe, encoding, code)
+        own = keeping_copies(encoding, network.unscaled_features)
+        description = {"recipe": asdict(recipe), "encoding": own.to_json(), "threshold": threshold}
+        description["network"] = store_network(network, weights, imports, Path(data.path))
         (data / DESCRIPTION_FILE).write_json({"format": 1, **description})
         if recipe.code:
             (Location.of(code) / recipe.code).copy_to(data / CODE_FOLDER / recipe.code)

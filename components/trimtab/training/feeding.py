@@ -43,7 +43,8 @@ class Feeder:
                 ends = np.stack([entries.offsets[:-1], entries.offsets[1:]], axis=1)
                 arrays += [by_step(ends), entries.indices, entries.values]
             else:
-                arrays += [by_step(column.decoded(rows[name])) for name in column.stored_names]
+                arrays.append(by_step(column.decoded(rows[column.name])))
+            arrays += [by_step(rows[name]) for name in further_parts(column)]
         return [tf.constant(values) for values in arrays]
 
     def sample(self) -> list[tf.Tensor]:
@@ -61,15 +62,20 @@ class Feeder:
             stored = tf.gather(next(tensors), step)
             if isinstance(column, SparseColumn):
                 values[column.name] = _sparse_batch(stored, next(tensors), next(tensors), column.shape[0])
-                continue
-            tensor = tf.reshape(tf.cast(stored, column.fed_dtype), (-1, *column.fed_shape))
-            values[column.name] = tensor if column.divisor == 1 else tensor / column.divisor
-            values |= {name: tf.gather(next(tensors), step) for name in column.stored_names[1:]}
+            else:
+                tensor = tf.reshape(tf.cast(stored, column.fed_dtype), (-1, *column.fed_shape))
+                values[column.name] = tensor if column.divisor == 1 else tensor / column.divisor
+            values |= {name: tf.gather(next(tensors), step) for name in further_parts(column)}
         label, weight = self._encoding.label, self._encoding.weight
         labels = _side_by_side(self._encoding.labels, values) if self._encoding.heads else values[label.name]
         x, y = network.arrange(values), network.targets(labels)
         weights = network.loss_weights(labels, label.mask(values), values[weight.name] if weight else None, training)
         return (x, y) if weights is None else (x, y, weights)
+
+
+def further_parts(column: Column) -> list[str]:
+    """Those beside its own values, such as a mask. They are fed as they are stored."""
+    return column.stored_names[1 + isinstance(column, SparseColumn) :]
 
 
 def _side_by_side(labels: Sequence[Column], fed: Mapping[str, tf.Tensor]) -> tf.Tensor:
@@ -79,9 +85,9 @@ def _side_by_side(labels: Sequence[Column], fed: Mapping[str, tf.Tensor]) -> tf.
 
 def _specs(column: Column) -> list[tf.TensorSpec]:
     """(steps, rows, ...) each. A sparse column has each row's start and end, then all the block's entries, flat."""
-    if isinstance(column, SparseColumn):
-        return [tf.TensorSpec([None, None, 2], "int64"), tf.TensorSpec([None], "int32"), tf.TensorSpec([None])]
-    return [tf.TensorSpec([None, None, *shape], dtype) for shape, dtype in column.parts.values()]
+    dense = [tf.TensorSpec([None, None, *shape], dtype) for shape, dtype in column.parts.values() if -1 not in shape]
+    sparse = [tf.TensorSpec([None, None, 2], "int64"), tf.TensorSpec([None], "int32"), tf.TensorSpec([None])]
+    return sparse * isinstance(column, SparseColumn) + dense
 
 
 def _sparse_batch(ends: tf.Tensor, indices: tf.Tensor, values: tf.Tensor, width: int) -> tf.SparseTensor:

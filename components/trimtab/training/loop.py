@@ -1,6 +1,7 @@
 """A worker's part of training every model: rung by rung, wave by wave, epoch by epoch."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import tensorflow as tf
@@ -18,6 +19,7 @@ from trimtab.training.job import in_run, path_in_run
 from trimtab.training.numerics import health
 from trimtab.training.progress import Metrics, Progress
 from trimtab.training.signals import Stopped
+from trimtab.training.start import score_start
 from trimtab.training.strategies.choice import strategy_of
 from trimtab.training.strategies.hop import wave_size
 from trimtab.training.trainee import Trainee
@@ -33,7 +35,7 @@ class TrainingLoop:
         self._saved = resume_points(context.folder, context.start)
         context.records.update({name: checkpoint.progress() for name, checkpoint in self._saved.items()})
         self._wave_bytes = self._job.settings.wave.bytes or int(context.group.gather([memory_bytes]).min()) // 2
-        self._has_told_device = False
+        self._has_told_device, self._built = False, set[tuple[str, str]]()
 
     def run(self) -> None:
         """Raises `Stopped` after SIGTERM. The results are in the checkpoints.
@@ -94,7 +96,8 @@ class TrainingLoop:
     def _trainee(self, recipe: Recipe) -> Trainee:
         job, context = self._job, self._context
         context.pulse.working(f"building '{recipe.name}' at batch size {job.batch_size(recipe)}")
-        trainee = Trainee(recipe, job, job.replicas_of(context.group.index), self._code)
+        with self._first_worker_first(recipe):
+            trainee = Trainee(recipe, job, job.replicas_of(context.group.index), self._code)
         if recipe.name in self._saved:
             saving.restore(trainee, self._saved[recipe.name])
         else:
@@ -102,10 +105,23 @@ class TrainingLoop:
                 self._warm(trainee, job.first_weights[recipe.name])
             # Worker 0's start counts, in case a builder draws weights from a generator that the seed does not reach.
             trainee.start_from(context.group.sum(trainee.weights * (context.group.index == 0)))
+            if recipe.existing:
+                score_start(trainee, context)
         if not self._has_told_device:
             context.events.emit("placed", device=trainee.network.model.weights[0].value.device)
             self._has_told_device = True
         return trainee
+
+    @contextmanager
+    def _first_worker_first(self, recipe: Recipe) -> Iterator[None]:
+        """What a builder downloads is then in the machine's cache for the others, and no two write it at once."""
+        group, is_new = self._context.group, bool(recipe.code) and (recipe.code, recipe.build) not in self._built
+        self._built.add((recipe.code, recipe.build))
+        if is_new and group.index:
+            group.any()
+        yield
+        if is_new and not group.index:
+            group.any()
 
     def _warm(self, trainee: Trainee, path: str) -> None:
         weights, model = load_weights(in_run(self._context.folder, path).read_bytes()), trainee.network.model

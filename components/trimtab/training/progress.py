@@ -35,6 +35,8 @@ class Progress(BaseModel):
     seconds: float = 0.0
     seconds_in: dict[str, float] = {}
     """Of this epoch, by the parts of `Clock`."""
+    start: Metrics = {}
+    """An existing model's validation scores before its first step."""
     history: list[dict[str, Any]] = []
     best_epoch: int = 0
     """The epoch, from 1, whose weights are kept as the best; 0 for none."""

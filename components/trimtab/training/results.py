@@ -77,6 +77,8 @@ class Results:
             "test": {},
             "weights_sha256": None,
         }
+        if progress.start:
+            record["start"] = progress.start
         if progress.status == "diverged":
             return record
         validation = progress.validation(progress.kept_epoch) if progress.weights_sha256 else {}
@@ -102,10 +104,12 @@ def event_line(event: Event, epochs: int) -> str | None:
     if event["kind"] == "halved" and event["stopped"]:
         count = len(event["kept"]) + len(event["stopped"])
         return f"After epoch {event['epoch']}, {len(event['kept'])} of {count} go on: {', '.join(event['kept'])}"
-    if event["kind"] != "epoch":
+    if event["kind"] not in ("epoch", "start"):
         return None
     names = ("loss", "accuracy", "rmse", event.get("metric"))
     shown = {name: value for name, value in event["validation"].items() if name in names}
     validation = ", ".join(f"{name} {'not finite' if v is None else format(v, '.4g')}" for name, v in shown.items())
+    if event["kind"] == "start":
+        return f"{event['model']} starts at validation {validation}. {event['note']}".rstrip()
     line = f"{event['model']}, epoch {event['epoch']} of {epochs}: loss {event['loss']:.4g}"
     return f"{line}; validation {validation}" if validation else line

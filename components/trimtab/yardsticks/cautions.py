@@ -148,7 +148,10 @@ class Shuffling:
         self._order = np.random.default_rng(0).permutation(len(self._frame))
 
     def own_loss(self, name: str | None) -> float:
-        fed = self._fed | ({name: self._fed[name][self._order]} if name else {})
+        parts = [
+            part for feature in self._bench.model.encoding.features if feature.name == name for part in feature.parts
+        ]
+        fed = self._fed | {part: self._fed[part][self._order] for part in parts}
         return self._loss(self._bench.model.network.predict(fed, BATCH_SIZE))
 
     def loss_of(self, trees: Trees) -> Loss:

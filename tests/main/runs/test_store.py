@@ -10,8 +10,9 @@ from trimtab.runs.run_folder import RunFolder
 from trimtab.runs.summary import current_manifests, outcome
 from trimtab.spec.graph import STEPS, step_named
 from trimtab.spec.loading import load_pipeline
-from trimtab.store.builder_code import code_fingerprint, find_builder
+from trimtab.store.builder_code import find_builder
 from trimtab.store.location import Location
+from trimtab.store.model_code import code_fingerprint
 from trimtab.store.source_files import source_fingerprint
 
 

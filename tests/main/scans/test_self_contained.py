@@ -243,12 +243,15 @@ def test_the_stored_graph_predicts_as_keras_did_with_no_builder_and_no_input_of_
 @pytest.mark.parametrize(
     ("text", "settings", "message"),
     [
-        ("def build(): ...", {}, r"takes \(\), but .* Write `def build\(inputs, outputs\):`"),
+        ("def build(x): ...", {}, r"takes \(x\), but .* Write `def build\(inputs, outputs\):`"),
+        ("def build(): ...", {}, None),
+        ("def build(info, units, rate=0.1): ...", {"params": {"units": 2}}, None),
+        ("def build(units=1): ...", {"params": {"unit": 2}}, "has no argument 'unit'"),
         ("def build(inputs, **more): ...", {}, r"takes \(inputs, more\)"),
         ("def build(inputs, info): ...", {}, r"takes \(inputs, info\)"),
-        ("build = lambda: None", {}, r"takes \(\)"),
+        ("build = lambda x: None", {}, r"takes \(x\)"),
         ("from other import make as build", {}, r"takes \(shape\)"),
-        ("class build:\n    def __init__(self): ...", {}, r"takes \(\)"),
+        ("class build:\n    def __init__(self, x): ...", {}, r"takes \(x\)"),
         ("async def build(inputs, outputs): ...", {}, "Remove `async`"),
         ("def build(inputs, outputs, units): ...", {}, "needs the argument 'units'"),
         ("def build(inputs, outputs, *, batch_size, **more): ...", {}, "needs the argument 'batch_size'"),
@@ -274,14 +277,13 @@ def test_check_refuses_a_builder_that_cannot_be_called(tmp_path, text, settings,
 @pytest.mark.parametrize(
     ("start", "message"),
     [
-        ("old.keras", "old.keras is no model that Trimtab made.*load the file in a builder"),
+        ("gone.keras", "warm_start: .*gone.keras does not exist"),
         ("foreign", "foreign is no model that Trimtab made"),
         ("absent", "absent does not exist"),
     ],
 )
 def test_check_refuses_a_warm_start_that_is_no_model_of_ours(tmp_path, start, message):
     pipeline = load_pipeline(project(tmp_path, ROWS, warm_start=start))
-    save_scaler(tmp_path / "old.keras", 0)
     (tmp_path / "foreign").mkdir()
     (tmp_path / "foreign/MLmodel").write_text("flavors: {sklearn: {}}")
     with pytest.raises(InputError, match=message):

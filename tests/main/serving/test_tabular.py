@@ -19,7 +19,7 @@ from trimtab.serving.network import Network
 from trimtab.serving.recipe import Recipe, dump_weights
 from trimtab.spec.graph import step_named
 from trimtab.steps import train
-from trimtab.store.builder_code import code_fingerprint
+from trimtab.store.model_code import code_fingerprint
 
 TABULAR = {"name": "t", "build": "tabular"}
 HASHED = column_of("user", "category", "text", values=["a"], hash_buckets=26_000, stored_as="int32")

@@ -11,6 +11,7 @@ from trimtab.ingest.fitting.fitters import FITTERS, Warn
 from trimtab.ingest.fitting.statistics import ColumnStatistics
 from trimtab.ingest.selection import Selected
 from trimtab.serving import Column, Encoding, columns, spellings
+from trimtab.serving.unscaled import without_copy
 
 _WAY_OUT = "Make the two agree, or remove warm_start to train from the start."
 
@@ -146,7 +147,7 @@ def _carried(old: Column, new: Column) -> Column:
     if (before := _form(old)) != (now := _form(new)):
         raise InputError(f"warm_start: '{new.name}' is {now}, but the earlier model's is {before}. {_WAY_OUT}")
     return replace(
-        old,
+        without_copy(old),
         name=new.name,
         fill=new.fill if new.fill is None or old.fill is None else old.fill,
         stored_as=old.stored_as if old.is_scaled else new.stored_as,

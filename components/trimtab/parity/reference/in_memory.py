@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from trimtab.metrics.scores import Labels, Rank, rank
-from trimtab.serving import Array, Column, Encoding, Fed, ImageColumn, SparseColumn, SparseRows
+from trimtab.serving import Array, Column, Encoding, Fed, ImageColumn, SparseRows
 from trimtab.serving.encoder import SLATE
 from trimtab.serving.network import Network
 from trimtab.store.location import Location
@@ -67,12 +67,13 @@ class Rows:
         mask, weights = (None if part is None else part[order] for part in (self.mask, self.weights))
         return replace(self, labels=self.labels[order], mask=mask, weights=weights)
 
-    def for_keras(self, network: Network, rows: slice, training: bool) -> tuple[Any, Array, Any]:
+    def for_keras(self, network: Network, rows: slice, training: bool) -> tuple[Any, Any, Any]:
         """`x`, `y` and `sample_weight`."""
         mask, weights = (None if part is None else part[rows] for part in (self.mask, self.weights))
         weights = network.loss_weights(self.labels[rows], mask, weights, training)
         x = network.arrange({name: values[rows] for name, values in self.features.items()})
-        return x, self.labels[rows], None if weights is None else np.asarray(weights)
+        y = keras.tree.map_structure(np.asarray, network.targets(self.labels[rows]))
+        return x, y, None if weights is None else keras.tree.map_structure(np.asarray, weights)
 
 
 def row_limit(encoding: Encoding, max_rows: int, max_bytes: int) -> int:
@@ -234,13 +235,13 @@ def _taken(values: Any, rows: Array) -> Any:
 
 
 def _decoded(stored: dict[str, Array], column: Column) -> dict[str, Array]:
-    if not column.shape or isinstance(column, ImageColumn):
+    if isinstance(column, ImageColumn):
         return stored
-    decoded = {}
-    for name, (_, dtype) in column.parts.items():
+    decoded = {name: stored[name] for name in column.stored_names}
+    for name, (shape, dtype) in (item for item in column.parts.items() if item[1][0]):
         # A `.npy` file has ten bytes that end with the length of its header, then that header, then its data.
         rows = [np.frombuffer(blob, dtype, offset=10 + int.from_bytes(blob[8:10], "little")) for blob in stored[name]]
-        decoded[name] = np.fromiter(rows, object) if isinstance(column, SparseColumn) else np.stack(rows)
+        decoded[name] = np.fromiter(rows, object) if -1 in shape else np.stack(rows)
     return decoded
 
 

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from trimtab.serving import Array, Column, SparseColumn
 from trimtab.training.blocks import BlockResult
+from trimtab.training.feeding import further_parts
 from trimtab.training.numerics.probe import BadValue, Point, Probe, Step, as_array, bad_rows
 from trimtab.training.trainee import Trainee
 
@@ -91,9 +92,8 @@ class Replay:
             if isinstance(column, SparseColumn):
                 _, entries = next(tensors), next(tensors)
                 rows, stored = np.repeat(rows, stored[:, 1] - stored[:, 0]), entries[stored[0, 0] : stored[-1, 1]]
-            else:
-                for _ in column.stored_names[1:]:
-                    next(tensors)
+            for _ in further_parts(column):
+                next(tensors)
             if not column.has_ids and len(rows):
                 yield column, as_array(stored) / np.float32(column.divisor), rows
 
