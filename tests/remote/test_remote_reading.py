@@ -2,6 +2,7 @@
 
 import errno
 import gc
+import multiprocessing
 import os
 from collections import Counter
 from types import SimpleNamespace
@@ -157,3 +158,23 @@ def test_small_files_take_few_requests(asked, tmp_path):
     folder.delete_folder()
     assert asked().total() <= 5 and not folder.files()
     folder.delete_folder()
+
+
+def test_forked_readers_do_not_share_their_parents_connections(s3, tmp_path):
+    """As a DataLoader's workers are forked, after the dataset was opened."""
+    data = open_dataset(write_files(f"s3://bucket/{tmp_path.name}", COLUMNS, [ROWS // FILES] * FILES, 30))
+    parents = data.root.filesystem
+    whole(open_dataset(data.root))
+
+    def read(epoch):
+        read_epoch(data, epoch)
+        assert data.root.filesystem is not parents
+
+    readers = [
+        multiprocessing.get_context("fork").Process(target=read, args=(epoch,), daemon=True) for epoch in range(3)
+    ]
+    for reader in readers:
+        reader.start()
+    for reader in readers:
+        reader.join(300)
+    assert [reader.exitcode for reader in readers] == [0] * 3

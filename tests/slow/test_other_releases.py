@@ -32,6 +32,9 @@ def test_every_codec_reads_as_the_library_reads_it_and_survives_sharding(tmp_pat
     assert_same_rows([row for rows, _ in sharded for row in rows], ours)
     listed = [row for piece in data.row_groups() for row in data.read_table(piece).to_pylist()]
     assert listed == [{name: as_python(value) for name, value in row.items()} for row in ours]
+    filters = [("code", "=", "001"), ("group", ">", 200), ("price", "<", 5), ("day", ">=", "2024-01-03")]
+    matching = [value for part in open_dataset(folder, filters).batches(5, shuffle=False) for value in part["id"]]
+    assert sorted(matching) == [2**53 + i for i in range(2, 20) if i % 2 and i % 3]
     # The library takes the folder code=001 for a number, and gives the text "1".
     assert [row.pop("code") for row in ours] == [f"00{row.pop('code')[1]}" for row in theirs]
     assert_same_rows(theirs, ours)

@@ -80,7 +80,7 @@ class Mixture(Loadable):
         return [self._common(fields) for fields in zip(*own, strict=True)]
 
     def _common(self, fields: Sequence[Field]) -> Field:
-        """Numbers of one sort, and times, take the widest of their types."""
+        """Numbers of one sort take the widest of their types, and times the finest."""
         first = fields[0]
         for data, field in zip(self.datasets, fields, strict=True):
             if (_sort(field), field.shape) != (_sort(first), first.shape):
@@ -89,7 +89,8 @@ class Mixture(Loadable):
                     f"and {field.dtype} of shape {list(field.shape)} in {data.root}. Write it alike in both, or leave "
                     "it out with columns=[...]."
                 )
-        dtype = str(np.result_type(*(field.dtype for field in fields))) if first.is_numeric else first.dtype
+        is_typed = first.is_numeric or _sort(first) == "datetime"
+        dtype = str(np.result_type(*(field.dtype for field in fields))) if is_typed else first.dtype
         return replace(first, dtype=dtype, has_nulls=any(field.has_nulls for field in fields))
 
     def chunks(
@@ -194,6 +195,13 @@ def _sort(field: Field) -> str:
 
 def _joined(parts: list[Any], field: Field) -> Any:
     """In one type, whichever datasets the batch draws on."""
+    if field.dtype.startswith("datetime64[") and not field.shape:
+        times = np.concatenate(parts, dtype=field.dtype)
+        if not np.array_equal(
+            times.astype("M8[D]"), np.concatenate([p.astype("M8[D]") for p in parts]), equal_nan=True
+        ):
+            raise InputError(f"Column '{field.name}' has a time that {field.dtype} cannot hold. Write it in one unit.")
+        return times
     joined = concatenate([part.rows() if isinstance(part, Ragged) else part for part in parts])
     if not field.is_numeric or joined.dtype == object:
         return joined

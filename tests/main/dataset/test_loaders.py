@@ -122,14 +122,20 @@ def test_weights_by_size_give_each_row_once_in_even_shards(three, num_shards):
 
 
 def test_a_mixture_widens_numbers_and_names_columns_that_do_not_fit(tmp_path):
-    one = parquet(tmp_path / "one.parquet", id=np.int8([1, 2]), y=[1, 2], extra=[0, 0])
-    other = parquet(tmp_path / "other.parquet", id=[2**40, 2**41], y=["a", "b"])
+    one = parquet(tmp_path / "one.parquet", id=np.int8([1, 2]), y=[1, 2], at=np.array([1, 2], "M8[ns]"), extra=[0, 0])
+    other = parquet(
+        tmp_path / "other.parquet", id=[2**40, 2**41], y=["a", "b"], at=[datetime.date(2026, 3, 1), datetime.date.max]
+    )
     mixed = mix_datasets([one, other], [1, 1])
     assert [str(batch["id"].dtype) for batch in mixed.batches(1, ["id"])] == ["int64"] * 4
-    with pytest.raises(InputError, match=re.escape("no column 'extra'. Pass columns=['id', 'y']")):
+    with pytest.raises(InputError, match=re.escape("no column 'extra'. Pass columns=['id', 'y', 'at']")):
         mixed.batches(1)
     with pytest.raises(InputError, match=r"'y' is int64 .* and str"):
         mixed.batches(1, ["y"])
+    times = mixed.batches(2, ["at"], shuffle=False)
+    assert sorted(next(times)["at"]) == [np.datetime64(1, "ns"), np.datetime64("2026-03-01")]
+    with pytest.raises(InputError, match="Write it in one unit"):
+        next(times)
 
 
 def test_every_rank_has_as_many_batches_and_none_is_empty_or_too_long():

@@ -66,7 +66,7 @@ class TorchBatches(IterableDataset):  # type: ignore[misc]
     def position(self, batches_done: int) -> dict[str, Any]:
         """The place after so many batches of the current pass, for `to_torch(position=)`. It can be written as JSON.
 
-        The caller counts, since workers read ahead. One rank's position serves all.
+        The caller counts, since workers read ahead. One rank's position serves all that have as many workers.
         """
         epoch, workers = self._log.latest()
         spans = self._spans(epoch)
