@@ -27,7 +27,10 @@ def write_project(folder: Path, example: str) -> None:
         raise InputError(f"Cannot write {error.filename}: {error.strerror}. Choose another folder.") from None
     listed = {"/".join(name.split("/")[:2]) for name in files}
     print(f"Wrote {', '.join(sorted(listed))} in {folder}.")
-    print(f"Next: {command()} run {shlex.quote(str(folder / 'pipeline.yaml'))}")
+    if "pipeline.yaml" in files:
+        print(f"Next: {command()} run {shlex.quote(str(folder / 'pipeline.yaml'))}")
+    else:
+        print("Next: open it in Jupyter, with this environment's Python as the kernel.")
 
 
 def _flights() -> dict[str, bytes]:
@@ -51,4 +54,5 @@ _DATA: dict[str, Callable[[], dict[str, bytes]]] = {
     "recommender": made_up.offers,
     "forecast": made_up.sales,
     "flights": _flights,
+    "notebook": dict,  # It makes its own rows.
 }

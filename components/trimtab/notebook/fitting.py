@@ -1,0 +1,154 @@
+"""`trimtab.fit`: a whole run on a frame, with models that live in the caller's process."""
+
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Mapping
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from pyspark.sql import SparkSession
+
+from trimtab.dataset.pandas_frames import is_pandas
+from trimtab.errors import InputError, error_for
+from trimtab.ingest.selection import find_column
+from trimtab.notebook import frames
+from trimtab.notebook.fitted import Fitted
+from trimtab.notebook.given_models import ANY_PIPELINE, given_models
+from trimtab.notebook.live_spark import materialize_on
+from trimtab.notebook.project import Project
+from trimtab.preflight.checks import check_builders
+from trimtab.process.progress import printable
+from trimtab.runners.execution import Call
+from trimtab.runners.local import run_pipeline
+from trimtab.runs.cleaning import GIVEN_FOLDER
+from trimtab.runs.run_folder import RunFolder, new_run_id, run_location
+from trimtab.runs.summary import current_manifests, shipped_model
+from trimtab.spec import STORE_FOLDER
+from trimtab.spec.loading import as_written, pipeline_of
+from trimtab.spec.pipeline import Pipeline
+from trimtab.store.location import Location
+from trimtab.tracking.server import tracking_uri
+
+_PLACE = "trimtab.fit"
+_TRAIN_KEYS = ("epochs", "batch_size", "workers")
+
+
+def fit(
+    frame: Any,
+    model: Any = None,
+    *more: Any,
+    store: str | os.PathLike[str] | None = None,
+    run_id: str | None = None,
+    as_of: datetime | None = None,
+    **settings: Any,
+) -> Fitted:
+    """Trains, checks and registers a model, as `trimtab.run` does. Returns whether the run passed or was rejected.
+
+    `frame` is a Spark or pandas DataFrame. `model` is a compiled Keras model, a builder function, a built-in's name,
+    an entry of `models`, or a list of those. `settings` are the pipeline file's other keys, such as `label` and `task`.
+    Raises `InputError` where `trimtab run` would exit with 2, and `StepFailed` where it would exit with 1.
+    """
+    if more:
+        raise InputError("Name every argument after the model: trimtab.fit(frame, model, label='y', task=...).")
+    tables = {"path": frames.as_frame(frame, "frame"), **_test_frame(settings.pop("source", {}))}
+    project = project_of(model, settings)
+    draft = pipeline_of(project.document("frame"), _PLACE)
+    _check_columns(draft, [str(name) for name in tables["path"].columns])
+    location, is_resumable = Location.of(store or draft.default_store), run_id is not None
+    tracking_uri(draft, location)
+    run_id = new_run_id() if run_id is None else str(run_id)
+    # Builders are read from a disk, and a Spark on this machine needs no connector for one.
+    shared = run_location(location, draft.name, run_id) / GIVEN_FOLDER
+    near = shared if shared.is_local else run_location(Location.of(STORE_FOLDER), draft.name, run_id) / GIVEN_FOLDER
+    homes = {key: shared if frames.is_on_cluster(one) else near for key, one in tables.items()}
+    source: dict[str, Any] = {}
+    scratch = tempfile.TemporaryDirectory(prefix="trimtab-")
+    try:
+        try:
+            # To resume, a model needs the same path. Only outside the project do the caller's assets come beside it.
+            models = [
+                one.placed(Path(near.path if is_resumable and not one.has_outside_assets else scratch.name))
+                for one in project.models
+            ]
+            check_builders(pipeline_of(project.document("frame", models), _PLACE))
+            for key, one in tables.items():
+                source[key] = frames.stored(one, homes[key], is_resumable and draft.materialize.shuffle).uri
+        except OSError as error:
+            raise InputError(f"Cannot use the store {location}: {error}. Pass a writable one as `store`.") from None
+        pipeline = pipeline_of(project.document(source, models), _PLACE)
+        summary = run_pipeline(pipeline, location.uri, run_id, as_of, _calls(tables["path"], project))
+    except InputError as error:
+        raise InputError(_for_frames(str(error), source)) from None
+    finally:
+        scratch.cleanup()
+        for folder in {near, *homes.values()} if not is_resumable else ():
+            if folder.exists():
+                folder.delete_folder()
+                folder.parent.delete_empty_folders()
+    if summary["status"] == "failed":
+        raise error_for(summary["exit_status"], _for_frames(summary["message"], source))
+    run = RunFolder.open(pipeline, location, run_id)
+    manifests = current_manifests(run)
+    fitted = Fitted(summary, shipped_model(run, manifests) if summary["best"] else None, project)
+    print(printable(str(fitted)), file=sys.stderr)
+    return fitted
+
+
+def project_of(model: Any, settings: Mapping[str, Any]) -> Project:
+    """Takes the models as they are now, and names a pipeline that has no name."""
+    rest = dict(settings)
+    if model is not None and "models" in rest:
+        raise InputError("model and models are both given. Pass one list as `model`.")
+    model, rest = rest.pop("models", model), as_written(rest)
+    if misplaced := [key for key in _TRAIN_KEYS if key in rest]:
+        raise InputError(f"{misplaced[0]} is a key of train. Pass train={{'{misplaced[0]}': {rest[misplaced[0]]!r}}}.")
+    labels = [str(name) for name in rest["labels"]] if isinstance(rest.get("labels"), dict) else []
+    if not labels and "labels" not in rest and not {"label", "task"} <= rest.keys():
+        # A misspelt key may be why, so the other mistakes come first.
+        pipeline_of(ANY_PIPELINE | dict.fromkeys(rest.keys() - Pipeline.model_fields.keys()), _PLACE)
+        raise InputError(
+            f"{_PLACE} needs the column to predict and the task. Pass label='COLUMN' and task='classification' or "
+            "task='regression'."
+        )
+    labels = labels or [str(rest.get("label"))]
+    # Not the label alone, which may be the name of a model in production, whose alias a run can move.
+    name = re.sub(r"[^A-Za-z0-9_.-]", "_", "-".join(["notebook", *labels]))[:63]
+    return Project({"name": name, **rest}, given_models(model, labels), Path.cwd())
+
+
+def _test_frame(source: Any) -> dict[str, Any]:
+    if not isinstance(source, Mapping) or source.keys() - {"test"}:
+        raise InputError(
+            "The frame is the source, so filter it and derive its columns before you pass it. "
+            "`source` takes only a ready test set: source={'test': frame}."
+        )
+    return {key: frames.as_frame(one, "source.test") for key, one in source.items()}
+
+
+def _check_columns(pipeline: Pipeline, names: list[str]) -> None:
+    """A misspelling is found before the frame is worked out."""
+    given = pipeline.model_dump(exclude_defaults=True)
+    for key in ("label", "labels", "sample_weight", "features", "exclude"):
+        for name in [given[key]] if isinstance(given.get(key), str) else given.get(key) or []:
+            find_column(key, name, names, "the frame")
+
+
+def _calls(frame: Any, project: Project) -> dict[str, Call]:
+    """A frame's own Spark does the work, unless `spark` asks for another or it is reached through Spark Connect."""
+    if is_pandas(frame) or not isinstance(frame.sparkSession, SparkSession) or "spark" in project.settings:
+        return {}
+    return {"materialize": partial(materialize_on, frame.sparkSession)}
+
+
+def _for_frames(message: str, source: Mapping[str, str]) -> str:
+    """The steps word their messages for a pipeline file, and name copies that the caller never saw."""
+    for key, uri in source.items():
+        message = re.sub(
+            rf"{re.escape(uri)}(/\S*\.parquet)?", "the frame" if key == "path" else "the test frame", message
+        )
+    message = re.sub(r"/\S*/model-[0-9a-f]{16}/", "", message)
+    return message + " Here, do to the frame itself what source.sql would do." * ("source.sql" in message)
