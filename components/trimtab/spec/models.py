@@ -3,8 +3,9 @@
 import itertools
 import math
 import re
+import warnings
 from dataclasses import dataclass
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, JsonValue, PositiveInt, field_validator, model_validator
 
@@ -89,6 +90,10 @@ class Model(Section):
     """Arguments that Optuna draws, from the pipeline's `seed`. `batch_size` is the model's own."""
     trials: PositiveInt = 8
     """How many times `random` is drawn. Each draw is trained at every point of `grid`."""
+    sampler: Literal["random", "tpe"] = "random"
+    """`tpe` [draws in rounds](search.md#a-search-that-learns), each near the draws that have scored best so far."""
+    trials_at_once: PositiveInt = 4
+    """The draws in a round of `tpe`. They train side by side."""
     warm_start: bool = True
     """`false` starts from new weights although the pipeline has a `warm_start`."""
 
@@ -117,6 +122,13 @@ class Model(Section):
                 raise ValueError(f"'{both[0]}' is in both {one} and {other}. Keep one")
         if not self.random and self.trials != type(self).model_fields["trials"].default:
             raise ValueError("trials has no effect without random. Add random, or remove trials")
+        if self.sampler == "tpe" and not (self.random and self.trials > self.trials_at_once):
+            raise ValueError(
+                "sampler: tpe needs the ranges to search in random, and more trials than trials_at_once, "
+                "since its first round has no scores to learn from"
+            )
+        if self.sampler != "tpe" and self.trials_at_once != type(self).model_fields["trials_at_once"].default:
+            raise ValueError("trials_at_once has no effect without sampler: tpe. Add that, or remove it")
         if (count := self._count()) > _MOST_MODELS:
             raise ValueError(f"this search has {count:,} models, and the limit is {_MOST_MODELS:,}. Use fewer values")
         sizes = [*self.grid.get(BATCH_SIZE, [])]
@@ -127,34 +139,54 @@ class Model(Section):
         return self
 
     def names(self) -> list[str]:
-        is_search = self.grid or self.random
-        return [f"{self.name}-{number + 1}" for number in range(self._count())] if is_search else [self.name]
+        return list(map(self._name, range(self._count())))
 
     def argument_names(self) -> list[str]:
         """The names of the arguments that the builder must take."""
         return [*self.params, *(name for name in (*self.grid, *self.random) if name != BATCH_SIZE)]
 
     def plans(self, seed: int = 0) -> list[ModelPlan]:
-        """More trials add models, and change none of the earlier ones."""
-        grid = [dict(zip(self.grid, values, strict=True)) for values in itertools.product(*self.grid.values())]
-        points: list[dict[str, Any]] = [{**point, **draw} for draw in self._draws(seed) for point in grid]
-        return [
-            ModelPlan(name, self.build, {**self.params, **point}, point.get(BATCH_SIZE))
-            for name, point in zip(self.names(), points, strict=True)
-        ]
-
-    def _count(self) -> int:
-        return math.prod(map(len, self.grid.values())) * (self.trials if self.random else 1)
-
-    def _draws(self, seed: int) -> list[dict[str, Any]]:
+        """Those that need no scores: all, or the first round of `tpe`. More trials change no earlier model."""
         if not self.random:
-            return [{}]
+            return self._plans_of({}, 0)
+        return [plan for _, plans in self.ask(self.study(seed)) for plan in plans]
+
+    def rounds(self) -> int:
+        return math.ceil(self.trials / self.trials_at_once) if self.sampler == "tpe" else 1
+
+    def study(self, seed: int) -> Any:
+        """Optuna's study, which is to be told losses."""
         import optuna
 
         optuna.logging.set_verbosity(optuna.logging.WARNING)
-        study = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed))
-        trials = (study.ask() for _ in range(self.trials))
-        return [{name: draw.drawn(trial, name) for name, draw in self.random.items()} for trial in trials]
+        if self.sampler == "random":
+            return optuna.create_study(sampler=optuna.samplers.RandomSampler(seed))
+        with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
+            # The liar counts a round's earlier draws as bad, so that its later ones go elsewhere.
+            sampler = optuna.samplers.TPESampler(n_startup_trials=1, constant_liar=True, multivariate=True, seed=seed)
+        return optuna.create_study(sampler=sampler)
+
+    def ask(self, study: Any) -> list[tuple[Any, list[ModelPlan]]]:
+        """The next round's trials, each with its models."""
+        left = self.trials - len(study.get_trials(deepcopy=False))
+        trials = (study.ask() for _ in range(min(left, self.trials_at_once) if self.sampler == "tpe" else left))
+        drawn = [(trial, {name: draw.drawn(trial, name) for name, draw in self.random.items()}) for trial in trials]
+        return [(trial, self._plans_of(draw, trial.number)) for trial, draw in drawn]
+
+    def _plans_of(self, draw: dict[str, Any], number: int) -> list[ModelPlan]:
+        """A model for each point of the grid. `number` counts the draws from 0."""
+        grid = itertools.product(*self.grid.values())
+        points: list[dict[str, Any]] = [{**dict(zip(self.grid, values, strict=True)), **draw} for values in grid]
+        return [
+            ModelPlan(self._name(index), self.build, {**self.params, **point}, point.get(BATCH_SIZE))
+            for index, point in enumerate(points, number * len(points))
+        ]
+
+    def _name(self, index: int) -> str:
+        return f"{self.name}-{index + 1}" if self.grid or self.random else self.name
+
+    def _count(self) -> int:
+        return math.prod(map(len, self.grid.values())) * (self.trials if self.random else 1)
 
 
 class WarmStart(Section):

@@ -26,6 +26,7 @@ from trimtab.training.checkpoints.files import plan_resume
 from trimtab.training.job import Job
 from trimtab.training.progress import Progress
 from trimtab.training.results import Results, event_line
+from trimtab.training.search import Searches
 from trimtab.workers.kubernetes.objects import IMAGE_VARIABLE
 from trimtab.workers.liveness import Watchdog
 from trimtab.workers.local import run_group
@@ -40,12 +41,12 @@ def run(context: StepContext) -> Outcome:
     # Before any GPU is taken: a file may have been damaged since the data scan.
     for split in ("train", "validation"):
         context.split(split).verify()
-    job, imports = _prepare(context)
+    job, searches, imports = _prepare(context)
     _warn_of_small_shards(context, job)
     relay = Relay(context.run, context.output.name, job.recipes, context.say)
     close_as: str | None = "KILLED"
     try:
-        results, restarts = _train(context, job, relay)
+        results, restarts = _train(context, job, searches, relay)
         result, close_as = results.collect(), None
         result["imports"], result["restarts"] = imports, restarts
     except Exception:
@@ -62,7 +63,7 @@ def run(context: StepContext) -> Outcome:
     return Outcome(result, Verdict(name="train", passed=False, message=message))
 
 
-def _train(context: StepContext, job: Job, relay: Relay) -> tuple[Results, int]:
+def _train(context: StepContext, job: Job, searches: Searches, relay: Relay) -> tuple[Results, int]:
     """A group that loses a worker starts again, from the last checkpoints. Also returns how often it did."""
     folder, scrub, lost, results = context.output, Scrubber(context.pipeline.model_dump()), 0, None
     settings, pods, restarts = context.pipeline.kubernetes.for_workers(), None, job.settings.restarts
@@ -74,12 +75,14 @@ def _train(context: StepContext, job: Job, relay: Relay) -> tuple[Results, int]:
     else:
         check_reader(context.pipeline)
     launch = pods.run_group if pods else partial(run_group, scrub=scrub, python=worker_python(job.settings.reader))
-    starts = itertools.count()
+    starts, records = itertools.count(), dict[str, Progress]()
     while True:
         start = next(starts)
         if pods:
             pods.clear_earlier_groups()
-        _tell_resume(context, job, plan_resume(job, folder, start, context.say), relay)
+        job, resumed = _with_due_rounds(context, job, searches, start, records)
+        relay.add(job.recipes)
+        _tell_resume(context, job, {name: one for name, one in resumed.items() if records.get(name) != one}, relay)
         results, events = Results(job, folder, results), events_folder(folder, start)
         watchdog = Watchdog(events, job.workers, job.settings.frozen_seconds, job.settings.stalled_seconds)
         follow = partial(_follow, context, job, EventReader(events, job.workers), results, relay)
@@ -94,7 +97,9 @@ def _train(context: StepContext, job: Job, relay: Relay) -> tuple[Results, int]:
                     "A worker exited with status 0 before the models were trained. Look for an exit in the "
                     f"builder's code; the workers' logs are in {folder}"
                 )
-            return results, lost
+            if not job.search_epochs:
+                return results, lost
+            records = {name: checkpoint.progress() for name, checkpoint in results.checkpoints.items()}
         except WorkerDied as death:
             follow()
             # A worker's own error is the cause, whichever of the others it brought down first.
@@ -110,6 +115,23 @@ def _train(context: StepContext, job: Job, relay: Relay) -> tuple[Results, int]:
                 ) from None
             lost += 1
             context.say(f"{account}; starting the workers again ({lost} of {restarts})")
+
+
+def _with_due_rounds(
+    context: StepContext, job: Job, searches: Searches, start: int, records: Mapping[str, Progress]
+) -> tuple[Job, Mapping[str, Progress]]:
+    """Adds each round of a search whose earlier ones are scored, in `records` or by an earlier attempt.
+
+    Also returns the records of the checkpoints that the workers will go on from.
+    """
+    while True:
+        if searches.is_due(job, records):
+            larger = searches.next_job(job, records)
+            context.say(f"The search goes on with {', '.join(r.name for r in larger.recipes[len(job.recipes) :])}")
+            (job := larger).save(context.output)
+        records = plan_resume(job, context.output, start, context.say)
+        if not searches.is_due(job, records):
+            return job, records
 
 
 def _follow(context: StepContext, job: Job, events: EventReader, results: Results, relay: Relay) -> None:
@@ -142,7 +164,7 @@ def _warn_of_small_shards(context: StepContext, job: Job) -> None:
         )
 
 
-def _prepare(context: StepContext) -> tuple[Job, dict[str, list[str]]]:
+def _prepare(context: StepContext) -> tuple[Job, Searches, dict[str, list[str]]]:
     """Writes the job and a copy of the builders' code, so that editing the code meanwhile changes nothing."""
     check_params(context.pipeline)
     pipeline, shard_rows = with_defaults(context), context.sharded["shard_rows"]
@@ -151,7 +173,7 @@ def _prepare(context: StepContext) -> tuple[Job, dict[str, list[str]]]:
             f"For {sum(shard_rows):,} rows: {pipeline.train.epochs} epochs, in batches of {pipeline.train.batch_size}"
         )
     builders = _saved_builders(context, pipeline)
-    plans = pipeline.model_plans()
+    searches = Searches(pipeline, recipe_of := partial(_recipe, pipeline, shard_rows, builders))
     workers = min(pipeline.train.workers, len(shard_rows))
     if workers < pipeline.train.workers:
         context.say(f"This run id started with {workers} shards, so only as many workers run. Set shards for more.")
@@ -160,7 +182,7 @@ def _prepare(context: StepContext) -> tuple[Job, dict[str, list[str]]]:
     job = Job(
         datasets=f"{materialized}/{DATASETS_FOLDER}",
         encoding=context.encoding(),
-        recipes=[_recipe(pipeline, shard_rows, plan, builders[plan.name]) for plan in plans],
+        recipes=list(map(recipe_of, pipeline.model_plans())),
         settings=pipeline.train,
         shards=len(shard_rows),
         workers=workers,
@@ -168,9 +190,10 @@ def _prepare(context: StepContext) -> tuple[Job, dict[str, list[str]]]:
         metric=pipeline.metric,
         threshold=pipeline.threshold,
         first_weights=dict.fromkeys(warm, f"{materialized}/{warm_start.WEIGHTS_FILE}"),
+        search_epochs=searches.search_epochs,
     )
     job.save(context.output)
-    return job, {plan.name: sorted(builders[plan.name].imports) for plan in plans}
+    return job, searches, {name: sorted(builder.imports) for name, builder in builders.items()}
 
 
 def _saved_builders(context: StepContext, pipeline: Pipeline) -> dict[str, BuilderCode]:
@@ -186,7 +209,7 @@ def _saved_builders(context: StepContext, pipeline: Pipeline) -> dict[str, Build
     return builders
 
 
-def _recipe(pipeline: Pipeline, shard_rows: list[int], plan: ModelPlan, builder: BuilderCode) -> Recipe:
+def _recipe(pipeline: Pipeline, shard_rows: list[int], builders: Mapping[str, BuilderCode], plan: ModelPlan) -> Recipe:
     batch_size = plan.batch_size or pipeline.train.batch_size
     steps = pipeline.train.epoch_steps(shard_rows, batch_size)
-    return builder.recipe(plan, pipeline.seed, steps, batch_size, pipeline.train.epochs)
+    return builders[plan.name].recipe(plan, pipeline.seed, steps, batch_size, pipeline.train.epochs)

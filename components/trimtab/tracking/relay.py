@@ -27,6 +27,9 @@ class Relay:
         self._thread = threading.Thread(target=self._relay, daemon=True)
         self._thread.start()
 
+    def add(self, recipes: Sequence[Recipe]) -> None:
+        self._recipes |= {recipe.name: recipe for recipe in recipes}
+
     def epochs(self, model: str, history: Sequence[Mapping[str, Any]]) -> None:
         self._waiting.put((model, history))
 

@@ -37,6 +37,8 @@ class Job(BaseModel):
     threshold: Threshold | None = None
     first_weights: dict[str, str] = {}
     """For each model with a warm start, its weights' file. Relative as `datasets` is."""
+    search_epochs: int = 0
+    """While a search has rounds to come: the epochs that each model trains for before the next round. Else 0."""
     former_averaging: bool = False
     """True for training that began under release 0.3.0 or earlier, where any key of `averaging` replaced the rule."""
 

@@ -44,9 +44,11 @@ class TrainingLoop:
         """
         settings, records = self._job.settings, self._context.records
         rungs = settings.halving.rungs(settings.epochs) if settings.halving else []
-        running = list(self._job.recipes)
+        running, ends = list(self._job.recipes), [*rungs, settings.epochs]
+        if self._job.search_epochs:
+            rungs, ends = [], [self._job.search_epochs]
         with tf.device(self._context.device):
-            for last_epoch in (*rungs, settings.epochs):
+            for last_epoch in ends:
                 due = [r for r in running if r.name not in records or records[r.name].is_due(last_epoch)]
                 if not self._train_in_waves(due, last_epoch):
                     self._context.events.emit("grown")
@@ -54,8 +56,8 @@ class TrainingLoop:
                 if last_epoch in rungs:
                     running = self._halved(running, last_epoch)
         if self._context.group.index == 0:
-            ends = {name: path_in_run(self._context.folder, saved.folder) for name, saved in self._saved.items()}
-            self._context.events.emit("finished", checkpoints=ends)
+            paths = {name: path_in_run(self._context.folder, saved.folder) for name, saved in self._saved.items()}
+            self._context.events.emit("finished", checkpoints=paths)
 
     def _halved(self, running: Sequence[Recipe], epoch: int) -> list[Recipe]:
         """From the records alone, so a resumed run chooses as the first did."""

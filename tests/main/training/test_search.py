@@ -8,6 +8,7 @@ from support.jobs import TrainingJob, assert_same_weights, blobs, dense
 from support.projects import project
 from trimtab import InputError, open_dataset
 from trimtab.spec.loading import load_pipeline
+from trimtab.spec.models import Model
 from trimtab.spec.training import Blend, Halving
 from trimtab.training import loop
 from trimtab.training.blend.candidates import Blender, average
@@ -32,6 +33,23 @@ def test_a_random_search_follows_the_seed_and_grows_without_changing(tmp_path):
     assert {tuple(plan.params["units"]) for plan in many} == {(8,), (8, 4)}
 
 
+def test_tpe_comes_nearer_to_a_known_best_than_as_many_random_draws():
+    space = {"rate": {"low": 1e-5, "high": 1, "log": True}, "dropout": {"low": 0.0, "high": 0.9}}
+
+    def best(sampler, seed):
+        model = Model(name="m", random=space, sampler=sampler, trials=32)
+        study = model.study(seed)
+        for _ in range(model.rounds()):
+            for trial, [plan] in model.ask(study):
+                study.tell(
+                    trial, (np.log10(plan.params["rate"]) + 2.6) ** 2 + 12 * (plan.params["dropout"] - 0.25) ** 2
+                )
+        return study.best_value
+
+    guided, drawn = (np.mean([best(sampler, seed) for seed in range(5)]) for sampler in ("tpe", "random"))
+    assert guided < drawn / 2
+
+
 @pytest.mark.parametrize(
     ("model", "message"),
     [
@@ -39,6 +57,9 @@ def test_a_random_search_follows_the_seed_and_grows_without_changing(tmp_path):
         ({"random": {"a": {"low": 1}}}, "give a list of values, or a range"),
         ({"random": {"a": [1]}, "grid": {"a": [1]}}, "in both grid and random"),
         ({"trials": 3}, "no effect without random"),
+        ({"sampler": "tpe"}, "needs the ranges to search in random"),
+        ({"random": {"a": [1]}, "sampler": "tpe", "trials": 4}, "more trials than trials_at_once"),
+        ({"random": {"a": [1]}, "trials_at_once": 2}, "no effect without sampler: tpe"),
         ({"grid": {"batch_size": [32, 0.5]}}, "batch_size is 0.5"),
         ({"grid": {name: list(range(100)) for name in "abcde"}}, "the limit is"),
     ],
