@@ -122,6 +122,14 @@ def test_times_can_be_text_and_floats_have_their_columns_precision(folder, tmp_p
     assert ids(open_dataset(file, [("x", "<=", 0.2)])) == [0, 1]
 
 
+def test_sparks_older_dates_and_times_are_filtered_by_the_values_that_they_read_as(tmp_path):
+    table = pa.table({"id": [0, 1], "day": [datetime.date(1500, 1, 20), MARCH], "at": [datetime.datetime.max, NOON]})
+    legacy = table.replace_schema_metadata({"org.apache.spark.version": "2.4.8"})
+    pq.write_table(legacy, tmp_path / "all.parquet", row_group_size=1, use_deprecated_int96_timestamps=True)
+    assert ids(open_dataset(tmp_path, [("day", "=", "1500-01-11")])) == [0]  # Julian dates were 9 days behind.
+    assert ids(open_dataset(tmp_path, [("at", ">", "9999-12-31")])) == [0]
+
+
 def test_row_groups_that_the_footer_settles_are_not_read_to_count_or_not_at_all(folder, reads):
     data = open_dataset(folder, [("id", ">=", 15), ("id", "<", 30)])
     assert [read[1:] for read in reads] == [(1, ["id"])]
