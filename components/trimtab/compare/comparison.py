@@ -86,7 +86,7 @@ class Comparer:
                 old, self.notes = None, []  # They tell of rows that are now not compared.
         new = new or self._scored_by_blend()
         metrics = {}
-        for name in dict.fromkeys([self.metric, *TASK_METRICS[pipeline.task], *RANKING_METRICS]):
+        for name in dict.fromkeys([self.metric, *TASK_METRICS[self.encoding.target.task], *RANKING_METRICS]):
             if new and (found := compared(name, new, old, settings.confidence)):
                 metrics[name] = found
         slices = by_slice(self._slices(), self.metric, new, old, settings.confidence) if new else []
@@ -126,6 +126,8 @@ class Comparer:
             theirs = model.encoding
         data = None
         if theirs:
+            name = folded(self.encoding.label.name)
+            theirs = max(theirs.views, key=lambda view: folded(view.label.name) == name)
             self.drifts = drift.from_encoding(theirs, self.surveyed)
             summary = champion.download_summary(self.scratch)
             with _if_readable():
@@ -217,6 +219,7 @@ class Comparer:
         with np.load(io.BytesIO(file.read_bytes()), allow_pickle=False) as stored:
             predicted = stored["predicted"].astype(np.float64)
         held = HeldOut.open(self.context.folder("materialize"), self.split, self.encoding)
+        predicted = self.encoding.own_predictions(predicted)[held.chosen[: len(predicted)]]
         self.held = held.first(min(len(predicted), self.context.pipeline.compare.max_rows))
         if self.encoding.ranked_top and self.held.rows < held.rows:  # The first rows hold only parts of slates.
             self.held = held.at_most(self.context.pipeline.compare.max_rows)

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from trimtab.dataset.format.layout import Array, Batch
 from trimtab.dataset.reader import Dataset
 from trimtab.serving import Column
+from trimtab.serving.labels import label_for
 
 STRETCH_ROWS = 1000
 _EDGES = np.array([-0.84, -0.25, 0.25, 0.84])  # Fifths of a normal distribution.
@@ -42,14 +43,15 @@ class LabelMix(BaseModel):
         return None
 
 
-def measure(dataset: Dataset, label: Column, num_shards: int) -> LabelMix:
-    """Reads the label column only, a stretch at a time."""
-    groups = label.values if label.has_ids else _BANDS
-    group_of = _grouping(dataset, label)
+def measure(dataset: Dataset, label: Column, num_shards: int, may_lack: bool = False) -> LabelMix:
+    """Reads the label column only, a stretch at a time. With `may_lack`, the rows without it are a group too."""
+    groups = [*(label.values if label.has_ids else _BANDS), *["(none)"] * may_lack]
+    group_of, is_known = _grouping(dataset, label), label_for(label).is_known
     stretch = _stretch_rows(dataset.num_rows)
 
     def count(batch: Batch) -> Array:
-        return np.bincount(np.clip(group_of(batch), 0, len(groups) - 1), minlength=len(groups))
+        ids = np.where(is_known(batch[label.name]), group_of(batch), len(groups)) if may_lack else group_of(batch)
+        return np.bincount(np.clip(ids, 0, len(groups) - 1), minlength=len(groups))
 
     def stretches(shard: int) -> Iterator[Array]:
         batches = dataset.batches(stretch, label.stored_names, shuffle=False, shard=shard, num_shards=num_shards)
@@ -91,11 +93,11 @@ def _grouping(dataset: Dataset, label: Column) -> Callable[[Batch], Array]:
             means *= label.shape[0] / np.maximum(mask.sum(axis=1), 1)
         return means
 
-    sums = np.zeros(2)
+    sums = np.zeros(3)
     for batch in dataset.batches(STRETCH_ROWS, label.stored_names, shuffle=False):
-        means = row_means(batch)
-        sums += means.sum(), np.square(means).sum()
-    mean, square = sums / dataset.num_rows
+        means = row_means(batch)[label_for(label).is_known(batch[label.name])]
+        sums += means.sum(), np.square(means).sum(), len(means)
+    mean, square = sums[:2] / max(1, sums[2])
     edges = mean + _EDGES * math.sqrt(max(0, square - mean**2))
     return lambda batch: np.searchsorted(edges, row_means(batch))
 

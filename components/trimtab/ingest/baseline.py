@@ -11,7 +11,6 @@ from trimtab.errors import InputError
 from trimtab.ingest.selection import Selected, find_column
 from trimtab.ingest.spark.errors import worded_errors
 from trimtab.ingest.spark.names import quoted
-from trimtab.runs.summary import BASELINE_COLUMN
 from trimtab.serving import columns
 from trimtab.serving.kinds import column as kinds
 from trimtab.spec.source import TEST
@@ -42,9 +41,9 @@ def baseline_of(rows: DataFrame, text: str, label: Selected, is_test: bool = Fal
     raise InputError(f"{place}: its type is {kind.simpleString()}, but it must give {wanted}. Convert it with CAST.")
 
 
-def check_values(held_out: DataFrame, label: kinds.Column) -> None:
-    """Refuses a baseline that could not be scored, before any model is trained. `held_out` has its column."""
-    values = F.col(BASELINE_COLUMN)
+def check_values(held_out: DataFrame, label: kinds.Column, column: str) -> None:
+    """Refuses a baseline that could not be scored, before any model is trained. `held_out` has its `column`."""
+    values = F.col(column)
     known = held_out.select(values).dropna()
     ends = known.agg(F.min(values), F.max(values)).collect()[0]
     if ends[0] is None:
@@ -54,7 +53,7 @@ def check_values(held_out: DataFrame, label: kinds.Column) -> None:
         raise InputError("baseline: it is infinite in some held-out rows. Make those null, or correct them.")
     if label.kind != "class" or (is_number and len(label.values) == 2 and ends[0] >= 0 and ends[1] <= 1):
         return
-    found = known.distinct().orderBy(values).limit(len(label.values) + 1).toArrow()[BASELINE_COLUMN]
+    found = known.distinct().orderBy(values).limit(len(label.values) + 1).toArrow()[column]
     if odd := [value for value in found.to_pylist() if not _is_class(value, label)]:
         probability = ", or a probability" * (len(label.values) == 2)
         raise InputError(

@@ -17,10 +17,12 @@ from trimtab.dataset.writer import Columns
 from trimtab.ingest import baseline, selection
 from trimtab.ingest.fitting import identifiers
 from trimtab.ingest.fitting.auto_scales import with_scales
-from trimtab.ingest.fitting.encoding import aligned, carried_over, fit_encoding
+from trimtab.ingest.fitting.encoding import aligned
+from trimtab.ingest.fitting.heads import carry_labels, fit_labels
 from trimtab.ingest.fitting.statistics import SPLIT, ColumnStatistics, gather
 from trimtab.ingest.fitting.unscaled import with_unscaled
 from trimtab.ingest.fitting.vocabularies import with_shared_sizes
+from trimtab.ingest.labels import lacking_rows, with_hot_widths
 from trimtab.ingest.selection import Selected
 from trimtab.ingest.slates import with_slates
 from trimtab.ingest.sources.reading import SourceRows, read_rows, versions_of
@@ -33,7 +35,7 @@ from trimtab.ingest.splitting.copies import copied_test_rows, repeated_entities,
 from trimtab.ingest.splitting.splits import dropped_counts, row_counts, with_splits
 from trimtab.ingest.writing import Part, Target, write_parts
 from trimtab.runs.results import Materialized
-from trimtab.runs.summary import BASELINE_COLUMN, GROUP_COLUMN
+from trimtab.runs.summary import GROUP_COLUMN, baseline_columns
 from trimtab.serving import Column, Encoding, ImageColumn, SequenceColumn, SparseColumn, columns, sparse
 from trimtab.serving.unscaled import Unscaled
 from trimtab.spec.pipeline import Pipeline
@@ -72,6 +74,7 @@ def materialize(
     selected = with_shared_sizes(selection.select_columns(pipeline, read.schema))
     with worded_errors("source"):
         selected = identifiers.without_ids(read.rows, selected, pipeline, warn, earlier)
+        selected = with_hot_widths(read.rows, read.test, selected)
     selected = aligned(selected, earlier) if earlier else selected
     for name in selection.unnamed_index(read.rows.columns) if not pipeline.features else []:
         say(f"Column '{name}' is an unnamed index, so it is not a feature.")
@@ -86,21 +89,23 @@ def materialize(
         shared = [*repeated_entities(read.rows, selected, pipeline), *copied_test_rows(held, selected, pipeline)]
         for text in shared:
             say(text)
-        # Under a warm start, class_weight may name a class that only the earlier model has.
-        fitted = fit_encoding(selected, statistics, warn, None if earlier else pipeline.class_weight)
+        lacking = lacking_rows(rows, selected)
+        shares = {name: 1 - of_splits["train"] / counts["train"] for name, of_splits in lacking.items()}
+        fitted = fit_labels(selected, statistics, pipeline, shares, warn, bool(earlier))
         training = rows.where(F.col(SPLIT) == 0)
         fitted = with_scales(fitted, selected, statistics, training, counts["train"], pipeline.seed, warn)
         encoding = _with_spellings(fitted, selected, read)
-        encoding = carried_over(earlier, encoding, pipeline.class_weight) if earlier else encoding
+        encoding = carry_labels(earlier, encoding, pipeline) if earlier else encoding
         if needs_unscaled(pipeline):
             encoding = with_unscaled(encoding, selected, statistics, rows, pipeline)
         encoding = replace(encoding, sources={place: asdict(one) for place, one in read.conventions(pipeline).items()})
         spelt = {chosen.name: read.rows.columns[chosen.index] for chosen in selected}
         encoding = replace(encoding, query=read.query.under(spelt).to_json())
-        if pipeline.baseline:
-            baseline.check_values(rows.where(F.col(SPLIT) > 0), encoding.label)
+        baselines = baseline_columns(pipeline)
+        for label in (label for label in encoding.labels if label.name in baselines):
+            baseline.check_values(rows.where(F.col(SPLIT) > 0), label, baselines[label.name])
         rows, encoding = with_slates(rows, encoding, selected[-1], pipeline.ranking)
-        added = [name for name in (BASELINE_COLUMN, GROUP_COLUMN) if name in rows.columns]
+        added = [name for name in (*baselines.values(), GROUP_COLUMN) if name in rows.columns]
         share = ordering.order_share(held, pipeline.materialize.shuffle)
         places = [(at(chosen.index), column) for chosen, column in zip(selected, encoding.columns, strict=True)]
 
@@ -137,7 +142,7 @@ def materialize(
         held.unpersist()
         pairs = list(zip(selected, statistics, strict=True))
         raw_query = read.query.under(spelt | {name: read.rows.columns[index] for name, index in others.items()})
-        return encoding, Materialized(
+        made = Materialized(
             rows=counts,
             dropped=dropped_counts(splits, selected, pipeline),
             filled={one.name: found.missing for one, found in pairs if found.missing and one.missing == "fill"},
@@ -152,6 +157,9 @@ def materialize(
             logged_query=read.logged_query.to_json() if read.logged_query else None,
             registry_was_away=False,
         )
+        if lacking:
+            made["masked"] = {name: sum(of_splits.values()) for name, of_splits in lacking.items()}
+        return encoding, made
 
 
 def _with_spellings(encoding: Encoding, selected: Sequence[Selected], read: SourceRows) -> Encoding:

@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal
 
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from trimtab.errors import InputError, suggest
-from trimtab.runs.summary import BASELINE_COLUMN, GROUP_COLUMN
+from trimtab.runs.summary import BASELINE_COLUMN, GROUP_COLUMN, baseline_columns
 from trimtab.serving import folded
 from trimtab.serving.columns import NULL_WORDS
 from trimtab.serving.encoder import SLATE
@@ -30,11 +31,14 @@ class Selected:
     """Its place among the table's columns."""
     kind: str
     value_type: str
-    missing: Missing
+    missing: Missing | Literal["mask"]
+    """One of several labels is masked: a row that lacks it still trains the others."""
     settings: Feature
     is_label: bool = False
     may_be_sequence: bool = False
     """A tensor for now: the lengths of its lists will decide."""
+    hot_width: int = 0
+    """Of a label that the source has as a one-hot or a multi-hot vector."""
 
     @property
     def source_kind(self) -> str:
@@ -51,10 +55,11 @@ class Selected:
 
 
 def select_columns(pipeline: Pipeline, schema: T.StructType) -> list[Selected]:
-    """The features, the rows' weight if there is one, and last the label."""
+    """The features, the rows' weight if there is one, and last the labels."""
     names = schema.names
     table = "the result of source.sql" if pipeline.source.sql else "the source"
-    label = find_column("label", pipeline.label, names, table)
+    key = "labels" if pipeline.labels else "label"
+    labels = {one.label: find_column(key, one.label, names, table) for one in pipeline.by_label}
     weights = {
         name: find_column("sample_weight", name, names, table) for name in filter(None, [pipeline.sample_weight])
     }
@@ -64,7 +69,7 @@ def select_columns(pipeline: Pipeline, schema: T.StructType) -> list[Selected]:
         raise InputError(f"'{both[0]}' is in both features and exclude. Keep one.")
     if pipeline.split.column:
         fold = find_column("split.column", pipeline.split.column, names, table)
-        if fold in (label, *weights.values(), *features.values()):
+        if fold in (*labels.values(), *weights.values(), *features.values()):
             raise InputError(
                 f"split.column: '{names[fold]}' is also a feature, the label or the weight. "
                 "Remove it there, or name another column."
@@ -72,22 +77,28 @@ def select_columns(pipeline: Pipeline, schema: T.StructType) -> list[Selected]:
         excluded.add(names[fold])
     if not pipeline.features:
         ids = [field.name for field in schema if field.metadata.get(KIND) == "id"]
-        unused = {*excluded, *ids, *unnamed_index(names), *(names[index] for index in (label, *weights.values()))}
+        unused = {
+            *excluded,
+            *ids,
+            *unnamed_index(names),
+            *(names[index] for index in (*labels.values(), *weights.values())),
+        }
         features = {name: index for index, name in enumerate(names) if name not in unused}
     if not features:
         raise InputError(f"features: {table} has no column left to learn from. It has: {', '.join(names)}.")
     taken: dict[int, str] = {}
-    for name, index in (*features.items(), *weights.items(), (pipeline.label, label)):
+    for name, index in (*features.items(), *weights.items(), *labels.items()):
         if names.count(names[index]) > 1:
             raise InputError(f"{table.capitalize()} has two columns named '{name}'. Rename one with AS in source.sql.")
-        if name in _ADDED:
-            raise InputError(f"'{name}' is the name of {_ADDED[name]} that Trimtab adds. Exclude it, or rename it.")
+        if added := (_ADDED | dict.fromkeys(baseline_columns(pipeline).values(), "a column")).get(name):
+            raise InputError(f"'{name}' is the name of {added} that Trimtab adds. Exclude it, or rename it.")
         if taken.setdefault(index, name) != name:
             raise InputError(f"'{taken[index]}' and '{name}' both name the column '{names[index]}'. Keep one.")
+    targets = [_label(one, labels[one.label], schema[labels[one.label]]) for one in pipeline.by_label]
     return [
         *(_feature(pipeline, name, index, schema[index]) for name, index in features.items()),
         *(_weight(name, index, schema[index]) for name, index in weights.items()),
-        _label(pipeline, label, schema[label]),
+        *(replace(one, missing="mask", may_be_sequence=False) if pipeline.labels else one for one in targets),
     ]
 
 
@@ -208,8 +219,18 @@ def _weight(name: str, index: int, field: T.StructField) -> Selected:
 
 def _label(pipeline: Pipeline, index: int, field: T.StructField) -> Selected:
     kinds, value_type = _possible_kinds(field.dataType)
+    is_list = isinstance(getattr(field.dataType, "elementType", None), T.AtomicType) or is_vector(field.dataType)
+    if pipeline.task == "multilabel":
+        if is_list and kinds:
+            tokens = Feature(kind="sequence", of="category")
+            return Selected(pipeline.label, index, "tags", value_type, "drop", tokens, True)
+        hint = f"array_remove(split(`{pipeline.label}`, ','), '')" if value_type == "text" else "array(...)"
+        raise InputError(
+            f"label: '{pipeline.label}' has type {_type_name(field.dataType)}, and task: multilabel needs a list of "
+            f"tags. Make one with {hint} in source.sql."
+        )
     if pipeline.task == "classification":
-        usable: list[str] = ["class"] if "category" in kinds else []
+        usable: list[str] = ["class"] if "category" in kinds or (is_list and "tensor" in kinds) else []
     else:
         wanted = ("number", "tensor") if pipeline.label_kind == "auto" else (pipeline.label_kind,)
         usable = [kind for kind in kinds if kind in wanted and (kind, value_type) != ("sequence", "text")]
@@ -218,6 +239,8 @@ def _label(pipeline: Pipeline, index: int, field: T.StructField) -> Selected:
         raise InputError(
             f"label: '{pipeline.label}' has type {_type_name(field.dataType)}, which does not suit {use}. "
             "Change label or task, or convert the column in source.sql."
+            + " For a list of tags, use task: multilabel."
+            * (kinds == ["sequence"])
         )
     settings = Feature(kind="sequence", scale=pipeline.label_scale, length=pipeline.label_length)
     open_ended = pipeline.label_kind == "auto" and "sequence" in kinds

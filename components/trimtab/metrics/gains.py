@@ -45,7 +45,7 @@ class Scored:
     absolute_errors: Array | None = None
     classes: Array | None = None
     chosen: Array | None = None
-    """The class that the model predicts."""
+    """The class that the model predicts. For tags, it and `classes` are bool (rows, tags)."""
     probabilities: Array | None = None
     """(rows, classes)."""
     groups: Array | None = None
@@ -115,6 +115,7 @@ def measured(metric: str, scored: Scored) -> Estimate | None:
     values = scored.absolute_errors if metric == "mae" else scored.losses
     if metric == "accuracy":
         values = None if scored.chosen is None else scored.chosen == scored.classes
+        values = values.mean(axis=1) if values is not None and values.ndim > 1 else values
     weights = scored.weights if metric.startswith("weighted_") else 1.0
     if values is None or not (total := float((scored.steps * weights).sum())):
         return None
@@ -147,6 +148,8 @@ def _over_classes(metric: str, scored: Scored) -> Estimate | None:
     classes, said = scored.classes, scored.chosen if metric == "f1" else scored.probabilities
     if classes is None or said is None or len(present := np.unique(classes)) < 2:
         return None
+    if classes.ndim > 1:
+        return _over_tags(metric, classes, said)
     if metric == "f1":
         present = np.union1d(present, said)
     values, influence = [], np.zeros(len(classes))
@@ -160,8 +163,20 @@ def _over_classes(metric: str, scored: Scored) -> Estimate | None:
     return Estimate(float(np.mean(values)), influence / len(values))
 
 
+def _over_tags(metric: str, has_tag: Array, said: Array) -> Estimate | None:
+    """F1 over all pairs of a row and a tag; or the mean area over the tags that some rows have and others lack."""
+    if metric == "f1":
+        return _f1(has_tag, said)
+    area, value, influence = _auc if metric == "auc" else _average_precision, 0.0, np.zeros(len(said))
+    for index in (present := np.flatnonzero(has_tag.any(axis=0) & ~has_tag.all(axis=0))):
+        found = area(has_tag[:, index], said[:, index])
+        value, influence = value + found.value, influence + found.influence
+    return Estimate(value / len(present), influence / len(present)) if len(present) else None
+
+
 def _f1(is_own: Array, is_chosen: Array) -> Estimate:
-    both, either = 2.0 * (is_own & is_chosen), is_own.astype(np.float64) + is_chosen
+    is_own, is_chosen = is_own.reshape(len(is_own), -1), is_chosen.reshape(len(is_own), -1)
+    both, either = 2.0 * (is_own & is_chosen).sum(axis=1), is_own.sum(axis=1) + is_chosen.sum(axis=1)
     value = float(both.sum() / either.sum())
     return Estimate(value, (both - value * either) / either.sum())
 

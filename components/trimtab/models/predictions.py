@@ -15,18 +15,20 @@ from trimtab.serving import Array, Column, ColumnError, Encoding, folded
 from trimtab.serving.encoder import chosen_classes, positive_class, row_weights
 from trimtab.serving.labels import PROBABILITY
 
+_MODEL_KINDS = {"classification": "classifier", "regression": "regression", "multilabel": "multilabel classifier"}
+
 
 def score_model(model: SavedModel, held: HeldOut, metric: str) -> Scored:
     """Each model gets the raw rows, and encodes them itself. Raises whatever loading or predicting raises."""
     encoding, parts = held.encoding, []
     if model.encoding:
-        _check_label(model.encoding.label, encoding.label)
+        same_label(model.encoding, encoding)
     names = model.columns_among(held.raw.columns) or {feature.name: feature.name for feature in encoding.features}
     with model.loaded(with_probabilities=True) as predict:
         for frame, stored in zip(held.frames(names), held.labels(), strict=True):
             if len(result := predict(frame)) != len(frame):
                 raise ColumnError(f"it gives {len(result):,} predictions for {len(frame):,} rows")
-            parts.append(_lean(_score_result(result, stored, encoding), encoding, metric))
+            parts.append(_lean(_score_result(_own_columns(result, encoding), stored, encoding), encoding, metric))
     scored = replace(Scored.joined(parts), groups=held.groups())
     if scored.losses is None and not np.any(scored.chosen == scored.classes):
         raise ColumnError(f"its predictions are not the classes of '{encoding.label.name}'")
@@ -42,9 +44,35 @@ def score_predictions(predicted: Array, held: HeldOut, metric: str, threshold: f
     return replace(Scored.joined(parts), groups=held.groups()) if parts else None
 
 
+def same_label(theirs: Encoding, ours: Encoding) -> Encoding:
+    """The view of `theirs` that has the label of `ours`. Raises unless the two models have the same labels."""
+    names = [[folded(label.name) for label in one.whole.labels] for one in (theirs, ours)]
+    if sorted(names[0]) != sorted(names[1]):
+        said = [" and ".join(f"'{label.name}'" for label in one.whole.labels) for one in (theirs, ours)]
+        raise ColumnError(f"it predicts {said[0]}, not {said[1]}")
+    view = theirs.views[names[0].index(folded(ours.label.name))]
+    if view.prefix != ours.prefix:  # Its callers would find their columns gone.
+        raise ColumnError(f"it returns {view.prefix}prediction, and this model {ours.prefix}prediction")
+    if view.target.task != ours.target.task:
+        raise ColumnError(f"it is a {_MODEL_KINDS[view.target.task]}, and this model is not")
+    return view
+
+
+def _own_columns(result: pd.DataFrame, encoding: Encoding) -> pd.DataFrame:
+    """Of a result for several labels, this one's columns under the names that they would have alone."""
+    if not (prefix := encoding.prefix):
+        return result
+    names = [name for name in result.columns if name == f"{prefix}prediction" or name.startswith(prefix + PROBABILITY)]
+    if not names:
+        raise ColumnError(f"its result has no column '{prefix}prediction'")
+    return result[names].rename(columns=lambda name: name.removeprefix(prefix))
+
+
 def _score_result(result: pd.DataFrame, stored: Mapping[str, Array], encoding: Encoding) -> Scored:
     """`result` is what a model's `predict` returns for the rows whose labels are in `stored`."""
     label = encoding.label
+    if encoding.has_tags:
+        return _score_tags(result, stored, encoding)
     if not encoding.is_classification:
         return _score_values(_numbers(result, label, stored), stored, encoding)
     if (probabilities := _probabilities(result, label)) is None:
@@ -54,6 +82,24 @@ def _score_result(result: pd.DataFrame, stored: Mapping[str, Array], encoding: E
     if "prediction" in result.columns and any(str(name).startswith(PROBABILITY) for name in result.columns):
         return replace(scored, chosen=class_ids(result["prediction"], label))  # It may have a threshold.
     return scored
+
+
+def _score_tags(result: pd.DataFrame, stored: Mapping[str, Array], encoding: Encoding) -> Scored:
+    scored = _score_values(tag_probabilities(result, encoding.label), stored, encoding)
+    if "prediction" not in result.columns:
+        return scored
+    tags = result["prediction"].reset_index(drop=True).explode().dropna()  # It may have a threshold.
+    chosen, ids = np.zeros((len(result), encoding.outputs), bool), class_ids(tags, encoding.label)
+    chosen[tags.index[ids >= 0], ids[ids >= 0]] = True
+    return replace(scored, chosen=chosen)
+
+
+def tag_probabilities(result: pd.DataFrame, label: Column) -> Array:
+    """(rows, our tags). A tag that the model lacks gets 0."""
+    keys, given = named_probabilities(result)
+    if not keys or ((ids := class_ids(pd.Series(keys), label)) < 0).all():
+        raise ColumnError(f"its result has no column '{PROBABILITY}TAG' for any tag of '{label.name}'")
+    return by_class(given, ids, label)[:, :-1]
 
 
 def score_rows(encoding: Encoding, predicted: Array, labels: Labels, threshold: float | None = None) -> Scored:
@@ -66,10 +112,11 @@ def score_rows(encoding: Encoding, predicted: Array, labels: Labels, threshold: 
     if labels.slates is not None:
         slate_rows = ranked_rows(encoding, predicted, values, labels.slates)
         scored = replace(scored, slate_rows=slate_rows, ranked_top=encoding.ranked_top)
-    if not encoding.is_classification:
+    if not encoding.label.values:
         return replace(scored, absolute_errors=encoding.target.hits_or_errors(predicted, values, mask))
     chosen, probabilities = chosen_classes(encoding, predicted, threshold), predicted.astype(np.float32)
-    return replace(scored, classes=values, chosen=chosen, probabilities=probabilities, positive=_positive(encoding))
+    classes = values > 0 if encoding.has_tags else values
+    return replace(scored, classes=classes, chosen=chosen, probabilities=probabilities, positive=_positive(encoding))
 
 
 def _score_values(
@@ -81,19 +128,12 @@ def _score_values(
 
 
 def _positive(encoding: Encoding) -> int | None:
-    return positive_class(encoding) if encoding.outputs == 2 else None
+    return 1 if encoding.has_tags else positive_class(encoding) if encoding.outputs == 2 else None
 
 
 def _lean(scored: Scored, encoding: Encoding, metric: str) -> Scored:
     """Without the probabilities of many classes, unless the metric ranks them."""
     return scored if len(Scoring(encoding, metric).ranked_classes) else replace(scored, probabilities=None)
-
-
-def _check_label(theirs: Column, ours: Column) -> None:
-    if folded(theirs.name) != folded(ours.name):
-        raise ColumnError(f"it predicts '{theirs.name}', not '{ours.name}'")
-    if theirs.has_ids != ours.has_ids:
-        raise ColumnError(f"it is a {'classifier' if theirs.has_ids else 'regression'}, and this model is not")
 
 
 def _prediction(result: pd.DataFrame) -> pd.Series:

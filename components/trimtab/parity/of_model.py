@@ -15,7 +15,7 @@ from trimtab.dataset.reader import open_dataset
 from trimtab.errors import InputError, brief
 from trimtab.metrics.gains import LOSS, Scored, measured
 from trimtab.models.loading import NotLoaded, input_layout, load_foreign, on_disk, weights_path
-from trimtab.models.predictions import by_class, class_ids, named_probabilities
+from trimtab.models.predictions import by_class, class_ids, named_probabilities, tag_probabilities
 from trimtab.models.saved_model import SavedModel
 from trimtab.parity.causes import Finding
 from trimtab.parity.reference.in_memory import Rows
@@ -154,6 +154,8 @@ def possible_readings(outputs: Any, encoding: Encoding) -> tuple[dict[str, Array
     label = encoding.label
     if isinstance(outputs, pd.DataFrame):
         keys, given = named_probabilities(outputs)
+        if keys and encoding.has_tags:
+            return {"": tag_probabilities(outputs, label)}, False
         if keys and encoding.is_classification:
             ids = class_ids(pd.Series(keys), label)
             ids = ids if (ids >= 0).any() else np.arange(len(keys))  # It was trained on the ids.
@@ -164,6 +166,8 @@ def possible_readings(outputs: Any, encoding: Encoding) -> tuple[dict[str, Array
         if values.dtype == object:
             values = np.stack([_padded(np.asarray(row, np.float64), label.fed_shape) for row in values.ravel()])
         values = values.astype(np.float64).reshape(len(values), *label.fed_shape)
+        if encoding.has_tags:
+            return {"": encoding.target.meaning(values, not look_like_probabilities(values, sum_to_one=False))}, False
         return {"": values, "its outputs taken as standardised": label.own_units(values)}, False
     values = np.array(values.tolist()).reshape(len(values), -1)
     if values.shape[1] == 1 and (values.dtype.kind != "f" or (values == np.round(values)).all()):

@@ -1,7 +1,9 @@
 """Parity of a run's best model."""
 
 import tempfile
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 
 from trimtab.metrics.scores import rank
@@ -12,6 +14,7 @@ from trimtab.parity.feeding.stream import check_stream, miscounted
 from trimtab.parity.reruns import Reruns
 from trimtab.parity.trial import Contender, Trial
 from trimtab.parity.wording import percent, verdict
+from trimtab.runs.by_label import one_verdict
 from trimtab.runs.context import StepContext
 from trimtab.runs.results import Verdict
 from trimtab.serving.network import Network
@@ -31,16 +34,23 @@ def judge_run(context: StepContext, streamed: Network, folder: Path, is_behind_t
         trial = Trial(context, recipe, folder / CODE_FOLDER, Path(scratch), epochs, xla, warm)
         if is_behind_trees and job.shards > 1:  # More could be learnt, so one unlucky fit must not set the bar.
             trial.least_fits = REFERENCES
-        return _judge(trial, job, blend["best"], trial.contender(streamed))
+        play = cache(partial(check_stream, trial, job))
+
+        def judged(trial: Trial) -> Verdict:
+            return _judge(trial, job, blend["best"], trial.contender(streamed), play)
+
+        verdicts = {label: judged(one) for label, one in trial.by_label().items()}
+        return one_verdict(verdicts) if verdicts else judged(trial)
 
 
-def _judge(trial: Trial, job: Job, name: str, streamed: Contender) -> Verdict:
+def _judge(trial: Trial, job: Job, name: str, streamed: Contender, play: Callable[[int], Finding | None]) -> Verdict:
+    """`play` checks the stream of an epoch."""
     comparison, bar = trial.compare(streamed), trial.min_share
     epoch, miscount = miscounted(trial.context.trained["models"], trial.train.available) or (0, None)
     # Beside a fit on all rows, one more pass over them by our own reader costs little.
     is_cheap = not trial.train.is_sample and job.settings.reader == "arrow"
     if is_cheap or miscount or not comparison.is_clear_pass(bar):
-        finding = check_stream(trial, job, epoch)
+        finding = play(epoch)
         if finding and miscount:
             finding = replace(finding, evidence=f"{miscount.evidence} {finding.evidence}")
         if finding or miscount:

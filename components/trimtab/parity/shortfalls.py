@@ -143,13 +143,15 @@ class Aspects:
 def find_shortfalls(sides: Sides, aspects: Aspects) -> list[Shortfall]:
     """One for each part and measure that the rows give, whether it passes or not."""
     encoding, metric = aspects.encoding, aspects.metric
-    name, margins = ("log_loss", _LOG_LOSS) if encoding.is_classification else ("squared_error", _SQUARED_ERROR)
+    name, margins = ("log_loss", _LOG_LOSS) if encoding.label.values else ("squared_error", _SQUARED_ERROR)
     found = [_shortfall(ALL_ROWS, name, LOSS, sides, margins)]
     if metric and metric not in ("log_loss", "rmse"):
         found.append(_shortfall(ALL_ROWS, metric, metric, sides, _ABSOLUTE_ERROR if metric == "mae" else _SCORE))
     found = [one and replace(one, is_open=one.is_open or sides.constant.draws < LEAST_DRAWS) for one in found]
     if encoding.is_classification:
         found += (one for one in class_shortfalls(sides, encoding) if one.rows or not aspects.is_split_by_time)
+    if encoding.has_tags:
+        found += _tag_shortfalls(sides, encoding)
     slices = {part: rows for part, rows in aspects.slices.items() if len(rows) >= _LEAST_SLICE_ROWS}
     has_many_small = sum(len(rows) < _FEW_ROWS for rows in slices.values()) > _MOST_SMALL_PARTS
     for part, rows in slices.items():
@@ -182,6 +184,20 @@ def class_shortfalls(sides: Sides, encoding: Encoding) -> Iterator[Shortfall]:
         may_be_open = trained[ids].sum() >= _LEAST_TRAINING_ROWS and not (is_pooled and len(ids) == 1 and ids in small)
         is_open = bool(may_be_open and (is_open or found.is_open))
         yield replace(found, rows=int(held_out[ids].sum()), recalls=recalls, is_open=is_open)
+
+
+def _tag_shortfalls(sides: Sides, encoding: Encoding) -> Iterator[Shortfall]:
+    """Each tag that enough rows have. In the mean over all tags, the loss of one would hardly show."""
+    has_tag = np.asarray(sides.constant.classes)
+
+    def alone(scored: Scored, index: int) -> Scored:
+        said = np.asarray(scored.probabilities)[:, index].astype(np.float64)
+        return replace(scored, losses=-np.log(np.where(has_tag[:, index], said, 1 - said).clip(_SMALLEST_PROBABILITY)))
+
+    for index in (common := np.flatnonzero(has_tag.sum(axis=0) >= _FEW_ROWS).tolist()):
+        part, apart = f"tag '{encoding.label.values[index]}'", sides.mapped(partial(alone, index=index))
+        if found := _shortfall(part, "log_loss", LOSS, apart, _CLASS, len(common)):
+            yield replace(found, rows=int(has_tag[:, index].sum()), is_open=False)
 
 
 def _shortfall(

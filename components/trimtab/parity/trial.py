@@ -1,5 +1,6 @@
 """The in-memory fits of one model on a run's rows, and the comparison of any other model with them."""
 
+import copy
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -55,6 +56,8 @@ class Trial:
         steps = math.ceil(self.train.rows / self.batch_size)
         self.recipe = replace(recipe, batch_size=self.batch_size, steps_per_epoch=steps)
         self.scoring = Scoring(self.encoding, pipeline.metric, pipeline.threshold)
+        self.judged = self.scoring
+        """That of the label which is compared. A model is always fitted on all."""
         # Every fit's probabilities for every held-out row are kept.
         self._room = min(self.limit, max(1, _MOST_PREDICTED_VALUES // self.encoding.outputs))
         self.validation = in_memory.load_rows(self.datasets / "validation", self.encoding, self._room, pipeline.seed)
@@ -69,11 +72,21 @@ class Trial:
         self._results: dict[Contender, Scored] = {}
         self._parts: HeldOutParts | None = None
 
+    def by_label(self) -> dict[str, "Trial"]:
+        """For each of several labels, a trial that judges it alone. They share their fits. Call it before any."""
+        trials = {}
+        for index, scoring in enumerate(self.scoring.views if self.encoding.heads else ()):
+            trial = trials[scoring.encoding.label.name] = copy.copy(self)
+            trial.judged, trial.scratch, trial._contenders = scoring, self.scratch / f"label-{index}", []
+            trial.scratch.mkdir()
+        return trials
+
     def compare(self, *contenders: Contender) -> Comparison:
         """Their mean, with the fits made so far, and at least one."""
         if not self.references:
             self._add_reference()
-        needed = {self._constant, *contenders, *self._contenders}
+        self._contenders += map(self.contender, self.references[len(self._contenders) :])
+        view, needed = self.judged.encoding, {self._constant, *contenders, *self._contenders}
         self._results = {one: scored for one, scored in self._results.items() if one in needed}
         sides = Sides(
             self._scored(self._constant), [*map(self._scored, contenders)], [*map(self._scored, self._contenders)]
@@ -82,12 +95,12 @@ class Trial:
             return compare(sides, None)
         if self._parts is None:
             folder, splits = self.context.folder("materialize"), {"validation": self.validation, "test": self.test}
-            held = [HeldOut.open(folder, n, self.encoding).among(np.asarray(r.ids)) for n, r in splits.items() if r]
+            held = [HeldOut.open(folder, n, view).among(np.asarray(r.ids)) for n, r in splits.items() if r]
             self._parts = held_out_parts(held, self.context.pipeline.compare.slices or [])
         groups, slices = self._parts
         sides = sides.mapped(lambda scored: replace(scored, groups=groups))
         is_timed = bool(self.context.pipeline.split.time)
-        return compare(sides, Aspects(self.encoding, self.scoring.metric, slices, is_timed))
+        return compare(sides, Aspects(view, self.judged.metric, slices, is_timed))
 
     def settle(self, *contenders: Contender) -> Comparison:
         """With as many fits and held-out rows as a verdict takes."""
@@ -107,11 +120,14 @@ class Trial:
         size = _BATCHES_AT_ONCE * self.batch_size
         if not network.fits_label:
             return lambda rows: by_own_loss(in_memory.own_losses(network, rows, size))
-        threshold = self._scores(network)["threshold"] if self.scoring.aim else None
-        return lambda rows: self.scored(network.predict(rows.features, size), rows, threshold)
+        view = self.judged.encoding
+        threshold = self._scores(network)[f"{view.prefix}threshold"] if self.judged.aim else None
+        return lambda rows: self.scored(view.own_predictions(network.predict(rows.features, size)), rows, threshold)
 
     def scored(self, predicted: Array, rows: Rows, threshold: float | None = None) -> Scored:
-        scored = score_rows(self.encoding, predicted, rows.truth, threshold)
+        """`predicted` is of the judged label, for all `rows`. Those that lack that label are left out."""
+        known, truth = rows.truth.of_label(self.judged.encoding)
+        scored = score_rows(self.judged.encoding, predicted[known], truth, threshold)
         if self.counts_errors:
             return replace(scored, losses=np.asarray(scored.chosen != rows.labels, np.float64), probabilities=None)
         return scored
@@ -142,10 +158,11 @@ class Trial:
         return [{"epoch": epoch, "loss": loss, "validation": validation} for epoch, (loss, validation) in pairs]
 
     def curves(self) -> dict[str, Any]:
-        fits_label = self.references[0].fits_label
-        score, rows = self.scoring.deciding if fits_label else "loss", self.validation
+        fits_label, prefix = self.references[0].fits_label, self.judged.encoding.prefix
+        score, rows = self.judged.deciding if fits_label else "loss", self.validation
         if fits_label:
-            constant = self.scoring.scores(self._best_constant(rows), rows.truth)[score]
+            known, truth = rows.truth.of_label(self.judged.encoding)
+            constant, score = self.judged.scores(self._best_constant(rows)[known], truth)[score], prefix + score
         else:
             constant = float(np.mean(np.asarray(self._constant(rows).losses)))
         return {"score": score, "model": self.recipe.name, "constant": constant, "in_memory": self.histories}
@@ -158,7 +175,6 @@ class Trial:
         rows = parts if self.train.held is None else next(parts(0))
         self.histories.append(self.fit(network, rows, f"in-memory fit {count + 1}"))
         self.references.append(network)
-        self._contenders.append(self.contender(network))
 
     def _add_test_rows(self) -> bool:
         room, folder = self._room - len(self.validation), self.datasets / "test"
@@ -187,7 +203,7 @@ class Trial:
         return self.contender(network)
 
     def _best_constant(self, rows: Rows) -> Array:
-        best = constant_prediction(self.encoding, self.train.part(0).truth)
+        best = constant_prediction(view := self.judged.encoding, self.train.part(0).truth.of_label(view)[1])
         return np.broadcast_to(best, (len(rows), *best.shape))
 
     def _scores(self, network: Network) -> dict[str, float]:

@@ -103,4 +103,4 @@ def _scope(trial: Trial) -> str:
     scope += f", held in memory in {len(train.ids)} random parts" * (len(train.ids) > 1)
     splits: dict[str, Rows | None] = {"validation": trial.validation, "test": trial.test}
     held_out = [some(len(rows), rows.available, name) for name, rows in splits.items() if rows is not None]
-    return f"{scope}, over {' and '.join(held_out)}."
+    return f"{scope}, over {' and '.join(held_out)}{', where they have the label' * bool(trial.encoding.heads)}."

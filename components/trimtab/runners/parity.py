@@ -50,6 +50,11 @@ def check_parity(
     pipeline = file if isinstance(file, Pipeline) else load_pipeline(file, overrides)
     if bool(model) == bool(loader):
         raise InputError("Give either --model URI or --loader FILE.py:FUNCTION.")
+    if pipeline.labels:
+        raise InputError(
+            "A model or a loader from elsewhere is checked for one label at a time, and the pipeline has labels. "
+            "Pass --set labels=null --set label=NAME --set task=TASK, and exclude the other labels."
+        )
     if against in BUILT_IN and "models" not in pipeline.model_fields_set:
         pipeline = pipeline.model_copy(update={"models": [Model(name=against, build=against)]})
     plans = [plan.name for plan in pipeline.model_plans()]

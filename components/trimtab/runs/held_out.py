@@ -44,9 +44,12 @@ class HeldOut:
 
     @classmethod
     def open(cls, materialized: Location, split: str, encoding: Encoding) -> Self:
-        """`materialized` is the folder of materialize's attempt."""
+        """`materialized` is the folder of materialize's attempt. For one of several labels, its rows are chosen."""
         raw, stored = (open_split(materialized / folder / split) for folder in (RAW_FOLDER, DATASETS_FOLDER))
-        return cls.of(raw, stored, encoding)
+        held = cls.of(raw, stored, encoding)
+        if encoding is encoding.whole or not held.rows:
+            return held
+        return held.only(np.concatenate([encoding.target.is_known(one[encoding.label.name]) for one in held.labels()]))
 
     @property
     def rows(self) -> int:
@@ -79,7 +82,7 @@ class HeldOut:
 
     def labels(self) -> Iterator[Batch]:
         """The stored label, weight and slate, in the same batches as `frames`."""
-        kept = filter(None, (self.encoding.label, self.encoding.weight))
+        kept = filter(None, (*self.encoding.labels, self.encoding.weight))
         names = [name for column in kept for name in column.stored_names]
         return self._batches(self.stored, [*names, *self.encoding.slate_names])
 

@@ -69,6 +69,8 @@ class Read(TypedDict):
     rows: dict[str, int]
     dropped: dict[str, int]
     """Rows, by the first column that they lack; the label comes first."""
+    masked: NotRequired[dict[str, int]]
+    """For each of several labels, the rows that lack it and are kept for another."""
     filled: dict[str, int]
     skipped: dict[str, dict[str, int]]
     table_versions: dict[str, dict[str, str]]
@@ -152,6 +154,8 @@ class Blended(TypedDict):
     loss: str
     metric: str | None
     threshold: dict[str, Any] | None
+    labels: NotRequired[dict[str, dict[str, Any]]]
+    """For each of several labels: its `task`, `weight`, `metric` and `threshold`."""
     refit: NotRequired[Refit]
 
 
@@ -183,6 +187,7 @@ class Comparison(TypedDict):
     leaks: list[dict[str, Any]]
     notes: list[str]
     warnings: list[str]
+    labels: NotRequired[dict[str, "Comparison"]]
 
 
 class Promotion(TypedDict):
@@ -238,6 +243,7 @@ class Summary(TypedDict):
     best: str | None
     metric: str | None
     threshold: dict[str, Any] | None
+    labels: NotRequired[dict[str, dict[str, Any]]]
     refit: NotRequired[Refit]
     yardsticks: list[Yardstick]
     workers: list[WorkerEntry]

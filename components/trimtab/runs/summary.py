@@ -7,6 +7,7 @@ from trimtab.runs import results
 from trimtab.runs.results import Check, DatasetEntry, Manifest, Manifests, Read, Summary, Trained, WorkerEntry
 from trimtab.runs.run_folder import ATTEMPT, RunFolder
 from trimtab.spec.graph import DATASETS_FOLDER, MODEL_FOLDER, REFIT_FOLDER, STEPS
+from trimtab.spec.pipeline import Pipeline
 from trimtab.store.location import Location
 
 SUMMARY_FILE = "summary.json"
@@ -67,9 +68,17 @@ def summarise(run: RunFolder, manifests: Manifests) -> Summary:
         "report": report.uri if report and report.exists() else None,
         "seconds": {name: manifest.seconds for name, manifest in manifests.items()},
     }
+    if "labels" in blend:
+        summary["labels"] = blend["labels"]
     if "refit" in blend:
         summary["refit"] = blend["refit"]
     return summary
+
+
+def baseline_columns(pipeline: Pipeline) -> dict[str, str]:
+    """The raw held-out column of each label that has a baseline, by the label's name."""
+    each = enumerate(pipeline.by_label)
+    return {one.label: BASELINE_COLUMN + f"_{index}" * bool(pipeline.labels) for index, one in each if one.baseline}
 
 
 def shipped_model(run: RunFolder, manifests: Manifests) -> Location:

@@ -30,15 +30,15 @@ def changed_since_validation(
     device: str,
 ) -> Fault | None:
     """`entry` is the summary's for these `weights`."""
-    names = _SMOOTH_SCORES if network.fits_label else ("loss",)
-    validated = {name: entry["validation"][name] for name in names if entry["validation"].get(name) is not None}
+    units = {view.prefix + name: view.label.spread for view in network.encoding.views for name in _SMOOTH_SCORES}
+    units = units if network.fits_label else {"loss": 1.0}
+    validated = {name: entry["validation"][name] for name in units if entry["validation"].get(name) is not None}
     share = tolerance_for(network.precisions)
     share = _CPU_ROUNDING if device == "cpu" and share == tolerance_for(["float32"]) else share
-    unit = network.encoding.label.spread if network.fits_label and not network.encoding.is_classification else 1.0
     with _holding(network, weights):
         found = _scores(network, validation, _BATCHES_AT_ONCE * batch_size)
         for name, score in validated.items():
-            gap, allowed = abs(found[name] - score), share * (abs(score) + unit)
+            gap, allowed = abs(found[name] - score), share * (abs(score) + units[name])
             if gap <= allowed:
                 continue
             # A loss may draw random numbers or compare a batch's rows, and workers validate in other batches.

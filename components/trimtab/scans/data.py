@@ -74,7 +74,8 @@ def scan_splits(
 ) -> Verdict:
     """`source_rows` has, for some columns, the file and position of the first bad row in the source."""
     findings: dict[tuple[str, str], Finding] = {}
-    roles = {encoding.label.name: "label"} | ({encoding.weight.name: "weight"} if encoding.weight else {})
+    views = {view.label.name: view for view in encoding.views}
+    roles = dict.fromkeys(views, "label") | ({encoding.weight.name: "weight"} if encoding.weight else {})
     for dataset in splits.values():
         fields = dataset.fields([ROW_ID, *encoding.stored_names])
         pieces = dataset.row_groups()
@@ -82,8 +83,10 @@ def scan_splits(
             file = dataset.layout.files[piece.file]
             for column in encoding.columns:
                 for fault, bad in column.faults(batch):
-                    if bad.any():
-                        rows = np.flatnonzero(bad.reshape(piece.rows, -1).any(axis=1))
+                    rows = np.flatnonzero(bad.reshape(piece.rows, -1).any(axis=1)) if bad.any() else np.arange(0)
+                    if len(rows) and (view := views.get(column.name)):
+                        rows = np.intersect1d(rows, view.known_rows(batch[column.name]))
+                    if len(rows):
                         position = sum(file.row_groups[: piece.row_group]) + int(rows[0])
                         where = str(dataset.root / file.path), position, int(batch[ROW_ID][rows[0]])
                         first = Finding(column.name, fault, *where, role=roles.get(column.name, "feature"))
@@ -91,6 +94,7 @@ def scan_splits(
     if not findings:
         rows_read = sum(dataset.num_rows for dataset in splits.values())
         message = f"No NaN, infinity or missing value in {rows_read:,} rows of {len(encoding.columns)} columns."
+        message += " A label that a row lacks is masked, and is no fault." * bool(encoding.heads)
         return Verdict(name="scan-data", passed=True, message=message, details={"cause": None, "findings": []})
     found = list(findings.values())
     lines = [_worded(finding, source_rows.get(finding.column)) for finding in found[:_MOST_LISTED]]

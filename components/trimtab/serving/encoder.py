@@ -80,6 +80,10 @@ class Encoding:
         """This label's part of what `Network.read` gives for the whole."""
         return predicted
 
+    def known_rows(self, labels: Array) -> Array:
+        """The places of the rows that have this label. Only one of several labels may be lacking."""
+        return np.arange(len(labels)) if self is self.whole else np.flatnonzero(self.target.is_known(labels))
+
     def own_threshold(self, thresholds: Thresholds) -> float | None:
         return thresholds.get(self.label.name) if isinstance(thresholds, Mapping) else thresholds
 

@@ -40,7 +40,7 @@ class Step:
 
 
 _DATA = ("seed", "source", "spark", "label", "task", "label_scale", "features", "exclude", "missing", "split")
-_LABELLING = ("label_kind", "label_length", "sample_weight", "class_weight", "ranking")
+_LABELLING = ("labels", "label_kind", "label_length", "sample_weight", "class_weight", "ranking")
 
 STEPS = (
     Step(

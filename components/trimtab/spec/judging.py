@@ -12,6 +12,7 @@ RANKING_METRICS = ("ndcg", "recall_at_k")
 TASK_METRICS: dict[str, tuple[Metric, ...]] = {
     "classification": ("log_loss", "accuracy", "auc", "pr_auc", "f1"),
     "regression": ("rmse", "mae"),
+    "multilabel": ("log_loss", "accuracy", "auc", "pr_auc", "f1"),
 }
 
 

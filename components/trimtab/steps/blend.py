@@ -52,7 +52,7 @@ def run(context: StepContext) -> Outcome:
         name, leader = best.entry["name"], best.built_as
         recipe, imports = replace(blender.recipes[leader], name=name), trained["imports"][leader]
         validation, folder = best.entry["validation"], context.output / MODEL_FOLDER
-        threshold = validation.get("threshold")
+        threshold = job.scoring.thresholds(validation)
         write_model_folder(folder, recipe, job.encoding, best.weights, code, imports, best.fits_label, threshold)
         # The late average covers every epoch that its model trained for, and not only those up to its best.
         epochs = (trained["late"] if best.entry.get("members") == [leader] else trained["epochs"]).get(leader)
@@ -71,6 +71,8 @@ def run(context: StepContext) -> Outcome:
     chosen = job.scoring.described_threshold(validation)
     models, loss = list(entries.values()), best.loss
     made = Blended(models=models, best=name, built_as=leader, epochs=epochs, loss=loss, metric=metric, threshold=chosen)
+    if labels := job.scoring.described_labels(validation):
+        made["labels"] = labels
     return Outcome({**made, "refit": refit} if refit else made)
 
 

@@ -53,6 +53,8 @@ def write(context: StepContext, prepared: Prepared, session: AbstractContextMana
         context.say(version_in_words(place, read))
     context.say("{source:,} rows: {train:,} train, {validation:,} validation, {test:,} test".format(**made["rows"]))
     say_counts(context.say, "Rows dropped for a missing value", made["dropped"])
+    masked = {name: rows for name, rows in made.get("masked", {}).items() if rows}
+    say_counts(context.say, "Rows that lack a label, and train only the others", masked)
     say_counts(context.say, FILLED, made["filled"])
     made["registry_was_away"] = prepared.registry_was_away
     return Outcome(made)

@@ -18,12 +18,16 @@ def run(context: StepContext) -> Outcome:
     shards = plan_shards(data.layout.files, count)
     (context.output / PLAN_FILE).write_json(stored_plan(data, shards))
     rows = [sum(piece.rows for piece in shard) for shard in shards]
-    mix = label_mix.measure(data, context.encoding().label, count)
+    encoding = context.encoding()
+    mixes = {label.name: label_mix.measure(data, label, count, bool(encoding.heads)) for label in encoding.labels}
+    name, mix = max(mixes.items(), key=lambda pair: bool(pair[1].unevenness()))
     sizes = f"{rows[0]:,}" if rows[0] == rows[-1] else f"{rows[-1]:,} or {rows[0]:,}"
     context.say(f"{count} shard{'s' * (count > 1)} of {sizes} rows")
     if evidence := mix.unevenness():
-        context.say(f"The row order follows the label: {evidence}.")
+        context.say(f"The row order follows the label{f' {name!r}' * bool(encoding.heads)}: {evidence}.")
     result = Sharded(shard_rows=rows, label_mix=mix.model_dump(), datasets=[])
+    if encoding.heads:
+        result["label_mix"]["label"] = name
     if context.pipeline.shard.write_datasets:
         folder = context.output / DATASETS_FOLDER
         result["datasets"] = [f"{DATASETS_FOLDER}/{name}" for name in write_shards(data, shards, folder)]

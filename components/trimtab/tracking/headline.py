@@ -91,7 +91,7 @@ def best_scores(summary: Summary) -> list[tuple[str, str]]:
     """Names and values, on the test rows if there are any. The deciding metric comes first."""
     if not (best := best_model(summary)):
         return []
-    split, names = "test" if best["test"] else "validation", score_names([best], summary.get("metric"))
+    split, names = "test" if best["test"] else "validation", score_names([best], summary)
     when = " before the refit" * bool(refit_sentence(summary))
     return [
         (f"{split} {metric_name(name)}{when}", number((best["test"] or best["validation"]).get(name))) for name in names
@@ -104,10 +104,16 @@ def refit_sentence(summary: Summary) -> str:
 
 
 def threshold_sentence(summary: Summary) -> str:
-    if not (found := summary.get("threshold")) or found["value"] is None:
+    each = ((f"For '{name}', it", one["threshold"]) for name, one in summary.get("labels", {}).items())
+    return " ".join(filter(None, (_threshold_words(*pair) for pair in (("It", summary.get("threshold")), *each))))
+
+
+def _threshold_words(subject: str, found: Mapping[str, Any] | None) -> str:
+    if not found or found["value"] is None:
         return ""
+    what = "a tag" if found["class"] is None else f"'{found['class']}'"
     return (
-        f"It predicts '{found['class']}' from a probability of {number(found['value'])}, aiming at {found['aim']}. "
+        f"{subject} predicts {what} from a probability of {number(found['value'])}, aiming at {found['aim']}. "
         f"That gives a validation precision of {number(found['precision'])} and recall of {number(found['recall'])}."
     )
 
@@ -140,7 +146,7 @@ def _gaps(summary: Summary) -> list[Gap]:
         )
         gaps.append(Gap("yardsticks", "against simpler models", message))
     elif check_details(summary, "yardsticks").get("lacks_trees"):
-        message = "No trees were fitted: there are over 100 classes, or release 0.3.0 wrote the run's datasets."
+        message = "No trees were fitted: there are over 100 classes or tags, or release 0.3.0 wrote the run's datasets."
         gaps.append(Gap("yardsticks", "against gradient-boosted trees", message))
     if check_details(summary, "scan-model").get("confined") is False:
         message = "The model runs its builder when it loads, and only Linux's Landlock can show all that this reads."

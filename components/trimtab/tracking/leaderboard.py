@@ -27,17 +27,22 @@ def shipped_models(summary: Summary) -> list[str]:
     return best.get("members", [best["name"]]) if best else []
 
 
-def score_names(models: Sequence[Mapping[str, Any]], metric: str | None) -> list[str]:
-    """The scores that mean the same for all models, with `metric` first; failing those, their own loss."""
+def score_names(models: Sequence[Mapping[str, Any]], summary: Summary, every: bool = False) -> list[str]:
+    """The scores that mean the same for all models, with the run's metric first; failing those, their own loss.
+
+    Several labels have the metric of each, or with `every` all their scores.
+    """
     known = {name for model in models for name, value in model["validation"].items() if value is not None}
     has_own_only = any(model["validation"] and model["validation"].keys().isdisjoint(_SCORES) for model in models)
-    names = [name for name in _SCORES if name in known] + ["loss"] * has_own_only
-    return sorted(names, key=lambda name: name != metric)
+    labels = summary.get("labels", {}).items()
+    of_labels = [f"{label}_{name}" for label, one in labels for name in (_SCORES if every else [one["metric"]])]
+    names = [name for name in (*_SCORES, *of_labels) if name in known] + ["loss"] * has_own_only
+    return sorted(names, key=lambda name: name != summary.get("metric"))
 
 
 def deciding_score(summary: Summary) -> str:
     """Empty where no model has a score. A run that names no metric was ranked by its loss."""
-    return next(iter(score_names(summary["models"], summary.get("metric"))), "")
+    return next(iter(score_names(summary["models"], summary)), "")
 
 
 def ranked_models(summary: Summary) -> list[ModelEntry]:
@@ -60,7 +65,7 @@ def ranked_rows(summary: Summary, most_models: int | None = None) -> list[Row]:
 def main_columns(summary: Summary) -> list[tuple[str, str]]:
     """A split and a score each: the one that ranks, then every score on the test rows, or else on validation."""
     models = summary["models"]
-    names = score_names(models, summary.get("metric"))
+    names = score_names(models, summary)
     tested = [("test", name) for name in names if any(model["test"].get(name) is not None for model in models)]
     return [("validation", name) for name in (names[:1] if tested else names)] + tested
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import mlflow.pyfunc
 from mlflow.models import ModelSignature
@@ -13,6 +14,7 @@ from mlflow.types.schema import AnyType, Array, ColSpec, Object, Property, Schem
 
 from trimtab import serving
 from trimtab.serving import Encoding, ImageColumn, Recipe, columns
+from trimtab.serving.encoder import Thresholds
 from trimtab.serving.labels import PROBABILITY
 from trimtab.serving.model import DESCRIPTION_FILE
 from trimtab.serving.network import Network
@@ -39,7 +41,7 @@ def write_model_folder(
     code: Path,
     imports: list[str],
     fits_label: bool = True,
-    threshold: float | None = None,
+    threshold: Thresholds = None,
 ) -> None:
     """`code` holds the builders' folders; `imports` names what this builder needs from other packages."""
     root = Path(serving.__file__).parent
@@ -78,21 +80,24 @@ def _signature(encoding: Encoding, fits_label: bool) -> ModelSignature:
     # MLflow drops the columns that are not named here, so a feature with two spellings is listed under both. The
     # second ones come last, since `spark_udf` names its arguments by their place.
     inputs += [ColSpec(AnyType(), f.source_name, required=False) for f in encoding.features if f.source_name]
-    label = encoding.label
+    types = {view.prefix + name: kind for view in encoding.views for name, kind in _output_types(view).items()}
     if not fits_label:
         outputs = [ColSpec(AnyType(), "prediction")]
-    elif encoding.is_classification:
-        outputs = [ColSpec(_LABEL_TYPES.get(label.value_type, "string"), "prediction")]
-        outputs += [ColSpec("double", PROBABILITY + key) for key in label.values]
-    elif label.shape:
-        kind = ColSpec("double").type
-        for _ in label.shape:
-            kind = Array(kind)
+    elif any(label.shape for label in encoding.labels):
         # `spark_udf` can return a column of arrays only as the field of a struct.
-        outputs = [ColSpec(Object([Property("prediction", kind)]))]
+        outputs = [ColSpec(Object([Property(name, kind) for name, kind in types.items()]))]
     else:
-        outputs = [ColSpec("double", "prediction")]
+        outputs = [ColSpec(kind, name) for name, kind in types.items()]
     return ModelSignature(Schema(list(inputs)), Schema(list(outputs)))
+
+
+def _output_types(view: Encoding) -> dict[str, Any]:
+    """Of the columns that the served model gives for one label."""
+    label, double = view.label, ColSpec("double").type
+    kind = ColSpec(_LABEL_TYPES.get(label.value_type, "string")).type if label.values else double
+    for _ in label.shape:
+        kind = Array(kind)
+    return {"prediction": kind, **{PROBABILITY + key: double for key in label.values}}
 
 
 def _pinned(modules: Iterable[str]) -> list[str]:

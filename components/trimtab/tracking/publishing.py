@@ -107,6 +107,10 @@ def _log_figures(recorder: Recorder, summary: Summary) -> None:
         "parity_share": check_details(summary, "parity").get("share"),
         "threshold": (summary["threshold"] or {}).get("value"),
     }
+    for name, one in check_details(summary, "parity").get("labels", {}).items():
+        figures[f"{name}_parity_share"] = one["details"]["share"]
+    for name, one in summary.get("labels", {}).items():
+        figures[f"{name}_threshold"] = (one["threshold"] or {}).get("value")
     recorder.log_metrics(recorder.run_id, {name: value for name, value in figures.items() if value is not None})
     if not (comparison := summary["comparison"]):
         return
@@ -218,7 +222,7 @@ def log_dataset(recorder: Recorder, pipeline: Pipeline, summary: Summary, conten
     # The panel shows the source of only a few types, and the profile of all.
     profile = ({} if kind in ("local", "s3") else place) | {f"{name} rows": rows for name, rows in data["rows"].items()}
     profile |= {f"{key} {read['format']} version": read["version"] for key, read in versions.items()}
-    source, columns = json.dumps(place), [encoding.label, *(c for c in encoding.columns if c is not encoding.label)]
+    source, columns = json.dumps(place), [*encoding.labels, *encoding.columns[: -len(encoding.labels)]]
     schema = json.dumps({"mlflow_colspec": Schema(list(map(_column, columns[:_MOST_COLUMNS]))).to_dict()})
     name = _name(recorder, summary["name"], content, source, profile)
     dataset = Dataset(name, content, kind, source, schema, json.dumps(profile))

@@ -12,6 +12,7 @@ import tensorflow as tf
 from trimtab.dataset.reader import Dataset
 from trimtab.metrics.scores import Labels, Scores, Scoring
 from trimtab.serving import Array
+from trimtab.serving.encoder import Thresholds
 from trimtab.serving.network import Network
 from trimtab.training.feeding import Feeder
 from trimtab.training.group import Group
@@ -32,7 +33,7 @@ class Evaluator:
         self._step: Any = self._batch if is_eager else tf.function(self._batch, self._feeder.specs, autograph=False)
         self._adds_up: bool | None = None
 
-    def __call__(self, dataset: Dataset, watch: Watch | None = None, threshold: float | None = None) -> Metrics:
+    def __call__(self, dataset: Dataset, watch: Watch | None = None, threshold: Thresholds = None) -> Metrics:
         """The model's own loss and metrics, as `evaluate` gives them, and the scores that every model has."""
         return self.together(dataset, Group(), watch=watch, threshold=threshold) or {}
 
@@ -47,7 +48,7 @@ class Evaluator:
         group: Group,
         must_stop: Callable[[], bool] = bool,
         watch: Watch | None = None,
-        threshold: float | None = None,
+        threshold: Thresholds = None,
     ) -> Metrics | None:
         """Each worker takes a part of the rows, and their metrics' variables are added. All get the same result.
 
@@ -97,7 +98,8 @@ class Evaluator:
         if not self._network.fits_label:
             return {"loss": math.nan} | own
         encoding, common = self._network.encoding, scores.result()
-        stand_in = common["log_loss"] if encoding.is_classification else (common["rmse"] / encoding.label.spread) ** 2
+        stand_in = common[name := encoding.target.default_metric]
+        stand_in = (stand_in / encoding.label.spread) ** 2 if name == "rmse" else stand_in
         return {"loss": stand_in} | own | common
 
     def _metrics_add_up(self, dataset: Dataset) -> bool:

@@ -16,8 +16,8 @@ from trimtab.models.predictions import class_ids, score_rows
 from trimtab.parity.reference import in_memory
 from trimtab.runs.context import StepContext
 from trimtab.runs.held_out import HeldOut, held_out_parts
-from trimtab.runs.summary import BASELINE_COLUMN, RAW_FOLDER
-from trimtab.serving import Array, Encoding
+from trimtab.runs.summary import RAW_FOLDER, baseline_columns
+from trimtab.serving import Array, Encoding, Fed
 from trimtab.serving.encoder import positive_class, row_weights
 from trimtab.serving.model import BATCH_SIZE, ServedModel
 from trimtab.spec.graph import DATASETS_FOLDER
@@ -57,17 +57,20 @@ class Bench:
         self.labels = _joined(Labels.of(b, self.encoding) for held in self._held.values() for b in held.labels())
         self._groups, self.slices = held_out_parts(list(self._held.values()), pipeline.compare.slices or [])
 
+    def predict(self, features: Fed) -> Array:
+        """The model's predictions of the label that is judged."""
+        return self.encoding.own_predictions(self.model.network.predict(features, BATCH_SIZE))
+
     def own(self) -> Entrant:
-        parts = (
-            self.model.network.predict(self.encoding.inputs(batch), BATCH_SIZE)
-            for held in self._held.values()
-            for batch in held.features()
-        )
+        parts = (self.predict(self.encoding.inputs(batch)) for held in self._held.values() for batch in held.features())
         return self._entrant(self.context.blended["best"], "", np.concatenate(list(parts)), self._threshold)
 
     def constant(self) -> Entrant:
         encoding, metric, row = self.encoding, self.scoring.metric, self.constant_row
         predicted = np.broadcast_to(row, (len(self.split), *row.shape))
+        if encoding.has_tags:
+            threshold = _best_f1_threshold(row) if metric == "f1" and not self.scoring.aim else None
+            return self._entrant("constant", "the training rows' tag shares", predicted, threshold)
         if not encoding.is_classification:
             return self._entrant("constant", f"the training rows' {'median' if metric == 'mae' else 'mean'}", predicted)
         # The likelier class may have an F1 of 0, which would be too easy to beat.
@@ -79,7 +82,8 @@ class Bench:
     def baseline(self) -> Entrant | None:
         if not (expression := self.context.pipeline.baseline):
             return None
-        values = pd.Series(np.concatenate([np.asarray(held.column(BASELINE_COLUMN)) for held in self._held.values()]))
+        name = baseline_columns(self.context.run.pipeline)[self.context.pipeline.label]
+        values = pd.Series(np.concatenate([np.asarray(held.column(name)) for held in self._held.values()]))
         found = read_baseline(values.infer_objects(), self.labels, self.split == "validation", self.encoding)
         return self._entrant("baseline", expression, found.predicted, chosen=found.chosen)
 
@@ -99,7 +103,9 @@ class Bench:
         batches = train.batches(max(1, (32 << 20) // label.fed_bytes), [ROW_ID, *names], shuffle=False)
         sample = ({name: batch[name][batch[ROW_ID] % every == 0] for name in names} for batch in batches)
         labels = _joined(Labels.of(batch, self.encoding) for batch in sample)
-        return constant_prediction(self.encoding, labels, self.scoring.metric)
+        return constant_prediction(
+            self.encoding, labels.take(self.encoding.known_rows(labels.values)), self.scoring.metric
+        )
 
     @cached_property
     def trees(self) -> tuple[Trees, int] | None:
@@ -107,13 +113,11 @@ class Bench:
         folder, encoding = self._folder / RAW_FOLDER / "train", self.encoding
         if not (table_features(encoding) and folder.exists() and (raw := open_split(folder)).num_rows):
             return None
-        sample = HeldOut.of(raw, raw, encoding).at_most(rows_to_fit(encoding))
-        kept = [column for column in (encoding.label, encoding.weight) if column]
-        labels = _joined(
-            Labels.of({column.name: column.stored(pa.array(frame[column.name])) for column in kept}, encoding)
-            for frame in sample.frames({column.name: column.name for column in kept})
-        )
-        if len(np.unique(labels.values)) < 2:
+        sample = HeldOut.of(raw, raw, encoding)
+        if encoding is not encoding.whole:
+            sample = sample.only(encoding.target.is_known(self._raw_labels(sample).values))
+        sample = sample.at_most(rows_to_fit(encoding))
+        if not sample.rows or len(np.unique((labels := self._raw_labels(sample)).values)) < 2:
             return None
         train = pd.concat(self._table(sample), ignore_index=True), labels
         stopping = self.validation_rows(_MOST_STOPPING_ROWS, self._table)
@@ -131,9 +135,16 @@ class Bench:
         """The results of the model and of the constant on a sample of them."""
         folder, encoding = self._folder / DATASETS_FOLDER / "train", self.encoding
         rows = in_memory.load_rows(folder, encoding, in_memory.row_limit(encoding, most, _MOST_BYTES), 0)
-        own, row = self.model.network.predict(rows.features, BATCH_SIZE), self.constant_row
+        own, row = self.predict(rows.features), self.constant_row
         constant = np.broadcast_to(row, (len(rows), *row.shape))
         return score_rows(encoding, own, rows.truth, self._threshold), score_rows(encoding, constant, rows.truth)
+
+    def _raw_labels(self, sample: HeldOut) -> Labels:
+        kept = [column for column in (self.encoding.label, self.encoding.weight) if column]
+        return _joined(
+            Labels.of({column.name: column.stored(pa.array(frame[column.name])) for column in kept}, self.encoding)
+            for frame in sample.frames({column.name: column.name for column in kept})
+        )
 
     def _table(self, held: HeldOut) -> Iterable[pd.DataFrame]:
         return held.frames({feature.name: feature.name for feature in table_features(self.encoding)})
@@ -155,6 +166,13 @@ class Bench:
         return Entrant(
             name, description, scored if chosen is None else replace(scored, chosen=chosen), scores, predicted
         )
+
+
+def _best_f1_threshold(shares: Array) -> float:
+    """A constant that gives no tag has an F1 of 0, which would be too easy to beat. This gives the commonest ones."""
+    shares = np.sort(shares)[::-1]
+    last = int(np.argmax(np.cumsum(shares) / (np.arange(1, len(shares) + 1) + shares.sum())))
+    return float(shares[last] + np.append(shares, 0)[last + 1]) / 2
 
 
 def _joined(parts: Iterable[Labels]) -> Labels:

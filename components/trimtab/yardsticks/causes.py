@@ -40,7 +40,7 @@ def behind_the_constant(bench: Bench, own: Entrant, constant: Entrant) -> Findin
             return Finding("shifted_data", f"{evidence} What it learnt does not hold for the held-out rows.", remedy)
         remedy = "Use a smaller model, dropout or a lower learning rate, or more rows; and leave out ids."
         return Finding("overfit", evidence, remedy, "models")
-    if bench.encoding.is_classification and _is_better("auc", own.scored, constant.scored):
+    if bench.encoding.label.values and _is_better("auc", own.scored, constant.scored):
         evidence = "It ranks the rows better than chance, but its probabilities are far off, on training rows too."
         remedy = "Check that the loss suits the last layer (from_logits) and has no class weights of its own."
         return Finding("miscalibrated", evidence, remedy, "models")
@@ -79,7 +79,8 @@ def behind_the_baseline(bench: Bench, own: Entrant, baseline: Entrant) -> Findin
 def unreached_aim(bench: Bench) -> Finding | None:
     if not (threshold := bench.context.blended["threshold"]) or threshold["reached"]:
         return None
-    evidence = f"No threshold gives {threshold['aim']} for '{threshold['class']}' on the validation rows."
+    subject = "the tags" if threshold["class"] is None else f"'{threshold['class']}'"
+    evidence = f"No threshold gives {threshold['aim']} for {subject} on the validation rows."
     if threshold["precision"] is not None:
         evidence += f" The highest precision is {threshold['precision']:.3g}, at a recall of {threshold['recall']:.3g}."
     return Finding("unreached_aim", evidence, "Aim lower, or use more rows or more telling features.", "threshold")

@@ -11,7 +11,6 @@ from trimtab.metrics.gains import compared, measured
 from trimtab.models.predictions import score_rows
 from trimtab.serving import Array, Fed, TimeColumn
 from trimtab.serving.encoder import deciding_score
-from trimtab.serving.model import BATCH_SIZE
 from trimtab.yardsticks.bench import Bench, Entrant
 from trimtab.yardsticks.near_copies import shared_rows
 from trimtab.yardsticks.trees import Trees
@@ -53,7 +52,7 @@ def _weighted_aim(bench: Bench, own: Entrant) -> Iterator[str]:
     if not aim or weights is None or not (least := aim.precision or aim.recall):
         return
     name, among = ("precision", scored.chosen) if aim.precision else ("recall", scored.classes)
-    weights = weights * (np.asarray(among) == scored.positive)
+    weights = (weights * (np.asarray(among) == scored.positive).T).T  # Tags have a second axis.
     if weights.sum() and (value := np.average(scored.chosen == scored.classes, weights=weights)) < least - 0.1:
         yield (
             f"The threshold counts each row once. With sample_weight, its {name} is {value:.2f} and not {least:g}. "
@@ -96,15 +95,19 @@ def _missed_classes(bench: Bench, own: Entrant) -> Iterator[str]:
     encoding, classes = bench.encoding, own.scored.classes
     if classes is None or (bench.scoring.metric in ("auc", "pr_auc") and not bench.scoring.aim):
         return
-    rows = np.bincount(classes, minlength=encoding.outputs)
-    found = np.bincount(classes, own.scored.chosen == classes, encoding.outputs)
+    if encoding.has_tags:
+        rows, found = classes.sum(axis=0), (classes & np.asarray(own.scored.chosen)).sum(axis=0)
+    else:
+        rows = np.bincount(classes, minlength=encoding.outputs)
+        found = np.bincount(classes, own.scored.chosen == classes, encoding.outputs)
     missed = np.flatnonzero((rows >= _LEAST_CLASS_ROWS) & (found < _LEAST_RECALL * rows))
     if len(missed):
         named = [f"{found[i]:,.0f} of {rows[i]:,} of '{encoding.label.values[i]}'" for i in missed[:_MOST_NAMED]]
         more = f", and as few of {len(missed) - _MOST_NAMED:,} more" * (len(missed) > _MOST_NAMED)
-        setting = "threshold" if encoding.outputs == 2 else "class_weight"
+        setting = "threshold" if encoding.outputs == 2 or encoding.has_tags else "class_weight"
         yield (
-            f"`prediction` all but misses a class: in the held-out rows it finds {', '.join(named)}{more}. "
+            f"`{encoding.prefix}prediction` all but misses a {'tag' if encoding.has_tags else 'class'}: "
+            f"in the held-out rows it finds {', '.join(named)}{more}. "
             f"Set {setting}, or use the probabilities and set metric: pr_auc."
         )
 
@@ -152,7 +155,7 @@ class Shuffling:
             part for feature in self._bench.model.encoding.features if feature.name == name for part in feature.parts
         ]
         fed = self._fed | {part: self._fed[part][self._order] for part in parts}
-        return self._loss(self._bench.model.network.predict(fed, BATCH_SIZE))
+        return self._loss(self._bench.predict(fed))
 
     def loss_of(self, trees: Trees) -> Loss:
         predict = trees.with_shuffled_column(self._frame, self._order)

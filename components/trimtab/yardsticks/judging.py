@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from trimtab.metrics.gains import compared, measured
+from trimtab.metrics.scores import Scoring
 from trimtab.parity.causes import Finding
 from trimtab.parity.shortfalls import Sides, class_shortfalls
+from trimtab.runs.by_label import label_contexts, one_verdict
 from trimtab.runs.context import StepContext
 from trimtab.runs.results import Verdict, Yardstick
 from trimtab.serving.encoder import is_higher_better
@@ -24,6 +26,30 @@ _BEHIND_OF_OWN, _BEHIND_OF_GAIN, _BEHIND_FLOOR, _BEHIND_RECALL = 0.1, 0.25, 0.01
 
 def judge(context: StepContext, model: ServedModel) -> tuple[list[Yardstick], Verdict]:
     """Returns the summary's `yardsticks`, and the check."""
+    if not (contexts := label_contexts(context)):
+        return _judge_label(context, model)
+    judged = {name: _judge_label(one, model) for name, one in contexts.items()}
+    listed = _together(Scoring(context.encoding()), {name: yardsticks for name, (yardsticks, _) in judged.items()})
+    return storable(listed), one_verdict({name: verdict for name, (_, verdict) in judged.items()})
+
+
+def _together(scoring: Scoring, of_labels: dict[str, list[Yardstick]]) -> list[dict[str, Any]]:
+    """One entry for each kind of yardstick. It has the sum over the labels only if every label has one of its kind."""
+    listed = []
+    for name in ("constant", "baseline", "trees"):
+        found: dict[str, Any] = {label: one for label, own in of_labels.items() for one in own if one["name"] == name}
+        entry: dict[str, Any] = {"name": name}
+        entry["description"] = "; ".join(f"{label}: {one['description']}" for label, one in found.items())
+        for split in ("validation", "test"):
+            entry[split] = {f"{label}_{k}": v for label, one in found.items() for k, v in one[split].items()}
+            if len(found) == len(of_labels) and all(one[split] for one in found.values()):
+                each = [{k: np.nan if v is None else v for k, v in one[split].items()} for one in found.values()]
+                entry[split] = scoring.together(each)
+        listed += [entry] if found else []
+    return listed
+
+
+def _judge_label(context: StepContext, model: ServedModel) -> tuple[list[Yardstick], Verdict]:
     bench = Bench(context, model)
     own, constant, baseline, trees = bench.own(), bench.constant(), bench.baseline(), bench.boosted_trees()
     standings = [_Standing.of(bench, own, other) for other in (constant, baseline) if other]

@@ -35,18 +35,18 @@ class Trees:
     origins: Mapping[str, int]
     """What is taken from whole numbers before they become floats, which would round those of 64 bits."""
     estimators: list[Any]
-    """One for each number of a regression's label, or one for all classes."""
+    """One for each number of a regression's label, or for each tag; or one for all classes."""
 
     @classmethod
     def fit(cls, scoring: Scoring, seed: int, *splits: tuple[pd.DataFrame, Labels]) -> "Trees":
         """`splits` are the training rows, and the validation rows that tell when to stop."""
-        from sklearn import clone, ensemble
+        from sklearn import clone, dummy, ensemble
 
         encoding, ((frame, labels), (held_frame, held_labels)) = scoring.encoding, splits
         features = table_features(encoding)
         vocabularies = {f.name: _keys(frame, f).value_counts().index[:_MOST_CATEGORIES] for f in features if f.has_ids}
         whole = [f.name for f in features if isinstance(f, NumberColumn) and frame[f.name].dtype.kind == "i"]
-        if encoding.is_classification:
+        if encoding.label.values:
             estimator = ensemble.HistGradientBoostingClassifier()
         else:
             loss = "absolute_error" if scoring.metric == "mae" else "squared_error"
@@ -72,7 +72,10 @@ class Trees:
         with _threads().limit(limits=1):  # Beside the other checks, its threads would spin while they wait for a core.
             targets, held_targets = (side.values.reshape(len(side.values), -1).T for side in (labels, held_labels))
             for y, held_y in zip(targets, held_targets, strict=True):
-                trees.estimators.append(clone(estimator).fit(matrix, y, weights, y_val=held_y[known], **held))
+                if encoding.has_tags and y.min() == y.max():
+                    trees.estimators.append(dummy.DummyClassifier().fit(np.zeros(len(y) + 2), [*y, 0, 1]))
+                else:
+                    trees.estimators.append(clone(estimator).fit(matrix, y, weights, y_val=held_y[known], **held))
         return trees
 
     def predict(self, frame: pd.DataFrame) -> Array:
@@ -95,6 +98,8 @@ class Trees:
 
     def _predicted(self, matrix: Array) -> Array:
         with _threads().limit(limits=1):
+            if self.encoding.has_tags:
+                return np.column_stack([one.predict_proba(matrix)[:, 1] for one in self.estimators])
             if not self.encoding.is_classification:
                 return self.encoding.label.own_units(np.column_stack([one.predict(matrix) for one in self.estimators]))
             probabilities = np.zeros((len(matrix), self.encoding.outputs))

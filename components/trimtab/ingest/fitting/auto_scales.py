@@ -43,9 +43,7 @@ def with_scales(
 ) -> Encoding:
     """`training` has the `rows` training rows. The sample goes by their ids, so partitioning does not change it."""
     fitted = list(zip(encoding.columns, selected, statistics, strict=True))
-    wanted = [(column, chosen, found) for column, chosen, found in fitted[:-1] if _is_sampled(column, chosen)]
-    if isinstance(encoding.label, ClassColumn | NumberColumn) or _has_outputs(encoding.label):
-        wanted += fitted[-1:]
+    wanted = [(column, chosen, found) for column, chosen, found in fitted if _is_sampled(column, chosen)]
     if all(isinstance(column, ClassColumn) for column, _, _ in wanted):
         return encoding
     cells = sum(max(found.lengths, default=1) * math.prod(column.shape[1:]) for column, _, found in wanted)
@@ -53,16 +51,20 @@ def with_scales(
     names = [at(chosen.index) for _, chosen, _ in wanted]
     table = training.where(ordering.is_sampled(seed, share)).select(ROW_ID, *names).toArrow().sort_by(ROW_ID)
     raw = {column.name: columns.plain(table[name]) for (column, _, _), name in zip(wanted, names, strict=True)}
-    scaler = _Scaler(*_label_values(encoding.label, raw.get(encoding.label.name)), warn)
+    scaler = _Scaler(*_label_values(first := encoding.labels[0], raw.get(first.name)), warn)
     scaled = {}
     for column, chosen, found in wanted:
         method = scaler.label if chosen.is_label else scaler.array if found.lengths else scaler.scalar
         scaled[column.name] = method(column, raw[column.name], found)
     features = [scaled.get(feature.name, feature) for feature in encoding.features]
-    return replace(encoding, features=features, label=scaled.get(encoding.label.name, encoding.label))
+    heads = [replace(head, label=scaled.get(head.label.name, head.label)) for head in encoding.heads]
+    label = encoding.label if heads else scaled.get(encoding.label.name, encoding.label)
+    return replace(encoding, features=features, label=label, heads=heads)
 
 
 def _is_sampled(column: Column, chosen: Selected) -> bool:
+    if chosen.is_label:
+        return isinstance(column, ClassColumn | NumberColumn) or _has_outputs(column)
     if chosen.settings.scale != "auto" or column.has_ids:
         return False
     if isinstance(column, TensorColumn):
@@ -83,9 +85,14 @@ def _label_values(label: Column, raw: pa.Array | None) -> tuple[Array | None, Ar
         return None, None
     if isinstance(label, ClassColumn):
         ids = label.stored(raw)
-        return None, (ids[:, None] == np.argsort(-np.bincount(ids), kind="stable")[:_MOST_CLASSES]).astype(float)
+        return None, (
+            ids[:, None] == np.argsort(-np.bincount(ids[ids >= 0], minlength=1), kind="stable")[:_MOST_CLASSES]
+        ).astype(float)
     values = columns.numbers(raw, label.name)
     ranks = pc.rank(pa.array(values), tiebreaker="min").to_numpy().astype(float)
+    ranks[np.isnan(values)] = (
+        1 + np.sum(~np.isnan(values))
+    ) / 2  # A row that lacks one of several labels tells nothing.
     return values if np.isfinite(values).all() else None, ranks[:, None]
 
 

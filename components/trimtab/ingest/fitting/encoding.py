@@ -33,7 +33,7 @@ def fit_encoding(
         )
     else:
         label = _fitted(target, found, warn)
-    if label.kind != "class" and len(set(found.train_range)) < 2 and not found.not_finite:
+    if not label.values and len(set(found.train_range)) < 2 and not found.not_finite:
         if target.value_type == "integer" and abs(found.moments.mean) > 2**53:
             raise InputError(
                 f"label: '{label.name}' is about {found.moments.mean:g} in every training row, and a prediction has "
@@ -43,8 +43,8 @@ def fit_encoding(
             f"label: '{label.name}' is {found.moments.mean:g} in every training row, so there is nothing to "
             "learn. Check the label column and any filter in source.sql."
         )
-    _refuse_clashing_names([*others, label])
-    counts = [found.counts[key] for key in label.values]
+    refuse_clashing_names([*others, label])
+    counts = [found.counts.get(key, 0) for key in label.values]
     features, weights = ([c for c in others if (c.kind == "weight") == wanted] for wanted in (False, True))
     return Encoding(features, label, counts, next(iter(weights), None), class_weights(class_weight, label, counts))
 
@@ -58,7 +58,7 @@ def _fitted(column: Selected, found: ColumnStatistics, warn: Warn) -> Column:
     return FITTERS[column.kind](column, found, warn)
 
 
-def _refuse_clashing_names(fitted: Sequence[Column]) -> None:
+def refuse_clashing_names(fitted: Sequence[Column]) -> None:
     uses = Counter(name for column in fitted for name in {column.name, *column.stored_names})
     for column in fitted:
         if taken := [name for name in column.stored_names if name != column.name and uses[name] > 1]:
@@ -107,27 +107,40 @@ def aligned(selected: Sequence[Selected], earlier: Encoding) -> list[Selected]:
         )
     if added := [name for name in features if name not in known]:
         raise InputError(f"warm_start: the earlier model has no feature '{added[0]}'. {_WAY_OUT}")
-    if (selected[-1].kind == "class") != earlier.is_classification:
-        task = "classification" if earlier.is_classification else "regression"
-        raise InputError(f"warm_start: the earlier model's task is {task}. {_WAY_OUT}")
+    labels, names = [column for column in selected if column.is_label], [label.name for label in earlier.labels]
+    if (earlier.heads or labels[0].missing == "mask") and [column.name for column in labels] != names:
+        raise InputError(f"warm_start: the earlier model's labels are {', '.join(names)}, in that order. {_WAY_OUT}")
+    if bool(earlier.heads) != (labels[0].missing == "mask"):
+        raise InputError(
+            f"warm_start: the earlier model has {'labels' if earlier.heads else 'label and task'}. {_WAY_OUT}"
+        )
+    for column, view in zip(labels, earlier.views, strict=True):
+        if (task := view.target.task) != {"class": "classification", "tags": "multilabel"}.get(
+            column.kind, "regression"
+        ):
+            whose = f" for '{column.name}'" * bool(earlier.heads)
+            raise InputError(f"warm_start: the earlier model's task{whose} is {task}. {_WAY_OUT}")
     return [
         *(_sized(features[old.name], old) for old in earlier.features),
         *(column for column in selected if not (column.is_feature or column.is_label)),
-        _sized(selected[-1], earlier.label),
+        *map(_sized, labels, earlier.labels),
     ]
 
 
 def carried_over(earlier: Encoding, fresh: Encoding, class_weight: str | Mapping[str, float] | None) -> Encoding:
     """`fresh` is fitted on the `aligned` columns. Only what describes the new rows is kept of it."""
     features = [_carried(old, new) for old, new in zip(earlier.features, fresh.features, strict=True)]
-    label, counts = _carried(earlier.label, fresh.label), []
-    if earlier.is_classification:
+    # The new rows need not have every tag.
+    label = _carried(earlier.label, replace(fresh.label, shape=earlier.label.shape) if fresh.has_tags else fresh.label)
+    counts = []
+    if label.values:
         try:
             keys = columns.keys(pa.array(fresh.label.values), label.name, label.value_type).to_pylist()
         except columns.ColumnError:
             keys = fresh.label.values
         if unknown := sorted(set(keys) - set(label.values), key=str):
-            raise InputError(f"warm_start: the earlier model has no class '{unknown[0]}'. {_WAY_OUT}")
+            noun = "tag" if fresh.has_tags else "class"
+            raise InputError(f"warm_start: the earlier model has no {noun} '{unknown[0]}'. {_WAY_OUT}")
         by_key = dict(zip(keys, fresh.class_counts, strict=True))
         counts = [by_key.get(key, 0) for key in label.values]
     return Encoding(features, label, counts, fresh.weight, class_weights(class_weight, label, counts))
@@ -156,6 +169,7 @@ def _carried(old: Column, new: Column) -> Column:
         spelling=new.spelling,
         unit=new.unit,
         takes_aliases=new.takes_aliases,
+        is_one_hot=new.is_one_hot,
     )
 
 

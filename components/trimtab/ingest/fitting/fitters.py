@@ -20,6 +20,7 @@ from trimtab.serving.kinds.image import ImageColumn
 from trimtab.serving.kinds.number import NumberColumn, WeightColumn
 from trimtab.serving.kinds.sequence import SequenceColumn
 from trimtab.serving.kinds.sparse import SparseColumn
+from trimtab.serving.kinds.tags import TagsColumn
 from trimtab.serving.kinds.tensor import TensorColumn
 from trimtab.serving.kinds.time import WIDTH, TimeColumn
 from trimtab.serving.sparse import MAX_WIDTH
@@ -116,7 +117,7 @@ def _warn_of_numbers_among_text(name: str, counts: dict[str, int], warn: Warn) -
 
 
 def classes(column: Selected, found: ColumnStatistics, warn: Warn) -> Column:
-    name, keys = column.name, list(found.counts)
+    name, keys = column.name, _label_keys(column, found)
     typed = pa.array(keys, pa.string()).cast(VALUE_TYPES[column.value_type])
     has_fractions = pa.types.is_floating(typed.type) and not pc.all(pc.equal(pc.floor(typed), typed)).as_py()
     if len(keys) > MAX_CLASSES or (has_fractions and len(keys) > 100):
@@ -127,10 +128,33 @@ def classes(column: Selected, found: ColumnStatistics, warn: Warn) -> Column:
             f"label: '{name}' has only one class in the training rows, '{keys[0]}', so there is nothing to learn. "
             "Check the label column and any filter in source.sql."
         )
-    if untrained := [key for key in keys if not found.counts[key]]:
+    if untrained := [key for key in keys if not found.counts.get(key)]:
         warn(f"{len(untrained)} of the label's classes, such as '{untrained[0]}', have no training row.")
     ordered = [keys[index] for index in pc.sort_indices(typed).to_pylist()]
-    return ClassColumn(name, column.value_type, values=ordered, stored_as="int32")
+    return ClassColumn(name, column.value_type, values=ordered, stored_as="int32", is_one_hot=bool(column.hot_width))
+
+
+def tags(column: Selected, found: ColumnStatistics, warn: Warn) -> Column:
+    name, keys = column.name, _label_keys(column, found)
+    if found.not_finite:
+        raise InputError(
+            f"label: '{name}' has a null inside a list. Remove such items with array_compact in source.sql."
+        )
+    if len(keys) > MAX_CLASSES:
+        raise InputError(
+            f"label: '{name}' has over {MAX_CLASSES:,} different tags. Keep the common ones in source.sql."
+        )
+    if not any(found.counts.values()):
+        raise InputError(f"label: '{name}' has no tag in any training row, so there is nothing to learn.")
+    if untrained := [key for key in keys if not found.counts.get(key)]:
+        warn(f"{len(untrained)} of the tags of '{name}', such as '{untrained[0]}', have no training row.")
+    order = pc.sort_indices(pa.array(keys, pa.string()).cast(VALUE_TYPES[column.value_type])).to_pylist()
+    return TagsColumn(name, column.value_type, [len(keys)], values=[keys[index] for index in order], stored_as="int8")
+
+
+def _label_keys(column: Selected, found: ColumnStatistics) -> list[str]:
+    """Each place of a hot vector counts, also one that no row has."""
+    return list(dict.fromkeys([*found.counts, *map(str, range(min(column.hot_width, MAX_CLASSES + 1)))]))
 
 
 def tensor(column: Selected, found: ColumnStatistics, warn: Warn) -> Column:
@@ -219,5 +243,5 @@ def _is_standardised(column: Selected) -> bool:
     return column.settings.scale == ("auto" if column.is_label else "standard")
 
 
-FITTERS = {"number": number, "category": category, "time": time, "weight": weight, "class": classes}
+FITTERS = {"number": number, "category": category, "time": time, "weight": weight, "class": classes, "tags": tags}
 FITTERS |= {"tensor": tensor, "sequence": sequence, "sparse": sparse, "image": image}

@@ -80,7 +80,7 @@ class ColumnStatistics:
     not_finite: int = 0
     """Values other than missing ones that the data scan will reject."""
     counts: dict[str, int] = field(default_factory=dict)
-    """Training rows of each key, the most frequent first, one more than the limit. Classes come from all splits."""
+    """Training rows of each key, most frequent first, one more than the limit. A label has all splits' keys."""
 
     @property
     def mean_bytes(self) -> int:
@@ -170,7 +170,7 @@ def _key_counts(
     else:
         statistics.missing += keys.null_count
     table = pa.table({"key": keys, "rows": in_training.astype(np.int64)})
-    table = table.filter(pc.and_(keys.is_valid(), pa.array(in_training | (column.kind == "class"))))
+    table = table.filter(pc.and_(keys.is_valid(), pa.array(in_training | column.is_label)))
     counts = table.group_by("key", use_threads=False).aggregate([("rows", "sum")])
     parts = [np.full(counts.num_rows, index, np.int32), *(columns.plain(counts[name]) for name in ("key", "rows_sum"))]
     return pa.record_batch(parts, _SCHEMA)

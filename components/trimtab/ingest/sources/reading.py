@@ -231,7 +231,7 @@ class _Reader:
             return _without_options(read_images(spark, root, listing, key_of(name)), table)
         if kind == "petastorm":
             tensors = [column for column, feature in (pipeline.features or {}).items() if feature.kind == "tensor"]
-            tensors += [pipeline.label] if isinstance(pipeline, Pipeline) else []
+            tensors += [one.label for one in pipeline.by_label] if isinstance(pipeline, Pipeline) else []
             rows = read_petastorm(spark, path, listing, tensors, key_of(name))
             return _without_options(SourceTable(rows, has_files=False), table)
         if kind == "parquet":

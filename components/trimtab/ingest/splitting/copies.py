@@ -39,7 +39,8 @@ def with_copies_together(
         return rows
     shares = pipeline.split.validation, 0.0 if pipeline.source.test else pipeline.split.test
     features = [rows.schema[at(column.index)] for column in selected if column.is_feature]
-    key, label = ordering.content_hash(features), ordering.content_hash([rows.schema[at(selected[-1].index)]])
+    targets = [column for column in selected if column.is_label]
+    key, label = ordering.content_hash(features), ordering.content_hash([rows.schema[at(one.index)] for one in targets])
     is_drawn = F.col(SPLIT).between(0, SPLITS.index("test" if shares[1] else "validation"))
     # Most tables have no equal rows, and this finds that out with one number a row.
     [[drawn, distinct]] = (
@@ -55,7 +56,7 @@ def with_copies_together(
     )
     size, labels = F.col(_SIZE), F.col(_LABELS)
     # Two classes coincide by chance, so a pair with both must be treated as a pair with one is.
-    is_repeated = size > (1 if selected[-1].kind == "class" else labels)
+    is_repeated = size > (1 if all(one.kind in ("class", "tags") for one in targets) else labels)
     counts = F.sum(size), F.sum(size - labels), F.count("*"), F.count_if(size > 1), F.count_if(labels > 1), F.max(size)
     [[total, copies, different, repeated, mixed, largest]] = groups.agg(*counts).collect()
     if not copies:

@@ -12,6 +12,7 @@ from trimtab.dataset.format.layout import ROW_ID, SPLITS
 from trimtab.errors import InputError
 from trimtab.ingest.baseline import baseline_of
 from trimtab.ingest.fitting.statistics import SPLIT
+from trimtab.ingest.labels import lacks_every_label, values_of
 from trimtab.ingest.selection import Selected, find_column, for_arrow, is_missing
 from trimtab.ingest.slates import slate_key
 from trimtab.ingest.sources.test_set import place_in_test
@@ -19,7 +20,7 @@ from trimtab.ingest.spark.names import at, positional
 from trimtab.ingest.splitting import ordering
 from trimtab.ingest.splitting.given_split import split_by_column, split_column
 from trimtab.ingest.splitting.keyed_split import split_by_key, time_key
-from trimtab.runs.summary import BASELINE_COLUMN, GROUP_COLUMN
+from trimtab.runs.summary import GROUP_COLUMN, baseline_columns
 from trimtab.serving.encoder import SLATE
 from trimtab.spec.pipeline import Pipeline
 from trimtab.spec.source import TEST
@@ -30,7 +31,7 @@ def check_splits(source: DataFrame, selected: Sequence[Selected], pipeline: Pipe
     _split_key(source, pipeline)
     split_column(source, pipeline)
     for rows in filter(None, (source, test)):
-        _positional(rows, selected[-1], pipeline, rows is test)
+        _positional(rows, selected, pipeline, rows is test)
     if test:
         for column in selected:
             place_in_test(test, column, source.schema[column.index])
@@ -56,8 +57,10 @@ def with_splits(
         for index, column in sorted(enumerate(selected), key=lambda pair: not pair[1].is_label)
         if column.missing == "drop"
     ]
-    kinds = {index: source.schema[index].dataType for index in (*(column.index for column in selected), *also)}
-    values = [for_arrow(F.col(at(index)), kind).alias(at(index)) for index, kind in kinds.items()]
+    lacks = [F.when(lacks_every_label(selected), -len(selected)), *lacks] if pipeline.labels else lacks
+    read = {index: for_arrow(F.col(at(index)), source.schema[index].dataType) for index in also}
+    read = {column.index: values_of(column, source.schema[column.index].dataType) for column in selected} | read
+    values = [column.alias(at(index)) for index, column in read.items()]
 
     carried = [ROW_ID, ordering.FIRST_ID, ordering.ORDER, *_extras(pipeline)]
 
@@ -81,7 +84,7 @@ def with_splits(
 
     def identified(rows: DataFrame, apart: str = "") -> DataFrame:
         width = sum(name not in added for name in rows.columns)
-        rows = _positional(rows, selected[-1], pipeline, bool(apart))
+        rows = _positional(rows, selected, pipeline, bool(apart))
         return ordering.with_ids(rows, seed, shuffle, apart, width, "" if apart or fold is None else at(fold))
 
     rows = finished(identified(source), split, keyed[2] if keyed else F.col(ROW_ID))
@@ -98,24 +101,25 @@ def with_splits(
     return rows.union(finished(held_out, F.lit(SPLITS.index("test")), F.col(GROUP_COLUMN)))
 
 
-def _positional(rows: DataFrame, label: Selected, pipeline: Pipeline, is_test: bool = False) -> DataFrame:
+def _positional(rows: DataFrame, selected: Sequence[Selected], pipeline: Pipeline, is_test: bool = False) -> DataFrame:
     """Under positional names, and with the columns that `_extras` names."""
     result = positional(rows)
-    if pipeline.baseline:
-        values = baseline_of(rows, pipeline.baseline, label, is_test)
-        result = rows.select("*", values).toDF(*result.columns, BASELINE_COLUMN)
+    pairs = zip(pipeline.by_label, (column for column in selected if column.is_label), strict=True)
+    if values := [baseline_of(rows, one.baseline, label, is_test) for one, label in pairs if one.baseline]:
+        result = rows.select("*", *values).toDF(*result.columns, *baseline_columns(pipeline).values())
     if pipeline.ranking:
         result = result.withColumn(SLATE, slate_key(rows, pipeline.ranking, pipeline.seed, is_test))
     return result
 
 
 def _extras(pipeline: Pipeline) -> list[str]:
-    return [BASELINE_COLUMN] * bool(pipeline.baseline) + [SLATE] * bool(pipeline.ranking)
+    return [*baseline_columns(pipeline).values()] + [SLATE] * bool(pipeline.ranking)
 
 
 def dropped_counts(splits: Counter[int], selected: Sequence[Selected], pipeline: Pipeline) -> dict[str, int]:
-    """Rows dropped, by the first column that they lack."""
+    """Rows dropped, by the first column that they lack. Those that lack all of several labels are under all names."""
     names, dropped = [*(column.name for column in selected), str(pipeline.split.time)], Counter[str]()
+    names[-2] = " and ".join(one.label for one in pipeline.by_label)
     for split, count in sorted(splits.items()):
         if split < 0:
             dropped[names[-1 - split]] += count

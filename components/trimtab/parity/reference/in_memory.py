@@ -12,7 +12,8 @@ import pyarrow.parquet as pq
 
 from trimtab.metrics.scores import Labels, Rank, rank
 from trimtab.serving import Array, Column, Encoding, Fed, ImageColumn, SparseRows
-from trimtab.serving.encoder import SLATE
+from trimtab.serving.encoder import SLATE, LabelView
+from trimtab.serving.labels import side_by_side
 from trimtab.serving.network import Network
 from trimtab.store.location import Location
 
@@ -38,7 +39,9 @@ class Rows:
         """`fed` has the features and the label by name, and may have the weights and the row ids."""
         fed, label = dict(fed), encoding.label
         mask = fed.pop(label.mask_name) if label.mask_name else None
-        labels, weights = fed.pop(label.name), fed.pop(encoding.weight.name, None) if encoding.weight else None
+        parts = [fed.pop(one.name) for one in encoding.labels]
+        labels = side_by_side(parts, np.float32) if encoding.heads else parts[0]
+        weights = fed.pop(encoding.weight.name, None) if encoding.weight else None
         ids, slates = fed.pop(_ID, None), fed.pop(SLATE, None)
         return cls(fed, labels, available, mask, weights, ids, slates)
 
@@ -91,6 +94,8 @@ def file_rows(folder: Location) -> dict[str, int]:
 
 def load_rows(folder: Location, encoding: Encoding, limit: int, seed: int) -> Rows:
     """All rows, or a uniform sample of `limit`, in their stored order. The split must have a row."""
+    if isinstance(encoding, LabelView):
+        return _rows_with_label(folder, encoding, limit, seed)
     sizes = file_rows(folder)
     available = sum(sizes.values())
     chosen = np.sort(np.random.default_rng(seed).choice(available, min(limit, available), replace=False))
@@ -113,6 +118,16 @@ def load_rows(folder: Location, encoding: Encoding, limit: int, seed: int) -> Ro
         start += size
     fed = {key: SparseRows.joined(values) if isinstance(values, list) else values for key, values in fed.items()}
     return Rows.of(fed, encoding, available)
+
+
+def _rows_with_label(folder: Location, view: LabelView, limit: int, seed: int) -> Rows:
+    """About `limit` of the rows that have one of several labels, with that label alone."""
+    random, parts = np.random.default_rng(seed), []
+    for rows in scan_rows(folder, view.whole, limit):
+        known = view.known_rows(labels := view.own_labels(rows.labels))
+        is_drawn = random.random(len(known)) * rows.available * view.head.known_share < limit
+        parts.append(replace(rows, labels=labels).take(known[is_drawn]))
+    return Rows.joined(parts)
 
 
 def _slates(folder: Location, names: Iterable[str]) -> Array:

@@ -160,7 +160,7 @@ def page(step: Step, summary: Summary, link: str | None, scrub: Callable[[str], 
     checks = [check for check in summary["checks"] if step.always or check["name"] in own]
     made.verdicts(checks)
     if step.always:
-        columns = [(split, name) for split in _SPLITS for name in score_names(summary["models"], summary["metric"])]
+        columns = [(split, name) for split in _SPLITS for name in score_names(summary["models"], summary)]
         rows = (
             (row["name"], row["status"], *(_figure(row[split].get(name)) for split, name in columns))
             for row in ranked_rows(summary)

@@ -27,12 +27,13 @@ _PARTS = {
 
 
 def leaderboard(summary: Summary) -> dict[str, Any]:
-    columns, names = main_columns(summary), score_names(summary["models"], summary["metric"])
+    columns, names = main_columns(summary), score_names(summary["models"], summary, every=True)
+    splits = ("validation", "test") if "labels" in summary else ("validation",)
     return {
         "rows": ranked_rows(summary, _MOST_MODELS),
         "left_out": len(summary["models"][_MOST_MODELS:]),
         "columns": columns,
-        "other_columns": [("validation", name) for name in names if ("validation", name) not in columns],
+        "other_columns": [(split, name) for split in splits for name in names if (split, name) not in columns],
     }
 
 
@@ -47,9 +48,10 @@ def curve_plots(summary: Summary, blend: Mapping[str, Any], kept_epochs: Mapping
     best = best_model(summary) or leader
     shown = [leader, *(model for model in models if model is not leader)][:_MOST_CURVES]
     colours = {model["name"]: colour for model, colour in zip(shown, _MODEL_COLOURS, strict=False)}
-    scores = score_names([{"validation": entry["validation"]} for entry in leader["history"]], summary["metric"])
+    scores = score_names([{"validation": entry["validation"]} for entry in leader["history"]], summary)
     fitted = {name for fit in curves.get("in_memory", []) for entry in fit for name in entry["validation"]}
     paired = [*scores[:1], *sorted(scores[1:], key=lambda score: score not in fitted)][:2]  # Fits have fewer scores.
+    paired = scores[:_MOST_CURVES] if "labels" in summary else paired
 
     def curve(model: Mapping[str, Any], score: str, name: str) -> list[Marks]:
         points, colour = _curve(model["history"], score), colours[model["name"]]
@@ -103,7 +105,8 @@ def shard_balance(shard: Mapping[str, Any]) -> dict[str, Any]:
         for row in [*shown, *[0] * (len(shown) > 1)]
     ]
     left_out, stretch_distance = len(counts) - 1 - len(shown), shard["label_mix"]["stretch_distance"]
-    return {"rows": rows, "legend": legend, "left_out": left_out, "stretch_distance": stretch_distance}
+    label = shard["label_mix"].get("label")
+    return {"rows": rows, "legend": legend, "left_out": left_out, "stretch_distance": stretch_distance, "label": label}
 
 
 def _curve(history: History, score: str) -> list[tuple[int, float]]:

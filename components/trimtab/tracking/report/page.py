@@ -94,11 +94,7 @@ class _Facts:
         found = None
         if self._result("blend"):
             found = (self.run.folder("blend", self.manifests["blend"].attempt) / ASSESSMENT_FILE).read_json()
-        if classes := found and found.get("classes"):
-            rows = predictions.class_rows(classes)
-            return {"found": found, "classes": rows, "plots": predictions.class_plots(classes)}
-        residuals = found and found.get("residuals")
-        return {"found": found, "classes": [], "plots": predictions.residual_plots(residuals) if residuals else []}
+        return {"labels": list(map(predictions.of_label, found.get("labels", [found]) if found else []))}
 
     @property
     def _parity(self) -> dict[str, Any]:

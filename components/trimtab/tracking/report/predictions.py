@@ -9,6 +9,30 @@ from trimtab.tracking.wording import number
 _DIAGONAL = Marks("dashed", [(0, 0), (1, 1)], GREY)
 
 
+def of_label(found: Mapping[str, Any]) -> dict[str, Any]:
+    """What the template shows of one label."""
+    shown: dict[str, Any] = {"found": found, "classes": [], "tags": [], "plots": []}
+    if keyed := found.get("classes"):
+        rows = {"tags": _tag_rows(keyed)} if "tags" in keyed else {"classes": class_rows(keyed)}
+        return shown | rows | {"plots": class_plots(keyed)}
+    return shown | {"plots": residual_plots(found["residuals"])} if found.get("residuals") else shown
+
+
+def _tag_rows(found: Mapping[str, Any]) -> list[dict[str, Any]]:
+    curves = {curve["class"]: curve for curve in found["curves"]}
+    return [
+        {
+            "name": name,
+            "rows": actual,
+            "recall": both / actual if actual else None,
+            "precision": both / predicted if predicted else None,
+            "curve": curves.get(index),
+            "colour": _colour(found, index),
+        }
+        for index, (name, (actual, predicted, both)) in enumerate(zip(found["names"], found["tags"], strict=True))
+    ]
+
+
 def class_rows(found: Mapping[str, Any]) -> list[dict[str, Any]]:
     """The confusion matrix by true class, with each class's scores."""
     matrix, names = found["confusion"], found["names"] + [f"{found['others']:,} others"] * bool(found["others"])
@@ -37,7 +61,7 @@ def class_plots(found: Mapping[str, Any]) -> list[Plot]:
     plots = []
     if curves:
         roc, pr = ([Marks("line", c[key], _colour(found, c["class"])) for c in curves] for key in ("roc", "pr"))
-        notes = ["Each class against the rest, in its colour above."] * 2
+        notes = [f"Each {'tag' if 'tags' in found else 'class against the rest'}, in its colour above."] * 2
         if len(curves) == 1:
             [curve] = curves
             name = found["names"][curve["class"]]
@@ -53,7 +77,7 @@ def class_plots(found: Mapping[str, Any]) -> list[Plot]:
     points, of = calibration["points"], calibration["of"]
     shares = [(band / 10, share, band / 10 + 0.1) for said, _, share in points for band in [min(int(said * 10), 9)]]
     marks = [Marks("bars", shares, "#98a2b050"), _DIAGONAL, Marks("line", points), Marks("dots", points)]
-    subject = "the predicted class" if of is None else f"'{of}'"
+    subject = "a tag" if "tags" in found else "the predicted class" if of is None else f"'{of}'"
     note = f"The probability of {subject} is off by {calibration['error']:.3f} on average. Bars: the share of rows."
     return [*plots, unit_square("calibration", "Calibration", "predicted probability", "observed share", marks, note)]
 
@@ -97,4 +121,4 @@ def residual_plots(found: Mapping[str, Any]) -> list[Plot]:
 
 
 def _colour(found: Mapping[str, Any], index: int) -> str:
-    return PALETTE[index % len(PALETTE) if len(found["names"]) > 2 else 0]
+    return PALETTE[index % len(PALETTE) if len(found["names"]) > 2 or "tags" in found else 0]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from trimtab.serving import Array, Encoding
-from trimtab.serving.encoder import chosen_classes, positive_class
+from trimtab.serving.encoder import Thresholds, chosen_classes, positive_class
 
 MOST_CLASSES = 10
 _MOST_LOG_ODDS, _ODDS_BINS = 16.0, 1 << 15
@@ -19,43 +19,59 @@ _KEPT_ROWS, _KEPT_BYTES = 200_000, 32 << 20
 class Assessment:
     """A row counts with its own weight. Class weights are left out, since they only steer training."""
 
-    def __init__(self, encoding: Encoding, split: str, threshold: float | None = None) -> None:
-        self.split = split
-        self._encoding, self._rows, self._not_finite = encoding, 0, 0
-        self._sums = _Classes(encoding, threshold) if encoding.is_classification else _Residuals(encoding)
+    def __init__(self, encoding: Encoding, split: str, threshold: Thresholds = None) -> None:
+        self.split, self._encoding, self._rows = split, encoding, 0
+        self._labels = [_OfLabel(view, view.own_threshold(threshold)) for view in encoding.views]
         self._first: list[Array] = []
 
     def add(self, predicted: Array, stored: Mapping[str, Array]) -> None:
         """`stored` is the batch as the dataset holds it. A row with a prediction that is not finite is only counted."""
-        label, weight = self._encoding.label, self._encoding.weight
-        labels = label.fed(stored[label.name])
-        is_real = np.ones(predicted.shape, bool)
-        if (mask := label.mask(stored)) is not None:
-            is_real &= mask.reshape(predicted.shape[:2] + (1,) * (predicted.ndim - 2))
-        kept = (np.isfinite(predicted) | ~is_real).reshape(len(labels), -1).all(axis=1)
-        weights = stored[weight.name].astype(np.float64) if weight else np.ones(len(labels))
         if (room := min(_KEPT_ROWS, _KEPT_BYTES // (4 * predicted[0].size)) - self._rows) > 0:
             with np.errstate(over="ignore"):
                 self._first.append(predicted[:room].astype(np.float32))
-        self._rows, self._not_finite = self._rows + len(labels), self._not_finite + int(np.sum(~kept))
-        self._sums.add(predicted[kept], labels[kept], weights[kept], is_real[kept])
+        self._rows += len(predicted)
+        for label in self._labels:
+            label.add(predicted, stored)
 
     def first_predictions(self) -> Array | None:
         """The predictions for the first rows, as many as fit in a fixed size."""
         return np.concatenate(self._first) if self._first else None
 
     def result(self) -> dict[str, Any]:
-        """Has `classes` or `residuals`, which is None if no row counted."""
+        """Has `classes` or `residuals`, which is None if no row counted. Several labels have a list, `labels`."""
+        found = [{"format": 1, "split": self.split, **label.result()} for label in self._labels]
+        return {"format": 1, "labels": found} if self._encoding.heads else found[0]
+
+
+class _OfLabel:
+    def __init__(self, encoding: Encoding, threshold: float | None) -> None:
+        self._encoding, self._rows, self._not_finite = encoding, 0, 0
+        kind = _Tags if encoding.has_tags else _Classes
+        self._sums = kind(encoding, threshold) if encoding.label.values else _Residuals(encoding)
+
+    def add(self, predicted: Array, stored: Mapping[str, Array]) -> None:
+        label, weight = self._encoding.label, self._encoding.weight
+        labels = label.fed(stored[label.name])
+        if not len(rows := self._encoding.known_rows(labels)):
+            return
+        predicted, labels = self._encoding.own_predictions(predicted)[rows], labels[rows]
+        is_real = np.ones(predicted.shape, bool)
+        if (mask := label.mask(stored)) is not None:
+            is_real &= mask.reshape(predicted.shape[:2] + (1,) * (predicted.ndim - 2))
+        kept = (np.isfinite(predicted) | ~is_real).reshape(len(labels), -1).all(axis=1)
+        weights = stored[weight.name][rows].astype(np.float64) if weight else np.ones(len(labels))
+        self._rows, self._not_finite = self._rows + len(labels), self._not_finite + int(np.sum(~kept))
+        self._sums.add(predicted[kept], labels[kept], weights[kept], is_real[kept])
+
+    def result(self) -> dict[str, Any]:
         encoding = self._encoding
         return {
-            "format": 1,
-            "split": self.split,
             "label": encoding.label.name,
             "rows": self._rows,
             "not_finite": self._not_finite,
             "has_row_weights": bool(encoding.weight),
             "has_class_weights": bool(encoding.class_weights),
-            "classes" if encoding.is_classification else "residuals": self._sums.result(),
+            "classes" if encoding.label.values else "residuals": self._sums.result(),
         }
 
 
@@ -66,7 +82,7 @@ class _Classes:
         self._shown = np.sort(np.argsort(-counts, kind="stable")[:MOST_CLASSES])
         self._place = np.full(len(counts), len(self._shown))
         self._place[self._shown] = np.arange(len(self._shown))
-        self._is_binary = len(counts) == 2
+        self._is_binary = len(counts) == 2 and encoding.is_classification
         self._curved = np.array([positive_class(encoding)]) if self._is_binary else self._shown
         self._confusion = np.zeros((self._place.max() + 1,) * 2)
         self._by_odds = np.zeros((len(self._curved), 2, _ODDS_BINS))
@@ -76,13 +92,19 @@ class _Classes:
         chosen = chosen_classes(self._encoding, predicted, self._threshold)
         np.add.at(self._confusion, (self._place[labels], self._place[chosen]), weights)
         scores, is_class = predicted[:, self._curved].clip(0, 1), labels[:, None] == self._curved
+        said, happened = (
+            (scores[:, 0], is_class[:, 0]) if self._is_binary else (predicted.max(axis=1), chosen == labels)
+        )
+        self._add_curves(scores, is_class, weights)
+        self._add_calibration(said, happened, weights)
+
+    def _add_curves(self, scores: Array, is_class: Array, weights: Array) -> None:
         with np.errstate(divide="ignore"):
             odds = (np.log(scores) - np.log1p(-scores)).clip(-_MOST_LOG_ODDS, _MOST_LOG_ODDS)
         bins = np.rint((odds / _MOST_LOG_ODDS + 1) / 2 * (_ODDS_BINS - 1)).astype(int)
         np.add.at(self._by_odds, (np.arange(len(self._curved)), is_class.astype(int), bins), weights[:, None])
-        said, happened = (
-            (scores[:, 0], is_class[:, 0]) if self._is_binary else (predicted.max(axis=1), chosen == labels)
-        )
+
+    def _add_calibration(self, said: Array, happened: Array, weights: Array) -> None:
         band = (said * _CALIBRATION_BINS).astype(int).clip(0, _CALIBRATION_BINS - 1)
         np.add.at(self._calibration, band, np.column_stack([weights, weights * said, weights * happened]))
 
@@ -104,6 +126,26 @@ class _Classes:
                 "error": float(np.abs(said - happened).sum() / weights.sum()),
             },
         }
+
+
+class _Tags(_Classes):
+    """The commonest tags. In place of `confusion`, each has the rows that have it, that are given it, and both."""
+
+    def __init__(self, encoding: Encoding, threshold: float | None) -> None:
+        super().__init__(encoding, threshold)
+        self._confusion = np.zeros((len(self._shown), 3))
+
+    def add(self, predicted: Array, labels: Array, weights: Array, is_real: Array) -> None:
+        scores, has_tag = predicted[:, self._shown].clip(0, 1), labels[:, self._shown] > 0
+        chosen = chosen_classes(self._encoding, scores, self._threshold)
+        self._confusion += np.column_stack([weights @ rows for rows in (has_tag, chosen, has_tag & chosen)])
+        self._add_curves(scores, has_tag, weights)
+        self._add_calibration(scores.ravel(), has_tag.ravel(), np.repeat(weights, len(self._shown)))
+
+    def result(self) -> dict[str, Any] | None:
+        if found := super().result():
+            found["tags"] = found.pop("confusion")
+        return found
 
 
 def _curves(negatives: Array, positives: Array) -> dict[str, Any] | None:

@@ -88,7 +88,7 @@ class Blender:
     def _tested(self, entry: ModelEntry, weights: Weights, built_as: str) -> Candidate:
         """Each is assessed in the pass that tests it, which is cheaper than building the best one again."""
         split = "test" if self._splits["test"].num_rows else "validation"
-        threshold = entry["validation"].get("threshold")
+        threshold = self._job.scoring.thresholds(entry["validation"])
         assessment = Assessment(self._job.encoding, split, threshold)
         scores = self._evaluate(self._splits[split], assessment.add, threshold)
         entry = entry | {"test": scores if split == "test" else {}}

@@ -15,7 +15,8 @@ from trimtab.dataset.reader import Dataset
 from trimtab.dataset.readers import open_split
 from trimtab.metrics.scores import loss_name
 from trimtab.runs.results import Refit, Scores
-from trimtab.serving import Recipe
+from trimtab.serving import Encoding, Recipe
+from trimtab.serving.encoder import deciding_score
 from trimtab.serving.recipe import weights_sha256
 from trimtab.spec.training import Blend
 from trimtab.store.location import Location
@@ -46,12 +47,12 @@ class Refitter:
         rehearsed = ""
         if "test" in held_out:
             _, result["rehearsal"] = self._trained_on(best, recipe, epochs, ["validation"], "rehearsing the refit")
-            is_harmed, change = _change(best.entry["test"], result["rehearsal"])
+            is_harmed, change = _change(self._job.encoding, best.entry["test"], result["rehearsal"])
             rehearsed = f"In a rehearsal with the validation rows alone, its test {change}."
             if is_harmed:
                 return result | {"message": _not_refitted(name, rehearsed)}, best.weights
         weights, result["seen"] = self._trained_on(best, recipe, epochs, held_out, "refitting")
-        is_harmed, change = _change(best.entry["validation"], result["seen"])
+        is_harmed, change = _change(self._job.encoding, best.entry["validation"], result["seen"])
         if is_harmed:
             return result | {"message": _not_refitted(name, f"Its validation {change}.")}, best.weights
         message = (
@@ -97,7 +98,7 @@ class Refitter:
             model.set_weights(average(late_weights(streams)))
             BatchNormEstimator(network, self._splits["train"], batch_size, self._settings.batch_norm_rows, job.seed)()
             scored = "test" if "test" not in names and self._splits["test"].num_rows else "validation"
-            threshold = best.entry["validation"].get("threshold")
+            threshold = job.scoring.thresholds(best.entry["validation"])
             return model.get_weights(), Evaluator(network, batch_size, job.scoring)(
                 self._splits[scored], None, threshold
             )
@@ -108,9 +109,13 @@ def _endless(dataset: Dataset, size: int, names: Sequence[str], seed: int) -> Ge
         yield from dataset.batches(size, names, seed=seed, epoch=epoch)
 
 
-def _change(before: Scores, after: Scores) -> tuple[bool, str]:
-    """Whether the loss has grown by more than chance moves it, and words for its change."""
-    old, new = before[name := loss_name(before)], after.get(name)
+def _change(encoding: Encoding, before: Scores, after: Scores) -> tuple[bool, str]:
+    """Whether the loss, or any label's, has grown by more than chance moves it, and words for its change."""
+    names = [loss_name(before), *(view.prefix + deciding_score(view) for view in encoding.views if view.prefix)]
+    return max((_change_of(name, before[name], after.get(name)) for name in names), key=lambda change: change[0])
+
+
+def _change_of(name: str, old: float | None, new: float | None) -> tuple[bool, str]:
     if old is None or new is None:
         return True, f"{name} was not finite"
     return new > old + _MOST_HARM * abs(old), f"{name} went from {old:.4g} to {new:.4g}"

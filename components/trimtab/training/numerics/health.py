@@ -69,11 +69,10 @@ def _exploding_norm(trainee: Trainee, rows: Dataset, epoch: int) -> HealthWarnin
 
 def _label_size(trainee: Trainee, rows: Dataset) -> float:
     """A label that is not standardised needs weights as large as itself."""
-    label = trainee.network.encoding.label
-    if label.has_ids:
+    if not (labels := [label for label in trainee.network.encoding.labels if not label.values]):
         return 1.0
-    values = rows.read(rows.row_groups()[0], rows.fields([label.name]))[label.name]
-    return max(1.0, float(np.abs(label.fed(label.decoded(values))).max()))
+    stored = rows.read(rows.row_groups()[0], rows.fields([label.name for label in labels]))
+    return max(float(np.nanmax(np.abs(one.fed(one.decoded(stored[one.name]))), initial=1)) for one in labels)
 
 
 def _dead_relu(trainee: Trainee, rows: Dataset, epoch: int) -> HealthWarning | None:

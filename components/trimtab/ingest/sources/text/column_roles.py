@@ -49,9 +49,10 @@ def role_of(pipeline: SourceSettings, name: str, is_plain: bool = False) -> Role
     if key in (sql.taken_apart if is_plain else sql.as_text):
         return "text"
     features = {folded(k): f.kind and KINDS[f.kind].source_kind for k, f in (pipeline.features or {}).items()}
+    tasks = {folded(one.label): one.task for one in pipeline.by_label} if isinstance(pipeline, Pipeline) else {}
     for one in (key, sql.aliases.get(key, key)):
-        if isinstance(pipeline, Pipeline) and one == folded(pipeline.label):
-            return "class" if pipeline.task == "classification" else "number"
+        if one in tasks:
+            return "class" if tasks[one] == "classification" else "number" if tasks[one] == "regression" else "text"
         if features.get(one) in ("number", "category", "time"):
             return features[one]  # type: ignore[return-value]
     if isinstance(pipeline, Prediction):  # The columns that the model does not take are written out again.
@@ -64,9 +65,10 @@ def role_of(pipeline: SourceSettings, name: str, is_plain: bool = False) -> Role
     if key in sql.named:
         return "query"
     is_feature = sql.selects_all and not features and key not in map(folded, pipeline.exclude)
-    if is_feature or key == folded(pipeline.baseline or ""):
+    baselines = [one.baseline for one in pipeline.by_label if one.baseline]
+    if is_feature or key in map(folded, baselines):
         return "inferred"
-    if key in (baseline := _uses(pipeline.baseline or "", ())).named:
+    if baseline := next((uses for text in baselines if key in (uses := _uses(text, ())).named), None):
         return "text" if key in baseline.as_text and not is_plain else "query"
     return "unused"
 
@@ -74,7 +76,7 @@ def role_of(pipeline: SourceSettings, name: str, is_plain: bool = False) -> Role
 def is_named(pipeline: SourceSettings, name: str) -> bool:
     named = [
         *(pipeline.features or {}),
-        *([pipeline.label, *pipeline.exclude] if isinstance(pipeline, Pipeline) else []),
+        *([*(one.label for one in pipeline.by_label), *pipeline.exclude] if isinstance(pipeline, Pipeline) else []),
     ]
     return folded(name) in {*map(folded, named), *_uses(pipeline.source.sql or "", ()).named}
 
