@@ -25,7 +25,10 @@ DataRoot = Annotated[
 ]
 Trust = Annotated[bool, typer.Option("--trust", help="Runs the code stored in a model's Lambda layers.")]
 Store = Annotated[str, typer.Option(metavar="URI", envvar="TRIMTAB_STORE", help="Where runs are kept.")]
-
+AssetStore = Annotated[
+    str | None,
+    typer.Option(metavar="URI", envvar="TRIMTAB_STORE", help="The runs' store; large assets are sent there."),
+]
 Report = Annotated[Path | None, typer.Option(metavar="FILE", help="Gets the outcome, as short JSON.")]
 
 
@@ -34,6 +37,17 @@ def parse_time(text: str | None) -> datetime | None:
         return datetime.fromisoformat(text) if text else None
     except ValueError:
         raise InputError(f"--as-of {text} is not a time. Write it as 2026-03-01 or 2026-03-01T03:00:00Z.") from None
+
+
+def warn_of_unsent(packed: str) -> None:
+    from trimtab.store.packing import left_behind
+
+    if names := left_behind(packed):
+        more = f" and {len(names) - 1:,} more" * (len(names) > 1)
+        print(
+            f"Too large to pack: {names[0]}{more}. Give --store to send assets there, or copy them as you copy data.",
+            file=sys.stderr,
+        )
 
 
 def leave(status: int, message: str) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from trimtab import __version__
-from trimtab.cli.arguments import File, Sets
+from trimtab.cli.arguments import AssetStore, File, Sets, warn_of_unsent
 from trimtab.errors import InputError
 
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ def compile_pipeline(
     store_volume: StoreVolume = True,
     store_claim: StoreClaim = None,
     assignments: Sets = None,
+    store: AssetStore = None,
 ) -> None:
     """Compiles a pipeline file, with its builders' code, to Kubeflow's YAML."""
     deployment = _deployment(registry, tag, release, store_volume, store_claim)
@@ -39,7 +40,8 @@ def compile_pipeline(
 
     if output and output.resolve() == file.resolve():
         raise InputError(f"--output {output} is the pipeline file itself. Give another name.")
-    compiled = pipeline_yaml(Steps(file, deployment, assignments or []))
+    compiled = pipeline_yaml(steps := Steps(file, deployment, assignments or [], store))
+    warn_of_unsent(steps.project)
     if output:
         _write(output, compiled)
     else:
@@ -72,13 +74,15 @@ def upload(
     store_volume: StoreVolume = True,
     store_claim: StoreClaim = None,
     assignments: Sets = None,
+    store: AssetStore = None,
 ) -> None:
     """Compiles and uploads a pipeline file, and keeps one recurring run on its schedule."""
     deployment = _deployment(registry, tag, release, store_volume, store_claim)
     from trimtab.runners.kubeflow import uploading
     from trimtab.runners.kubeflow.components import Steps
 
-    steps = Steps(file, deployment, assignments or [])
+    steps = Steps(file, deployment, assignments or [], store)
+    warn_of_unsent(steps.project)
     uploading.upload(steps, uploading.Server(host, namespace, service_account), print)
 
 

@@ -20,6 +20,12 @@ def all_layers(model: keras.Model) -> list[Any]:
     return list(model._flatten_layers())
 
 
+def trainable_when_unfrozen(model: keras.Model) -> list[Any]:
+    """Returns the weights that train once every layer is trainable, in the model's order."""
+    made_to_train = {id(weight) for layer in all_layers(model) for weight in layer._trainable_variables}
+    return [weight for weight in model.weights if weight.trainable or id(weight) in made_to_train]
+
+
 def calls_of(operation: keras.Operation) -> list[Call]:
     """Returns the uses of a layer or an operation, oldest first."""
     return [Call(node.input_tensors, node.outputs) for node in operation._inbound_nodes]

@@ -12,8 +12,10 @@ from trimtab.spec.pipeline import Pipeline
 from trimtab.store.location import Location
 
 HUB = "hf://"
-SENT_FILE = ".trimtab-assets.json"
-"""In an unpacked project: where in the store each of the project's assets is, by its path."""
+LISTING_FILE = ".trimtab-assets.json"
+"""In a packed project: the `sha256` of each asset that was too large for it, and the `store` that it was sent to."""
+STORE_FOLDER = "assets"
+"""In the store: a file for each asset that was sent, named by its SHA-256."""
 
 _ON_HUB = re.compile(r"hf://(?P<repository>[\w.-]+/[\w.-]+)(@(?P<revision>[\w.-]+))?/(?P<file>[^/].*[^/])")
 _CHUNK_BYTES = 16 << 20
@@ -58,9 +60,9 @@ def find_assets(pipeline: Pipeline, key: str, path: str) -> dict[str, Asset]:
     place = Location.of(pipeline.resolve(path))
     name = path_in_project(pipeline, path) or place.name
     if not place.exists():
-        sent = (Location.of(pipeline.folder) / SENT_FILE).read_json() or {}
-        if below := {one: Asset(uri) for one, uri in sent.items() if f"{one}/".startswith(f"{name}/")}:
-            return _checked(below, key)
+        listing = (Location.of(pipeline.folder) / LISTING_FILE).read_json() or {"sha256": {}}
+        if below := [one for one in listing["sha256"] if f"{one}/".startswith(f"{name}/")]:
+            return {one: _sent(pipeline, key, one, listing["sha256"][one], listing["store"]) for one in below}
         place = Location.of(pipeline.resolve_source(path))
     if not place.exists():
         raise InputError(f"{key}: {place} does not exist. A relative path starts at the pipeline file's folder.")
@@ -81,14 +83,28 @@ def path_in_project(pipeline: Pipeline, path: str) -> str | None:
     return None if relative.split(os.sep)[0] == ".." else relative
 
 
-def _checked(sent: dict[str, Asset], key: str) -> dict[str, Asset]:
-    for name, asset in sent.items():
-        if not (place := Location(asset.source)).is_file() or asset.fingerprint != place.name:
-            raise InputError(
-                f"{key}: {name} is not in the store, or only a part of it is. Send it with "
-                f"`trimtab pack FILE --store {place.parent.parent}`, or copy it to {place}."
-            )
-    return sent
+def send(asset: Asset, store: Location) -> None:
+    """Puts it where every container of a run finds it, unless it is there. A part from a broken try is replaced."""
+    target = store / STORE_FOLDER / asset.fingerprint
+    try:
+        if target.info().size != Location(asset.source).info().size:
+            asset.copy_to(target)
+    except OSError as error:
+        raise InputError(f"Cannot use the store {store}: {error}. Give a writable one with --store.") from None
+
+
+def _sent(pipeline: Pipeline, key: str, name: str, sha256: str, store: str | None) -> Asset:
+    """Only a file with the bytes that were packed will do. The store may be mounted elsewhere than where it was sent."""
+    stores = [Location.of(place) / STORE_FOLDER / sha256 for place in (pipeline.default_store, store) if place]
+    by_hand = Location.of(pipeline.resolve_source(name))
+    for place in (*stores, by_hand):
+        if place.is_file() and Asset(place.uri).fingerprint == sha256:
+            return Asset(place.uri)
+    state = f"{by_hand} is another file" if by_hand.is_file() else "it is not in the store"
+    raise InputError(
+        f"{key}: {name} is too large to travel in the packed project, and {state}. Send it with "
+        f"`trimtab pack FILE --store STORE`, or copy it to {by_hand}."
+    )
 
 
 @cache

@@ -15,18 +15,28 @@ from trimtab.errors import InputError
 from trimtab.spec.loading import load_pipeline
 from trimtab.spec.pipeline import Pipeline
 from trimtab.spec.secrets import written_secrets
+from trimtab.store.assets import LISTING_FILE, Asset, find_assets, path_in_project, send
 from trimtab.store.builder_code import find_builder
+from trimtab.store.location import Location
 
 MOST_CHARACTERS = 120_000
 """Linux takes 128 KiB in one argument or environment variable."""
+_MOST_INLINE_BYTES, _MOST_INLINE_CHARACTERS = 1 << 20, 30_000
+"""Assets are packed only while the string stays short, since Kubeflow copies it into every pod's patch."""
 
 
 def pack_project(
-    file: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None, loaders: Sequence[str] = ()
+    file: str | os.PathLike[str],
+    overrides: Mapping[str, Any] | None = None,
+    loaders: Sequence[str] = (),
+    store: str | None = None,
+    sends: bool = True,
 ) -> str:
     """The same files always give the same string. The pipeline file keeps its name; data is not packed.
 
     `overrides` only decide which builders are packed: hand them to each step too. `loaders` are for `trimtab parity`.
+    Of assets that are too large, the string has only the checksums. They are sent to `store`, if that is given,
+    unless `sends` leaves that to a later call.
     """
     pipeline = load_pipeline(file, overrides)
     _refuse_secrets(pipeline)
@@ -35,6 +45,7 @@ def pack_project(
     files = {Path(file).name: Path(file).read_bytes()}
     for key, reference in [
         *(("build", model.build) for model in pipeline.models),
+        *(("code", f"{model.code}:objects") for model in pipeline.models if model.code),
         *(("loader", one) for one in loaders),
     ]:
         if key == "loader" and not re.fullmatch(r".+:\w+", reference):
@@ -47,14 +58,61 @@ def pack_project(
         if os.path.isabs(folder) or folder.startswith(".."):
             raise InputError(f"{key}: {reference} lies outside the pipeline file's folder. Move it inside.")
         files |= {os.path.join(folder, name): text for name, text in code.files.items()}
-    listing = json.dumps({name: text.decode("latin-1") for name, text in sorted(files.items())})
-    packed = base64.urlsafe_b64encode(gzip.compress(listing.encode(), mtime=0)).decode()
+    packed = _with_assets(files, _own_assets(pipeline), store, sends)
     if len(packed) > MOST_CHARACTERS:
         raise InputError(
             f"{file} and its builders' code pack to {len(packed):,} characters, and a container takes "
             f"{MOST_CHARACTERS:,}. Install the code in the TensorFlow image, and name it as package.module:function."
         )
     return packed
+
+
+def left_behind(packed: str) -> list[str]:
+    """The assets that are neither in the packed project, nor were sent to a store when it was made."""
+    listing = json.loads(_unpacked(packed).get(LISTING_FILE, "{}"))
+    return list(listing["sha256"]) if listing and not listing["store"] else []
+
+
+def _own_assets(pipeline: Pipeline) -> dict[str, Asset]:
+    """Those in the project's folder. A container reads an absolute path or a URI itself, and others from `--data`."""
+    start = pipeline.warm_start.file if pipeline.warm_start else None
+    named = [("warm_start", start), *(("file", model.file) for model in pipeline.models)]
+    assets: dict[str, Asset] = {}
+    for key, path in [*named, *(("assets", path) for model in pipeline.models for path in model.assets)]:
+        if not path or "://" in path or os.path.isabs(os.path.expanduser(path)):
+            continue
+        if not path_in_project(pipeline, path):
+            raise InputError(f"{key}: {path} lies outside the pipeline file's folder. Move it inside.")
+        if os.path.exists(pipeline.resolve(path)):
+            assets |= find_assets(pipeline, key, path)
+    return assets
+
+
+def _with_assets(files: Mapping[str, bytes], assets: Mapping[str, Asset], store: str | None, sends: bool) -> str:
+    places = {name: Location(asset.source) for name, asset in assets.items()}
+    if sum(place.info().size for place in places.values()) <= _MOST_INLINE_BYTES:
+        packed = _packed({**files, **{name: place.read_bytes() for name, place in places.items()}})
+        if not assets or len(packed) <= _MOST_INLINE_CHARACTERS:
+            return packed
+    if store and sends:
+        for asset in assets.values():
+            send(asset, Location.of(store))
+    sums = {name: asset.fingerprint for name, asset in sorted(assets.items())}
+    return _packed(
+        {**files, LISTING_FILE: json.dumps({"sha256": sums, "store": store and Location.of(store).uri}).encode()}
+    )
+
+
+def _packed(files: Mapping[str, bytes]) -> str:
+    listing = json.dumps({name: text.decode("latin-1") for name, text in sorted(files.items())})
+    return base64.urlsafe_b64encode(gzip.compress(listing.encode(), mtime=0)).decode()
+
+
+def _unpacked(packed: str) -> dict[str, str]:
+    try:
+        return dict(json.loads(gzip.decompress(base64.urlsafe_b64decode(packed))))
+    except (binascii.Error, OSError, EOFError, ValueError, zlib.error):
+        raise InputError("--project is not a packed project. Make one with `trimtab pack FILE`.") from None
 
 
 def _loaded_alone(file: str | os.PathLike[str]) -> Pipeline | None:
@@ -81,11 +139,7 @@ def _refuse_secrets(pipeline: Pipeline) -> None:
 
 
 def unpack_project(packed: str, folder: Path) -> None:
-    try:
-        files = json.loads(gzip.decompress(base64.urlsafe_b64decode(packed)))
-    except (binascii.Error, OSError, EOFError, ValueError, zlib.error):
-        raise InputError("--project is not a packed project. Make one with `trimtab pack FILE`.") from None
-    for name, text in files.items():
+    for name, text in _unpacked(packed).items():
         target = (folder / name).resolve()
         if not target.is_relative_to(folder.resolve()):
             raise InputError(f"--project names the file {name}, outside its folder. Make it with `trimtab pack FILE`.")

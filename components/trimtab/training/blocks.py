@@ -49,14 +49,11 @@ class BlockTrainer:
             model.optimizer.build(model.trainable_variables)
         self.shared = [weight for weight in model.weights if "float" in weight.dtype]
         """The variables behind the flat weights."""
-        if not model.trainable_weights:
-            raise ValueError("the model has no trainable weights")
         self._sizes = [math.prod(weight.shape) for weight in self.shared]
         not_own = set(map(id, [*self.shared, *model.metrics_variables]))
         held = [*model.variables, *(variable for optimizer in _optimizers(model) for variable in optimizer.variables)]
         self.own = list({id(variable): variable for variable in held if id(variable) not in not_own}.values())
         """The variables behind a `ShardState`."""
-        self.trainable = np.repeat([weight.trainable for weight in self.shared], self._sizes)
         scales = {
             id(optimizer.dynamic_scale) for optimizer in _optimizers(model) if hasattr(optimizer, "dynamic_scale")
         }
@@ -64,6 +61,15 @@ class BlockTrainer:
 
         state_specs = [tf.TensorSpec(variable.shape, variable.dtype) for variable in self.own]
         self.point_specs = tf.TensorSpec([sum(self._sizes)]), state_specs
+        self._xla, self._steps_per_epoch = xla, steps_per_epoch
+        self.trace()
+
+    def trace(self) -> None:
+        """Call it again once layers have been frozen or unfrozen."""
+        model, feeder, xla = self._network.model, self._feeder, self._xla
+        if not model.trainable_weights:
+            raise ValueError("the model has no trainable weights")
+        self.trainable = np.repeat([weight.trainable for weight in self.shared], self._sizes)
         # XLA gets the loop alone: loading and checking run once a block, and would take as long to compile as it.
         self._begin: Callable[..., Any] = self._load_afresh
         self._end: Callable[..., Any] = self._read_and_check
@@ -79,7 +85,7 @@ class BlockTrainer:
             self.draws_at_random = bool(seeds) or any(map(graphs.is_random, loop.operations))
             self._begin = graphs.Graph(self._begin, list(self.point_specs)).plain
             self._end = graphs.Graph(self._end, [tf.TensorSpec([], tf.bool)]).plain
-        self.uses_xla = not model.run_eagerly and self._suits_xla(xla, steps_per_epoch)
+        self.uses_xla = not model.run_eagerly and self._suits_xla(xla, self._steps_per_epoch)
         self._may_fall_back = xla == "auto"
 
     def weights(self) -> Array:

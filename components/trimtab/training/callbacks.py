@@ -9,6 +9,7 @@ import keras
 import numpy as np
 
 from trimtab.errors import suggest
+from trimtab.serving.freezing import set_trainable_flags, trainable_flags
 from trimtab.training.progress import Metrics
 
 _BATCH_HOOKS = [f"on_{phase}batch_{end}" for phase in ("", "train_", "test_") for end in ("begin", "end")]
@@ -29,7 +30,7 @@ class Callbacks:
     def __init__(self, callbacks: Sequence[Any], model: keras.Model, params: dict[str, Any]) -> None:
         # Training always stops for a loss that is not finite.
         self._callbacks = [c for c in callbacks if not isinstance(c, keras.callbacks.TerminateOnNaN)]
-        self._model = model
+        self._model, self._optimizer, self._first_flags = model, model.optimizer, trainable_flags(model)
         for callback in self._callbacks:
             _check(callback)
         stoppers = [c for c in self._callbacks if isinstance(c, keras.callbacks.EarlyStopping)]
@@ -49,6 +50,7 @@ class Callbacks:
         """Epochs count from 0, as in Keras."""
         for callback in self._callbacks:
             callback.on_epoch_begin(epoch, {})
+        self._refuse_compiling()
 
     def end_epoch(self, epoch: int, loss: float, validation: Metrics) -> None:
         logs = {"loss": loss} | {f"val_{name}": math.nan if v is None else v for name, v in validation.items()}
@@ -58,6 +60,7 @@ class Callbacks:
                 callback.on_epoch_end(epoch, logs)
             elif validation:
                 raise ValueError(f"{type(callback).__name__} monitors '{monitor}'. {suggest(str(monitor), logs)}")
+        self._refuse_compiling()
 
     @property
     def choose_best(self) -> bool:
@@ -72,15 +75,27 @@ class Callbacks:
         return bool(self._model.stop_training)
 
     def state(self) -> str:
-        """Each callback's attributes that are numbers or booleans, or lists of them."""
+        """Each callback's attributes that are numbers or booleans, or lists of them; then what they froze, if anything."""
         plain = [{name: _plain(value) for name, value in vars(c).items()} for c in self._callbacks]
         for state in plain:
             state.pop("min_delta", None)  # Keras flips its sign on first use, and would do so again.
-        return json.dumps([{name: value for name, value in state.items() if value is not None} for state in plain])
+        states = [{name: value for name, value in state.items() if value is not None} for state in plain]
+        flags = trainable_flags(self._model) if self._callbacks else self._first_flags
+        return json.dumps([*states, *[flags] * (flags != self._first_flags)])
 
     def restore(self, state: str) -> None:
-        for callback, attributes in zip(self._callbacks, json.loads(state), strict=True):
+        stored, count = json.loads(state), len(self._callbacks)
+        for callback, attributes in zip(self._callbacks, stored[:count], strict=True):
             vars(callback).update(attributes)
+        if count:
+            set_trainable_flags(self._model, stored[count] if stored[count:] else self._first_flags)
+
+    def _refuse_compiling(self) -> None:
+        if self._model.optimizer is not self._optimizer:
+            raise ValueError(
+                "a callback compiled the model again. Setting `trainable` is enough here; for another rate, set "
+                "model.optimizer.learning_rate"
+            )
 
 
 def _check(callback: Any) -> None:

@@ -15,6 +15,7 @@ import tensorflow as tf
 from trimtab.dataset.reader import Dataset
 from trimtab.serving import Array, Recipe
 from trimtab.serving.encoder import is_higher_better
+from trimtab.serving.freezing import trainable_flags
 from trimtab.training.batch_norm import BatchNormEstimator
 from trimtab.training.blocks import BlockTrainer, ShardState
 from trimtab.training.building import build_network, builder_errors, running_errors
@@ -63,6 +64,7 @@ class Trainee:
                 if optimizer.use_ema:  # A replica takes only its share of the steps, and should cover as many rows.
                     optimizer.ema_momentum **= replicas
                 self.trainer = BlockTrainer(self.network, job.settings.xla, recipe.steps_per_epoch, self.clock)
+                self._traced_flags = trainable_flags(self.network.model)
                 self.callbacks = self._callbacks(job)
         self.evaluate = Evaluator(self.network, self.batch_size, job.scoring)
         self._estimate_batch_norm: BatchNormEstimator | None = None
@@ -74,11 +76,20 @@ class Trainee:
         self.late: Array | None = None
         self.outer = OuterOptimizer(self.trainer.trainable, self._rule.rate, self._rule.momentum)
         self._late_from = job.settings.late_weights.from_epoch if job.settings.late_weights else math.inf
+        self.follow_freezing()
+
+    def follow_freezing(self) -> None:
+        """Has training go by which layers are frozen now."""
+        if self.callbacks and (flags := trainable_flags(self.network.model)) != self._traced_flags:
+            with builder_errors(self.recipe), self.clock.timing("building"):
+                self.trainer.trace()
+            self.outer.train_only(self.trainer.trainable)
+            self._traced_flags, self._estimate_batch_norm = flags, None
 
     def begin(self) -> None:
         """Takes what the Keras model holds now for the start of training."""
         self.weights: Array = self.trainer.weights()
-        self.first_sizes = weight_sizes(self.trainer.shared, self.weights)
+        self.first_sizes = weight_sizes(self.trainer.shared, self.weights, with_frozen=True)
         self.replicas = {key: Replica(self.trainer.first_state(key)) for key in self._keys}
 
     def memory_bytes(self, replicas: int) -> int:
@@ -165,6 +176,7 @@ class Trainee:
         changed = {i: new for i, new in enumerate(self.trainer.state()) if not np.array_equal(new, before[i])}
         for replica in self.replicas.values():
             replica.state = [changed.get(index, value) for index, value in enumerate(replica.state)]
+        self.follow_freezing()
 
     @property
     def _first(self) -> Replica:
@@ -210,8 +222,8 @@ def _scale_steps(optimizer: keras.Optimizer, scale: float) -> None:
         optimizer.update_step = lambda gradient, variable, rate: update(gradient, variable, rate * scale)
 
 
-def weight_sizes(variables: Sequence[Any], weights: Array) -> Array:
-    """The root mean square of each variable's part of the flat weights; 0 for one that is not trained."""
+def weight_sizes(variables: Sequence[Any], weights: Array, with_frozen: bool = False) -> Array:
+    """The root mean square of each variable's part of the flat weights; by default 0 for one that is not trained."""
     parts = np.split(weights, np.cumsum([math.prod(variable.shape) for variable in variables])[:-1])
     squares = [np.einsum("i,i", part, part, dtype=np.float64) / max(1, len(part)) for part in parts]
-    return np.asarray(np.sqrt(squares) * [variable.trainable for variable in variables])
+    return np.asarray(np.sqrt(squares) * [with_frozen or variable.trainable for variable in variables])

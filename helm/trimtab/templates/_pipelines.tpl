@@ -44,7 +44,7 @@
 {{- end -}}
 {{- end -}}
 {{- range (include "trimtab.document" . | fromJson).models -}}
-{{- $path := regexFind "^.*\\.py:" (.build | default "") | trimSuffix ":" -}}
+{{- $path := regexFind "^.*\\.py:" (.build | default "") | trimSuffix ":" | default (.code | default "") -}}
 {{- if and $buildsAreKnown $path (not (isAbs $path)) (not (hasKey $files (clean $path | replace "/" "."))) -}}
 {{- fail (printf "pipelines.%s builds a model from %s, which the chart was not given. Add --set-file pipelines.%s.code.%s=PATH." $name $path $name (clean $path)) -}}
 {{- end -}}

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -191,7 +192,9 @@ def _task_maker(
         from trimtab.store.packing import pack_project
 
         kinds = TrimtabPodOperator, TrimtabCheckPodOperator
-        shared |= {"file": path.name, "deployment": deployment, "project": pack_project(path, overrides, loaders)}
+        # A path is the pods' own. Assets are sent when a task runs, and not each time that Airflow parses the DAG.
+        pack = partial(pack_project, path, overrides, loaders, str(store) if "://" in str(store) else None)
+        shared |= {"file": path.name, "deployment": deployment, "project": pack(sends=False), "send_assets": pack}
 
     def make_task(step: Step, more_options: Sequence[str] = (), **task_args: Any) -> StepTask:
         if deployment:

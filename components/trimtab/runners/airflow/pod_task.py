@@ -1,5 +1,6 @@
 """A step as a pod, as the Helm chart's release expects it."""
 
+from collections.abc import Callable
 from typing import Any
 
 from airflow.providers.cncf.kubernetes.operators.pod import KubernetesPodOperator
@@ -8,7 +9,7 @@ from airflow.sdk.exceptions import AirflowException
 from airflow.sdk.log import mask_secret
 from kubernetes.client import ApiException
 
-from trimtab.errors import EXIT_FAILED
+from trimtab.errors import EXIT_FAILED, InputError
 from trimtab.runners.airflow.task import CheckTask, Report, StepTask
 from trimtab.runners.deployment import Deployment
 from trimtab.spec import pods
@@ -31,14 +32,23 @@ REPORT_FILE = "/dev/termination-log"
 
 
 class TrimtabPodOperator(StepTask, KubernetesPodOperator):
-    def __init__(self, *, step: Step, deployment: Deployment, settings: Pod, project: str, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        *,
+        step: Step,
+        deployment: Deployment,
+        settings: Pod,
+        project: str,
+        send_assets: Callable[[], object] | None = None,
+        **kwargs: Any,
+    ) -> None:
         own: dict[str, Any] = {
             "namespace": deployment.namespace,
             "pod_template_dict": pod_template(deployment, step, settings, project),
             "automount_service_account_token": step.name == "train",
         }
         super().__init__(step=step, **{**_DEFAULTS, **own, **kwargs, **_FIXED})
-        self.project = project
+        self.project, self._send_assets = project, send_assets
 
     def set_arguments(self, arguments: list[str]) -> None:
         self.arguments = [*map(pods.literal, arguments), "--report", REPORT_FILE]
@@ -47,6 +57,11 @@ class TrimtabPodOperator(StepTask, KubernetesPodOperator):
         # The provider logs the whole manifest of a pod that is refused, and a pipeline file may hold a password.
         if self.project:
             mask_secret(self.project)
+        if self._send_assets and self.step.name in ("train", "parity"):
+            try:
+                self._send_assets()
+            except InputError as error:  # The pod may find them all the same, and says so if it does not.
+                self.log.warning("The project's assets were not sent: %s", error)
         self.set_arguments(arguments)
         failure: BaseException | None = None
         try:

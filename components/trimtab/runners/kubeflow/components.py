@@ -32,7 +32,15 @@ _ENVIRONMENT_MOUNT = "/etc/trimtab"
 class Steps:
     """Adds the steps of one pipeline file to a Kubeflow pipeline. `settings` are KEY=VALUE, as for `--set`."""
 
-    def __init__(self, file: str | os.PathLike[str], deployment: Deployment, settings: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        file: str | os.PathLike[str],
+        deployment: Deployment,
+        settings: Sequence[str] = (),
+        store: str | None = None,
+    ) -> None:
+        """`store` is the runs' own, as this machine reaches it. Large assets are sent there."""
+        self._store = store
         self.file_name, self.deployment, self.settings = Path(file).name, deployment, list(settings)
         if found := _REWRITTEN.search(self.file_name):
             raise InputError(f"Kubeflow would rewrite the '{found[0]}' in the name {self.file_name}. Rename the file.")
@@ -43,7 +51,7 @@ class Steps:
                     "Put this value in the pipeline file, which travels packed."
                 )
         self._file, overrides = file, parse_assignments(self.settings)
-        self.pipeline, self.project = load_pipeline(file, overrides), pack_project(file, overrides)
+        self.pipeline, self.project = load_pipeline(file, overrides), pack_project(file, overrides, store=store)
 
     def task(self, name: str, **inputs: Any) -> dsl.PipelineTask:
         """Call it inside a `dsl.pipeline`, with the step's input artifacts and any parameters to change."""
@@ -67,7 +75,11 @@ class Steps:
         """
         if (model is None) == (loader is None):
             raise InputError("Give parity_of either model= or loader=.")
-        project = pack_project(self._file, parse_assignments(self.settings), [loader]) if loader else self.project
+        project = (
+            pack_project(self._file, parse_assignments(self.settings), [loader], self._store)
+            if loader
+            else self.project
+        )
         given = {"project": project, "file": self.file_name, "settings": self.settings, "dataset": dataset}
         given |= {"loader": loader} if loader else {"model": model}
         name = "parity-of-artifact" if isinstance(model, PipelineArtifactChannel) else "parity-of"

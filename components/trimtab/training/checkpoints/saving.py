@@ -57,6 +57,7 @@ def restore(trainee: Trainee, checkpoint: Checkpoint) -> None:
     for name in _OPTIONAL:
         setattr(trainee, name, held.get(name))
     trainee.callbacks.restore(trainee.progress.callbacks)
+    trainee.follow_freezing()
     for key, replica in trainee.replicas.items():
         arrays = checkpoint.read(replica_file(key))
         state = state_tensors(arrays, replica.state)

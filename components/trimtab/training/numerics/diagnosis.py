@@ -14,6 +14,7 @@ from trimtab.dataset.format.layout import ROW_ID, Array, Batch
 from trimtab.errors import InputError
 from trimtab.runs.run_folder import JOB_FILE
 from trimtab.serving import Encoding, SparseColumn
+from trimtab.serving.freezing import set_trainable_flags, trainable_flags
 from trimtab.serving.user_code import CODE_FOLDER
 from trimtab.store.location import Location
 from trimtab.training.building import running_errors
@@ -56,7 +57,8 @@ class Diagnosis:
         files, names = Checkpoint(folder), _array_names(trainee.network.encoding)
         arrays = (tensor[: case.steps] if tensor.shape.rank > 1 else tensor for tensor in case.block)
         files.write(_BATCH, {ROW_ID: self.row_ids, **dict(zip(names, map(np.asarray, arrays), strict=True))})
-        files.write(_STATE, {"weights": np.asarray(case.start.weights), **saving.state_arrays(case.start.state)})
+        held = {"weights": np.asarray(case.start.weights), "trainable": trainable_flags(trainee.network.model)}
+        files.write(_STATE, held | saving.state_arrays(case.start.state))
         trainee.trainer.load(*case.start)
         files.write(_WEIGHTS, saving.numbered(trainee.network.model.get_weights()))
         write_record(folder, self.fault, trainee.trainer.uses_xla)
@@ -65,6 +67,9 @@ class Diagnosis:
 def load_case(trainee: Trainee, folder: Location) -> Case:
     """What `Diagnosis.save` wrote. Raises `Damaged`."""
     batch, held = Checkpoint(folder).read(_BATCH), Checkpoint(folder).read(_STATE)
+    if trainee.callbacks and "trainable" in held:
+        set_trainable_flags(trainee.network.model, held["trainable"].tolist())
+        trainee.follow_freezing()
     start = Point(held["weights"], saving.state_tensors(held, trainee.trainer.state()))
     block = [tf.constant(batch[name]) for name in _array_names(trainee.network.encoding)]
     steps, rows = batch[ROW_ID].shape
@@ -159,11 +164,11 @@ def replay_saved(folder: Location, fault: Fault, xla: bool, device: str) -> dict
     chosen = use_device(device)
     with (attempt / CODE_FOLDER).on_disk() as code, tf.device(chosen.name):
         trainee = Trainee(recipe, job, [0], code)
-        trainee.trainer.uses_xla = xla
         try:
             case = load_case(trainee, folder)
         except Damaged as damage:
             raise InputError(f"Cannot read {damage}. Restore it, or train again with a new run id.") from None
+        trainee.trainer.uses_xla = xla
         with running_errors(recipe, trainee.batch_size, "in the replay"):
             found = Replay(trainee, case).locate()
     return {"reproduced": bool(found), "found": described(found.value) if found and found.value else None}

@@ -68,10 +68,13 @@ class OuterOptimizer:
     """Applies the mean change with Nesterov momentum. Rate 1 and momentum 0 give the plain average."""
 
     def __init__(self, trainable: Array, rate: float, momentum: float) -> None:
-        """Weights that are not `trainable`, such as BatchNorm's statistics, are always averaged plainly."""
         self._rate, self._momentum = np.float32(rate), np.float32(momentum)
-        self._plain = np.flatnonzero(~trainable)
         self.velocity = np.zeros(len(trainable) if momentum else 0, np.float32)
+        self.train_only(trainable)
+
+    def train_only(self, trainable: Array) -> None:
+        """Weights that are not `trainable`, such as BatchNorm's statistics, are always averaged plainly."""
+        self._plain = np.flatnonzero(~trainable)
 
     def step(self, weights: Array, mean_change: Array) -> Array:
         with np.errstate(over="ignore", invalid="ignore"):
