@@ -101,7 +101,7 @@ def sales(shops: int = 12, days: int = 730) -> Files:
     random = np.random.default_rng(0)
     level = random.normal(5, 0.3, (shops, 1)) + random.normal(0, 0.01, (shops, days)).cumsum(axis=1)
     dates, promotion = pd.date_range("2024-01-01", periods=days), random.random((shops, days)) < 0.15
-    weekly = np.array([-0.2, -0.15, -0.1, 0, 0.15, 0.35, -0.05])[dates.dayofweek]
+    weekly = np.array([-0.2, -0.15, -0.1, 0, 0.15, 0.35, -0.05])[dates.day_of_week]
     sold = np.exp(level + weekly + 0.35 * promotion + random.normal(0, 0.08, (shops, days)))
     table = pd.DataFrame(
         {
