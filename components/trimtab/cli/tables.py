@@ -17,6 +17,7 @@ from trimtab.runs.cleaning import StoredRun
 from trimtab.runs.results import Summary
 from trimtab.spec.pipeline import Pipeline
 from trimtab.store.location import Location
+from trimtab.store.model_code import models_of
 from trimtab.tracking.headline import decide, refit_sentence, threshold_sentence
 from trimtab.tracking.leaderboard import main_columns, ranked_rows, shipped_models
 from trimtab.tracking.server import LOCAL_UI, TRAINING_VIEW, run_link, store_database_uri
@@ -78,8 +79,10 @@ def show_check(file: Path, pipeline: Pipeline, found: dict[str, Any]) -> None:
     )
     for note in found["notes"]:
         _line(Text(printable(note), "yellow"))
-    names = ", ".join(name for model in pipeline.models for name in model.names())
-    _line(f"Models: {names if 'models' in pipeline.model_fields_set else 'tabular for a table, else mlp'}")
+    if built := found["built"]:
+        _table(["built", "weights", "trainable"], ([name, f"{count:,}", f"{free:,}"] for name, count, free in built))
+    names = ", ".join(name for model in models_of(pipeline) for name in model.names())
+    _line(f"Models: {names if built or 'models' in pipeline.model_fields_set else 'tabular for a table, else mlp'}")
     _line(f"No mistake found in {file}.")
 
 

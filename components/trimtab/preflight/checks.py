@@ -113,7 +113,10 @@ def check_call(model: Model, signature: Signature, own_inputs: bool = False) -> 
 
 
 def check_pipeline(pipeline: Pipeline) -> dict[str, Any]:
-    """What `source.describe` finds."""
+    """What `source.describe` finds, and under `built` what `building.build_models` gives."""
     check_warm_start(pipeline)
     check_before_start(pipeline)
-    return dict(call_as_step("check", "trimtab.preflight.source", pipeline, pipeline).result)
+    found = {**call_as_step("check", "trimtab.preflight.source", pipeline, pipeline).result, "built": []}
+    if encoding := found.pop("encoding"):
+        found |= call_as_step("build", "trimtab.preflight.building", (pipeline, encoding), pipeline).result
+    return found

@@ -17,20 +17,26 @@ from trimtab.ingest.spark.errors import worded_errors
 from trimtab.ingest.spark.names import positional
 from trimtab.ingest.spark.session import spark_session
 from trimtab.ingest.splitting.splits import check_splits
+from trimtab.preflight.sample_encoding import TooFewRows, sample_encoding
 from trimtab.runs.context import Outcome
 from trimtab.serving.spellings import SPELLINGS
 from trimtab.spec.pipeline import Pipeline
+from trimtab.store.model_code import models_of
 
 _SAMPLE_ROWS, _EXAMPLE_LENGTH = 10_000, 40
 
 
 def run(pipeline: Pipeline) -> Outcome:
     with spark_session(pipeline) as spark:
-        return Outcome(describe(spark, pipeline))
+        has_own_models = "models" in pipeline.model_fields_set or bool(models_of(pipeline)[0].file)
+        return Outcome(describe(spark, pipeline, with_encoding=has_own_models))
 
 
-def describe(spark: SparkSession, pipeline: Pipeline) -> dict[str, Any]:
-    """`columns` has each column's name, type and use; `cells` its spelling, missing values and an example."""
+def describe(spark: SparkSession, pipeline: Pipeline, with_encoding: bool = False) -> dict[str, Any]:
+    """`columns` has each column's name, type and use; `cells` its spelling, missing values and an example.
+
+    `encoding` is one to build the models with, if that is asked for and the first rows give one.
+    """
     notes: list[str] = []
     read = read_rows(spark, pipeline, datetime.now(UTC), notes.append)
     selected = with_shared_sizes(select_columns(pipeline, read.rows.schema))
@@ -40,6 +46,12 @@ def describe(spark: SparkSession, pipeline: Pipeline) -> dict[str, Any]:
         selected = without_ids(read.rows.limit(_SAMPLE_ROWS), selected, pipeline, notes.append)
     if not pipeline.source.window and not sampled:
         raise InputError("source: it has no rows. Check source.path, and any filter in source.sql.")
+    encoding = None
+    try:
+        with worded_errors("source"):
+            encoding = sample_encoding(read.rows, selected, pipeline).to_json() if with_encoding else None
+    except TooFewRows as reason:
+        notes.append(f"The models were not built: {reason}")
     uses = {column.index: f"label ({column.kind})" if column.is_label else column.kind for column in selected}
     uses |= {column.index: "tensor or sequence" for column in selected if column.may_be_sequence}
     written = {name: SPELLINGS[one].description for name in read.rows.columns if (one := read.spelling_of(name))}
@@ -47,6 +59,7 @@ def describe(spark: SparkSession, pipeline: Pipeline) -> dict[str, Any]:
     return {
         "files": forms + [version_in_words(*pair) for pair in versions_of(read.tables).items()],
         "notes": notes,
+        "encoding": encoding,
         "columns": [[name, kind, uses.get(index, "not used")] for index, (name, kind) in enumerate(read.rows.dtypes)],
         "sampled": sampled,
         "cells": [[name, written.get(name, ""), *one] for name, one in zip(read.rows.columns, found, strict=True)],

@@ -33,9 +33,10 @@ def builder_errors(recipe: Recipe) -> Iterator[None]:
             if (found := re.search(rf"/{recipe.code or '$'}/(.+)", frame.filename))
         ]
         text = " ".join(re.sub(r"\x1b\[\d+m", "", str(error)).split("Arguments received by")[0].split())
+        advice = "" if recipe.existing and recipe.existing["file"] else " Correct the builder or its params."
         raise InputError(
             f"Model '{recipe.name}' ({recipe.build}) failed{frames[-1] if frames else ''}: "
-            f"{type(error).__name__}: {text[:800].rstrip('.')}. Correct the builder or its params."
+            f"{type(error).__name__}: {text[:800].rstrip('.')}.{advice}"
         ) from None
 
 

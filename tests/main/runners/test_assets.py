@@ -58,13 +58,14 @@ def test_assets_travel_in_the_packed_project_or_through_the_store(tmp_path, size
 
 def test_an_asset_that_was_not_sent_is_taken_from_the_data_folder_if_it_is_the_same(tmp_path):
     file, bias = written(tmp_path / "project", 500_000)
-    assert left_behind(packed := pack_project(file)) == ["nets/near.npy", "weights/far.npy"]
-    with pytest.raises(InputError, match="it is not in the store. Send it with `trimtab pack FILE --store"):
+    packed = pack_project(file)
+    assert left_behind(packed) == ["nets/near.npy", "weights/far.npy"]
+    with pytest.raises(InputError, match=r"it is not in the store. Send it with `trimtab pack FILE --store"):
         bias_in_a_container(packed, tmp_path / "run", str(tmp_path / "data"))
     shutil.copytree(file.parent, tmp_path / "data")
     assert bias_in_a_container(packed, tmp_path / "run", str(tmp_path / "data")) == pytest.approx(bias)
     np.save(tmp_path / "data/weights/far.npy", [1.0])
-    with pytest.raises(InputError, match="far.npy is another file"):
+    with pytest.raises(InputError, match=r"far.npy is another file"):
         bias_in_a_container(packed, tmp_path / "run", str(tmp_path / "data"))
 
 

@@ -57,7 +57,8 @@ class Diagnosis:
         files, names = Checkpoint(folder), _array_names(trainee.network.encoding)
         arrays = (tensor[: case.steps] if tensor.shape.rank > 1 else tensor for tensor in case.block)
         files.write(_BATCH, {ROW_ID: self.row_ids, **dict(zip(names, map(np.asarray, arrays), strict=True))})
-        held = {"weights": np.asarray(case.start.weights), "trainable": trainable_flags(trainee.network.model)}
+        flags = np.array(trainable_flags(trainee.network.model))
+        held = {"weights": np.asarray(case.start.weights), "trainable": flags}
         files.write(_STATE, held | saving.state_arrays(case.start.state))
         trainee.trainer.load(*case.start)
         files.write(_WEIGHTS, saving.numbered(trainee.network.model.get_weights()))

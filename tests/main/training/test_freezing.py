@@ -1,0 +1,69 @@
+"""A callback may freeze and unfreeze layers between epochs."""
+
+import numpy as np
+import pytest
+
+from support.jobs import TrainingJob, assert_same_weights, blobs, builder
+from trimtab import InputError
+from trimtab.dataset.reader import open_dataset
+from trimtab.parity.reference import in_memory
+
+
+def phased(action="base.trainable, model.optimizer.learning_rate = True, 0.005"):
+    return builder(f"""
+        base = keras.Sequential([layers.Dense(6, trainable=False), layers.BatchNormalization()])
+        base.trainable = False
+        model = keras.Model(inputs, layers.Dense(outputs, activation="softmax")(base(inputs["x"])))
+        model.compile(keras.optimizers.AdamW(0.02, 0.1), "sparse_categorical_crossentropy")
+
+        def unfreeze(epoch, logs):
+            if epoch == 1:
+                {action}
+
+        model.trimtab_callbacks = [keras.callbacks.LambdaCallback(on_epoch_begin=unfreeze)]
+        return model
+    """)
+
+
+MODELS = {"m": (phased(), {})}
+SETTINGS = {"batch_size": 16, "keep": "last", "xla": False}
+
+
+def test_two_phases_match_two_plain_fits_and_so_does_paritys_reference(tmp_path):
+    job = TrainingJob(tmp_path, blobs(90), MODELS, epochs=2, shuffle=False, **SETTINGS).train_here()
+    rows = next(open_dataset(tmp_path / "data/train").batches(90, shuffle=False))
+    model, x = job.network().model, {"x": rows["x"]}
+    first = model.get_weights()
+    model.fit(x, rows["y"], 16, shuffle=False, verbose=0)
+    model.layers[1].trainable, model.optimizer.learning_rate = True, 0.005
+    model.compile(model.optimizer, model.loss)
+    model.fit(x, rows["y"], 16, shuffle=False, verbose=0)
+    assert all(
+        np.abs(now - before).max() > 1e-3 for now, before in zip(model.get_weights()[2:], first[2:], strict=True)
+    )
+    assert np.abs(model.get_weights()[0] - first[0]).max() > 1e-3
+    assert_same_weights(job.weights("m"), model.get_weights(), 1e-4)
+
+    reference, parts = job.network(), [in_memory.Rows(x, rows["y"], 90)]
+    in_memory.fit_in_parts(reference, lambda epoch: parts, in_memory.Schedule(2, 16, False, lambda epoch: None))
+    assert_same_weights(reference.model.get_weights(), model.get_weights(), 1e-4)
+
+
+@pytest.mark.parametrize("strategy", ["average", "hop"])
+def test_a_run_resumes_in_the_phase_that_it_left(tmp_path, strategy):
+    def trained(folder, epochs):
+        settings = {"shards": 2, "strategy": strategy, "epochs": epochs, **SETTINGS}
+        return TrainingJob(tmp_path / folder, blobs(90), MODELS, **settings).train_here()
+
+    job = trained("parts", 1)
+    assert_same_weights(job.weights("m")[:6], job.network().model.get_weights()[:6], 1e-7)
+    trained("parts", 2)
+    resumed = trained("parts", 3)
+    assert resumed.resumed["m"].epoch == 2
+    assert_same_weights(resumed.weights("m"), trained("whole", 3).weights("m"))
+
+
+def test_compiling_again_is_refused_with_what_to_do(tmp_path):
+    models = {"m": (phased("model.compile('sgd', model.loss)"), {})}
+    with pytest.raises(InputError, match=r"compiled the model again. Setting `trainable` is enough"):
+        TrainingJob(tmp_path, blobs(30), models, epochs=2, **SETTINGS).train_here()
