@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import asdict, replace
 from datetime import datetime
 from typing import Any
 
 import pyarrow as pa
-from pyspark.sql import SparkSession
+from py4j.protocol import Py4JError
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from trimtab.dataset.format.images import Images
@@ -80,8 +82,9 @@ def materialize(
         say(f"Column '{name}' is an unnamed index, so it is not a feature.")
     others = selection.unselected_columns([*(kept.names if kept else []), *read.added], read.rows.schema, selected)
     others = {name: i for name, i in others.items() if not read.test or has_same(read.test, read.rows.schema[i])}
-    with worded_errors("source"):
+    with worded_errors("source"), ExitStack() as stack:
         held = with_splits(read.rows, selected, pipeline, read.test, warn, others.values(), read.added).persist()
+        stack.callback(_release, held)
         rows = with_copies_together(held, selected, pipeline, warn)
         statistics, splits = gather(rows, selected)
         counts = row_counts(splits, selected, pipeline)
@@ -139,7 +142,6 @@ def materialize(
         write_parts(
             rows.where(F.col(SPLIT) >= 0).withColumn(_SAMPLED, is_sampled), F.col(SPLIT), share, parts, row_bytes
         )
-        held.unpersist()
         pairs = list(zip(selected, statistics, strict=True))
         raw_query = read.query.under(spelt | {name: read.rows.columns[index] for name, index in others.items()})
         made = Materialized(
@@ -160,6 +162,12 @@ def materialize(
         if lacking:
             made["masked"] = {name: sum(of_splits.values()) for name, of_splits in lacking.items()}
         return encoding, made
+
+
+def _release(held: DataFrame) -> None:
+    """Also after a failure, since the Spark may be a user's. Where Java has gone, that is the error to report."""
+    with suppress(Py4JError, OSError):
+        held.unpersist()
 
 
 def _with_spellings(encoding: Encoding, selected: Sequence[Selected], read: SourceRows) -> Encoding:

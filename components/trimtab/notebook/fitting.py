@@ -66,7 +66,7 @@ def fit(
     near = shared if shared.is_local else run_location(Location.of(STORE_FOLDER), draft.name, run_id) / GIVEN_FOLDER
     homes = {key: shared if frames.is_on_cluster(one) else near for key, one in tables.items()}
     source: dict[str, Any] = {}
-    scratch = tempfile.TemporaryDirectory(prefix="trimtab-")
+    is_kept, scratch = is_resumable, tempfile.TemporaryDirectory(prefix="trimtab-")
     try:
         try:
             # To resume, a model needs the same path. Only outside the project do the caller's assets come beside it.
@@ -81,16 +81,18 @@ def fit(
             raise InputError(f"Cannot use the store {location}: {error}. Pass a writable one as `store`.") from None
         pipeline = pipeline_of(project.document(source, models), _PLACE)
         summary = run_pipeline(pipeline, location.uri, run_id, as_of, _calls(tables["path"], project))
+        # A message may point to a row of the stored frame.
+        is_kept |= any(uri in summary["message"] for uri in source.values())
     except InputError as error:
-        raise InputError(_for_frames(str(error), source)) from None
+        raise InputError(_for_frames(str(error))) from None
     finally:
         scratch.cleanup()
-        for folder in {near, *homes.values()} if not is_resumable else ():
+        for folder in {near, *homes.values()} if not is_kept else ():
             if folder.exists():
                 folder.delete_folder()
                 folder.parent.delete_empty_folders()
     if summary["status"] == "failed":
-        raise error_for(summary["exit_status"], _for_frames(summary["message"], source))
+        raise error_for(summary["exit_status"], _for_frames(summary["message"]))
     run = RunFolder.open(pipeline, location, run_id)
     manifests = current_manifests(run)
     fitted = Fitted(summary, shipped_model(run, manifests) if summary["best"] else None, project)
@@ -144,11 +146,7 @@ def _calls(frame: Any, project: Project) -> dict[str, Call]:
     return {"materialize": partial(materialize_on, frame.sparkSession)}
 
 
-def _for_frames(message: str, source: Mapping[str, str]) -> str:
-    """The steps word their messages for a pipeline file, and name copies that the caller never saw."""
-    for key, uri in source.items():
-        message = re.sub(
-            rf"{re.escape(uri)}(/\S*\.parquet)?", "the frame" if key == "path" else "the test frame", message
-        )
+def _for_frames(message: str) -> str:
+    """The steps word their messages for a pipeline file, and name builders by temporary paths."""
     message = re.sub(r"/\S*/model-[0-9a-f]{16}/", "", message)
     return message + " Here, do to the frame itself what source.sql would do." * ("source.sql" in message)

@@ -1,8 +1,10 @@
 """Scales the features that have `scale: auto`, from a sample of the training rows, and points out their outliers."""
 
 import math
-from collections.abc import Sequence
+import pickle
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +16,7 @@ from trimtab.ingest.fitting import scales
 from trimtab.ingest.fitting.fitters import Warn
 from trimtab.ingest.fitting.statistics import ColumnStatistics
 from trimtab.ingest.selection import Selected
+from trimtab.ingest.spark.internals import to_arrow_schema
 from trimtab.ingest.spark.names import at
 from trimtab.ingest.splitting import ordering
 from trimtab.serving import Array, Column, Encoding, columns, sparse
@@ -49,17 +52,34 @@ def with_scales(
     cells = sum(max(found.lengths, default=1) * math.prod(column.shape[1:]) for column, _, found in wanted)
     share = min(_MOST_ROWS, max(_LEAST_ROWS, _MOST_CELLS // cells)) / rows
     names = [at(chosen.index) for _, chosen, _ in wanted]
-    table = training.where(ordering.is_sampled(seed, share)).select(ROW_ID, *names).toArrow().sort_by(ROW_ID)
-    raw = {column.name: columns.plain(table[name]) for (column, _, _), name in zip(wanted, names, strict=True)}
-    scaler = _Scaler(*_label_values(first := encoding.labels[0], raw.get(first.name)), warn)
-    scaled = {}
-    for column, chosen, found in wanted:
-        method = scaler.label if chosen.is_label else scaler.array if found.lengths else scaler.scalar
-        scaled[column.name] = method(column, raw[column.name], found)
+    sample = training.where(ordering.is_sampled(seed, share)).select(ROW_ID, *names)
+    # One task does it, since the driver may be a user's notebook, which is to get no rows.
+    task = partial(_scaled, wanted, encoding.labels[0], to_arrow_schema(sample.schema))
+    [[result]] = sample.repartition(1).mapInArrow(task, "result binary").collect()
+    scaled, warnings = pickle.loads(result)
+    for text in warnings:
+        warn(text)
     features = [scaled.get(feature.name, feature) for feature in encoding.features]
     heads = [replace(head, label=scaled.get(head.label.name, head.label)) for head in encoding.heads]
     label = encoding.label if heads else scaled.get(encoding.label.name, encoding.label)
     return replace(encoding, features=features, label=label, heads=heads)
+
+
+def _scaled(
+    wanted: Sequence[tuple[Column, Selected, ColumnStatistics]],
+    label: Column,
+    schema: pa.Schema,
+    batches: Iterator[pa.RecordBatch],
+) -> Iterator[pa.RecordBatch]:
+    """Gives one pickle, of the scaled columns by name and the warnings."""
+    table = pa.concat_tables([pa.table(batch) for batch in batches] or [schema.empty_table()]).sort_by(ROW_ID)
+    raw = {column.name: columns.plain(table[at(chosen.index)]) for column, chosen, _ in wanted}
+    warnings: list[str] = []
+    scaler, scaled = _Scaler(*_label_values(label, raw.get(label.name)), warnings.append), {}
+    for column, chosen, found in wanted:
+        method = scaler.label if chosen.is_label else scaler.array if found.lengths else scaler.scalar
+        scaled[column.name] = method(column, raw[column.name], found)
+    yield pa.record_batch({"result": [pickle.dumps((scaled, warnings))]})
 
 
 def _is_sampled(column: Column, chosen: Selected) -> bool:

@@ -1,0 +1,138 @@
+"""What `fit` is given as a model becomes files that a pipeline can name."""
+
+import runpy
+
+import keras
+import numpy as np
+import pytest
+from trimtab.store.model_code import find_model
+
+import trimtab
+from support.cells import run_cell
+from support.projects import table
+from trimtab.errors import InputError
+from trimtab.notebook.fitting import project_of
+from trimtab.notebook.given_models import given_models
+from trimtab.spec.loading import load_pipeline
+
+CUSTOM_MODEL = """
+import keras
+import tensorflow as tf
+
+FACTOR = 3.0
+
+@keras.saving.register_keras_serializable("cells")
+class Shift(keras.layers.Layer):
+    def build(self, shape):
+        self.by = self.add_weight(shape=shape[-1:])
+
+    def call(self, x):
+        return x + self.by
+
+def times(n):
+    return keras.layers.Lambda(lambda x: tf.tanh(x) * n * FACTOR)
+
+def cubed_error(y, predicted):
+    return tf.abs(y - predicted) ** 3
+
+model = keras.Sequential([keras.Input((2,)), Shift(), times(2), times(5), keras.layers.Dense(1)])
+model.compile("adam", cubed_error)
+model.trimtab_callbacks = [keras.callbacks.EarlyStopping(patience=7)]
+model.trimtab_callbacks[0].set_model(model)
+
+def around_it():
+    return model
+"""
+ROWS = np.array([[0.1, -0.2], [0.3, 0.05]], np.float32)
+
+
+def built(model, folder):
+    [given] = given_models(model, ["y"])
+    file, _, function = given.placed(folder)["build"].rpartition(":")
+    return runpy.run_path(file)[function]()
+
+
+def test_a_model_with_a_cells_layers_lambdas_and_loss_loads_as_it_was(tmp_path):
+    names = run_cell(CUSTOM_MODEL)
+    model, keras_names = names["model"], keras.saving.get_custom_objects()
+    try:
+        loaded, closed_over = built(model, tmp_path), built(names["around_it"], tmp_path)
+    finally:
+        del keras_names["cells>Shift"]
+    for one in (loaded, closed_over):
+        assert one is not model and np.array_equal(one(ROWS), model(ROWS))
+    assert float(loaded.compute_loss(ROWS, ROWS[:, :1], loaded(ROWS))) == float(
+        model.compute_loss(ROWS, ROWS[:, :1], model(ROWS))
+    )
+    assert [callback.patience for callback in loaded.trimtab_callbacks] == [7]
+    assert model.layers[1].function.__name__ == "<lambda>" and model.trimtab_callbacks[0].model is model
+
+
+def test_a_list_may_mix_every_form(tmp_path):
+    model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)], name="old")
+    model.compile("adam", "mse")
+    names = run_cell("def wide(inputs, outputs, units): pass\ndef own(): pass")
+    searched = {"build": names["wide"], "grid": {"units": (1, 2)}}
+    entries = [
+        one.placed(tmp_path) for one in given_models([model, searched, names["own"], "mlp", "mlp", "a/b.keras"], [])
+    ]
+    assert [entry["name"] for entry in entries] == ["old", "wide", "own", "mlp", "mlp_2", "b"]
+    assert np.array_equal(keras.saving.load_model(entries[0]["file"])(ROWS), model(ROWS))
+    assert entries[1]["grid"] == {"units": [1, 2]} and entries[5]["file"] == "a/b.keras"
+    assert [entry.get("own_inputs") for entry in entries[1:3]] == [None, True]
+
+
+def test_a_builder_has_another_path_once_a_value_that_it_uses_has_changed(tmp_path):
+    names = run_cell("UNITS = 4\ndef size(): return UNITS\ndef build(inputs, outputs): return size()")
+    paths = []
+    for cell in ("", "OTHER = 1", "UNITS = 5", "def size(): return UNITS + 1"):
+        paths.append(given_models(run_cell(cell, names)["build"], [])[0].placed(tmp_path)["build"])
+    assert paths[0] == paths[1] and len(set(paths)) == 3
+
+
+def test_the_written_pipeline_has_its_code_and_finds_the_notebooks_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    for name in ("rows.csv", "words.txt", "beside_the_notebook.py"):
+        (tmp_path / name).write_text("N = 1\n")
+    build = run_cell("import beside_the_notebook as b\ndef build(inputs, outputs): return b.N")["build"]
+    project = project_of({"build": build, "assets": ["words.txt"]}, {"label": "y", "task": "regression"})
+    project.write(file := tmp_path / "jobs/daily/pipeline.yaml", "rows.csv", {"schedule": "@daily"}, False)
+    pipeline = load_pipeline(file)
+    assert (pipeline.name, pipeline.schedule) == ("notebook-y", "@daily")
+    assert pipeline.resolve(pipeline.source.path) == str(tmp_path / "rows.csv")
+    code = find_model(pipeline, pipeline.models[0])
+    assert set(code.files) == {"build_model.py", "beside_the_notebook.py"} and list(code.assets) == ["words.txt"]
+    with pytest.raises(InputError, match=r"pipeline\.yaml exists"):
+        project.write(file, "rows.csv", {}, False)
+    with pytest.raises(InputError, match=r"tracking\.uri holds a password"):
+        project.write(file, "rows.csv", {"tracking": {"uri": "postgresql://me:abcdefgh@host/db"}}, True)
+    assert load_pipeline(file) == pipeline
+
+
+@pytest.mark.parametrize(
+    ("changes", "said"),
+    [
+        ({"frame": "rows.csv"}, "Pass a Spark or pandas DataFrame.*call trimtab.run"),
+        ({"frame": table(0)}, "no rows"),
+        ({"frame": table(2).assign(x=[1, "a"])}, "Column 'x' cannot be stored"),
+        ({"model": 3}, "Pass a compiled Keras model, a function"),
+        ({"model": keras.layers.Dense(1)}, "Pass a compiled Keras model, a function"),
+        ({"model": []}, "empty list"),
+        ({"model": "mpl"}, "Did you mean 'mlp'"),
+        ({"model": keras.Sequential([keras.Input((1,))])}, r"Call model.compile\("),
+        ({"model": lambda x: x}, r"\(inputs, outputs\)"),
+        ({"label": "Why"}, "the frame has no column 'Why'"),
+        ({"label": None}, "Pass label='COLUMN'"),
+        ({"label": None, "lable": "y"}, "Did you mean 'label'"),
+        ({"task": "binary"}, "'classification'"),
+        ({"epochs": 3}, "train={'epochs': 3}"),
+        ({"train": {"epoch": 3}}, "Did you mean 'epochs'"),
+        ({"source": {"sql": "SELECT 1"}}, "The frame is the source"),
+    ],
+)
+def test_a_wrong_argument_is_told_what_to_pass_and_leaves_nothing(tmp_path, changes, said):
+    given = {"frame": table(5), "model": "mlp", "label": "y", "task": "classification"} | changes
+    with pytest.raises(InputError, match=said):
+        trimtab.fit(store=tmp_path, **{key: value for key, value in given.items() if value is not None})
+    assert [file for file in tmp_path.rglob("*") if file.is_file()] == []
