@@ -137,5 +137,6 @@ def _loading(stem: str, names: list[str], values: Pickled) -> str:
         lines += [
             f'    raise RuntimeError("{stem}.pickle holds code for Python {major}.{minor}, and runs in no other.")'
         ]
-    lines += [f'[{", ".join(names)}] = _pickle.loads(_pathlib.Path(__file__).with_name("{stem}.pickle").read_bytes())']
+    lines += [f'_values = _pickle.loads(_pathlib.Path(__file__).with_name("{stem}.pickle").read_bytes())']
+    lines += [f"{name} = _values[{index}]" for index, name in enumerate(names)]
     return "\n".join(lines)

@@ -4,7 +4,6 @@ import builtins
 import dis
 import io
 import os
-import pickle
 import sys
 import types
 from collections.abc import Collection, Iterator, Mapping
@@ -99,9 +98,14 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self._note(value.__name__, can_import(value.__name__))
         elif isinstance(value, types.FunctionType | type):
             self._note(value.__module__ or "__main__", is_installed(value.__module__ or "__main__"))
+        elif isinstance(value, types.MethodType) and isinstance(value.__self__, type):
+            if (
+                getattr(value.__self__, value.__name__, None) == value
+            ):  # cloudpickle would copy an installed one's code.
+                return getattr, (value.__self__, value.__name__)
         elif is_saveable(value) and custom_objects(value):
             with named_apart(value) as objects:
-                return _loader_among(), (objects, pickle.dumps(value))
+                return _loader_among(), (objects, *value.__reduce__())
         reduced = super().reducer_override(value)
         if reduced is not NotImplemented and isinstance(value, types.FunctionType):
             self._check_function(value)
@@ -151,14 +155,12 @@ def refuse_secrets(values: Mapping[str, Any]) -> None:
 
 
 def _loader_among() -> Any:
-    def load(objects: dict[str, Any], data: bytes) -> Any:
+    def load(objects: dict[str, Any], rebuild: Any, arguments: Any) -> Any:
         """It is nested so that it is pickled whole: a model loads where Trimtab is not installed."""
-        import pickle
-
         import keras
 
         with keras.saving.custom_object_scope(objects):
-            return pickle.loads(data)
+            return rebuild(*arguments)
 
     return load
 

@@ -1,11 +1,11 @@
 """What `fit` is given as a model becomes files that a pipeline can name."""
 
 import runpy
+from pathlib import Path
 
 import keras
 import numpy as np
 import pytest
-from trimtab.store.model_code import find_model
 
 import trimtab
 from support.cells import run_cell
@@ -14,6 +14,7 @@ from trimtab.errors import InputError
 from trimtab.notebook.fitting import project_of
 from trimtab.notebook.given_models import given_models
 from trimtab.spec.loading import load_pipeline
+from trimtab.store.model_code import find_model
 
 CUSTOM_MODEL = """
 import keras
@@ -40,7 +41,10 @@ model.compile("adam", cubed_error)
 model.trimtab_callbacks = [keras.callbacks.EarlyStopping(patience=7)]
 model.trimtab_callbacks[0].set_model(model)
 
+shift = model.layers[0]
+
 def around_it():
+    assert shift.by.shape == (2,)
     return model
 """
 ROWS = np.array([[0.1, -0.2], [0.3, 0.05]], np.float32)
@@ -71,7 +75,9 @@ def test_a_model_with_a_cells_layers_lambdas_and_loss_loads_as_it_was(tmp_path):
 def test_a_list_may_mix_every_form(tmp_path):
     model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)], name="old")
     model.compile("adam", "mse")
-    names = run_cell("def wide(inputs, outputs, units): pass\ndef own(): pass")
+    names = run_cell(
+        "def wide(inputs, outputs, units): pass\ndef own(): return model", {"__name__": "__main__", "model": model}
+    )
     searched = {"build": names["wide"], "grid": {"units": (1, 2)}}
     entries = [
         one.placed(tmp_path) for one in given_models([model, searched, names["own"], "mlp", "mlp", "a/b.keras"], [])
@@ -80,6 +86,9 @@ def test_a_list_may_mix_every_form(tmp_path):
     assert np.array_equal(keras.saving.load_model(entries[0]["file"])(ROWS), model(ROWS))
     assert entries[1]["grid"] == {"units": [1, 2]} and entries[5]["file"] == "a/b.keras"
     assert [entry.get("own_inputs") for entry in entries[1:3]] == [None, True]
+    # Only the model that `own` uses is pickled, and that holds no bytecode.
+    assert "def own():" in Path(entries[2]["build"].rpartition(":")[0]).read_text()
+    assert np.array_equal(built(names["own"], tmp_path)(ROWS), model(ROWS))
 
 
 def test_a_builder_has_another_path_once_a_value_that_it_uses_has_changed(tmp_path):
