@@ -22,6 +22,7 @@ from trimtab.ingest.fitting.auto_scales import with_scales
 from trimtab.ingest.fitting.encoding import aligned
 from trimtab.ingest.fitting.heads import carry_labels, fit_labels
 from trimtab.ingest.fitting.statistics import SPLIT, ColumnStatistics, gather
+from trimtab.ingest.fitting.texts import with_free_text, with_tokenizers
 from trimtab.ingest.fitting.unscaled import with_unscaled
 from trimtab.ingest.fitting.vocabularies import with_shared_sizes
 from trimtab.ingest.labels import lacking_rows, with_hot_widths
@@ -77,6 +78,7 @@ def materialize(
     with worded_errors("source"):
         selected = identifiers.without_ids(read.rows, selected, pipeline, warn, earlier)
         selected = with_hot_widths(read.rows, read.test, selected)
+    selected = with_tokenizers(selected, pipeline, earlier)
     selected = aligned(selected, earlier) if earlier else selected
     for name in selection.unnamed_index(read.rows.columns) if not pipeline.features else []:
         say(f"Column '{name}' is an unnamed index, so it is not a feature.")
@@ -86,6 +88,8 @@ def materialize(
         held = with_splits(read.rows, selected, pipeline, read.test, warn, others.values(), read.added).persist()
         stack.callback(_release, held)
         rows = with_copies_together(held, selected, pipeline, warn)
+        if not earlier:
+            selected = with_free_text(rows.where(F.col(SPLIT) == 0), selected, pipeline, say)
         statistics, splits = gather(rows, selected)
         counts = row_counts(splits, selected, pipeline)
         identifiers.point_out_row_numbers(held, selected, statistics, counts["source"], pipeline, warn)
@@ -233,7 +237,7 @@ def storable(values: pa.Array, column: Column) -> Any:
     """A source's values in a form that a dataset can hold and the served model takes."""
     if isinstance(column, ImageColumn):
         return Images(values)
-    if isinstance(column, SparseColumn):
+    if column.source_kind == "sparse":
         return sparse.as_json(values, column.name, column.shape[0])
     if pa.types.is_struct(values.type):
         return sparse.densified(values, column.name, column.fed_bytes // 4)

@@ -39,6 +39,8 @@ class Selected:
     """A tensor for now: the lengths of its lists will decide."""
     hot_width: int = 0
     """Of a label that the source has as a one-hot or a multi-hot vector."""
+    tokenizer: str = ""
+    """The content of a text's `tokenizer.json`."""
 
     @property
     def source_kind(self) -> str:
@@ -176,7 +178,7 @@ def _possible_kinds(kind: T.DataType) -> tuple[list[str], str]:
         return ["sequence"] if (depth, value_type) == (1, "text") else [], value_type
     scalars: dict[str, list[str]] = {
         "": [],
-        "text": ["category", "number", "time"],
+        "text": ["category", "number", "time", "text"],
         "boolean": ["category", "number"],
         "date": ["time", "category"],
         "timestamp": ["time"],
@@ -189,6 +191,8 @@ def _feature(pipeline: Pipeline, name: str, index: int, field: T.StructField) ->
     kinds, value_type = _possible_kinds(spark_type)
     is_image = field.metadata.get(KIND) == "image" and "image" in kinds
     asked = settings.kind or ("image" if is_image else "tensor" if settings.shape else None)
+    if settings.tokenizer:
+        asked = "text"
     if settings.vocabulary and not asked:
         asked = "sequence" if "sequence" in kinds else "category"
     way_out = "Remove it from features" if pipeline.features else "Add it to exclude"

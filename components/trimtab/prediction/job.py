@@ -86,7 +86,7 @@ def _as_in_training(settings: Prediction, model: SavedModel) -> Prediction:
     """A text file's column is read as the kind that the model takes: a code such as 007 stays text."""
     kinds: dict[str, str | None]
     if model.encoding:
-        kinds = {feature.source_name or feature.name: feature.kind for feature in model.encoding.features}
+        kinds = {feature.source_name or feature.name: feature.source_kind for feature in model.encoding.features}
     else:
         kinds = {spec["name"]: _KINDS.get(spec["type"]) for spec in model.signature("inputs") if "name" in spec}
     features = {str(name): Feature.model_validate({"kind": kind}) for name, kind in kinds.items()}

@@ -9,6 +9,7 @@ from pyspark.sql import types as T
 
 from trimtab.errors import InputError
 from trimtab.ingest.fitting.identifiers import without_ids
+from trimtab.ingest.fitting.texts import with_free_text, with_tokenizers
 from trimtab.ingest.fitting.vocabularies import with_shared_sizes
 from trimtab.ingest.selection import select_columns
 from trimtab.ingest.sources.reading import read_rows, versions_of
@@ -44,6 +45,8 @@ def describe(spark: SparkSession, pipeline: Pipeline, with_encoding: bool = Fals
     with worded_errors("source"):
         sampled, found = _sample(read.rows)
         selected = without_ids(read.rows.limit(_SAMPLE_ROWS), selected, pipeline, notes.append)
+        selected = with_tokenizers(selected, pipeline)
+        selected = with_free_text(positional(read.rows.limit(_SAMPLE_ROWS)), selected, pipeline, notes.append)
     if not pipeline.source.window and not sampled:
         raise InputError("source: it has no rows. Check source.path, and any filter in source.sql.")
     encoding = None

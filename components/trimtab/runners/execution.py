@@ -23,6 +23,7 @@ from trimtab.spec.secrets import Scrubber
 from trimtab.store.json_values import digest
 from trimtab.store.model_code import code_fingerprint, needs_unscaled
 from trimtab.store.source_files import source_fingerprint
+from trimtab.store.tokenizer_files import tokenizer_assets
 from trimtab.tracking.server import tracking_uri
 
 LOG_FILE = "step.log"
@@ -133,6 +134,8 @@ def _outside_inputs(run: RunFolder, step: Step, before: Manifests) -> str:
     match step.name:
         case "materialize":
             source, written = source_fingerprint(run.pipeline, run.record.as_of), run.pipeline.model_fields_set
+            if tokenizers := [asset.fingerprint for asset in tokenizer_assets(run.pipeline).values()]:
+                source = digest([source, tokenizers])
             return digest([source, "missing" in written]) if needs_unscaled(run.pipeline) else source
         case "train":
             code, chosen = code_fingerprint(run.pipeline), _chosen_defaults(run, before)

@@ -12,6 +12,7 @@ from .kinds.number import NumberColumn
 from .kinds.sequence import SequenceColumn
 from .kinds.sparse import SparseColumn
 from .kinds.tensor import TensorColumn
+from .kinds.text import FreeText, TextColumn, TokensColumn
 from .kinds.time import TimeColumn
 from .recipe import Recipe
 from .sparse import SparseRows

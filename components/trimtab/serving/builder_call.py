@@ -10,6 +10,7 @@ import keras
 
 from .encoder import Encoding
 from .keras_file import load_file
+from .kinds.text import FreeText
 from .own_inputs import bind
 from .recipe import Recipe
 from .unscaled import keeping_copies
@@ -106,6 +107,7 @@ def _info(recipe: Recipe, encoding: Encoding) -> dict[str, Any]:
             name: [f.name for f in encoding.features if f.vocabulary == name]
             for name in dict.fromkeys(f.vocabulary for f in encoding.features if f.vocabulary)
         },
+        "text_rows": {f.name: f.training_rows for f in encoding.features if isinstance(f, FreeText)},
         "kinds": {f.name: f.kind for f in encoding.features},
         "label_follows": encoding.label.follows or None,
         "steps_per_epoch": recipe.steps_per_epoch,

@@ -20,6 +20,7 @@ from .builtin_inputs import (
     joined,
     masked,
 )
+from .builtin_text import linear_text, text_vector
 from .kinds.column import KINDS
 
 _MOST_RAMPS, _LEAST_RAMPS, _RAMPS_IN_ALL = 32, 4, 2048
@@ -40,6 +41,9 @@ def linear(inputs: Inputs, outputs: int, info: Info, learning_rate: float = 0.00
     terms, dense, step_terms = [], [], []
     for name, kind in info["kinds"].items():
         x = inputs[name]
+        if name in info["text_rows"]:
+            terms.append(linear_text(inputs, name, info, size))
+            continue
         if name in sizes:
             x = layers.Embedding(sizes[name], size, embeddings_initializer="zeros")(x)
         if name in along:
@@ -129,12 +133,17 @@ def tabular(
     kinds, sizes = info["kinds"], info["vocabulary_sizes"]
     table = [name for name in kinds if KINDS[kinds[name]].is_scalar]
     if not table or along_the_label(inputs, info):
-        raise ValueError("tabular needs a number, a category or a time, and one prediction for each row. Use mlp")
+        raise ValueError(
+            "tabular needs a number, a category, a time or a text, and one prediction for each row. Use mlp"
+        )
     if members < 1 or rows < 1:
         raise ValueError(f"members is {members} and rows is {rows}, but each must be at least 1")
     penalty = keras.regularizers.L1(_EMBEDDING_L1 / rows)
-    table = [name for name in table if not any(name in group for group in info["vocabularies"].values())]
-    vectors = input_vectors(inputs, [name for name in kinds if name not in table], info, STEP_UNITS, None)
+    shared = set(itertools.chain(*info["vocabularies"].values()))
+    table = [name for name in table if name not in shared and name not in info["text_rows"]]
+    texts = [text_vector(inputs, name, info) for name in info["text_rows"]]
+    others = [name for name in kinds if name not in table and name not in info["text_rows"]]
+    vectors = [*texts, *input_vectors(inputs, others, info, STEP_UNITS, None)]
     if numbers := [inputs[name] for name in table if name not in sizes]:
         vectors += _embedded_numbers(joined(numbers), penalty)
     if categories := [name for name in table if name in sizes]:
@@ -146,6 +155,8 @@ def tabular(
         # The deviations sum to 0 but for the noise of training, which makes each member answer for its own error.
         jitter = layers.GaussianDropout(min(_MOST_JITTER, _JITTER / rows), seed=random.randrange(2**30))
         output = output + ops.sum(jitter(each - ops.expand_dims(output, 1)), axis=1)
+    if texts:  # Words mostly add up, and a straight path keeps that where the classes are many.
+        output = output + layers.Dense(output.shape[-1], use_bias=False)(joined(texts))
     if info["class_counts"] or "labels" in info:
         # It starts from the classes' shares, so a rare class costs no steps to find rare.
         output = output + prior_logits(info, rows)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .builtin_heads import Info
+from .builtin_text import SLOW_TEXT_GAIN, text_vector
 from .kinds.column import UNKNOWN
 
 Inputs = Mapping[str, Any]
@@ -35,6 +36,9 @@ def input_vectors(
     embedded = {}
     for name in names:
         x = inputs[name]
+        if name in info["text_rows"]:
+            vectors.append(text_vector(inputs, name, info, SLOW_TEXT_GAIN))
+            continue
         if vocabulary := info["vocabulary_sizes"].get(name):
             if (owner := owners.get(name, name)) not in tables:
                 tables[owner] = layers.Embedding(vocabulary, min(32, 1 + math.ceil(math.sqrt(vocabulary))))

@@ -18,6 +18,7 @@ from trimtab.spec.secrets import written_secrets
 from trimtab.store.assets import LISTING_FILE, Asset, find_assets, path_in_project, send
 from trimtab.store.builder_code import find_builder
 from trimtab.store.location import Location
+from trimtab.store.tokenizer_files import tokenizer_paths
 
 MOST_CHARACTERS = 120_000
 """Linux takes 128 KiB in one argument or environment variable."""
@@ -77,6 +78,7 @@ def _own_assets(pipeline: Pipeline) -> dict[str, Asset]:
     """Those in the project's folder. A container reads an absolute path or a URI itself, and others from `--data`."""
     start = pipeline.warm_start.file if pipeline.warm_start else None
     named = [("warm_start", start), *(("file", model.file) for model in pipeline.models)]
+    named += tokenizer_paths(pipeline).items()
     assets: dict[str, Asset] = {}
     for key, path in [*named, *(("assets", path) for model in pipeline.models for path in model.assets)]:
         if not path or "://" in path or os.path.isabs(os.path.expanduser(path)):

@@ -13,7 +13,7 @@ from mlflow.models import ModelSignature
 from mlflow.types.schema import AnyType, Array, ColSpec, Object, Property, Schema
 
 from trimtab import serving
-from trimtab.serving import Encoding, ImageColumn, Recipe, columns
+from trimtab.serving import Encoding, ImageColumn, Recipe, TokensColumn, columns
 from trimtab.serving.encoder import Thresholds
 from trimtab.serving.labels import PROBABILITY
 from trimtab.serving.model import DESCRIPTION_FILE
@@ -47,6 +47,7 @@ def write_model_folder(
     root = Path(serving.__file__).parent
     sources = {file.relative_to(root).as_posix(): file.read_text() for file in sorted(root.rglob("*.py"))}
     has_images = any(isinstance(feature, ImageColumn) for feature in encoding.features)
+    has_tokens = any(isinstance(feature, TokensColumn) for feature in encoding.features)
     # Named for its content, so models of different releases can be loaded side by side.
     package = f"trimtab_serving_{digest(sources)[:8]}"
     with tempfile.TemporaryDirectory(prefix="trimtab-") as name:
@@ -67,7 +68,9 @@ def write_model_folder(
             data_path=data.path,
             code_paths=[(scratch / package).path],
             signature=_signature(encoding, fits_label),
-            pip_requirements=_pinned([*_SERVING_IMPORTS, *imports, *["PIL"] * has_images]),
+            pip_requirements=_pinned(
+                [*_SERVING_IMPORTS, *imports, *["PIL"] * has_images, *["tokenizers"] * has_tokens]
+            ),
             metadata={"features": {f.name: f"{f.kind} of {f.value_type}" for f in encoding.features}},
         )
         (scratch / "model").copy_to(target)

@@ -10,7 +10,7 @@ from trimtab.errors import InputError, suggest
 from trimtab.ingest.fitting.fitters import FITTERS, Warn
 from trimtab.ingest.fitting.statistics import ColumnStatistics
 from trimtab.ingest.selection import Selected
-from trimtab.serving import Column, Encoding, columns, spellings
+from trimtab.serving import Column, Encoding, FreeText, columns, spellings
 from trimtab.serving.unscaled import without_copy
 
 _WAY_OUT = "Make the two agree, or remove warm_start to train from the start."
@@ -157,6 +157,11 @@ def _sized(column: Selected, old: Column) -> Selected:
 
 
 def _carried(old: Column, new: Column) -> Column:
+    if isinstance(old, FreeText) and isinstance(new, FreeText):
+        if (old.kind, getattr(old, "tokenizer", "")) != (new.kind, getattr(new, "tokenizer", "")):
+            raise InputError(f"warm_start: the earlier model has another tokenizer for '{new.name}'. {_WAY_OUT}")
+        old = replace(old, training_rows=new.training_rows)
+        new = replace(new, shape=old.shape) if new.kind == "text" else new  # The new rows need not have every term.
     if (before := _form(old)) != (now := _form(new)):
         raise InputError(f"warm_start: '{new.name}' is {now}, but the earlier model's is {before}. {_WAY_OUT}")
     return replace(

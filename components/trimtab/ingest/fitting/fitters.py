@@ -22,6 +22,7 @@ from trimtab.serving.kinds.sequence import SequenceColumn
 from trimtab.serving.kinds.sparse import SparseColumn
 from trimtab.serving.kinds.tags import TagsColumn
 from trimtab.serving.kinds.tensor import TensorColumn
+from trimtab.serving.kinds.text import TextColumn, TokensColumn, compiled_tokenizer
 from trimtab.serving.kinds.time import WIDTH, TimeColumn
 from trimtab.serving.sparse import MAX_WIDTH
 
@@ -239,9 +240,36 @@ def image(column: Selected, found: ColumnStatistics, warn: Warn) -> Column:
     return ImageColumn(name, "bytes", shape, fill, stored_as="uint8", divisor=divisor, mean_bytes=found.mean_bytes)
 
 
+def text(column: Selected, found: ColumnStatistics, warn: Warn) -> Column:
+    """A term of one row alone would only let a model learn that row by heart, so it is left out if there are others."""
+    keys = ([key for key, rows in found.counts.items() if rows > 1] or list(found.counts))[: value_limit(column)]
+    if not keys:
+        raise InputError(f"Column '{column.name}' has no word in any training row. Exclude it, or check source.sql.")
+    idf = [round(1 + math.log((1 + found.rows) / (1 + found.counts[key])), 3) for key in keys]
+    fitted = TextColumn(column.name, "text", [len(keys)], None if column.missing == "fail" else 0.0, values=keys)
+    return replace(fitted, idf=idf, mean_bytes=found.mean_bytes, training_rows=found.rows)
+
+
+def tokens(column: Selected, found: ColumnStatistics, warn: Warn) -> Column:
+    name, settings, tokenizer = column.name, column.settings, compiled_tokenizer(column.tokenizer)
+    special = len(tokenizer.encode("", padding=None, truncation=None))
+    if settings.length and settings.length <= special:
+        raise InputError(
+            f"features.{name}.length is {settings.length}, but the tokenizer adds {special} of its own. Use more."
+        )
+    if max(found.lengths, default=0) <= special:
+        raise InputError(f"Column '{name}' has no token in any row. Exclude it, or check source.sql.")
+    length, fill = (
+        settings.length or min(found.lengths[1], length_limit(column)),
+        None if column.missing == "fail" else 0.0,
+    )
+    fitted = TokensColumn(name, "text", [length], fill, stored_as="int32", keep=settings.keep, training_rows=found.rows)
+    return replace(fitted, tokenizer=column.tokenizer, token_count=1 + max(tokenizer.get_vocab().values()))
+
+
 def _is_standardised(column: Selected) -> bool:
     return column.settings.scale == ("auto" if column.is_label else "standard")
 
 
 FITTERS = {"number": number, "category": category, "time": time, "weight": weight, "class": classes, "tags": tags}
-FITTERS |= {"tensor": tensor, "sequence": sequence, "sparse": sparse, "image": image}
+FITTERS |= {"tensor": tensor, "sequence": sequence, "sparse": sparse, "image": image, "text": text, "tokens": tokens}

@@ -96,6 +96,11 @@ def names_an_entity(name: str) -> bool:
     return bool(_ID.fullmatch(_words(name)))
 
 
+def names_a_code(name: str) -> bool:
+    """True for the name of an id, or of a code such as a zip code."""
+    return bool(_CODE.fullmatch(_words(name)))
+
+
 def _is(pattern: re.Pattern[str], column: Selected) -> bool:
     return bool(pattern.fullmatch(_words(column.name)))
 

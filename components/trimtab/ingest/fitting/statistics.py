@@ -19,12 +19,15 @@ from trimtab.ingest.selection import Selected
 from trimtab.ingest.spark.names import at
 from trimtab.serving import Array, columns, images, sparse
 from trimtab.serving.kinds.sequence import steps
+from trimtab.serving.kinds.text import tokenized
 from trimtab.serving.kinds.time import days
+from trimtab.serving.terms import terms
 
 SPLIT = "_split"
 """An index into `SPLITS`; or, for a dropped row, -1 less the index of the selected column that it lacks."""
 MAX_CLASSES = 10_000
 _DEFAULT_VALUES, _MOST_UNASKED_STEPS, _MOST_BROKEN = 10_000, 10_000, 5
+_DEFAULT_TERMS, _MOST_UNASKED_TOKENS = 50_000, 256
 
 _SCHEMA = pa.schema({"column": pa.int32(), "key": pa.string(), "rows": pa.int64()})
 _SUMMARY = -1
@@ -69,6 +72,7 @@ class ColumnStatistics:
     other_lengths: list[int] = field(default_factory=list)
     """For a label of lists, the selected columns that are not as long as it is in every row."""
     rows: int = 0
+    """That `stored_bytes` are of. For text, these are the training rows."""
     stored_bytes: int = 0
     images: int = 0
     """That can be read."""
@@ -103,11 +107,12 @@ class ColumnStatistics:
 
 
 def value_limit(column: Selected) -> int:
-    return MAX_CLASSES if column.kind == "class" else column.settings.max_values or _DEFAULT_VALUES
+    default = _DEFAULT_TERMS if column.kind == "text" else _DEFAULT_VALUES
+    return MAX_CLASSES if column.kind == "class" else column.settings.max_values or default
 
 
 def length_limit(column: Selected) -> int:
-    return column.settings.length or _MOST_UNASKED_STEPS
+    return column.settings.length or (_MOST_UNASKED_TOKENS if column.kind == "tokens" else _MOST_UNASKED_STEPS)
 
 
 def gather(frame: DataFrame, selected: Sequence[Selected]) -> tuple[list[ColumnStatistics], Counter[int]]:
@@ -125,6 +130,8 @@ def gather(frame: DataFrame, selected: Sequence[Selected]) -> tuple[list[ColumnS
                 raw = kept.column(at(column.index))
                 if column.source_kind == "category" or column.has_tokens:
                     yield _key_counts(owners[index], column, raw, in_training, statistics[index])
+                elif column.kind == "text":
+                    yield _term_counts(index, raw, in_training, statistics[index])
                 else:
                     statistics[index].merge(_MEASURES[column.source_kind](column, raw, in_training))
             statistics[-1].merge(_compare_lengths([kept.column(at(column.index)) for column in selected]))
@@ -174,6 +181,25 @@ def _key_counts(
     counts = table.group_by("key", use_threads=False).aggregate([("rows", "sum")])
     parts = [np.full(counts.num_rows, index, np.int32), *(columns.plain(counts[name]) for name in ("key", "rows_sum"))]
     return pa.record_batch(parts, _SCHEMA)
+
+
+def _term_counts(index: int, raw: pa.Array, in_training: Array, statistics: ColumnStatistics) -> pa.RecordBatch:
+    """How many training rows have each term."""
+    rows, found = terms(raw.filter(pa.array(in_training)))
+    found = found.dictionary_encode()
+    size = max(1, len(found.dictionary))
+    counts = np.bincount(np.unique(rows * size + found.indices.to_numpy()) % size)
+    statistics.merge(
+        ColumnStatistics(rows=int(in_training.sum()), stored_bytes=8 * int(counts.sum()), missing=raw.null_count)
+    )
+    return pa.record_batch([np.full(len(counts), index, np.int32), found.dictionary.cast(pa.string()), counts], _SCHEMA)
+
+
+def _tokens(column: Selected, raw: pa.Array, in_training: Array) -> ColumnStatistics:
+    limit = length_limit(column)
+    lengths = [len(one) for one in tokenized(column.tokenizer, raw, limit + 1)]
+    found = ColumnStatistics(rows=int(in_training.sum()), missing=raw.null_count)
+    return replace(found, lengths=[min(lengths), max(lengths)] if lengths else [], too_long=lengths.count(limit + 1))
 
 
 def _compare_lengths(raw: Sequence[pa.Array]) -> ColumnStatistics:
@@ -248,4 +274,5 @@ _MEASURES = {
     **dict.fromkeys(("tensor", "sequence"), _lists),
     "sparse": _vectors,
     "image": _images,
+    "text": _tokens,
 }

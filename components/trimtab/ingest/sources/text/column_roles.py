@@ -53,6 +53,8 @@ def role_of(pipeline: SourceSettings, name: str, is_plain: bool = False) -> Role
     for one in (key, sql.aliases.get(key, key)):
         if one in tasks:
             return "class" if tasks[one] == "classification" else "number" if tasks[one] == "regression" else "text"
+        if features.get(one) == "text":
+            return "category"
         if features.get(one) in ("number", "category", "time"):
             return features[one]  # type: ignore[return-value]
     if isinstance(pipeline, Prediction):  # The columns that the model does not take are written out again.
