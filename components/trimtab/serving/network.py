@@ -76,7 +76,9 @@ class Network:
             names = output_labels(model, outputs, encoding)
             heads = [_head(model, view, layout, outputs, names, bool(recipe.existing)) for view in encoding.views]
             logits = [bool(head.gives_logits) for head in heads]
-            return cls(model, encoding, layout, logits, True, list(callbacks), output_labels=names, heads=heads)
+            network = cls(model, encoding, layout, logits, True, list(callbacks), output_labels=names, heads=heads)
+            network._build_metrics(x)
+            return network
         masked, read = has_mask(outputs), partial(_prediction, model)
         own = recipe.existing and OwnLabel.of(encoding.label, read(outputs), model.loss, recipe.existing["classes"])
         fits_label = bool(own and own.places) or _fits_label(model, x, outputs, encoding)
@@ -160,6 +162,13 @@ class Network:
         """Encoded features to what `read` gives."""
         outputs = [self.model.predict_on_batch(self.arrange(batch)) for batch in batches(features, batch_size)]
         return np.concatenate([self.read(batch) for batch in outputs])
+
+    def _build_metrics(self, x: Any) -> None:
+        """Keras names them after the labels, and inside a graph TensorFlow would refuse a name such as `air time`."""
+        if self.has_loss:
+            labels = tf.zeros((_MADE_UP_ROWS, *self.encoding.label.fed_shape))
+            self.model.test_step((x, self.targets(labels), self.loss_weights(labels, None, None, training=False)))
+            self.model.reset_metrics()
 
     def _as_fed(self, output: Any) -> Any:
         return self.own_label.as_fed(output, bool(self.gives_logits)) if self.own_label and self.fits_label else output

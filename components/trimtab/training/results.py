@@ -3,6 +3,7 @@
 from trimtab.metrics.scores import LOSSES
 from trimtab.runs.results import ModelEntry, Trained, result_of
 from trimtab.serving import Recipe
+from trimtab.serving.labels import LABELS_LOSS
 from trimtab.spec.secrets import redact
 from trimtab.store.events import Event
 from trimtab.store.location import Location
@@ -106,7 +107,7 @@ def event_line(event: Event, epochs: int) -> str | None:
         return f"After epoch {event['epoch']}, {len(event['kept'])} of {count} go on: {', '.join(event['kept'])}"
     if event["kind"] not in ("epoch", "start"):
         return None
-    names = ("loss", "accuracy", "rmse", event.get("metric"))
+    names = ("loss", LABELS_LOSS, "accuracy", "rmse", event.get("metric"))
     shown = {name: value for name, value in event["validation"].items() if name in names}
     validation = ", ".join(f"{name} {'not finite' if v is None else format(v, '.4g')}" for name, v in shown.items())
     if event["kind"] == "start":

@@ -1,13 +1,18 @@
 """Users' builders with several outputs, with tags and with a loss for one-hot classes."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.special import expit, softmax
 
+from support.projects import write_files
+from trimtab import open_dataset
 from trimtab.serving import Encoding, Recipe
 from trimtab.serving.kinds.column import column_of
 from trimtab.serving.labels import Head
 from trimtab.serving.network import Network
+from trimtab.training.evaluation import Evaluator
 from trimtab.training.feeding import Feeder
 
 X = column_of("x", "tensor", shape=[3])
@@ -116,3 +121,11 @@ def test_the_built_in_models_have_a_head_for_each_label(tmp_path, build):
     predicted = network.predict({"x": STORED["x"]}, 4)
     assert predicted.shape == (4, 6) and network.gives_logits == [False, True, True]
     np.testing.assert_allclose(predicted[:, 1:4].sum(axis=1), 1)
+
+
+def test_a_label_may_have_a_name_that_tensorflow_refuses_for_an_operation(tmp_path):
+    name = "größe in €/m²"
+    encoding = Encoding([X], SPEND).with_heads([Head(replace(SPEND, name=name)), Head(TOPICS)])
+    network = Network.build(Recipe("m", "linear", {}, "", 0, 1), encoding, tmp_path)
+    data = open_dataset(write_files(tmp_path / "rows", STORED | {name: STORED["spend"]}, [4], 4))
+    assert Evaluator(network, 4)(data)[f"{name}_mae"] == pytest.approx(20 * (0.5 + 1) / 2)
