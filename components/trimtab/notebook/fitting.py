@@ -3,7 +3,6 @@
 import os
 import re
 import sys
-import tempfile
 from collections.abc import Mapping
 from datetime import datetime
 from functools import partial
@@ -34,7 +33,16 @@ from trimtab.store.location import Location
 from trimtab.tracking.server import tracking_uri
 
 _PLACE = "trimtab.fit"
-_TRAIN_KEYS = ("epochs", "batch_size", "workers")
+# What those who come from Keras's `fit` or Horovod's estimator write, and what to write here.
+_ELSEWHERE = {
+    **{key: f"Pass train={{'{key}': ...}}" for key in ("epochs", "batch_size", "workers")},
+    **dict.fromkeys(("optimizer", "loss", "metrics"), "Give it to model.compile"),
+    **dict.fromkeys(("validation", "validation_split"), "Pass split={'validation': 0.1}"),
+    **dict.fromkeys(("label_cols", "labelCol"), "Pass label='COLUMN' with task, or labels={'COLUMN': TASK}"),
+    **dict.fromkeys(("feature_cols", "featuresCol"), "Pass features=['COLUMN', ...]"),
+    "num_proc": "Pass train={'workers': ...}",
+    "callbacks": "Set model.trimtab_callbacks",
+}
 
 
 def fit(
@@ -66,14 +74,10 @@ def fit(
     near = shared if shared.is_local else run_location(Location.of(STORE_FOLDER), draft.name, run_id) / GIVEN_FOLDER
     homes = {key: shared if frames.is_on_cluster(one) else near for key, one in tables.items()}
     source: dict[str, Any] = {}
-    is_kept, scratch = is_resumable, tempfile.TemporaryDirectory(prefix="trimtab-")
+    is_kept = is_resumable
     try:
         try:
-            # To resume, a model needs the same path. Only outside the project do the caller's assets come beside it.
-            models = [
-                one.placed(Path(near.path if is_resumable and not one.has_outside_assets else scratch.name))
-                for one in project.models
-            ]
+            models = [one.placed(Path(near.path)) for one in project.models]
             check_builders(pipeline_of(project.document("frame", models), _PLACE))
             for key, one in tables.items():
                 source[key] = frames.stored(one, homes[key], is_resumable and draft.materialize.shuffle).uri
@@ -86,7 +90,6 @@ def fit(
     except InputError as error:
         raise InputError(_for_frames(str(error))) from None
     finally:
-        scratch.cleanup()
         for folder in {near, *homes.values()} if not is_kept else ():
             if folder.exists():
                 folder.delete_folder()
@@ -106,8 +109,8 @@ def project_of(model: Any, settings: Mapping[str, Any]) -> Project:
     if model is not None and "models" in rest:
         raise InputError("model and models are both given. Pass one list as `model`.")
     model, rest = rest.pop("models", model), as_written(rest)
-    if misplaced := [key for key in _TRAIN_KEYS if key in rest]:
-        raise InputError(f"{misplaced[0]} is a key of train. Pass train={{'{misplaced[0]}': {rest[misplaced[0]]!r}}}.")
+    if misplaced := [f"{_PLACE} takes no {key}. {way}." for key, way in _ELSEWHERE.items() if key in rest]:
+        raise InputError("\n".join(misplaced))
     labels = [str(name) for name in rest["labels"]] if isinstance(rest.get("labels"), dict) else []
     if not labels and "labels" not in rest and not {"label", "task"} <= rest.keys():
         # A misspelt key may be why, so the other mistakes come first.

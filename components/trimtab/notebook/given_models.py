@@ -13,6 +13,7 @@ from trimtab.errors import InputError
 from trimtab.notebook import keras_objects
 from trimtab.notebook.cell_module import cell_module
 from trimtab.preflight.checks import check_call
+from trimtab.serving.user_code import MARKER
 from trimtab.spec.loading import as_written, pipeline_of
 from trimtab.store.json_values import digest
 from trimtab.store.model_code import takes_no_inputs
@@ -29,15 +30,11 @@ class GivenModel:
     files: dict[str, bytes]
     """By the names that `entry` has for them."""
 
-    @property
-    def has_outside_assets(self) -> bool:
-        return any(path not in self.files for path in self.entry.get("assets", []))
-
     def placed(self, parent: Path) -> dict[str, Any]:
         """Writes the files to a folder that is named for their content, and returns the entry that finds them there."""
         sums = {name: hashlib.sha256(content).hexdigest() for name, content in self.files.items()}
         folder = parent / f"model-{digest(sums)[:16]}"
-        for name, content in self.files.items():
+        for name, content in {**self.files, MARKER: b""}.items() if self.files else ():
             folder.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content)
         return self.with_paths(lambda path: str(folder / path) if path in self.files else path)

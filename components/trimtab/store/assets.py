@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from trimtab.errors import InputError, StepFailed, brief
+from trimtab.serving.user_code import MARKER
 from trimtab.spec.pipeline import Pipeline
 from trimtab.store.location import Location
 
@@ -74,8 +75,8 @@ def find_assets(pipeline: Pipeline, key: str, path: str) -> dict[str, Asset]:
 
 
 def path_in_project(pipeline: Pipeline, path: str) -> str | None:
-    """None for a URI, and for a file outside the pipeline's folder."""
-    if "://" in path:
+    """None for a URI, a file outside the pipeline's folder, and one that Trimtab wrote for a builder."""
+    if "://" in path or os.path.exists(os.path.join(os.path.dirname(pipeline.resolve(path)), MARKER)):
         return None
     relative = os.path.relpath(pipeline.resolve(path), pipeline.folder)
     if relative == ".":

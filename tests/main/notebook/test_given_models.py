@@ -112,6 +112,8 @@ def test_the_written_pipeline_has_its_code_and_finds_the_notebooks_files(tmp_pat
     assert pipeline.resolve(pipeline.source.path) == str(tmp_path / "rows.csv")
     code = find_model(pipeline, pipeline.models[0])
     assert set(code.files) == {"build_model.py", "beside_the_notebook.py"} and list(code.assets) == ["words.txt"]
+    in_the_run = load_pipeline(project.document("rows.csv", [project.models[0].placed(tmp_path / ".trimtab/given")]))
+    assert find_model(in_the_run, in_the_run.models[0]).folder_name == code.folder_name
     with pytest.raises(InputError, match=r"pipeline\.yaml exists"):
         project.write(file, "rows.csv", {}, False)
     with pytest.raises(InputError, match=r"tracking\.uri holds a password"):
@@ -135,7 +137,7 @@ def test_the_written_pipeline_has_its_code_and_finds_the_notebooks_files(tmp_pat
         ({"label": None}, "Pass label='COLUMN'"),
         ({"label": None, "lable": "y"}, "Did you mean 'label'"),
         ({"task": "binary"}, "'classification'"),
-        ({"epochs": 3}, "train={'epochs': 3}"),
+        ({"epochs": 3, "loss": "mse"}, "Pass train={'epochs': .*\n.*Give it to model.compile"),
         ({"train": {"epoch": 3}}, "Did you mean 'epochs'"),
         ({"source": {"sql": "SELECT 1"}}, "The frame is the source"),
     ],
