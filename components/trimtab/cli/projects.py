@@ -53,6 +53,7 @@ _DATA: dict[str, Callable[[], dict[str, bytes]]] = {
     "sequence": made_up.waves,
     "recommender": made_up.offers,
     "forecast": made_up.sales,
+    "pretrained": made_up.shapes,
     "flights": _flights,
     "notebook": dict,  # It makes its own rows.
 }

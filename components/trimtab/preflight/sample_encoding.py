@@ -14,7 +14,7 @@ from trimtab.ingest.fitting.unscaled import with_unscaled
 from trimtab.ingest.labels import values_of, with_hot_widths
 from trimtab.ingest.selection import Selected, is_missing
 from trimtab.ingest.spark.names import at, positional
-from trimtab.serving import Encoding
+from trimtab.serving import Encoding, columns
 from trimtab.spec.pipeline import Pipeline
 from trimtab.store.model_code import needs_unscaled
 
@@ -35,9 +35,10 @@ def sample_encoding(source: DataFrame, selected: Sequence[Selected], pipeline: P
     try:
         if not (count := first.count()):
             raise TooFewRows("there are no rows to build them for.")
-        labels = [column for column in selected if column.kind in ("class", "tags")] if count == _ROWS else []
-        sample = reduce(DataFrame.unionByName, (_each_class(rows, first, label) for label in labels), first)
-        statistics, _ = gather(sample, selected)
+        statistics, _ = gather(first, selected)
+        for column, found in zip(selected, statistics, strict=True):
+            if column.kind in ("class", "tags") and count == _ROWS:
+                found.counts = dict.fromkeys(_classes(rows, column), 1) | found.counts
         shares = {column.name: 1.0 for column in selected if column.is_label}
         try:
             encoding = fit_labels(selected, statistics, pipeline, shares, lambda text: None, bool(pipeline.warm_start))
@@ -45,14 +46,12 @@ def sample_encoding(source: DataFrame, selected: Sequence[Selected], pipeline: P
             if count < _ROWS:
                 raise
             raise TooFewRows(f"in the first {_ROWS:,} rows, {error}") from None
-        return with_unscaled(encoding, selected, statistics, sample, pipeline) if needs_unscaled(pipeline) else encoding
+        return with_unscaled(encoding, selected, statistics, first, pipeline) if needs_unscaled(pipeline) else encoding
     finally:
         first.unpersist()
 
 
-def _each_class(rows: DataFrame, first: DataFrame, label: Selected) -> DataFrame:
-    """Copies of one row, so that only the label's column is read in full."""
-    name = at(label.index)
-    keys = rows.select((F.explode(name) if label.kind == "tags" else F.col(name)).alias(name))
-    keys = keys.dropna().distinct().limit(MAX_CLASSES + 1)
-    return first.limit(1).drop(name).crossJoin(keys.withColumn(name, F.array(name)) if label.kind == "tags" else keys)
+def _classes(rows: DataFrame, label: Selected) -> list[str]:
+    keys = rows.select((F.explode if label.kind == "tags" else F.col)(at(label.index))).dropna().distinct()
+    found = columns.keys(keys.limit(MAX_CLASSES + 1).toArrow().column(0), label.name, label.value_type)
+    return list(found.drop_null().to_pylist())

@@ -11,7 +11,7 @@ from .user_code import load_objects
 
 
 def load_file(root: Path, settings: Mapping[str, Any], learning_rate: float | None = None) -> keras.Model:
-    """`settings` are a recipe's `existing`. The model keeps its optimizer's state."""
+    """`settings` are a recipe's `existing`. A `.keras` file's optimizer keeps its state."""
     objects = load_objects(root, settings["code"]) if settings["code"] else {}
     try:
         model = keras.saving.load_model(root / settings["file"], objects, safe_mode=not settings["trust"])
@@ -26,6 +26,8 @@ def load_file(root: Path, settings: Mapping[str, Any], learning_rate: float | No
         raise
     if getattr(model, "optimizer", None) is None:
         raise TypeError("it was saved without an optimizer and a loss. Call model.compile before model.save")
+    if not settings["file"].endswith(".keras"):  # Keras builds an HDF5 file's optimizer for none of the weights.
+        model.optimizer = type(model.optimizer).from_config(model.optimizer.get_config())
     if learning_rate is not None:
         model.optimizer.learning_rate = float(learning_rate)
     return model

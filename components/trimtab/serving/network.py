@@ -15,7 +15,6 @@ from . import graph_inputs
 from .builder_call import call_builder
 from .columns import Array
 from .encoder import Encoding
-from .freezing import allow_unfreezing
 from .heads import by_label, loss_for, output_labels
 from .keras_internals import has_mask
 from .kinds.column import NOT_FILLED, Draw, DrawIds, Fed
@@ -69,7 +68,6 @@ class Network:
             raise TypeError("model.trimtab_callbacks must be a list of keras.callbacks.Callback")
         x = _made_up(layout, encoding, spread=0)
         outputs = model(x, training=False)
-        allow_unfreezing(model, callbacks)
         if encoding.heads:
             if recipe.existing and recipe.existing["classes"]:
                 raise ValueError("classes is for one label. In source.sql, turn each label into the model's class ids")

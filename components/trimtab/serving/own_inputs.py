@@ -142,8 +142,8 @@ def _problem(feature: Unscaled, dtype: str) -> str:
     if copy.missing_rows and not copy.fills:
         fill = "" if feature.has_ids and copy.dtype != TEXT else "; or set missing: fill, if any usual value will do"
         return (
-            f"is missing in {copy.missing_rows:,} rows. Fill them in source.sql as they were filled for its training, "
-            f"with coalesce; or set missing: drop{fill}"
+            f"is missing in {copy.missing_rows:,} row{'s' * (copy.missing_rows > 1)}. Fill them in source.sql as for "
+            f"its training, with coalesce; or set missing: drop{fill}"
         )
     return ""
 

@@ -38,8 +38,11 @@ def score_start(trainee: Trainee, context: WorkerContext) -> None:
         trainee.progress.start = trainee.evaluate.together(context.validation, context.group, watch=watch) or {}
     note = " ".join(filter(None, [test.objection(context.group) for test in tests]))
     # Weights that were never trained may fit some order by chance.
-    if note and (existing["weights"] or int(network.model.optimizer.iterations)):
+    lost_its_count = existing["weights"] or not (existing["file"] or ".keras").endswith(".keras")
+    if note and (lost_its_count or int(network.model.optimizer.iterations)):
         raise InputError(f"Model '{trainee.name}': {note}")
+    has_names = any(test.encoding.label.value_type == "text" for test in tests)
+    note = f"If these weights are new, pass over this: {note}" if note and has_names else ""
     if context.group.index == 0:
         context.events.emit("start", model=trainee.name, validation=trainee.progress.start, note=note)
 

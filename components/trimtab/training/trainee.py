@@ -15,7 +15,7 @@ import tensorflow as tf
 from trimtab.dataset.reader import Dataset
 from trimtab.serving import Array, Recipe
 from trimtab.serving.encoder import is_higher_better
-from trimtab.serving.freezing import trainable_flags
+from trimtab.serving.freezing import allow_unfreezing, trainable_flags
 from trimtab.training.batch_norm import BatchNormEstimator
 from trimtab.training.blocks import BlockTrainer, ShardState
 from trimtab.training.building import build_network, builder_errors, running_errors
@@ -63,6 +63,10 @@ class Trainee:
                 self._ema_replicas = replicas if optimizer.use_ema else 0
                 if optimizer.use_ema:  # A replica takes only its share of the steps, and should cover as many rows.
                     optimizer.ema_momentum **= replicas
+                # Training that began under 0.3.0 has checkpoints with no room for other weights' slots.
+                self._has_phases = bool(self.network.callbacks) and not job.former_averaging
+                if self._has_phases:
+                    allow_unfreezing(self.network.model, self.network.callbacks)
                 self.trainer = BlockTrainer(self.network, job.settings.xla, recipe.steps_per_epoch, self.clock)
                 self._traced_flags = trainable_flags(self.network.model)
                 self.callbacks = self._callbacks(job)
@@ -80,7 +84,7 @@ class Trainee:
 
     def follow_freezing(self) -> None:
         """Has training go by which layers are frozen now."""
-        if self.callbacks and (flags := trainable_flags(self.network.model)) != self._traced_flags:
+        if self._has_phases and (flags := trainable_flags(self.network.model)) != self._traced_flags:
             with builder_errors(self.recipe), self.clock.timing("building"):
                 self.trainer.trace()
             self.outer.train_only(self.trainer.trainable)

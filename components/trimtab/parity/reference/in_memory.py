@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from trimtab.metrics.scores import Labels, Rank, rank
 from trimtab.serving import Array, Column, Encoding, Fed, ImageColumn, SparseRows
 from trimtab.serving.encoder import SLATE, LabelView
-from trimtab.serving.freezing import Retracing
+from trimtab.serving.freezing import Retracing, allow_unfreezing
 from trimtab.serving.labels import side_by_side
 from trimtab.serving.network import Network
 from trimtab.store.location import Location
@@ -222,6 +222,7 @@ def _prepare(network: Network, xla: bool) -> list[Any]:
     if not model.run_eagerly:
         # These change how fast `fit` runs, and not what it computes.
         model.steps_per_execution, model.jit_compile = _STEPS_PER_CALL, xla
+    allow_unfreezing(model, network.callbacks)
     own = [callback for callback in network.callbacks if not isinstance(callback, keras.callbacks.EarlyStopping)]
     return own and [*own, Retracing(model)]
 

@@ -34,6 +34,7 @@ def test_two_phases_match_two_plain_fits_and_so_does_paritys_reference(tmp_path)
     rows = next(open_dataset(tmp_path / "data/train").batches(90, shuffle=False))
     model, x = job.network().model, {"x": rows["x"]}
     first = model.get_weights()
+    model.optimizer.build([weight for weight in model.weights if "moving" not in weight.name])
     model.fit(x, rows["y"], 16, shuffle=False, verbose=0)
     model.layers[1].trainable, model.optimizer.learning_rate = True, 0.005
     model.compile(model.optimizer, model.loss)
@@ -55,12 +56,11 @@ def test_a_run_resumes_in_the_phase_that_it_left(tmp_path, strategy):
         settings = {"shards": 2, "strategy": strategy, "epochs": epochs, **SETTINGS}
         return TrainingJob(tmp_path / folder, blobs(90), MODELS, **settings).train_here()
 
-    job = trained("parts", 1)
-    assert_same_weights(job.weights("m")[:6], job.network().model.get_weights()[:6], 1e-7)
     trained("parts", 2)
     resumed = trained("parts", 3)
     assert resumed.resumed["m"].epoch == 2
     assert_same_weights(resumed.weights("m"), trained("whole", 3).weights("m"))
+    assert np.abs(resumed.weights("m")[0] - resumed.network().model.get_weights()[0]).max() > 1e-3
 
 
 def test_compiling_again_is_refused_with_what_to_do(tmp_path):
