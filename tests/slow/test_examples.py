@@ -73,3 +73,11 @@ def test_the_forecast_ships_refitted_and_says_that_its_scores_are_from_before(sp
     assert weights_sha256(stored) == summary["refit"]["weights_sha256"]
     version = MlflowClient(summary["mlflow"]["tracking_uri"]).get_model_version("sales", "1")
     assert "before the refit" in version.description and "RMSE before the refit" in Path(summary["report"]).read_text()
+
+
+def test_reviews_are_read_with_their_negations_beside_the_price(spark, tmp_path):
+    model, scores = served(spark, tmp_path, "text")
+    texts = ["The zip is lovely.", "the ZIP is not lovely", "The fit is awful!", "The fit is not awful.", None, None]
+    rows = pd.DataFrame({"review": texts, "price": [60, 60, 60, 60, 10, 150], "shop": "outlet"})
+    assert list(model.predict(rows)["prediction"]) == ["no", "yes", "yes", "no", "no", "yes"]
+    assert scores["accuracy"] > 0.85

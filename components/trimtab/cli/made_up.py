@@ -114,6 +114,27 @@ def sales(shops: int = 12, days: int = 730) -> Files:
     return {"data/sales.csv": table.to_csv(index=False).encode()}
 
 
+def reviews(rows: int = 4000) -> Files:
+    """A few remarks a review. `not` turns one round, so single words do not tell enough."""
+    random = np.random.default_rng(0)
+    parts = ["fabric", "zip", "fit", "colour", "stitching", "lining", "collar", "finish"]
+    verdicts = {"lovely": 1, "perfect": 1, "sturdy": 1, "great": 1, "flimsy": -1, "awful": -1, "cheap": -1, "wrong": -1}
+    asides = ["It came on Tuesday.", "A gift for my brother.", "My second order here.", "Bought for a trip.", ""]
+    texts, moods = [], np.zeros(rows)
+    for row in range(rows):
+        remarks = [str(random.choice(asides))]
+        for part in random.choice(parts, random.integers(1, 4), replace=False):
+            verdict, is_denied = str(random.choice(list(verdicts))), random.random() < 0.4
+            remarks.append(f"The {part} is {'not ' * is_denied}{verdict}.")
+            moods[row] += -verdicts[verdict] if is_denied else verdicts[verdict]
+        texts.append(" ".join(random.permutation(remarks)).strip())
+    price, shop = random.gamma(4, 15, rows).round(2), random.choice(["web", "outlet", "high street"], rows)
+    odds = -3 * moods + (price - 60) / 15 + 1.5 * (shop == "web") - 1
+    returned = np.where(random.logistic(size=rows) < odds, "yes", "no")
+    table = pd.DataFrame({"review": texts, "price": price, "shop": shop, "returned": returned})
+    return {"data/reviews.csv": table.to_csv(index=False).encode()}
+
+
 def _parquet(table: pa.Table) -> bytes:
     buffer = io.BytesIO()
     pq.write_table(table, buffer)

@@ -51,6 +51,7 @@ _DATA: dict[str, Callable[[], dict[str, bytes]]] = {
     "images": made_up.shapes,
     "sparse": made_up.baskets,
     "sequence": made_up.waves,
+    "text": made_up.reviews,
     "recommender": made_up.offers,
     "forecast": made_up.sales,
     "pretrained": made_up.shapes,
