@@ -20,6 +20,8 @@ _MOST_CLASSES_FOR_AUC = 20
 
 LOSSES = (LABELS_LOSS, "weighted_log_loss", "weighted_rmse", "log_loss", "rmse", "loss")
 """A model's loss is the first of these that it has. Only one with no prediction of the label is left with its own."""
+MOST_HARM = 0.02
+"""The share by which more training may raise a model's loss and count as harmless."""
 
 Rank = tuple[int, float, float]
 

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from trimtab.runs.results import Check, Summary
+from trimtab.metrics.scores import MOST_HARM, loss_name
+from trimtab.runs.results import Check, ModelEntry, Summary
 from trimtab.tracking.leaderboard import best_model, score_names, shipped_models
 from trimtab.tracking.wording import listed, metric_name, number
 
@@ -161,10 +162,24 @@ def _gaps(summary: Summary) -> list[Gap]:
     return gaps
 
 
+def _behind_its_start(best: ModelEntry | None) -> str:
+    """A warning if training has left an existing model clearly worse than it came."""
+    if not best or not (start := best.get("start")):
+        return ""
+    before, after = start[name := loss_name(start)], best["validation"].get(name)
+    if before is None or after is None or after <= before + MOST_HARM * abs(before):
+        return ""
+    return (
+        f"{best['name']} is worse than it came: its validation {name} went from {before:.4g} to {after:.4g}. Try a "
+        "lower learning rate. If it was trained on these validation rows before, all its held-out scores are too good."
+    )
+
+
 def _warnings(summary: Summary) -> list[str]:
     """Those of a model that lost are no reason to hold back the best one."""
     shipped = [model for model in summary["models"] if model["name"] in shipped_models(summary)]
     own = [f"{model['name']}: {warning['message']}" for model in shipped for warning in model.get("warnings", [])]
+    own += filter(None, [_behind_its_start(best_model(summary))])
     beside = check_details(summary, "yardsticks").get("warnings", [])
     beside = [*summary["dataset"].get("overlaps", []), *beside]
     own += [refit["message"]] if (refit := summary.get("refit")) and not refit["shipped"] else []

@@ -62,6 +62,15 @@ def test_a_promoted_model_that_passed_every_check_is_ready_to_ship(run, capsys):
     assert all("predicts 'yes' from a probability of 0.6200" in shown[v] for v in ("report", "kubeflow", "terminal"))
 
 
+@pytest.mark.parametrize(("factor", "tone"), [(1.5, "ship"), (0.99, "ship"), (0.8, "hold")])
+def test_an_existing_model_that_training_made_worse_is_not_ready_to_ship(run, factor, tone):
+    summary = promoted(run)
+    best = next(model for model in summary["models"] if model["name"] == summary["best"])
+    best["start"] = {"log_loss": factor * best["validation"]["log_loss"]}
+    assert decide(summary).tone == tone
+    assert any("is worse than it came" in warning for warning in decide(summary).warnings) == (tone == "hold")
+
+
 @pytest.mark.parametrize(
     ("change", "clause", "why"),
     [
