@@ -104,7 +104,13 @@ def _missed_classes(bench: Bench, own: Entrant) -> Iterator[str]:
     if len(missed):
         named = [f"{found[i]:,.0f} of {rows[i]:,} of '{encoding.label.values[i]}'" for i in missed[:_MOST_NAMED]]
         more = f", and as few of {len(missed) - _MOST_NAMED:,} more" * (len(missed) > _MOST_NAMED)
-        setting = "threshold" if encoding.outputs == 2 or encoding.has_tags else "class_weight"
+        setting = (
+            "threshold to a higher recall"
+            if encoding.has_tags
+            else "threshold"
+            if encoding.outputs == 2
+            else "class_weight"
+        )
         yield (
             f"`{encoding.prefix}prediction` all but misses a {'tag' if encoding.has_tags else 'class'}: "
             f"in the held-out rows it finds {', '.join(named)}{more}. "

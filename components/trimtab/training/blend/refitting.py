@@ -29,6 +29,8 @@ from trimtab.training.job import Job
 
 _MOST_HARM = 0.02
 """Of the loss. Another seed moves it about as much."""
+_LEAST_HARM = 0.001
+"""In nats or standard deviations, for one of several labels. A loss that is next to 0 may double and harm no one."""
 _AVERAGED_SHARE, _AVERAGED_POINTS = 0.25, 10
 
 
@@ -111,14 +113,16 @@ def _endless(dataset: Dataset, size: int, names: Sequence[str], seed: int) -> Ge
 
 def _change(encoding: Encoding, before: Scores, after: Scores) -> tuple[bool, str]:
     """Whether the loss, or any label's, has grown by more than chance moves it, and words for its change."""
-    names = [loss_name(before), *(view.prefix + deciding_score(view) for view in encoding.views if view.prefix)]
-    return max((_change_of(name, before[name], after.get(name)) for name in names), key=lambda change: change[0])
+    floors = {view.prefix + deciding_score(view): _LEAST_HARM * view.label.spread for view in encoding.views}
+    floors = {loss_name(before): 0.0} | (floors if encoding.heads else {})
+    changes = (_change_of(name, before[name], after.get(name), floor) for name, floor in floors.items())
+    return max(changes, key=lambda change: change[0])
 
 
-def _change_of(name: str, old: float | None, new: float | None) -> tuple[bool, str]:
+def _change_of(name: str, old: float | None, new: float | None, floor: float) -> tuple[bool, str]:
     if old is None or new is None:
         return True, f"{name} was not finite"
-    return new > old + _MOST_HARM * abs(old), f"{name} went from {old:.4g} to {new:.4g}"
+    return new > old + max(_MOST_HARM * abs(old), floor), f"{name} went from {old:.4g} to {new:.4g}"
 
 
 def _not_refitted(name: str, evidence: str) -> str:
