@@ -8,7 +8,8 @@ import numpy as np
 from trimtab.dataset.format.layout import ROW_ID, Batch
 from trimtab.dataset.reader import Dataset
 from trimtab.runs.held_out import HeldOut, row_ids
-from trimtab.serving import Array, Encoding, ImageColumn, SparseColumn
+from trimtab.serving import Array, Column, Encoding, TextColumn
+from trimtab.serving.unscaled import without_copy
 
 _BATCH_BYTES, _MOST_CONTROL_ROWS, _MOST_ALIKE = 16 << 20, 10_000, 0.05
 
@@ -35,21 +36,21 @@ def seen_rows(
 def _by_content(
     held: HeldOut, splits: Mapping[str, Dataset], theirs: Encoding, names: Mapping[str, str], trained_on: Sequence[str]
 ) -> Array | None:
-    features = [feature for feature in theirs.features if not isinstance(feature, ImageColumn | SparseColumn)]
+    features = [without_copy(feature) for feature in theirs.features if feature.source_kind not in ("image", "sparse")]
     if not features:
         return None
-    stored = [feature.name for feature in features]
+    stored = [name for feature in features for name in feature.stored_names]
     size = max(1, _BATCH_BYTES // sum(feature.fed_bytes for feature in features))
     ours = [
-        _hashes([f.store(f.raw(frame[f.name]))[f.name] for f in features])
-        for frame in held.frames({name: names[name] for name in stored})
+        _hashes(features, {k: v for f in features for k, v in f.store(f.raw(frame[f.name])).items()})
+        for frame in held.frames({feature.name: names[feature.name] for feature in features})
     ]
     with closing(splits["validation"].batches(min(size, _MOST_CONTROL_ROWS), stored, shuffle=False)) as batches:
         first = next(batches)
-    control = _hashes([first[name] for name in stored])
+    control = _hashes(features, first)
 
     def hashes(of: Sequence[str]) -> Iterator[Array]:
-        return (_hashes([batch[name] for name in stored]) for batch in _batches(splits, of, size, stored))
+        return (_hashes(features, batch) for batch in _batches(splits, of, size, stored))
 
     found = _among(keys := np.concatenate([control, *ours]), hashes(["train"]))
     # Its own validation rows show how often other rows merely look alike.
@@ -73,7 +74,17 @@ def _among(keys: Array, parts: Iterable[Array]) -> Array:
     return np.asarray(found[places])
 
 
-def _hashes(columns: Sequence[Array]) -> Array:
+def _numbers(feature: Column, stored: Mapping[str, Array]) -> Array:
+    """The stored values. For a text, which has any number of terms, two sums stand in."""
+    if not isinstance(feature, TextColumn):
+        return stored[feature.name]
+    terms = feature.feed(stored)[feature.name]
+    sums = (np.bincount(terms.row_numbers(), wave(terms.indices), len(terms)) for wave in (np.sin, np.cos))
+    return np.column_stack(list(sums))
+
+
+def _hashes(features: Sequence[Column], stored: Mapping[str, Array]) -> Array:
+    columns = [_numbers(feature, stored) for feature in features]
     bits = np.hstack([values.astype(np.float32).reshape(len(values), -1) for values in columns]).view(np.uint32)
     factors = np.random.default_rng(0).integers(0, 2**64, bits.shape[1], np.uint64) | np.uint64(1)
     return np.asarray(bits.astype(np.uint64) @ factors)

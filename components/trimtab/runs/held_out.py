@@ -102,9 +102,10 @@ class HeldOut:
         return self.only(np.isin(self.ids[self.chosen], ids))
 
     def scalars(self, names: Sequence[str]) -> dict[str, pa.Array]:
-        """Those columns that have one plain value a row, as float64, timestamps or text."""
+        """Those columns that have one plain value a row, as float64, timestamps or text. Free text is left out."""
         known = {column.name: column for column in self.encoding.columns}
-        plain = [name for name in names if name not in known or known[name].is_scalar]
+        left_out = {name for name, column in known.items() if not column.is_scalar or column.source_kind == "text"}
+        plain = [name for name in names if name not in left_out]
         plain = [field.name for field in self.raw.layout.fields if field.name in plain and field.codec == "plain"]
         parts, found = list(self._batches(self.raw, plain)) if plain else [], {}
         for name in plain if parts else []:

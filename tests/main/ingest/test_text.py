@@ -2,6 +2,7 @@
 
 import uuid
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,8 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from support.projects import AS_OF, materialized, project, whole
 from support.texts import CLS, SEP, WORDS, phrases, write_tokenizer
 from trimtab import InputError, open_dataset
+from trimtab.compare.seen_rows import seen_rows
+from trimtab.dataset.format.layout import SPLITS
 from trimtab.ingest.materialize import materialize
 from trimtab.serving import ColumnError, Encoding
 from trimtab.serving.terms import words
@@ -137,3 +140,12 @@ def test_a_wrong_setting_is_refused(tmp_path, feature, message):
     (tmp_path / "config.json").write_text("{}")
     with pytest.raises(InputError, match=message):
         read_tokenizer(load_pipeline(project(tmp_path, features={"t": feature})), "t")
+
+
+def test_compare_knows_a_trained_text_by_its_content_when_the_ids_have_changed(fitted):
+    made, frame, output, _ = fitted
+    theirs = replace(made.encoding, features=[made.features["review"]])
+    rows = frame.iloc[[3, TRAIN + 1, 40, TRAIN + 2]]
+    held = SimpleNamespace(ids=np.arange(4), chosen=np.ones(4, bool), frames=lambda names: [rows])
+    splits = {name: open_dataset(output / name) for name in SPLITS}
+    assert seen_rows(held, splits, theirs, {"review": "review"}).tolist() == [True, False, True, False]
