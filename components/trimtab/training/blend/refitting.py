@@ -13,7 +13,7 @@ import tensorflow as tf
 from trimtab.dataset.format.layout import Batch
 from trimtab.dataset.reader import Dataset
 from trimtab.dataset.readers import open_split
-from trimtab.metrics.scores import loss_name
+from trimtab.metrics.scores import MOST_HARM, loss_name
 from trimtab.runs.results import Refit, Scores
 from trimtab.serving import Encoding, Recipe
 from trimtab.serving.encoder import deciding_score
@@ -27,8 +27,6 @@ from trimtab.training.evaluation import Evaluator
 from trimtab.training.feeding import Feeder
 from trimtab.training.job import Job
 
-_MOST_HARM = 0.02
-"""Of the loss. Another seed moves it about as much."""
 _LEAST_HARM = 0.001
 """In nats or standard deviations, for one of several labels. A loss that is next to 0 may double and harm no one."""
 _AVERAGED_SHARE, _AVERAGED_POINTS = 0.25, 10
@@ -122,7 +120,7 @@ def _change(encoding: Encoding, before: Scores, after: Scores) -> tuple[bool, st
 def _change_of(name: str, old: float | None, new: float | None, floor: float) -> tuple[bool, str]:
     if old is None or new is None:
         return True, f"{name} was not finite"
-    return new > old + max(_MOST_HARM * abs(old), floor), f"{name} went from {old:.4g} to {new:.4g}"
+    return new > old + max(MOST_HARM * abs(old), floor), f"{name} went from {old:.4g} to {new:.4g}"
 
 
 def _not_refitted(name: str, evidence: str) -> str:
