@@ -67,6 +67,8 @@ class _Module:
         return {f"{stem}.py": f"{text}\n".encode()} | ({f"{stem}.pickle": values.data} if values else {})
 
     def _bind(self, name: str, value: Any) -> None:
+        if name == "__file__":  # A script's own, which the module needs for itself.
+            raise NoText
         if name in self.bound:
             if self.bound[name] is not value:  # Two closures may each have a value of this name.
                 raise NoText

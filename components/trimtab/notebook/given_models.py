@@ -57,6 +57,10 @@ def given_models(model: Any, labels: Collection[str]) -> list[GivenModel]:
     found: list[GivenModel] = []
     for item in items:
         found.append(item if isinstance(item, GivenModel) else _given(item, {m.entry["name"] for m in found}, labels))
+    files = [name.lower() for one in found for name in one.files]
+    if len(set(files)) < len(files):
+        names = ", ".join(str(one.entry["name"]) for one in found if one.files)
+        raise InputError(f"Two models have names that are too alike for their files: {names}. Give each its own name.")
     return found
 
 

@@ -51,6 +51,7 @@ CELLS = {
         "class A:\n    def one(self): return self.n\na = A()\na.n = 7\ndef f(): return isinstance(a, A) and a.one()",
         False,
     ),
+    "a script's path": ("__file__ = 'train.py'\ndef f(): return __file__", False),
     "partial": ("import functools\ndef g(n): return n + 1\nf = functools.partial(g, n=2)", False),
 }
 CALL_ALL = "import glob, json, runpy; print(json.dumps({p: runpy.run_path(p)['f']() for p in glob.glob('cell_*.py')}))"

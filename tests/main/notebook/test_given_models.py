@@ -133,6 +133,7 @@ def test_the_written_pipeline_has_its_code_and_finds_the_notebooks_files(tmp_pat
         ({"model": "mpl"}, "Did you mean 'mlp'"),
         ({"model": keras.Sequential([keras.Input((1,))])}, r"Call model.compile\("),
         ({"model": lambda x: x}, r"\(inputs, outputs\)"),
+        ({"model": [{"name": name, "build": lambda: 0} for name in ("a-b", "a_b")]}, "too alike"),
         ({"label": "Why"}, "the frame has no column 'Why'"),
         ({"label": None}, "Pass label='COLUMN'"),
         ({"label": None, "lable": "y"}, "Did you mean 'label'"),

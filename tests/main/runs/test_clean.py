@@ -5,6 +5,7 @@ from pathlib import Path
 
 from support.projects import project, trimtab
 from trimtab.runners.execution import write_summary
+from trimtab.runs.cleaning import old_runs, remove
 from trimtab.runs.results import Manifest
 from trimtab.runs.run_folder import RunFolder
 from trimtab.spec.graph import STEPS
@@ -30,6 +31,16 @@ def stored_run(folder, run_id, days_old, name="test", has_ended=True):
 
 def left(folder):
     return sorted(path.name for path in folder.glob("store/runs/*/*"))
+
+
+def test_the_copies_that_fit_kept_go_with_their_run(tmp_path):
+    run = stored_run(tmp_path, "fit", 0).parents[1]
+    for name in (f"given/frame-{'0' * 16}/rows.parquet", "given/notes.txt"):
+        (Location.of(run) / name).write_bytes(b"rows")
+    (run / "summary.json").touch()
+    [old] = old_runs(Location.of(tmp_path / "store"), None, None)
+    remove(old)
+    assert [path.name for path in run.rglob("*") if path.is_file()] == ["notes.txt"]
 
 
 def test_clean_shows_first_and_removes_by_age_or_count(tmp_path):
