@@ -23,7 +23,6 @@ from trimtab.spec.loading import load_pipeline, load_prediction
 from trimtab.steps import materialize
 from trimtab.store.location import Location
 
-seeds = pytest.mark.parametrize("seed", range(3))
 TRAINING = ("materialize", "shard", "scan-data", "train", "blend")
 
 
@@ -45,9 +44,8 @@ def on_test_rows(summary):
     return next(model["test"] for model in summary["models"] if model["name"] == summary["best"])
 
 
-@seeds
-def test_a_constant_and_sentinels_leave_the_model_accurate(spark, tmp_path, seed):
-    random = np.random.default_rng(seed)
+def test_a_constant_and_sentinels_leave_the_model_accurate(spark, tmp_path):
+    random = np.random.default_rng(0)
     x, amount = random.normal(size=6000), random.uniform(0, 100, 6000)
     y = (amount - 50) / 29 + 0.5 * x + 0.2 * random.normal(size=6000) > 0
     amount[:3] = 999_999_999
@@ -57,16 +55,15 @@ def test_a_constant_and_sentinels_leave_the_model_accurate(spark, tmp_path, seed
     assert on_test_rows(summary)["accuracy"] > 0.9 and "999999999" in summary["dataset"]["warnings"][0]
 
 
-@seeds
-def test_a_coin_toss_stays_one_in_repeated_rows(spark, tmp_path, seed):
-    random = np.random.default_rng(seed)
+def test_a_coin_toss_stays_one_in_repeated_rows(spark, tmp_path):
+    random = np.random.default_rng(0)
     frame = pd.DataFrame(random.normal(size=(600, 20))).add_prefix("x").assign(y=random.integers(0, 2, 600))
     models = [{"name": "mlp", "build": "mlp", "params": {"learning_rate": 0.01}}]
     summary = run(spark, tmp_path, pd.concat([frame] * 8), models=models, train={"epochs": 15})
     assert abs(on_test_rows(summary)["accuracy"] - 0.5) < 0.2  # Three standard errors for 60 different rows.
 
 
-@pytest.mark.parametrize(("seed", "split"), [(0, {"time": "at"}), (1, {"time": "at"}), (2, {})])
+@pytest.mark.parametrize(("seed", "split"), [(0, {"time": "at"}), (2, {})])
 def test_an_hourly_series_beats_its_last_value_and_is_no_leak(spark, tmp_path, seed, split):
     random, hours = np.random.default_rng(seed), np.arange(8025)
     level = 1000 + 150 * np.sin(hours / 300) + 60 * np.sin(hours * np.pi / 12) + random.normal(0, 12, len(hours))

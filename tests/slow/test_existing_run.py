@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 from support.existing_models import by_name, named_inputs, people
-from support.projects import project, run_json, table_in
+from support.projects import project, table_in
+from support.whole_runs import whole_run
 
 DOWNLOADING = """
 import keras
@@ -36,7 +37,7 @@ def site(tmp_path, monkeypatch):
         server.shutdown()
 
 
-def test_a_saved_model_goes_on_from_its_loss_and_ships(tmp_path, site):
+def test_a_saved_model_goes_on_from_its_loss_and_ships(spark, tmp_path, site, capfd):
     frame, (port, asked) = people(3000), site
     (old := by_name(frame[:900])).save(tmp_path / "old.keras")
     (tmp_path / "models.py").write_text(DOWNLOADING.format(port=port))
@@ -47,7 +48,7 @@ def test_a_saved_model_goes_on_from_its_loss_and_ships(tmp_path, site):
     ]
     features, train = {"income": None, "age": None, "town": None, "shop": "category"}, {"workers": 2, "epochs": 3}
     file = project(tmp_path, frame, label="spend", task="regression", features=features, models=models, train=train)
-    summary, said = run_json(file)
+    summary, said = whole_run(spark, file), capfd.readouterr().err
     assert {check["passed"] for check in summary["checks"]} == {True}, summary["checks"]
     assert asked == ["/old.keras"] and "old starts at validation loss" in said
 

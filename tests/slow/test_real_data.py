@@ -17,7 +17,8 @@ from support.stored_run import copied_run
 from trimtab import open_dataset
 from trimtab.dataset.readers import PYTHON_VARIABLE
 
-UNSHUFFLED = "--set", "materialize.shuffle=false", "--set", "train.shuffle=false"
+# The search for the cause trains many times, so it gets a quarter of the images.
+UNSHUFFLED = "--set", "materialize.shuffle=false", "--set", "train.shuffle=false", "--set", "source=quarter.parquet"
 PETASTORM_LOADER = """
 from petastorm import make_reader
 
@@ -32,6 +33,7 @@ def sorted_images(tmp_path_factory):
     images, labels = fashion_mnist.load()
     order = np.argsort(labels, kind="stable")
     fashion_mnist.write_parquet(images[order], labels[order], folder / "images.parquet")
+    fashion_mnist.write_parquet(images[order[::4]], labels[order[::4]], folder / "quarter.parquet")
     features = {"image": {"kind": "tensor", "shape": [28, 28]}}
     settings = {"source": "images.parquet", "label": "label", "features": features}
     return project(folder, name="fashion", **settings, shards=4, train={"workers": 2})

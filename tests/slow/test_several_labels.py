@@ -10,9 +10,10 @@ from sklearn import metrics
 
 from in_process import run_step
 from support.labelled_rows import TOPICS, visits
-from support.projects import project, run_json, table_in
+from support.projects import project, table_in
 from support.served_models import scored
 from support.table_runs import best_of
+from support.whole_runs import whole_run
 from trimtab.runs.run_folder import RunFolder
 from trimtab.runs.summary import current_manifests
 from trimtab.spec.loading import load_pipeline
@@ -45,12 +46,12 @@ def build(inputs, outputs):
 
 
 @pytest.fixture(scope="module")
-def shop(tmp_path_factory):
+def shop(spark, tmp_path_factory):
     """The pipeline file, the run's summary, the registered model, and the raw test rows."""
     folder = tmp_path_factory.mktemp("shop")
     visits(5000, lacking=0.3).to_parquet(folder / "data.parquet")
     file = project(folder, source="data.parquet", label="", task=None, labels=LABELS, train={"epochs": 8, "workers": 2})
-    summary, _ = run_json(file, "--store", folder / "store")
+    summary = whole_run(spark, file)
     mlflow.set_tracking_uri(summary["mlflow"]["tracking_uri"])
     rows = table_in(Path(summary["dataset"]["uri"]).with_name("raw") / "test")
     return file, summary, mlflow.pyfunc.load_model(summary["mlflow"]["model_uri"]), rows.to_pandas()
@@ -99,7 +100,7 @@ def test_the_summary_s_scores_are_the_served_model_s_on_the_rows_that_have_each_
 
 
 def test_spark_gives_the_same_columns(shop, spark, tmp_path):
-    file, summary, model, _ = shop
+    _, summary, model, _ = shop
     [folder] = Path(summary["folder"]).glob("blend/*/model")
     rows = visits(50, seed=1)[["x", "z", "colour"]]
     rows.to_parquet(tmp_path / "new.parquet")
@@ -118,7 +119,7 @@ def test_a_model_that_is_bad_at_one_label_is_rejected_for_that_label(shop, spark
     (file.parent / "models.py").write_text(BAD_AT_SPEND)
     changes = {"models": [{"name": "own", "build": "models.py:build"}], "train": {"workers": 1, "epochs": 3}}
     run = RunFolder.open(
-        load_pipeline(file, changes | {"parity.enabled": False}), Location.of(file.parent / "store"), "b"
+        load_pipeline(file, changes | {"parity.enabled": False}), Location.of(file.parent / ".trimtab"), "b"
     )
     run_step(run, "materialize", spark)
     for name in ("shard", "scan-data", "train", "blend", "parity", "compare"):

@@ -95,7 +95,7 @@ def send(asset: Asset, store: Location) -> None:
 
 
 def _sent(pipeline: Pipeline, key: str, name: str, sha256: str, store: str | None) -> Asset:
-    """Only a file with the bytes that were packed will do. The store may be mounted elsewhere than where it was sent."""
+    """Only a file with the bytes that were packed will do. The store may be mounted elsewhere than it was then."""
     stores = [Location.of(place) / STORE_FOLDER / sha256 for place in (pipeline.default_store, store) if place]
     by_hand = Location.of(pipeline.resolve_source(name))
     for place in (*stores, by_hand):

@@ -75,7 +75,7 @@ class Callbacks:
         return bool(self._model.stop_training)
 
     def state(self) -> str:
-        """Each callback's attributes that are numbers or booleans, or lists of them; then what they froze, if anything."""
+        """Each callback's attributes that are numbers or booleans, or lists of them; then what they have frozen."""
         plain = [{name: _plain(value) for name, value in vars(c).items()} for c in self._callbacks]
         for state in plain:
             state.pop("min_delta", None)  # Keras flips its sign on first use, and would do so again.

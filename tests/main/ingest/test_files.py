@@ -193,7 +193,7 @@ def test_check_describes_the_files_and_a_test_file_is_read_as_its_source_is(spar
     (tmp_path / "data.csv").write_text("Title\nx;day;code;y\n;31/01/2024;A1;a\n2,5;01/02/2024;7;b\n")
     pipeline = load_pipeline(file)
     assert values(read_rows(spark, pipeline, AS_OF, [].append).test) == [(1234.0, date(2024, 2, 1), "007", "a")]
-    show_check(file, pipeline, describe(spark, pipeline))
+    show_check(file, pipeline, {**describe(spark, pipeline), "built": []})
     assert {
         "source: CSV in UTF-8, separated by ';'",
         "x double number",

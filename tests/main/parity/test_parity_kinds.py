@@ -61,9 +61,9 @@ def test_no_kind_of_column_is_taken_for_a_fault(tmp_path, monkeypatch):
     settings = {"models": [{"name": "m", "build": "models.py:build"}], "train": {"epochs": 2, "batch_size": 16}}
     run = trained(prepared_by(write, ENCODING, tmp_path, [403, 100, 10], task="regression", shards=2, **settings))
 
-    def judge(trial, job, name, streamed):
+    def judge(trial, job, name, streamed, play):
         assert trial.compare(streamed).share > 0.5 and len(trial.train.ids) == 2
-        assert of_run.check_stream(trial, job, 1) is None
+        assert play(1) is None
         # On a copy of the rows in their stored order, training repeats itself.
         reruns = of_run.Reruns(trial, job)
         again, first = (contender(trial.validation).losses for contender in (reruns.train(False, 2), streamed))

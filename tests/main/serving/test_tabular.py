@@ -128,7 +128,7 @@ def test_its_graph_does_not_grow_with_the_columns():
 
 
 def test_it_names_mlp_where_there_is_no_table():
-    with pytest.raises(ValueError, match=r"tabular needs a number, a category or a time.* Use mlp"):
+    with pytest.raises(ValueError, match=r"tabular needs a number, a category, a time or a text.* Use mlp"):
         built(Encoding(OTHER_KINDS[1:], TABLE.label))
 
 
