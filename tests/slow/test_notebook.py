@@ -47,7 +47,8 @@ found |= {"accuracy": accuracy, "stage": loaded.stages[1].summary, "model_uri": 
 scored.limit(200).write.parquet("scored")
 
 # The same name and store as the first fit, with other rows.
-spoilt = customers.withColumn("spend", F.udf(lambda x: x if x < 70 else float("inf"), "double")("spend"))
+spoil = F.udf(lambda x: x if x < 70 else float("inf"), "double", useArrow=False)
+spoilt = customers.withColumn("spend", spoil("spend"))
 Pipeline(stages=[trimtab.Estimator(gated, name="churn", label="left", task="classification")]).save("unfitted")
 try:
     Pipeline.load("unfitted").fit(spoilt)

@@ -87,7 +87,7 @@ def served_faults(
         yield from faults.gradient_faults(_gradients(rebuilt, sample, batch_size))
 
     few = _some(sample, 0, faults.ROWS_FOR_BATCH_SIZES)
-    at_size, served = cache(partial(network.predict, few)), cache(partial(serve, sample.raw))
+    at_size, served = partial(network.predict, few), cache(partial(serve, sample.raw))
     for view in encoding.views:
         yield from _label_faults(view, network, view.own_predictions(expected), at_size, served, batch_size)
 
