@@ -23,7 +23,7 @@ PETASTORM_LOADER = """
 from petastorm import make_reader
 
 def rows(url, seed):
-    return make_reader(url, reader_pool_type="dummy", seed=seed, cur_shard=0, shard_count=8)
+    return make_reader(url, reader_pool_type="dummy", seed=seed, cur_shard=0, shard_count=4)
 """
 
 
@@ -80,7 +80,7 @@ def test_without_shuffling_the_run_is_rejected_for_its_row_order(sorted_images, 
     assert client.get_run(summary["mlflow"]["run_id"]).info.status == "FAILED"
     assert not client.search_registered_models("name = 'sorted'")
 
-    # The same rows through the Petastorm library, as one of eight workers would read them.
+    # The same rows through the Petastorm library, as one of four workers would read them.
     (tmp_path / "loader.py").write_text(PETASTORM_LOADER)
     arguments = "--loader", "loader.py:rows", "--run-id", summary["run_id"], *UNSHUFFLED, "--json"
     environment = {**os.environ, PYTHON_VARIABLE: str(petastorm_python())}
@@ -128,6 +128,7 @@ def test_mlflow_shows_why_the_rejected_run_cannot(page, rejected):
     assert report.locator("#experiments tr").count() == 1 + len(parity["experiments"]) > 1
     if file := os.environ.get("REVIEW_SCREENSHOT"):  # The README's picture.
         page.set_viewport_size({"width": 1400, "height": 1680})
+        page.wait_for_timeout(3000)  # MLflow lays its panels out again.
         page.screenshot(path=file, mask=[page.get_by_text("Path:")], mask_color="white")
         Image.open(file).convert("RGB").quantize(256, Image.Quantize.FASTOCTREE).save(file, optimize=True)
 

@@ -65,9 +65,8 @@ class EpochLog:
                 continue
             if entry["key"] not in passes:
                 passes[entry["key"]], next_epoch = Pass(next_epoch, entry["workers"]), next_epoch + 1
-            if not entry[
-                "worker"
-            ]:  # It gives the first batch. The others may come late, even after the next pass began.
+            # Worker 0 gives the first batch. The others may come late, even after the next pass began.
+            if not entry["worker"]:
                 latest = passes[entry["key"]]
         return passes, latest
 

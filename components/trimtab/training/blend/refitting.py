@@ -59,11 +59,8 @@ class Refitter:
             f"The model that ships is {name}, trained on with the {rows:,} held-out rows. "
             f"Every score and check is from before that. {rehearsed}"
         )
-        return result | {
-            "shipped": True,
-            "message": message.strip(),
-            "weights_sha256": weights_sha256(weights),
-        }, weights
+        result["shipped"], result["message"], result["weights_sha256"] = True, message.strip(), weights_sha256(weights)
+        return result, weights
 
     def _trained_on(
         self, best: Candidate, recipe: Recipe, epochs: int, names: Sequence[str], title: str
@@ -99,9 +96,8 @@ class Refitter:
             BatchNormEstimator(network, self._splits["train"], batch_size, self._settings.batch_norm_rows, job.seed)()
             scored = "test" if "test" not in names and self._splits["test"].num_rows else "validation"
             threshold = job.scoring.thresholds(best.entry["validation"])
-            return model.get_weights(), Evaluator(network, batch_size, job.scoring)(
-                self._splits[scored], None, threshold
-            )
+            evaluate = Evaluator(network, batch_size, job.scoring)
+            return model.get_weights(), evaluate(self._splits[scored], None, threshold)
 
 
 def _endless(dataset: Dataset, size: int, names: Sequence[str], seed: int) -> Generator[Batch, None, None]:
