@@ -64,7 +64,9 @@ def test_a_run_that_is_stopped_anywhere_and_then_extended_ends_as_an_undisturbed
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     settings = {"shards": 2, "epochs": 3, "batch_size": 16, "checkpoint_seconds": 1e-9, "averaging": {"steps": 2}}
-    return TrainingJob(tmp_path_factory.mktemp("trained"), blobs(160), MODELS, **settings).train_here(), settings
+    job = TrainingJob(tmp_path_factory.mktemp("trained"), blobs(160), MODELS, **settings).train_here()
+    job.result()
+    return job, settings
 
 
 def flip_a_byte(file):
@@ -78,7 +80,7 @@ def flip_a_byte(file):
 def test_a_damaged_checkpoint_falls_back_to_the_one_before(trained, tmp_path, name, damage):
     shutil.copytree(trained[0].root, tmp_path, dirs_exist_ok=True)
     older, newest = sorted(tmp_path.glob("train/*/checkpoints/m/*"))
-    damage(newest / name)
+    damage(newest.parents[2] / "weights/m.npz" if name == "weights.npz" else newest / name)
     job, said = TrainingJob(tmp_path, blobs(160), MODELS, **trained[1]), []
     assert plan_resume(job.job, job.folder, 0, said.append)["m"].position == (2, 0, 5)
     # With no record it was never finished, which is nothing to report.

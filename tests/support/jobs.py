@@ -77,7 +77,7 @@ class TrainingJob:
         self.resumed = plan_resume(self.job, self.folder, self.start, self.said.append)
         return events_folder(self.folder, self.start)
 
-    def train_here(self, on_work=None, device="/device:CPU:0"):
+    def train_here(self, on_work=None, device="/device:CPU:0", group=None):
         """`on_work` is called with what the worker is about to do, before each block."""
         from trimtab.training.group import Group
         from trimtab.training.loop import TrainingLoop
@@ -86,7 +86,8 @@ class TrainingJob:
         events = self._next_start()
         pulse = Pulse(events, 0)
         pulse.working = on_work or pulse.working
-        place = WorkerContext(self.job, self.folder, self.start, Group(), EventWriter(events, 0), pulse, device)
+        writer = EventWriter(events, 0)
+        place = WorkerContext(self.job, self.folder, self.start, group or Group(), writer, pulse, device)
         TrainingLoop(place, self.code, 1 << 32).run()
         return self
 

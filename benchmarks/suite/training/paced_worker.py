@@ -55,7 +55,7 @@ def main() -> None:
                 noted.clear()
         else:
             trainer = trainee.trainer
-            copy_alone = timed(Graph(lambda: (trainer.flat_weights(), trainer.state()), []).plain, copying)
+            copy_alone = timed(Graph(lambda: (trainer.layout.read(), trainer.state()), []).plain, copying)
             trainer._end, health.new_warnings = timed(trainer._end, at_blocks), timed(health.new_warnings, at_epochs)
             Feeder.block = noting
         line.send(last)

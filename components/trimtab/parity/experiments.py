@@ -12,7 +12,7 @@ from trimtab.parity.trial import Trial
 from trimtab.parity.wording import percent
 from trimtab.spec.training import Averaging, EarlyStopping
 from trimtab.training.job import Job
-from trimtab.training.strategies.outer_optimizer import Rule, is_plain
+from trimtab.training.strategies.rule import Rule, is_plain
 
 _MANY_STEPS = 2000
 """On a shard, over all epochs. Beyond it, a lack of steps is not worth a run that is several times as long."""

@@ -38,8 +38,8 @@ def build_models(pipeline: Pipeline, encoding: Encoding) -> list[list[Any]]:
             for plan in _telling_points(model, pipeline.seed):
                 size = plan.batch_size or settings.batch_size
                 recipe = code.recipe(plan, pipeline.seed, _STEPS_PER_EPOCH, size, settings.epochs)
-                trains = Trainee(recipe, job, [0], Path(scratch, CODE_FOLDER)).trainer.trainable
-                built.append([plan.name, len(trains), int(trains.sum())])
+                layout = Trainee(recipe, job, [0], Path(scratch, CODE_FOLDER)).trainer.layout
+                built.append([plan.name, layout.size, layout.trained_size])
                 memory.release()
     return built
 

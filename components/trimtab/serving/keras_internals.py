@@ -6,6 +6,8 @@ import keras
 
 SEED_STATE = "seed_generator_state"
 """The name of a `SeedGenerator`'s variable."""
+MOMENTS = "_moments"
+"""The method of `BatchNormalization` that gives a batch's mean and variance, from its inputs and their mask."""
 
 
 class Call(NamedTuple):

@@ -2,7 +2,7 @@
 
 import hashlib
 import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,7 +39,7 @@ def load_weights(data: bytes) -> list[Array]:
         return [stored[f"arr_{index}"] for index in range(len(stored.files))]
 
 
-def weights_sha256(weights: Sequence[Array]) -> str:
+def weights_sha256(weights: Iterable[Array]) -> str:
     digest = hashlib.sha256()
     for array in weights:
         digest.update(np.ascontiguousarray(array).tobytes())

@@ -22,6 +22,8 @@ class Averaging(Section):
     """Multiplies each step of a replica's optimizer. `auto` is 1 under plain averaging: `rate: 1` and `momentum: 0`."""
     smoothed_rounds: NonNegativeInt | Literal["auto"] = "auto"
     """An epoch's result is the replicas' mean over this many last rounds. `auto` is 0 under plain averaging."""
+    bits: Literal[32, 16] = 32
+    """With 16, workers exchange the replicas' changes as bfloat16, which halves the traffic."""
 
 
 class EarlyStopping(Section):
@@ -66,8 +68,8 @@ class Wave(Section):
 class Train(Section):
     """The training loop."""
 
-    strategy: Literal["average", "hop"] = "average"
-    """`average` trains a replica on each shard and averages weights. `hop` takes a model to each shard in turn."""
+    strategy: Literal["average", "hop", "sync"] = "average"
+    """[How workers share a model](training.md): by averaging weights, by hopping, or by summing gradients."""
     epochs: PositiveInt = 5
     """Passes over every training row. For `tabular`, [a rule](tabular.md#epochs-and-batch-size) gives the default."""
     batch_size: PositiveInt = 64
@@ -104,11 +106,11 @@ class Train(Section):
 
     def replicas(self, shards: int) -> int:
         """How many copies of a model train at once."""
-        return 1 if self.strategy == "hop" else shards
+        return 1 if self.strategy in ("hop", "sync") else shards
 
     def epoch_steps(self, shard_rows: Sequence[int], batch_size: int) -> int:
         """The steps that the first replica's optimizer counts in an epoch, on all the shards that it visits."""
-        return sum(math.ceil(rows / batch_size) for rows in shard_rows[:: self.replicas(len(shard_rows))])
+        return sum(math.ceil(rows / batch_size) for rows in (shard_rows if self.strategy == "hop" else shard_rows[:1]))
 
 
 class Blend(Section):

@@ -48,6 +48,8 @@ def run(context: StepContext) -> Outcome:
     try:
         results, restarts = _train(context, job, searches, relay)
         result, close_as = results.collect(), None
+        for checkpoint in results.checkpoints.values():
+            checkpoint.remove_earlier()
         result["imports"], result["restarts"] = imports, restarts
     except Exception:
         close_as = "FAILED"
@@ -102,6 +104,11 @@ def _train(context: StepContext, job: Job, searches: Searches, relay: Relay) -> 
             records = {name: checkpoint.progress() for name, checkpoint in results.checkpoints.items()}
         except WorkerDied as death:
             follow()
+            if results.to_watch:
+                names = ", ".join(results.to_watch)
+                context.say(f"{names} stopped being finite; training again from the last checkpoint, to find the cause")
+                (job := job.model_copy(update={"watched": job.watched | results.to_watch})).save(folder)
+                continue
             # A worker's own error is the cause, whichever of the others it brought down first.
             if error := results.errors.get(death.index) or next(iter(results.errors.values()), None):
                 log = log_file(folder, error["worker"], start)

@@ -148,9 +148,12 @@ class Location:
     def copy_to(self, target: "Location") -> None:
         """Copies the files below this folder."""
         for name in self.files():
-            with (self / name).open_read() as source, (target / name).open_write() as copy:
-                while chunk := source.read(16 << 20):
-                    copy.write(chunk)
+            (self / name).copy_file(target / name)
+
+    def copy_file(self, target: "Location") -> None:
+        with self.open_read() as source, target.open_write() as copy:
+            while chunk := source.read(16 << 20):
+                copy.write(chunk)
 
     @contextmanager
     def on_disk(self) -> Iterator[Path]:

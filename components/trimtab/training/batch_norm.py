@@ -44,7 +44,7 @@ class BatchNormEstimator:
 
     def _measured(self) -> Array:
         variables = self._network.model.variables
-        before = [variable.numpy() for variable in variables]
+        before = [variable.value.read_value() for variable in variables]
         batches = self._train.batches(self._batch_size, self._feeder.names, seed=self._seed)
         with closing(batches), self._no_memory():
             found = [self._step(*self._feeder.block(batch, 1)).numpy() for batch in islice(batches, self._batches)]

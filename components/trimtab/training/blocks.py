@@ -1,20 +1,22 @@
 """Trains a model on a block of batches in one graph call, through the model's own `train_step`."""
 
-import math
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from typing import Any, Literal, NamedTuple
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from trimtab.serving import Array
 from trimtab.serving.keras_internals import SEED_STATE, all_layers
 from trimtab.serving.network import Network
 from trimtab.training import graphs
 from trimtab.training.feeding import Feeder
 from trimtab.training.progress import Clock
+from trimtab.training.strategies.gradient_sum import GradientSum
+from trimtab.training.strategies.touched_rows import TouchedRows
+from trimtab.training.weights import Layout, Weights
 
 ShardState = list[tf.Tensor]
 """What a shard does not share: the optimizer's variables, random-number state, and weights that are not floats."""
@@ -26,7 +28,7 @@ _LEAST_LOSS_SCALE = 2.0**-16
 
 
 class BlockResult(NamedTuple):
-    weights: Any
+    weights: Weights
     state: ShardState
     rows: Any
     """Counted from the batches that the model was fed."""
@@ -35,12 +37,20 @@ class BlockResult(NamedTuple):
 
 
 class BlockTrainer:
-    """One Keras model serves every shard of a worker: each call loads a replica's weights and state into it."""
+    """One Keras model serves every shard of a worker: a call loads a replica's weights and state into it."""
 
     def __init__(
-        self, network: Network, xla: bool | Literal["auto"], steps_per_epoch: int, clock: Clock | None = None
+        self,
+        network: Network,
+        xla: bool | Literal["auto"],
+        steps_per_epoch: int,
+        clock: Clock,
+        touched: TouchedRows,
+        summing: GradientSum | None,
     ) -> None:
-        self._network, model, self._clock = network, network.model, clock or Clock()
+        """With `summing`, all workers must train on their blocks together."""
+        self._network, model, self._clock = network, network.model, clock
+        self._touched, self.summing = touched, summing
         self._feeder = feeder = Feeder(network.encoding)
         # Metrics and optimizer slots are made on first use, which must not be inside the loop.
         if network.has_loss:
@@ -48,31 +58,30 @@ class BlockTrainer:
         if not model.optimizer.built:
             model.optimizer.build(model.trainable_variables)
         self.shared = [weight for weight in model.weights if "float" in weight.dtype]
-        """The variables behind the flat weights."""
-        self._sizes = [math.prod(weight.shape) for weight in self.shared]
+        """The variables behind `Weights`."""
         not_own = set(map(id, [*self.shared, *model.metrics_variables]))
         held = [*model.variables, *(variable for optimizer in _optimizers(model) for variable in optimizer.variables)]
         self.own = list({id(variable): variable for variable in held if id(variable) not in not_own}.values())
         """The variables behind a `ShardState`."""
+        self.lasting = len(self.own)
+        """How many of them last beyond a round. The others mark the embeddings' touched rows."""
+        self.own += touched.marks
         scales = {
             id(optimizer.dynamic_scale) for optimizer in _optimizers(model) if hasattr(optimizer, "dynamic_scale")
         }
         self._scales = [index for index, variable in enumerate(self.own) if id(variable) in scales]
-
-        state_specs = [tf.TensorSpec(variable.shape, variable.dtype) for variable in self.own]
-        self.point_specs = tf.TensorSpec([sum(self._sizes)]), state_specs
-        self._xla, self._steps_per_epoch = xla, steps_per_epoch
+        self._state_specs = [tf.TensorSpec(variable.shape, variable.dtype) for variable in self.own]
+        # XLA cannot compile a sum over workers.
+        self._xla, self._steps_per_epoch = False if summing else xla, steps_per_epoch
         self.trace()
 
     def trace(self) -> None:
-        """Call it again once layers have been frozen or unfrozen."""
+        """Call it again once layers have been frozen or unfrozen. Earlier `Weights` then no longer fit `layout`."""
         model, feeder, xla = self._network.model, self._feeder, self._xla
         if not model.trainable_weights:
             raise ValueError("the model has no trainable weights")
-        self.trainable = np.repeat([weight.trainable for weight in self.shared], self._sizes)
         # XLA gets the loop alone: loading and checking run once a block, and would take as long to compile as it.
-        self._begin: Callable[..., Any] = self._load_afresh
-        self._end: Callable[..., Any] = self._read_and_check
+        self._begins: dict[tuple[bool, bool], Callable[..., Any]] = {}
         self._loops: dict[bool, Callable[..., Any]] = {False: self._loop}
         self._is_ready, self._operations = set[bool](), set[str]()
         self.draws_at_random = False
@@ -83,49 +92,54 @@ class BlockTrainer:
             seeds = {id(variable) for variable in loop.variables if SEED_STATE in variable.name}
             seeds -= {id(variable.value) for variable in self.own}
             self.draws_at_random = bool(seeds) or any(map(graphs.is_random, loop.operations))
-            self._begin = graphs.Graph(self._begin, list(self.point_specs)).plain
-            self._end = graphs.Graph(self._end, [tf.TensorSpec([], tf.bool)]).plain
+        self.layout = Layout(model, self._touched.tables)  # Tracing the loop has shown each gradient's kind.
+        self.point_specs = self.layout.specs, self._state_specs
+        self._end = graphs.Graph(self._read_and_check, [tf.TensorSpec([], tf.bool)]).plain
         self.uses_xla = not model.run_eagerly and self._suits_xla(xla, self._steps_per_epoch)
         self._may_fall_back = xla == "auto"
 
-    def weights(self) -> Array:
-        return np.concatenate([np.ravel(weight.numpy()) for weight in self.shared], dtype=np.float32)
+    def stop_summing(self) -> None:
+        """From here on, this worker trains alone."""
+        self.summing = None
+        self.trace()
 
-    def flat_weights(self) -> tf.Tensor:
-        """The graph's twin of `weights`."""
-        return tf.concat([tf.reshape(tf.cast(weight.value, tf.float32), [-1]) for weight in self.shared], 0)
+    def weights(self) -> Weights:
+        """Each bucket has memory of its own, so that none keeps all of a large variable's."""
+        return [tf.raw_ops.DeepCopy(x=values) for values in self.layout.read()]
 
     def state(self) -> ShardState:
-        return [tf.identity(variable.value) for variable in self.own]
+        """It shares the variables' memory, until they change."""
+        return [variable.value.read_value() for variable in self.own]
 
-    def load(self, weights: Any, state: ShardState) -> None:
-        for variable, part in zip(self.shared, tf.split(weights, self._sizes), strict=True):
-            variable.assign(tf.cast(tf.reshape(part, variable.shape), variable.dtype))
-        for variable, value in zip(self.own, state, strict=True):
+    def load(self, weights: Weights, state: ShardState) -> None:
+        """An empty list leaves that part as it is."""
+        if weights:
+            self.layout.write(weights)
+        for variable, value in zip(self.own, state, strict=bool(state)):
             variable.assign(value)
 
-    def constrained(self, weights: Array) -> Array:
+    def constrained(self, weights: Weights) -> Weights:
         """Momentum carries weights past the replicas' average, and so perhaps past a layer's constraint."""
-        start = 0
-        for variable, size in zip(self.shared, self._sizes, strict=True):
-            if variable.constraint and variable.trainable:
-                part = weights[start : start + size]
-                part[:] = np.ravel(variable.constraint(tf.constant(part.reshape(variable.shape))))
-            start += size
-        return weights
+        if not (variables := [one for one in self.shared if one.constraint and one.trainable]):
+            return weights
+        self.layout.write(weights)
+        for variable in variables:
+            variable.assign(variable.constraint(variable))
+        return self.weights()
 
-    def first_state(self, shard: int) -> ShardState:
-        """Call it before training. Shards draw different random numbers, and shard 0 draws those of plain `fit`."""
-        state = [np.array(variable.numpy()) for variable in self.own]
-        for variable, value in zip(self.own, state, strict=True):
-            if variable.name == SEED_STATE:
-                value[:1] += shard * _SEED_STRIDE
-        return [tf.constant(value) for value in state]
+    def seeded(self, state: ShardState, place: int) -> ShardState:
+        """The state of place 0, for another shard or worker. Each draws other random numbers, and 0 those of `fit`."""
+        return [
+            tf.constant(np.array([value[0] + place * _SEED_STRIDE, *value[1:]], variable.dtype))
+            if variable.name == SEED_STATE
+            else value
+            for variable, value in zip(self.own, state, strict=True)
+        ]
 
     def train(
-        self, weights: Any, state: ShardState, block: Sequence[tf.Tensor], steps: int, is_full: bool
+        self, weights: Weights, state: ShardState, block: Sequence[tf.Tensor], steps: int, is_full: bool
     ) -> BlockResult:
-        """`is_full` is false for the short batch that ends an epoch."""
+        """`weights` and `state` are as for `load`. `is_full` is false for the short batch that ends an epoch."""
         arguments = weights, state, list(block)
         # XLA would compile anew for the one short batch of an epoch.
         if self.uses_xla and is_full:
@@ -140,9 +154,9 @@ class BlockTrainer:
                 self.uses_xla = False
         return self._call(False, arguments, steps)
 
-    def is_sound(self, weights: Any, state: ShardState) -> Any:
+    def is_sound(self, weights: Weights, state: ShardState) -> Any:
         """The check after every block, beside that of the loss."""
-        floats = [values for values in (tf.convert_to_tensor(weights), *state) if values.dtype.is_floating]
+        floats = [values for values in (*weights, *state) if values.dtype.is_floating]
         return tf.reduce_all([*(tf.reduce_all(tf.math.is_finite(v)) for v in floats), self.has_scale_left(state)])
 
     @property
@@ -165,17 +179,24 @@ class BlockTrainer:
             with self._clock.timing("building"):
                 self._loops[compiled](block, tf.constant(0))  # No step runs, so this times the compiling alone.
             self._is_ready.add(compiled)
-        self._begin(weights, state)
+        self._begin(bool(weights), bool(state))(weights, state)
         rows, loss, finite = self._loops[compiled](block, tf.constant(steps))
         weights, state, finite = self._end(finite)
         return BlockResult(weights, state, rows, loss, finite)
 
-    def _load_afresh(self, weights: tf.Tensor, state: ShardState) -> None:
+    def _begin(self, has_weights: bool, has_state: bool) -> Callable[..., Any]:
+        if (has_weights, has_state) not in self._begins:
+            with self._clock.timing("building"):
+                specs = [self.layout.specs * has_weights, self._state_specs * has_state]
+                self._begins[has_weights, has_state] = graphs.Graph(self._load_afresh, specs).plain
+        return self._begins[has_weights, has_state]
+
+    def _load_afresh(self, weights: Weights, state: ShardState) -> None:
         self.load(weights, state)
         self._network.model.reset_metrics()
 
     def _read_and_check(self, finite: tf.Tensor) -> Any:
-        weights, state = self.flat_weights(), self.state()
+        weights, state = self.layout.read(), self.state()
         return weights, state, finite & self.is_sound(weights, state)
 
     def _loop(self, block: list[tf.Tensor], steps: tf.Tensor) -> Any:
@@ -183,7 +204,13 @@ class BlockTrainer:
 
         def one_step(step: tf.Tensor, rows: tf.Tensor, loss: tf.Tensor, finite: tf.Tensor) -> Any:
             data = self._feeder.batch(self._network, block, step, training=True)
-            loss = tf.reduce_mean(tf.cast(model.train_step(data).get("loss", 0.0), tf.float32))
+            with ExitStack() as stack:
+                if self.summing:
+                    terms = self._feeder.loss_terms(block, step)
+                    stack.enter_context(self.summing.during_step(model, list(_optimizers(model)), terms))
+                loss = tf.reduce_mean(tf.cast(model.train_step(data).get("loss", 0.0), tf.float32))
+            if self.summing:
+                loss = tf.math.multiply_no_nan(loss, self.summing.has_rows)
             return step + 1, rows + tf.shape(keras.tree.flatten(data[1])[0])[0], loss, finite & tf.math.is_finite(loss)
 
         start = tf.constant(0), tf.constant(0), tf.constant(0.0), tf.constant(True)

@@ -107,7 +107,7 @@ class Evaluator:
         model = self._network.model
         with closing(dataset.batches(self._batch_size, self._feeder.names, shuffle=False)) as batches:
             block = self._feeder.block(next(batches), 1)
-        before = [variable.numpy() for variable in model.variables]
+        before = [variable.value.read_value() for variable in model.variables]
         logs, _ = self._step(*block)  # Builds any metric that is not built yet.
         model.reset_metrics()
         states = [self._metric_values()]

@@ -45,7 +45,7 @@ class Feeder:
             else:
                 arrays.append(by_step(column.decoded(rows[column.name])))
             arrays += [by_step(rows[name]) for name in further_parts(column)]
-        return [tf.constant(values) for values in arrays]
+        return [tf.constant(values, spec.dtype) for values, spec in zip(arrays, self.specs, strict=True)]
 
     def sample(self) -> list[tf.Tensor]:
         """A block of one batch of made-up rows, to build a model's metrics on."""
@@ -57,6 +57,19 @@ class Feeder:
 
     def batch(self, network: Network, block: Sequence[tf.Tensor], step: Any, training: bool) -> tuple[Any, ...]:
         """What `train_step` or `test_step` takes, `(x, y)` or `(x, y, weights)`. The graph's twin of `Column.feed`."""
+        values = self._values(block, step)
+        label, weight = self._encoding.label, self._encoding.weight
+        labels = _side_by_side(self._encoding.labels, values) if self._encoding.heads else values[label.name]
+        x, y = network.arrange(values), network.targets(labels)
+        weights = network.loss_weights(labels, label.mask(values), values[weight.name] if weight else None, training)
+        return (x, y) if weights is None else (x, y, weights)
+
+    def loss_terms(self, block: Sequence[tf.Tensor], step: Any) -> tf.Tensor:
+        """How many terms a batch's loss is the mean of: its rows, or the real steps of a sequence label."""
+        mask = self._encoding.label.mask(self._values(block, step))
+        return tf.shape(block[0])[1] if mask is None else tf.math.count_nonzero(mask)
+
+    def _values(self, block: Sequence[tf.Tensor], step: Any) -> dict[str, Any]:
         values, tensors = {}, iter(block)
         for column in self._encoding.columns:
             stored = tf.gather(next(tensors), step)
@@ -65,12 +78,9 @@ class Feeder:
             else:
                 tensor = tf.reshape(tf.cast(stored, column.fed_dtype), (-1, *column.fed_shape))
                 values[column.name] = tensor if column.divisor == 1 else tensor / column.divisor
-            values |= {name: tf.gather(next(tensors), step) for name in further_parts(column)}
-        label, weight = self._encoding.label, self._encoding.weight
-        labels = _side_by_side(self._encoding.labels, values) if self._encoding.heads else values[label.name]
-        x, y = network.arrange(values), network.targets(labels)
-        weights = network.loss_weights(labels, label.mask(values), values[weight.name] if weight else None, training)
-        return (x, y) if weights is None else (x, y, weights)
+            for name in further_parts(column):
+                values[name] = tf.cast(tf.gather(next(tensors), step), column.parts[name][1])
+        return values
 
 
 def further_parts(column: Column) -> list[str]:
@@ -85,8 +95,10 @@ def _side_by_side(labels: Sequence[Column], fed: Mapping[str, tf.Tensor]) -> tf.
 
 def _specs(column: Column) -> list[tf.TensorSpec]:
     """(steps, rows, ...) each. A sparse column has each row's start and end, then all the block's entries, flat."""
-    dense = [tf.TensorSpec([None, None, *shape], dtype) for shape, dtype in column.parts.values() if -1 not in shape]
-    sparse = [tf.TensorSpec([None, None, 2], "int64"), tf.TensorSpec([None], "int32"), tf.TensorSpec([None])]
+    # TensorFlow keeps int32 in the host's memory, so that would not be copied to a GPU ahead of its step.
+    parts = ((shape, tf.int64 if tf.as_dtype(dtype) == tf.int32 else dtype) for shape, dtype in column.parts.values())
+    dense = [tf.TensorSpec([None, None, *shape], dtype) for shape, dtype in parts if -1 not in shape]
+    sparse = [tf.TensorSpec([None, None, 2], "int64"), tf.TensorSpec([None], "int64"), tf.TensorSpec([None])]
     return sparse * isinstance(column, SparseColumn) + dense
 
 

@@ -1,6 +1,7 @@
 """The workers' one way of talking: a sum over all of them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import cache
 from typing import Self
 
 import numpy as np
@@ -13,24 +14,47 @@ from trimtab.workers.ring import PeerLost, Ring
 PEER_LOST = (PeerLost, tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError)
 """What a sum, or in a pod any operation, may raise once another worker has died. That one's end is to be reported."""
 
+_GROUP_KEY, _TYPES = 1000, 32
+
 
 class Group:
-    def __init__(self, index: int = 0, size: int = 1, add: Callable[[Array], Array] = lambda values: values) -> None:
+    def __init__(self, index: int = 0, size: int = 1, link: "Ring | Collectives | None" = None) -> None:
         """With no arguments, it is a worker that is alone."""
-        self.index, self.size, self._add = index, size, add
+        self.index, self.size, self._link = index, size, link
+        self._failure: Exception | None = None
 
     @classmethod
     def join(cls, place: Place) -> Self:
         """Call it before any other use of TensorFlow. Only pods with peers start a server."""
         if len(place.addresses) > 1:
-            return cls(place.index, len(place.addresses), Collectives(place.addresses, place.index).sum)
+            return cls(place.index, len(place.addresses), Collectives(place.addresses, place.index))
         if place.local_workers > 1:
-            return cls(place.index, place.local_workers, Ring.inherited(place.index, place.local_workers).sum)
+            return cls(place.index, place.local_workers, Ring.inherited(place.index, place.local_workers))
         return cls()
 
     def sum(self, values: Array) -> Array:
         """Every worker calls this in the same order with the same shape of floats, and gets the same bits."""
-        return self._add(values)
+        if self._failure:
+            raise self._failure
+        return self._link.sum(values) if self._link else values
+
+    def sum_tensor(self, values: tf.Tensor) -> tf.Tensor:
+        """As `sum`, also inside a graph. Between pods, the values stay on their devices."""
+        if self._link is None:
+            return values
+        if isinstance(self._link, Collectives):
+            return self._link.sum_tensor(values)
+        if tf.executing_eagerly():
+            return tf.identity(self.sum(values.numpy()))
+        return tf.ensure_shape(tf.numpy_function(self._sum_for_graph, [values], values.dtype), values.shape)
+
+    def _sum_for_graph(self, values: Array) -> Array:
+        """A graph would hide the error's type. So it runs on with its own values, and the next `sum` raises."""
+        try:
+            return self.sum(values)
+        except Exception as error:
+            self._failure = error
+            return values
 
     def sum_sparse(self, values: Array) -> Array:
         """As `sum`, but only the values that are not 0 travel, where those are few."""
@@ -79,17 +103,33 @@ class Collectives:
             num_accelerators={"GPU": gpus},
             rpc_layer="grpc",
         )
-        ways = tf.distribute.experimental.CommunicationImplementation
-        options = tf.distribute.experimental.CommunicationOptions(implementation=ways.NCCL if gpus else ways.RING)
-        strategy = tf.distribute.MultiWorkerMirroredStrategy(cluster, options)
-
-        # Models stay outside the strategy's scope, where Keras cannot train them. Only buffers go through it.
-        def add(values: tf.Tensor) -> tf.Tensor:
-            return tf.distribute.get_replica_context().all_reduce("SUM", tf.identity(values))
-
-        self._sum = tf.function(lambda values: strategy.run(add, args=(values,)), autograph=False)
+        # The strategy only starts the server: Keras cannot train in its scope, and its sums take one shape each.
+        self._strategy = tf.distribute.MultiWorkerMirroredStrategy(cluster)
+        [self._device] = self._strategy.extended.worker_devices
+        self._size, self._way = len(addresses), "nccl" if gpus else "ring"
+        with tf.device(self._device):
+            self._order = tf.Variable(0.0)
+        self._traced = cache(lambda dtype: tf.function(self._sum, [tf.TensorSpec([None], dtype)], autograph=False))
 
     def sum(self, values: Array) -> Array:
-        with tf.device(None):  # The strategy places the sum itself.
-            total: Array = self._sum(values).numpy()
+        total: Array = self.sum_tensor(tf.convert_to_tensor(values)).numpy()
         return total
+
+    def sum_tensor(self, values: tf.Tensor) -> tf.Tensor:
+        add = self._traced(values.dtype) if tf.executing_eagerly() else self._sum
+        return tf.ensure_shape(tf.reshape(add(tf.reshape(values, [-1])), tf.shape(values)), values.shape)
+
+    def _sum(self, values: tf.Tensor) -> tf.Tensor:
+        """TensorFlow ties a sum's key to the first shape and type that it is used with."""
+        key = (tf.size(values, tf.int64) * _TYPES + values.dtype.as_datatype_enum) % tf.int32.max
+        with tf.device(self._device):
+            return tf.raw_ops.CollectiveReduceV2(
+                input=values,
+                group_size=self._size,
+                group_key=_GROUP_KEY,
+                instance_key=tf.cast(key, tf.int32),
+                ordering_token=[self._order.handle],
+                merge_op="Add",
+                final_op="Id",
+                communication_hint=self._way,
+            )

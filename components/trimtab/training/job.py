@@ -39,6 +39,8 @@ class Job(BaseModel):
     """For each model with a warm start, its weights' file. Relative as `datasets` is."""
     search_epochs: int = 0
     """While a search has rounds to come: the epochs that each model trains for before the next round. Else 0."""
+    watched: dict[str, int] = {}
+    """The large models that went bad once, with the epoch. Their workers keep what the replay of a block needs."""
     former_averaging: bool = False
     """True for training that began under release 0.3.0 or earlier, where any key of `averaging` replaced the rule."""
 
@@ -91,7 +93,7 @@ class Job(BaseModel):
 
     def first_shard(self, recipe: Recipe) -> int:
         """Where a replica that visits several shards starts each epoch."""
-        return self.recipes.index(recipe) % self.shards if self.replicas < self.shards else 0
+        return self.recipes.index(recipe) % self.shards if self.settings.strategy == "hop" else 0
 
     def identity(self, recipe: Recipe) -> str:
         """Equal for two jobs if a checkpoint of the model from one can go on in the other."""

@@ -25,12 +25,15 @@ from trimtab.training.strategies.hop import wave_size
 from trimtab.training.trainee import Trainee
 from trimtab.training.worker_context import WorkerContext
 
+_MOST_COPIED_WEIGHTS = 1 << 24
+"""A larger model is not copied before each block. If one goes bad, new workers train up to it again, with copies."""
+
 
 class TrainingLoop:
     def __init__(self, context: WorkerContext, code: Path, memory_bytes: int, may_renew: bool = False) -> None:
         """`memory_bytes` is what this worker has in all. `may_renew` if a train step can start new workers."""
         self._growth, self._has_grown = memory.Growth() if may_renew else None, False
-        self._context, self._job, self._code = context, context.job, code
+        self._context, self._job, self._code, self._may_renew = context, context.job, code, may_renew
         self._strategy = strategy_of(context)
         self._saved = resume_points(context.folder, context.start)
         context.records.update({name: checkpoint.progress() for name, checkpoint in self._saved.items()})
@@ -99,14 +102,15 @@ class TrainingLoop:
         job, context = self._job, self._context
         context.pulse.working(f"building '{recipe.name}' at batch size {job.batch_size(recipe)}")
         with self._first_worker_first(recipe):
-            trainee = Trainee(recipe, job, job.replicas_of(context.group.index), self._code)
+            trainee = Trainee(recipe, job, job.replicas_of(context.group.index), self._code, context.group)
+        is_large = trainee.trainer.layout.size > _MOST_COPIED_WEIGHTS
+        trainee.keeps_starts = not (is_large and self._may_renew) or recipe.name in job.watched
         if recipe.name in self._saved:
             saving.restore(trainee, self._saved[recipe.name])
         else:
             if recipe.name in job.first_weights:
                 self._warm(trainee, job.first_weights[recipe.name])
-            # Worker 0's start counts, in case a builder draws weights from a generator that the seed does not reach.
-            trainee.start_from(context.group.sum(trainee.weights * (context.group.index == 0)))
+            trainee.start_alike(context.group)
             if recipe.existing:
                 score_start(trainee, context)
         if not self._has_told_device:

@@ -7,10 +7,15 @@ from trimtab.serving.labels import LABELS_LOSS
 from trimtab.spec.secrets import redact
 from trimtab.store.events import Event
 from trimtab.store.location import Location
-from trimtab.training.checkpoints.files import LATE, RESULT, Checkpoint
+from trimtab.training.checkpoints.files import Checkpoint
 from trimtab.training.job import Job, in_run, late_weights_file, weights_file
-from trimtab.training.numerics.faults import Fault
+from trimtab.training.numerics.faults import Fault, HealthWarning
 from trimtab.training.progress import Progress
+
+_PASSING_FAULT = (
+    "A value was not finite, and was sound when the same batches were trained again from the last checkpoint. "
+    "Unless the model draws from tf.random, test the workers' devices with `trimtab doctor`."
+)
 
 
 class Results:
@@ -25,6 +30,8 @@ class Results:
         """Empty until the workers have finished."""
         self.has_grown = False
         """The workers left with work to do, so that new ones give the memory back."""
+        self.to_watch: dict[str, int] = {}
+        """For `Job.watched`."""
         self._halved: dict[str, int] = {}
 
     def add(self, event: Event) -> None:
@@ -38,6 +45,8 @@ class Results:
                 self.peak_memory_bytes[worker] = max(event["peak_bytes"], self.peak_memory_bytes.get(worker, 0))
             case "error":
                 self.errors[event["worker"]] = event
+            case "watch":
+                self.to_watch[event["model"]] = event["epoch"]
             case "grown":
                 self.has_grown = True
             case "halved":
@@ -46,7 +55,7 @@ class Results:
                 self.checkpoints = {n: Checkpoint(in_run(self._folder, p)) for n, p in event["checkpoints"].items()}
 
     def collect(self) -> Trained:
-        """The train step's result. Copies the weights of each model that is a candidate into the attempt's folder."""
+        """The train step's result. Puts the weights of each model that is a candidate into the attempt's folder."""
         result = result_of({}, "train")
         result["devices"], result["placements"] = self.devices, self.placements
         result["peak_memory_bytes"] = self.peak_memory_bytes
@@ -55,11 +64,10 @@ class Results:
             progress = checkpoint.progress()
             result["models"].append(record := self._record(recipe, progress))
             if record["status"] == "trained":
-                weights_file(self._folder, name).write_bytes((checkpoint.folder / RESULT).read_bytes())
+                checkpoint.hand_over(weights_file(self._folder, name), late_weights_file(self._folder, name))
                 result["family"][name], result["xla"][name] = progress.family, progress.xla
                 result["epochs"][name] = progress.kept_epoch
                 if progress.late_count:
-                    late_weights_file(self._folder, name).write_bytes((checkpoint.folder / LATE).read_bytes())
                     result["late"][name] = progress.epoch
         return result
 
@@ -82,6 +90,9 @@ class Results:
             record["start"] = progress.start
         if progress.status == "diverged":
             return record
+        if epoch := self._job.watched.get(recipe.name):
+            passing = HealthWarning(kind="passing_fault", epoch=epoch, name=recipe.name, message=_PASSING_FAULT)
+            record["warnings"].append(passing.model_dump(mode="json"))
         validation = progress.validation(progress.kept_epoch) if progress.weights_sha256 else {}
         if None in (validation.get(name, 0) for name in LOSSES):
             fault = Fault(cause="validation", model=recipe.name, finding="its validation loss is not finite")

@@ -6,14 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from trimtab.dataset.reader import Dataset
-from trimtab.serving import Array, Recipe
+from trimtab.serving import Recipe
 from trimtab.serving.encoder import is_higher_better
 from trimtab.serving.freezing import allow_unfreezing, trainable_flags
 from trimtab.training.batch_norm import BatchNormEstimator
@@ -25,25 +23,33 @@ from trimtab.training.evaluation import Evaluator
 from trimtab.training.group import Group
 from trimtab.training.job import Job
 from trimtab.training.progress import Clock, Progress
-from trimtab.training.rounds import Block
-from trimtab.training.strategies.outer_optimizer import OuterOptimizer, RoundSum, Rule
+from trimtab.training.strategies.gradient_sum import GradientSum
+from trimtab.training.strategies.outer_optimizer import OuterOptimizer, RoundSum, add_to_mean
+from trimtab.training.strategies.rule import Rule
+from trimtab.training.strategies.tallies import Tallies
+from trimtab.training.strategies.touched_rows import TouchedRows
+from trimtab.training.weights import Weights, are_equal, embeddings
 
-_COPIES_OF_WEIGHTS = 8  # Keras's own; the agreed, smoothed, best and late ones; the velocity; a round's two buffers.
+_COPIES_OF_WEIGHTS = 7  # Keras's own; the agreed and smoothed ones; the velocity; a round's sum; two in a step.
 _ADAPTIVE = (keras.optimizers.Adam, keras.optimizers.Adamax, keras.optimizers.Nadam, keras.optimizers.RMSprop)
 _BATCH_NORM_ROWS = 4096
+
+
+class StartNotKept(Exception):
+    """A block went bad that cannot be replayed. Its arguments are the model's name and the epoch."""
 
 
 @dataclass
 class Replica:
     state: ShardState
-    weights: Any = None
+    weights: Weights | None = None
     """None until it has trained in this round."""
     rows: int = 0
     loss_sum: float = 0.0
 
 
 class Trainee:
-    def __init__(self, recipe: Recipe, job: Job, keys: Iterable[int], code: Path) -> None:
+    def __init__(self, recipe: Recipe, job: Job, keys: Iterable[int], code: Path, group: Group | None = None) -> None:
         """`keys` are those of the replicas that this worker holds, as `Job.replica_of` gives them."""
         self.recipe, self.name, self.batch_size = recipe, recipe.name, job.batch_size(recipe)
         self.progress = Progress(identity=job.identity(recipe))
@@ -52,11 +58,17 @@ class Trainee:
         self.newer: Checkpoint | None = None
         """Where a hopping model's state is, once another worker has trained it further."""
         self.last_block: Sequence[tf.Tensor] = ()
+        self.keeps_starts = True
+        """Whether a copy of the replica stays while it trains on a block, from which a bad block is replayed."""
         self.clock = Clock()
+        summing = GradientSum(group) if group and group.size > 1 and job.settings.strategy == "sync" else None
+        self.seed_place = group.index if group and summing else 0
+        """Workers that hold the same replica must still draw different random numbers."""
         with running_errors(recipe, self.batch_size, "while it was built"), self.clock.timing("building"):
             self.network = build_network(recipe, job.encoding, code)
+            model = self.network.model
             with builder_errors(recipe):
-                optimizer = getattr(self.network.model.optimizer, "inner_optimizer", self.network.model.optimizer)
+                optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
                 replicas, is_adaptive = job.replicas, isinstance(optimizer, _ADAPTIVE)
                 self._rule = Rule.of(job.averaging, replicas, recipe.steps_per_epoch, is_adaptive)
                 _scale_steps(optimizer, self._rule.step_scale)
@@ -66,86 +78,125 @@ class Trainee:
                 # Training that began under 0.3.0 has checkpoints with no room for other weights' slots.
                 self._has_phases = bool(self.network.callbacks) and not job.former_averaging
                 if self._has_phases:
-                    allow_unfreezing(self.network.model, self.network.callbacks)
-                self.trainer = BlockTrainer(self.network, job.settings.xla, recipe.steps_per_epoch, self.clock)
-                self._traced_flags = trainable_flags(self.network.model)
+                    allow_unfreezing(model, self.network.callbacks)
+                tables = embeddings(model) if replicas > 1 and not job.former_averaging else []
+                self._touched = TouchedRows(optimizer, tables)
+                self.trainer = BlockTrainer(
+                    self.network, job.settings.xla, recipe.steps_per_epoch, self.clock, self._touched, summing
+                )
+                self._traced_flags = trainable_flags(model)
                 self.callbacks = self._callbacks(job)
         self.evaluate = Evaluator(self.network, self.batch_size, job.scoring)
         self._estimate_batch_norm: BatchNormEstimator | None = None
         self._keys = list(keys)
-        self.begin()
-        self.smoothed: Array | None = None
+        self.smoothed: Weights | None = None
         """The mean of the epoch's last rounds, where the rule has that for its result; or the optimizer's EMA."""
-        self.best: Array | None = None
-        self.late: Array | None = None
-        self.outer = OuterOptimizer(self.trainer.trainable, self._rule.rate, self._rule.momentum)
+        self.best: Weights | None = None
+        """From the end of the best epoch until its checkpoint, which then keeps them."""
+        self.late: Weights | None = None
+        self.outer = OuterOptimizer(self._rule, self.trainer.layout.buckets)
         self._late_from = job.settings.late_weights.from_epoch if job.settings.late_weights else math.inf
+        self.begin()
         self.follow_freezing()
 
     def follow_freezing(self) -> None:
         """Has training go by which layers are frozen now."""
         if self._has_phases and (flags := trainable_flags(self.network.model)) != self._traced_flags:
+            before, velocity = self.trainer.layout, self.outer.velocity
             with builder_errors(self.recipe), self.clock.timing("building"):
                 self.trainer.trace()
-            self.outer.train_only(self.trainer.trainable)
+            layout = self.trainer.layout
+            for name in ("weights", "smoothed", "best", "late"):
+                if weights := getattr(self, name):
+                    setattr(self, name, layout.of_flat(before.flat(weights)))
+            self.outer = OuterOptimizer(self._rule, layout.buckets)
+            self.outer.go_on_from(layout.of_flat(before.flat(velocity)))
             self._traced_flags, self._estimate_batch_norm = flags, None
 
     def begin(self) -> None:
         """Takes what the Keras model holds now for the start of training."""
-        self.weights: Array = self.trainer.weights()
-        self.first_sizes = weight_sizes(self.trainer.shared, self.weights, with_frozen=True)
-        self.replicas = {key: Replica(self.trainer.first_state(key)) for key in self._keys}
+        self.weights, state = self.trainer.weights(), self.trainer.state()
+        self.first_sizes = self.trainer.layout.sizes(self.weights, with_frozen=True)
+        self.replicas = {key: Replica(self.trainer.seeded(state, key + self.seed_place)) for key in self._keys}
+        self._no_marks = state[self.trainer.lasting :]
+        self.forget_loaded()
+
+    def forget_loaded(self) -> None:
+        """Call it when the Keras model may no longer hold what it last trained to."""
+        self._weights_of: int | None = None
+        self._state_of: int | None = None
 
     def memory_bytes(self, replicas: int) -> int:
         state = sum(math.prod(part.shape) * part.dtype.size for part in self._first.state)
-        return self.weights.nbytes * (_COPIES_OF_WEIGHTS + replicas) + state * (1 + replicas)
+        copies = _COPIES_OF_WEIGHTS + replicas + self.keeps_starts + math.isfinite(self._late_from)
+        return 4 * self.trainer.layout.size * copies + state * (replicas + self.keeps_starts)
 
-    def start_from(self, weights: Array) -> None:
-        self.weights = weights
+    def start_alike(self, group: Group) -> None:
+        """Worker 0's start counts, in case a builder draws weights from a generator that the seed does not reach."""
         shapes = [tuple(weight.shape) for weight in self.network.model.weights]
-        identity = repr([self.recipe.build, self.recipe.code, shapes]).encode()
-        self.progress.family = hashlib.sha256(identity + weights.tobytes()).hexdigest()[:16]
+        digest = hashlib.sha256(repr([self.recipe.build, self.recipe.code, shapes]).encode())
+        for part in self.trainer.layout.parts(self.weights):
+            digest.update(part.data)
+        families = group.gather_text(digest.hexdigest()[:16])
+        if len(set(families)) > 1:
+            for index, values in enumerate(self.weights):
+                self.weights[index] = group.sum_tensor(tf.zeros_like(values) if group.index else values)
+        self.progress.family = families[0]
 
-    def train(self, key: int, shard: int, tensors: Sequence[tf.Tensor], block: Block) -> bool:
+    def train(self, key: int, shard: int, tensors: Sequence[tf.Tensor], steps: int, is_full: bool) -> bool:
         """Trains the replica under `key` on a block of `shard`. False, and it is left as it was, if that went bad."""
-        replica, is_full, self.last_block = self.replicas[key], block.batch_size == self.batch_size, tensors
+        replica, self.last_block = self.replicas[key], tensors
+        weights = [] if self._weights_of == key else self.weights_of(key)
+        state = [] if self._state_of == key else replica.state
+        self.forget_loaded()
         with running_errors(self.recipe, self.batch_size, f"on shard {shard}"), self.clock.timing("graph"):
-            result = self.trainer.train(self.weights_of(key), replica.state, tensors, block.steps, is_full)
+            if not self.keeps_starts:  # TensorFlow updates a variable in place once nothing else shares its memory.
+                self.trainer.load(weights, state)
+                weights, state, replica.weights, replica.state = [], [], None, []
+            result = self.trainer.train(weights, state, tensors, steps, is_full)
             if not result.finite:
+                if not self.keeps_starts:
+                    raise StartNotKept(self.name, self.progress.epoch + 1)
                 return False
-        replica.weights, replica.state = result.weights, result.state
+        replica.weights, replica.state, self._weights_of, self._state_of = result.weights, result.state, key, key
         replica.rows += int(result.rows)
         replica.loss_sum += float(result.loss) * int(result.rows)
         return True
 
-    def weights_of(self, key: int) -> Any:
-        weights = self.replicas[key].weights
-        return self.weights if weights is None else weights
+    def weights_of(self, key: int) -> Weights:
+        return self.replicas[key].weights or self.weights
 
     def contribute(self, shard: int, total: RoundSum) -> None:
         """Ends the shard's round."""
-        replica = self.replicas[shard]
-        if replica.rows:
+        replica, lasting = self.replicas[shard], self.trainer.lasting
+        if replica.weights:
             with self.clock.timing("averaging"):
-                total.add(self.weights, np.asarray(replica.weights), replica.rows, replica.loss_sum)
-        self.replicas[shard] = Replica(replica.state)
+                touched = self._touched.by_bucket(replica.state[lasting:], self.trainer.layout)
+                total.add(self.weights, replica.weights, touched, replica.rows, replica.loss_sum)
+        self.replicas[shard] = Replica([*replica.state[:lasting], *self._no_marks])
+        for marks, none in zip(self._touched.marks, self._no_marks, strict=True):
+            marks.assign(none)
+        self._weights_of = None
 
-    def apply(self, total: RoundSum, rounds_after: int) -> None:
-        change = total.mean_change
-        if (count := self._rule.smoothed_rounds - rounds_after) > 0:
-            self.smoothed = _running_mean(self.smoothed if count > 1 else None, self.weights + change, count)
-        self._advance(self.trainer.constrained(self.outer.step(self.weights, change)), total)
+    def apply(self, total: RoundSum, group: Group, rounds_after: int) -> bool:
+        """Every worker calls it. False if the new weights are not finite."""
+        count = max(0, self._rule.smoothed_rounds - rounds_after)
+        if count == 1 or (count and not self.smoothed):
+            self.smoothed = list(self.weights)
+        is_finite = self.outer.step(self.weights, total, group, self.smoothed or [], count)
+        self._advance(self.trainer.constrained(self.weights), total.tallies)
+        return is_finite
 
     @property
-    def result(self) -> Array:
+    def result(self) -> Weights:
         """At an epoch's end: the weights to validate and to publish. Training goes on from `weights`."""
-        return self.weights if self.smoothed is None else self.smoothed
+        return self.smoothed or self.weights
 
     def load_result(self, train: Dataset, seed: int, group: Group) -> None:
         if self._ema_replicas:
             self.smoothed = self._moving_average(group)
-        if self.smoothed is not None and self._rule.smoothed_rounds:
-            self.load(self.trainer.constrained(self.smoothed.copy()))
+        if self.smoothed and self._rule.smoothed_rounds:
+            self.load(self.trainer.constrained(self.smoothed))
             if self._estimate_batch_norm is None:
                 self._estimate_batch_norm = BatchNormEstimator(
                     self.network, train, self.batch_size, _BATCH_NORM_ROWS, seed
@@ -154,54 +205,61 @@ class Trainee:
             self.smoothed = self.trainer.weights()
         self.load(self.result)
 
-    def settle(self) -> None:
-        """Ends a hopping model's visit to a shard."""
+    def settle(self, tallies: Tallies | None = None) -> None:
+        """Takes the only replica's weights for the model's. `tallies` are those of all workers that trained it."""
         replica = self.replicas[0]
-        self._advance(np.asarray(replica.weights), replica)
+        self._advance(self.weights_of(0), tallies or Tallies(replica.rows, replica.loss_sum))
         self.replicas[0] = Replica(replica.state)
 
-    def load(self, weights: Array) -> None:
+    def load(self, weights: Weights) -> None:
         """Puts them in the Keras model, with the first replica's state."""
+        self.forget_loaded()
         self.trainer.load(weights, self._first.state)
 
-    def keras_weights(self, weights: Array) -> list[Array]:
+    def keras_weights(self, weights: Weights) -> list[tf.Tensor]:
         self.load(weights)
-        return list(self.network.model.get_weights())
+        return [variable.value.read_value() for variable in self.network.model.weights]
 
     @contextmanager
     def open_to_callbacks(self) -> Iterator[None]:
         """What is changed in the Keras model meanwhile, such as the learning rate, holds for every replica."""
         self.load(self.weights)
-        loaded, before = self.trainer.weights(), self._first.state
+        loaded, before = self.trainer.layout.read(), self._first.state
         with builder_errors(self.recipe):
             yield
-        if not np.array_equal(weights := self.trainer.weights(), loaded):
-            self.weights, self.smoothed = weights, None
-        changed = {i: new for i, new in enumerate(self.trainer.state()) if not np.array_equal(new, before[i])}
+        if not all(are_equal(self.trainer.layout.read(), loaded)):
+            self.weights, self.smoothed = self.trainer.weights(), None
+        is_same = are_equal(after := self.trainer.state(), before)
         for replica in self.replicas.values():
-            replica.state = [changed.get(index, value) for index, value in enumerate(replica.state)]
+            replica.state = [old if same else new for old, new, same in zip(replica.state, after, is_same, strict=True)]
         self.follow_freezing()
 
     @property
     def _first(self) -> Replica:
         return next(iter(self.replicas.values()))
 
-    def _moving_average(self, group: Group) -> Array:
+    def _moving_average(self, group: Group) -> Weights:
         """The mean over all replicas of the weights that `fit` would end with under the optimizer's `use_ema`."""
-        model, total = self.network.model, np.zeros_like(self.weights)
+        model, total = self.network.model, RoundSum(self.trainer.layout.buckets)
         for replica in self.replicas.values():
             self.trainer.load(self.weights, replica.state)
             model.optimizer.finalize_variable_values(model.trainable_weights)
-            total += self.trainer.weights()
-        return total if self._ema_replicas == 1 else group.sum(total) / np.float32(self._ema_replicas)
+            if self._ema_replicas == 1:
+                return self.trainer.weights()
+            total.add(self.weights, self.trainer.layout.read(), [None] * len(self.weights), 1, 0)
+        total.add_counts(group)
+        changes = (total.summed(index, group, bits=32) for index in range(len(self.weights)))
+        pairs = zip(self.weights, changes, strict=True)
+        return [values if change is None else values + change / self._ema_replicas for values, change in pairs]
 
-    def _advance(self, weights: Array, fed: RoundSum | Replica) -> None:
+    def _advance(self, weights: Weights, fed: Tallies) -> None:
         progress, self.weights = self.progress, weights
-        progress.rows += fed.rows
+        progress.rows += int(fed.rows)
         progress.loss_sum += fed.loss_sum
         if progress.epoch + 1 >= self._late_from:
             progress.late_count += 1
-            self.late = _running_mean(self.late, weights, progress.late_count)
+            self.late = self.late or list(weights)
+            add_to_mean(self.late, weights, progress.late_count)
 
     def _callbacks(self, job: Job) -> Callbacks:
         callbacks = list(self.network.callbacks)
@@ -214,20 +272,8 @@ class Trainee:
         return Callbacks(callbacks, self.network.model, params)
 
 
-def _running_mean(mean: Array | None, newest: Array, count: int) -> Array:
-    with np.errstate(over="ignore", invalid="ignore"):
-        return newest if mean is None else mean + (newest - mean) / np.float32(count)
-
-
 def _scale_steps(optimizer: keras.Optimizer, scale: float) -> None:
     """Not through its learning rate, which may be a schedule, and which callbacks read and set."""
     if scale != 1:
         update = optimizer.update_step
         optimizer.update_step = lambda gradient, variable, rate: update(gradient, variable, rate * scale)
-
-
-def weight_sizes(variables: Sequence[Any], weights: Array, with_frozen: bool = False) -> Array:
-    """The root mean square of each variable's part of the flat weights; by default 0 for one that is not trained."""
-    parts = np.split(weights, np.cumsum([math.prod(variable.shape) for variable in variables])[:-1])
-    squares = [np.einsum("i,i", part, part, dtype=np.float64) / max(1, len(part)) for part in parts]
-    return np.asarray(np.sqrt(squares) * [with_frozen or variable.trainable for variable in variables])

@@ -30,6 +30,7 @@ def work(folder: Location, place: Place, events: EventWriter) -> int:
     from trimtab.training.devices.verdict import require_sound
     from trimtab.training.group import PEER_LOST, Group
     from trimtab.training.loop import TrainingLoop
+    from trimtab.training.trainee import StartNotKept
     from trimtab.training.worker_context import WorkerContext
 
     job = Job.load(folder)
@@ -54,6 +55,9 @@ def work(folder: Location, place: Place, events: EventWriter) -> int:
         group.any()
     except Stopped:
         return EXIT_STOPPED if context.signals.must_stop else EXIT_PEER_LOST
+    except StartNotKept as lost:
+        events.emit("watch", model=lost.args[0], epoch=lost.args[1])
+        return EXIT_FAILED
     except Damaged:
         # Not this worker's fault: the train step chooses another checkpoint for the next start.
         traceback.print_exc()

@@ -1,10 +1,11 @@
 """What a worker's strategies have in common: the data, the group, and ways to save and to report."""
 
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
-from weakref import WeakKeyDictionary
+from functools import partial
+from weakref import WeakKeyDictionary, WeakSet
 
 import tensorflow as tf
 
@@ -50,7 +51,9 @@ class WorkerContext:
         self.records: dict[str, Progress] = {}
         """Of every model that has started, also those that are not in memory."""
         self.diagnoses = WeakKeyDictionary[Trainee, Diagnosis]()
-        """For each model with a block that went bad on this worker. It trains no further."""
+        """For each model with a block that went bad on this worker."""
+        self.lost = WeakSet[Trainee]()
+        """The models that are known here to have gone bad. They train no further."""
         self.feeder = Feeder(job.encoding)
         self._reported = 0.0
 
@@ -59,11 +62,26 @@ class WorkerContext:
 
         `goes_on` if the next epoch of these shards will be asked for next, so that its start is read ahead.
         """
-        with closing(self._blocks(cutting, shards, epoch, step, goes_on)) as blocks, ThreadPoolExecutor(1) as thread:
-            coming = thread.submit(next, blocks, None)
-            while (tensors := coming.result()) is not None:
-                coming = thread.submit(next, blocks, None)
-                yield tensors
+        return prefetched(self._blocks(cutting, shards, epoch, step, goes_on))
+
+    def stream(
+        self, shard: int, sizes: Iterable[int], epoch: int, step: int, cutting: Cutting, goes_on: bool
+    ) -> Generator[Batch, None, None]:
+        """The shard's rows from `step` on, in chunks of these sizes."""
+        first_row = min(self.shard_rows[shard], step * cutting.batch_size)
+        next_epoch = epoch + 1 if goes_on and epoch + 1 < self.job.settings.epochs else None
+        order = self.job.order(epoch, shard)
+        return self._data.chunks(sizes, self.feeder.names, order, first_row, next_epoch=next_epoch)
+
+    def on_device(self, rows: Batch, steps: int, padded_steps: int) -> list[tf.Tensor]:
+        with tf.device(self.device):
+            return list(map(tf.identity, self.feeder.block(rows, steps, padded_steps)))
+
+    def read_again(self, shard: int, epoch: int, first_row: int, rows: int) -> Batch:
+        """With their ids, which training does not read."""
+        names = [ROW_ID, *self.feeder.names]
+        with closing(self.rows.chunks([rows], names, self.job.order(epoch, shard), first_row)) as chunks:
+            return next(chunks)
 
     def train(
         self,
@@ -82,7 +100,8 @@ class WorkerContext:
             for trainee in trainees:
                 trainee.clock.add("input", waited / len(trainees))
                 self.pulse.working(f"training '{trainee.name}' at batch size {trainee.batch_size}")
-                if trainee not in self.diagnoses and not trainee.train(key, shard, tensors, block):
+                is_full = block.batch_size == trainee.batch_size
+                if trainee not in self.lost and not trainee.train(key, shard, tensors, block.steps, is_full):
                     self._diagnose(trainee, key, shard, tensors, block, step)
             step += block.steps
 
@@ -102,7 +121,7 @@ class WorkerContext:
             if group.index == 0:
                 may_end = progress.status == "stopped early" or (last_epoch and progress.epoch == last_epoch)
                 saving.finish(trainee, checkpoint, range(replicas), bool(may_end))
-            trainee.saved = checkpoint
+            saving.note_saved(trainee, checkpoint)
         group.any()
         self.signals.saved()
 
@@ -112,7 +131,11 @@ class WorkerContext:
         if trainee.progress.status != "diverged":
             saving.write_replicas(trainee, checkpoint)
         saving.finish(trainee, checkpoint, [0], may_end=False)
-        trainee.saved = checkpoint
+        saving.note_saved(trainee, checkpoint)
+
+    def place_fault(self, trainee: Trainee, shard: int) -> None:
+        fault = self.diagnoses[trainee].fault
+        fault.worker, fault.shard, fault.epoch = self.group.index, shard, trainee.progress.epoch + 1
 
     def saved_fault(self, trainee: Trainee) -> Fault:
         """Saves the model's fault, and returns it. Only the worker whose diagnosis is reported calls it."""
@@ -135,40 +158,34 @@ class WorkerContext:
     def _diagnose(
         self, trainee: Trainee, key: int, shard: int, tensors: list[tf.Tensor], block: Block, step: int
     ) -> None:
-        job, epoch = self.job, trainee.progress.epoch
-
-        def read_again() -> Batch:
-            names, first_row = [ROW_ID, *self.feeder.names], step * trainee.batch_size
-            with closing(self.rows.chunks([block.rows], names, job.order(epoch, shard), first_row)) as chunks:
-                return next(chunks)
-
         self.pulse.working(f"replaying a bad block of '{trainee.name}' at batch size {trainee.batch_size}")
         start = Point(trainee.weights_of(key), trainee.replicas[key].state)
         case = Case(start, tensors, block.steps, block.batch_size == trainee.batch_size)
+        read_again = partial(self.read_again, shard, trainee.progress.epoch, step * trainee.batch_size, block.rows)
+        self.lost.add(trainee)
         self.diagnoses[trainee] = diagnose(trainee, case, step, read_again)
-        fault = self.diagnoses[trainee].fault
-        fault.worker, fault.shard, fault.epoch = self.group.index, shard, epoch + 1
+        self.place_fault(trainee, shard)
 
     def _blocks(self, cutting: Cutting, shards: Sequence[int], epoch: int, step: int, goes_on: bool) -> Blocks:
-        job, feeder = self.job, self.feeder
-        next_epoch = epoch + 1 if goes_on and epoch + 1 < job.settings.epochs else None
-
         def planned(shard: int) -> Iterator[Block]:
             return (block for part in cutting.stretches(step) for block in cutting.blocks(part, self.shard_rows[shard]))
 
         with ExitStack() as stack:
             streams = {}
             for shard in shards:
-                first_row = min(self.shard_rows[shard], step * cutting.batch_size)
-                sizes = (block.rows for block in planned(shard))
-                chunks = self._data.chunks(
-                    sizes, feeder.names, job.order(epoch, shard), first_row, next_epoch=next_epoch
-                )
+                chunks = self.stream(shard, (block.rows for block in planned(shard)), epoch, step, cutting, goes_on)
                 streams[shard] = stack.enter_context(closing(chunks))
             for stretch in cutting.stretches(step):
                 for shard, stream in streams.items():
                     for block in cutting.blocks(stretch, self.shard_rows[shard]):
                         padded_steps = cutting.block_steps if block.batch_size == cutting.batch_size else 0
-                        with tf.device(self.device):
-                            tensors = list(map(tf.identity, feeder.block(next(stream), block.steps, padded_steps)))
-                        yield tensors
+                        yield self.on_device(next(stream), block.steps, padded_steps)
+
+
+def prefetched(blocks: Blocks) -> Blocks:
+    """The next is made while one is used."""
+    with closing(blocks), ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, blocks, None)
+        while (tensors := coming.result()) is not None:
+            coming = thread.submit(next, blocks, None)
+            yield tensors

@@ -24,7 +24,7 @@ train, seen = BlockTrainer.train, set()
 def watched(trainer, weights, state, block, *rest):
     result = train(trainer, weights, state, block, *rest)
     optimizer = [variable.value for variable in trainer._network.model.optimizer.variables]
-    seen.update(tensor.device[-5:] for tensor in (*block, *optimizer, *result.state, result.weights))
+    seen.update(tensor.device[-5:] for tensor in (*block, *optimizer, *result.state, *result.weights))
     return result
 
 BlockTrainer.train, found = watched, []

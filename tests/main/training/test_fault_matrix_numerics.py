@@ -230,7 +230,7 @@ def test_a_nan_that_does_not_come_back_points_at_the_device(tmp_path, monkeypatc
     train, results = BlockTrainer.train, []
 
     def flips_a_weight_once(trainer, weights, *rest):
-        results.append(train(trainer, np.full_like(weights, np.nan) if len(results) == 1 else weights, *rest))
+        results.append(train(trainer, [one * np.nan for one in weights] if len(results) == 1 else weights, *rest))
         return results[-1]
 
     monkeypatch.setattr(BlockTrainer, "train", flips_a_weight_once)

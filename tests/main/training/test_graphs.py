@@ -39,7 +39,7 @@ def test_a_model_trains_to_the_same_bits_through_another_models_function(tmp_pat
     monkeypatch.setattr(graphs, "_fingerprint", lambda *parts: made.append(fingerprint(*parts)) or made[-1])
     models = {"first": (dense(), {"rate": 0.1}), "second": (dense(), {"rate": 0.01})}
     together = TrainingJob(tmp_path / "together", blobs(300), models, epochs=1, xla=True).train_here()
-    assert made and made[: len(made) // 2] == made[len(made) // 2 :]
+    assert made and all(made.count(one) == 2 for one in made)
     alone = TrainingJob(tmp_path / "alone", blobs(300), {"second": models["second"]}, epochs=1, xla=True).train_here()
     assert_same_weights(together.weights("second"), alone.weights("second"))
     assert not np.array_equal(together.weights("first")[0], together.weights("second")[0])

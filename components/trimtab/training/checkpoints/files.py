@@ -3,9 +3,10 @@
 import io
 import json
 import zipfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Container, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -14,15 +15,26 @@ from trimtab.runs.run_folder import ATTEMPT
 from trimtab.serving import Array
 from trimtab.store.json_values import digest
 from trimtab.store.location import Location
-from trimtab.training.job import Job, in_run, path_in_run
+from trimtab.training.job import Job, in_run, path_in_run, weights_file
 from trimtab.training.progress import Progress
 from trimtab.workers.protocol import events_folder
 
 SHARED, RESULT, LATE = "model.npz", "weights.npz", "late.npz"
 _FOLDER, _RECORD, _RESUME = "checkpoints", "checkpoint.json", "resume.json"
 _FORMAT = 1
+_READ_BYTES = 8 << 20
 
-Arrays = Mapping[str, Array]
+
+class InParts(NamedTuple):
+    """An array that is written without ever being whole in the host's memory."""
+
+    shape: tuple[int, ...]
+    dtype: Any
+    parts: Iterable[Array]
+
+
+Arrays = Iterable[tuple[str, Array]]
+Written = Iterable[tuple[str, Array | InParts]]
 
 
 class Damaged(Exception):
@@ -42,46 +54,84 @@ class Checkpoint:
         """`start` counts the attempt's groups of workers, so that none writes over what another left."""
         return cls(attempt / _FOLDER / model / "{:04d}-{:04d}-{:08d}-{}".format(*position, start))
 
-    def write(self, name: str, arrays: Arrays) -> None:
-        buffer = io.BytesIO()
-        np.savez(buffer, **arrays)  # type: ignore[arg-type]
-        (self.folder / name).write_bytes(buffer.getbuffer())  # type: ignore[arg-type]
+    def write(self, name: str, arrays: Written) -> None:
+        """As `numpy.savez`, but a part at a time."""
+        with (self.folder / name).open_write() as file, zipfile.ZipFile(file, "w") as archive:
+            for key, array in arrays:
+                shape, dtype, parts = array if isinstance(array, InParts) else (array.shape, array.dtype, [array])
+                header = {
+                    "descr": np.lib.format.dtype_to_descr(np.dtype(dtype)),
+                    "fortran_order": False,
+                    "shape": shape,
+                }
+                with archive.open(f"{key}.npy", "w", force_zip64=True) as entry:
+                    np.lib.format.write_array_header_1_0(entry, header)
+                    for part in parts:
+                        entry.write(part.tobytes())
 
     def commit(self, progress: Progress, files: Iterable[str], previous: "Checkpoint | None") -> None:
         """Once every file is written. Then removes the model's other checkpoints of this attempt but `previous`."""
         record = {"progress": progress.model_dump(mode="json"), "files": list(files)}
         (self.folder / _RECORD).write_json({"format": _FORMAT, **record, "sha256": digest(record)})
-        for name in self.folder.parent.children():
-            if (old := Checkpoint(self.folder.parent / name)) not in (self, previous):
-                old._remove()
+        self._remove_others(previous)
+
+    def hand_over(self, weights: Location, late: Location) -> None:
+        """Once training has ended: copies the weights to publish to these files, and keeps no more than it must."""
+        for name, copy in ((RESULT, weights), (LATE, late)):
+            if name in self._record()[1] and (file := self._file(name)) != copy:
+                file.copy_file(copy)
+        if weights == self._published and (self.folder / RESULT).is_file():
+            (self.folder / RESULT).delete_file()
+
+    def remove_earlier(self) -> None:
+        self._remove_others(None)
 
     def progress(self) -> Progress:
         return self._record()[0]
 
     def read(self, name: str) -> dict[str, Array]:
+        return dict(self.arrays(name))
+
+    def arrays(self, name: str, only: Container[str] | None = None) -> Arrays:
+        """Reads each one only when it is asked for."""
         with self._archive(name) as archive:
-            return {
-                entry.removesuffix(".npy"): np.load(io.BytesIO(self._entry(archive, name, entry)), allow_pickle=False)
-                for entry in archive.namelist()
-            }
+            for entry in archive.namelist():
+                if only is None or entry.removesuffix(".npy") in only:
+                    with archive.open(entry) as file:
+                        yield entry.removesuffix(".npy"), _array(file)
 
     def verify(self) -> None:
         for name in self._record()[1]:
             with self._archive(name) as archive:
-                for entry in archive.namelist():
-                    self._entry(archive, name, entry)
+                if entry := archive.testzip():
+                    raise ValueError(f"{entry} does not match its checksum")
 
-    def _archive(self, name: str) -> zipfile.ZipFile:
-        try:
-            return zipfile.ZipFile(io.BytesIO((self.folder / name).read_bytes()))
-        except (FileNotFoundError, zipfile.BadZipFile, NotImplementedError, ValueError) as error:
-            raise Damaged(f"{self.folder / name}: {error}") from None
+    @property
+    def _published(self) -> Location:
+        return weights_file(self.folder.parent.parent.parent, self.folder.parent.name)
 
-    def _entry(self, archive: zipfile.ZipFile, name: str, entry: str) -> bytes:
+    def _file(self, name: str) -> Location:
+        """The attempt's own copy stands for the weights that were handed over."""
+        is_handed_over = name == RESULT and not (self.folder / name).is_file() and self._published.is_file()
+        return self._published if is_handed_over else self.folder / name
+
+    @contextmanager
+    def _archive(self, name: str) -> Iterator[zipfile.ZipFile]:
         try:
-            return archive.read(entry)  # Checks its CRC-32.
+            with self._file(name).open_read() as file, zipfile.ZipFile(io.BufferedReader(file, _READ_BYTES)) as archive:
+                yield archive
+        except MemoryError:
+            raise
         except Exception as error:  # A changed byte can make zipfile raise nearly anything.
+            # Arrow reports a store that cannot be reached as a bare OSError, and that is no damage.
+            if type(error) is OSError and not self.folder.is_local:
+                raise
             raise Damaged(f"{self.folder / name}: {error}") from None
+
+    def _remove_others(self, previous: "Checkpoint | None") -> None:
+        for name in self.folder.parent.children():
+            if (old := Checkpoint(self.folder.parent / name)) not in (self, previous):
+                old._remove()
 
     def _record(self) -> tuple[Progress, list[str]]:
         file = self.folder / _RECORD
@@ -101,6 +151,12 @@ class Checkpoint:
         with suppress(FileNotFoundError):  # First, or a removal that is cut short would look like damage.
             (self.folder / _RECORD).delete_file()
         self.folder.delete_folder()
+
+
+def _array(file: IO[bytes]) -> Array:
+    array: Array = np.lib.format.read_array(file, allow_pickle=False)
+    file.read()  # The CRC-32 is checked at the end.
+    return array
 
 
 def plan_resume(job: Job, folder: Location, start: int, say: Callable[[str], None]) -> dict[str, Progress]:

@@ -10,7 +10,6 @@ from trimtab.serving.keras_internals import SEED_STATE
 from trimtab.training.numerics.faults import Cause
 from trimtab.training.numerics.probe import BadValue
 from trimtab.training.numerics.replay import Located, Replay
-from trimtab.training.trainee import weight_sizes
 
 _LARGE_INPUT, _HUGE_INPUT = 1e3, 1e6
 _AMPLIFICATION = 1e3
@@ -175,10 +174,7 @@ class Inquiry:
     @cached_property
     def _growth(self) -> tuple[float, str]:
         """Of the weight that has grown most since training began."""
-        sizes, first = (
-            weight_sizes(self._trainer.shared, np.asarray(self._found.before.weights)),
-            self._trainee.first_sizes,
-        )
+        sizes, first = self._trainer.layout.sizes(self._found.before.weights), self._trainee.first_sizes
         growth = sizes / np.maximum(first, _LEAST_SIZE)
         worst = int(growth.argmax())
         name = self._trainer.shared[worst].path
@@ -187,8 +183,9 @@ class Inquiry:
     @cached_property
     def _course(self) -> list[tuple[float, float]]:
         """For each step up to the bad one: the gradients' norm, unscaled, and the largest weight before it."""
+        trainer = self._trainer
         return [
-            (step.gradient_norm / self._trainer.loss_scale(point.state), _largest(np.asarray(point.weights)))
+            (step.gradient_norm / trainer.loss_scale(point.state), _largest(trainer.layout.flat(point.weights)))
             for point, step in self._replay.walk(self._found.step + 1)
         ]
 

@@ -56,25 +56,26 @@ class Diagnosis:
         self.fault.command = f"trimtab replay {shlex.quote(folder.uri)}" + " --device gpu" * (device == "gpu")
         files, names = Checkpoint(folder), _array_names(trainee.network.encoding)
         arrays = (tensor[: case.steps] if tensor.shape.rank > 1 else tensor for tensor in case.block)
-        files.write(_BATCH, {ROW_ID: self.row_ids, **dict(zip(names, map(np.asarray, arrays), strict=True))})
+        files.write(_BATCH, [(ROW_ID, self.row_ids), *zip(names, map(np.asarray, arrays), strict=True)])
         flags = np.array(trainable_flags(trainee.network.model))
-        held = {"weights": np.asarray(case.start.weights), "trainable": flags}
-        files.write(_STATE, held | saving.state_arrays(case.start.state))
+        weights = saving.flat(trainee, case.start.weights)
+        files.write(_STATE, [("weights", weights), ("trainable", flags), *saving.state_arrays(case.start.state)])
         trainee.trainer.load(*case.start)
-        files.write(_WEIGHTS, saving.numbered(trainee.network.model.get_weights()))
+        files.write(_WEIGHTS, saving.numbered([one.value.read_value() for one in trainee.network.model.weights]))
         write_record(folder, self.fault, trainee.trainer.uses_xla)
 
 
 def load_case(trainee: Trainee, folder: Location) -> Case:
     """What `Diagnosis.save` wrote. Raises `Damaged`."""
-    batch, held = Checkpoint(folder).read(_BATCH), Checkpoint(folder).read(_STATE)
+    batch, trainer = Checkpoint(folder).read(_BATCH), trainee.trainer
+    state, held = saving.state_tensors(Checkpoint(folder).arrays(_STATE), trainer.state(), trainer.lasting)
     if trainee.callbacks and "trainable" in held:
         set_trainable_flags(trainee.network.model, held["trainable"].tolist())
         trainee.follow_freezing()
-    start = Point(held["weights"], saving.state_tensors(held, trainee.trainer.state()))
-    block = [tf.constant(batch[name]) for name in _array_names(trainee.network.encoding)]
-    steps, rows = batch[ROW_ID].shape
-    return Case(start, block, steps, rows == trainee.batch_size)
+    encoding, (steps, rows) = trainee.network.encoding, batch[ROW_ID].shape
+    named = zip(_array_names(encoding), Feeder(encoding).specs, strict=True)
+    block = [tf.constant(batch[name], spec.dtype) for name, spec in named]
+    return Case(Point(trainer.layout.of_flat(held["weights"]), state), block, steps, not rows % trainee.batch_size)
 
 
 def diagnose(trainee: Trainee, case: Case, first_step: int, read_again: Callable[[], Batch]) -> Diagnosis:

@@ -101,10 +101,10 @@ class Fault(BaseModel):
 
 
 class HealthWarning(BaseModel):
-    kind: Literal["dead_relu", "exploding_norm"]
+    kind: Literal["dead_relu", "exploding_norm", "passing_fault"]
     epoch: int
     name: str
-    """Of the layer or the weight."""
+    """Of the layer, the weight or the model."""
     message: str
 
 

@@ -18,7 +18,7 @@ from trimtab.training.feeding import Feeder
 from trimtab.training.group import PEER_LOST
 from trimtab.training.numerics import watching
 from trimtab.training.numerics.faults import HealthWarning
-from trimtab.training.trainee import Trainee, weight_sizes
+from trimtab.training.trainee import Trainee
 
 _DEAD_SHARE = 0.9  # Sound networks leave half of a deep layer's units unused.
 _CONFIRMING_ROWS, _MOST_CONFIRMING_BATCHES = 2048, 64
@@ -50,7 +50,7 @@ def new_warnings(trainee: Trainee, rows: Dataset, is_last: bool, is_loaded: bool
 
 
 def _exploding_norm(trainee: Trainee, rows: Dataset, epoch: int) -> HealthWarning | None:
-    sizes, first = weight_sizes(trainee.trainer.shared, trainee.result), trainee.first_sizes
+    sizes, first = trainee.trainer.layout.sizes(trainee.result), trainee.first_sizes
     *earlier, loss = (entry["loss"] for entry in trainee.progress.history)
     loss_rises = bool(earlier) and loss - min(earlier) > abs(min(earlier))
     limit = _GROWTH_AS_LOSS_RISES if loss_rises else _GROWTH

@@ -14,12 +14,13 @@ from trimtab.training.blocks import BlockTrainer, ShardState
 from trimtab.training.feeding import Feeder
 from trimtab.training.numerics import watching
 from trimtab.training.numerics.faults import Kind
+from trimtab.training.weights import Weights
 
 
 class Point(NamedTuple):
     """A replica between two steps."""
 
-    weights: Any
+    weights: Weights
     state: ShardState
 
 
@@ -116,11 +117,11 @@ class Probe:
         self._run = self._step if network.model.run_eagerly else traced
 
     def __call__(self, point: Point, block: Sequence[tf.Tensor], step: int) -> Step:
-        weights, state, kept = self._run(tf.convert_to_tensor(point.weights), point.state, list(block), step)
+        weights, state, kept = self._run(point.weights, point.state, list(block), step)
         values = dict(zip(map(id, self._kept), kept, strict=True))
         return Step(Point(weights, state), self._watched, values, block[0].shape[1])
 
-    def _step(self, weights: tf.Tensor, state: ShardState, block: list[tf.Tensor], step: Any) -> Any:
+    def _step(self, weights: Weights, state: ShardState, block: list[tf.Tensor], step: Any) -> Any:
         model, trainer, watched = self._network.model, self._trainer, list[Watched]()
         graph = None if tf.executing_eagerly() else tf.compat.v1.get_default_graph()
         names = {id(held): variable.path for variable in trainer.shared for held in (variable, variable.value)}
@@ -150,7 +151,7 @@ class Probe:
         if graph is not None:
             tensors = [tensor for tensor in _ancestors(tensors, lambda _: True) if tensor.dtype.is_floating]
         self._watched, self._kept = watched, tensors
-        return trainer.flat_weights(), trainer.state(), tensors
+        return trainer.layout.read(), trainer.state(), tensors
 
 
 def as_array(tensor: Any) -> Array:

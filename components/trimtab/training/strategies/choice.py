@@ -6,6 +6,7 @@ from typing import Protocol
 from trimtab.training.rounds import Cutting
 from trimtab.training.strategies.average import Average
 from trimtab.training.strategies.hop import Hop
+from trimtab.training.strategies.sync import Sync
 from trimtab.training.trainee import Trainee
 from trimtab.training.worker_context import WorkerContext
 
@@ -23,7 +24,7 @@ class Strategy(Protocol):
         """Trains some of the models further, and returns those that ended an epoch. Raises `Stopped` after SIGTERM."""
 
 
-_STRATEGIES: dict[str, Callable[[WorkerContext], Strategy]] = {"average": Average, "hop": Hop}
+_STRATEGIES: dict[str, Callable[[WorkerContext], Strategy]] = {"average": Average, "hop": Hop, "sync": Sync}
 
 
 def strategy_of(context: WorkerContext) -> Strategy:

@@ -80,7 +80,7 @@ class Hop:
                 for trainee in trainees:
                     progress = trainee.progress
                     progress.step, progress.seconds = stretch.stop, progress.seconds + time.perf_counter() - started
-                    if is_lost := trainee in self._context.diagnoses:
+                    if is_lost := trainee in self._context.lost:
                         self._context.mark_diverged(trainee, self._context.saved_fault(trainee), tell=True)
                     elif stretch.ends_round:
                         trainee.settle()
@@ -91,7 +91,7 @@ class Hop:
                         trainee.clock.add("averaging", time.perf_counter() - started_saving)
                 if must_save:
                     signals.saved()
-                trainees = [trainee for trainee in trainees if trainee not in self._context.diagnoses]
+                trainees = [trainee for trainee in trainees if trainee not in self._context.lost]
                 if must_stop or not trainees:
                     return
                 self._context.report(

@@ -1,126 +1,170 @@
-"""Local SGD with an outer optimizer, on flat float32 weights, and its rule. docs/training.md gives the reasons."""
+"""The end of a round of local SGD: the replicas' changes are added and applied on the device, a bucket at a time."""
 
-import math
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
 
-import numpy as np
+import tensorflow as tf
 
-from trimtab.serving import Array
-from trimtab.spec.training import Averaging
-
-_TALLIES = _HIGH_ROWS, _LOW_ROWS, _LOSS, _DIVERGED, _SAVE, _STOP = range(-6, 0)
-_ROW_BASE = 4096  # Rows travel as two digits of this base: a float32 alone counts exactly only to 2**24.
-
-_STEPS, _RATE, _MOMENTUM = 50, 0.7, 0.9
-_LEAST_STEPS, _ROUNDS_AN_EPOCH = 12, 8
-_MOST_SCALED_SHARDS, _SCALED_MOMENTUM = 8, 0.8
-_MOST_SMOOTHED_ROUNDS = 4
+from trimtab.training.graphs import Graph
+from trimtab.training.group import Group
+from trimtab.training.strategies.rule import Rule
+from trimtab.training.strategies.tallies import Tallies
+from trimtab.training.weights import Bucket, Weights
 
 
-@dataclass(frozen=True)
 class RoundSum:
-    """A model's buffer for a round. Adding those of all shards, in any grouping, gives the round's result."""
+    """What the replicas have changed, each weighted by its rows, or a short shard would count as a full one."""
 
-    values: Array
+    def __init__(self, buckets: Sequence[Bucket]) -> None:
+        self.buckets, self.tallies, nothing = buckets, Tallies(), _number(0)
+        self.changes: list[Any] = [nothing] * len(buckets)
+        self.counts: list[Any] = [nothing] * len(buckets)
+        """For each row of a bucket: the rows fed to the replicas that had a gradient for it, and that moved it.
 
-    @classmethod
-    def zeros(cls, weight_count: int) -> "RoundSum":
-        """With no weights it carries only what workers must agree on."""
-        return cls(np.zeros(weight_count + len(_TALLIES), np.float32))
+        A bucket of trained weights needs none.
+        """
 
-    def add(self, start: Array, end: Array, rows: int, loss_sum: float) -> None:
-        # Weight by rows, or a short shard would count as much as a full one.
-        with np.errstate(over="ignore", invalid="ignore"):
-            change = end - start
-            change *= np.float32(rows)
-            self.values[:_HIGH_ROWS] += change
-            self.values[_HIGH_ROWS:_DIVERGED] += (*divmod(rows, _ROW_BASE), loss_sum)
+    def add(self, start: Weights, end: Weights, touched: Sequence[Any], rows: int, loss_sum: float) -> None:
+        """Uses up `end`. `touched` has a column for each bucket of an embedding, and else None."""
+        weight, known = _number(rows), self.tallies
+        for index, bucket in enumerate(self.buckets):
+            change = self.changes[index], start[index], end[index], weight
+            if bucket.role == "trained":
+                self.changes[index] = _run(_added, *change)
+            else:
+                marks = weight if touched[index] is None else touched[index]
+                self.changes[index], self.counts[index] = _run(_added_by_row, *change, self.counts[index], marks)
+            end[index] = None
+        self.tallies = Tallies(known.rows + rows, known.loss_sum + loss_sum, known.replicas + 1)
 
-    def vote(self, diverged: bool, save: bool, stop: bool) -> None:
-        self.values[_DIVERGED:] += diverged, save, stop
+    def add_counts(self, group: Group) -> None:
+        """Every worker calls it, before `summed`."""
+        counted = [index for index, bucket in enumerate(self.buckets) if bucket.role != "trained"]
+        if counted and group.size > 1:
+            sizes = [self.buckets[index].shape[0] for index in counted]
+            own = [tf.broadcast_to(self.counts[index], [size, 2]) for index, size in zip(counted, sizes, strict=True)]
+            for index, counts in zip(counted, tf.split(group.sum_tensor(tf.concat(own, 0)), sizes), strict=True):
+                self.counts[index] = counts
 
-    @property
-    def rows(self) -> int:
-        return int(self.values[_HIGH_ROWS]) * _ROW_BASE + int(self.values[_LOW_ROWS])
-
-    @property
-    def loss_sum(self) -> float:
-        return float(self.values[_LOSS])
-
-    @property
-    def diverged(self) -> bool:
-        return bool(self.values[_DIVERGED])
-
-    @property
-    def must_save(self) -> bool:
-        return bool(self.values[_SAVE] or self.values[_STOP])
-
-    @property
-    def must_stop(self) -> bool:
-        return bool(self.values[_STOP])
-
-    @property
-    def mean_change(self) -> Array:
-        return self.values[:_HIGH_ROWS] / np.float32(self.rows)
+    def summed(self, index: int, group: Group, bits: int) -> tf.Tensor | None:
+        """Takes a bucket's change out, added over all workers. Only rows that moved travel; None if there is none."""
+        bucket, change, self.changes[index] = self.buckets[index], self.changes[index], None
+        places = None if bucket.role == "trained" else _run(_moved_rows, self.counts[index])
+        if places is not None and not places.shape[0]:
+            return None
+        if group.size == 1:
+            return change
+        if change.shape != bucket.shape:  # None of this worker's shards had rows left.
+            change = tf.zeros(bucket.shape)
+        is_sparse = places is not None and places.shape[0] < bucket.shape[0]
+        values = tf.gather_nd(change, places) if is_sparse else change
+        # bfloat16 has the range of float32, so nothing needs scaling. Statistics are few, and stay exact.
+        if bits == 16 and bucket.is_trained:
+            values = tf.cast(group.sum_tensor(tf.cast(values, tf.bfloat16)), tf.float32)
+        else:
+            values = group.sum_tensor(values)
+        return tf.scatter_nd(places, values, bucket.shape) if is_sparse else values
 
 
 class OuterOptimizer:
     """Applies the mean change with Nesterov momentum. Rate 1 and momentum 0 give the plain average."""
 
-    def __init__(self, trainable: Array, rate: float, momentum: float) -> None:
-        self._rate, self._momentum = np.float32(rate), np.float32(momentum)
-        self.velocity = np.zeros(len(trainable) if momentum else 0, np.float32)
-        self.train_only(trainable)
+    def __init__(self, rule: Rule, buckets: Sequence[Bucket]) -> None:
+        self._rule, self._buckets = rule, buckets
+        self.velocity: list[tf.Tensor | None] = [None] * len(buckets)
+        """None stands for zeros."""
 
-    def train_only(self, trainable: Array) -> None:
-        """Weights that are not `trainable`, such as BatchNorm's statistics, are always averaged plainly."""
-        self._plain = np.flatnonzero(~trainable)
+    def go_on_from(self, velocity: Weights) -> None:
+        pairs = zip(self._buckets, velocity, strict=True)
+        self.velocity = [one if bucket.has_momentum and tf.reduce_any(one != 0) else None for bucket, one in pairs]
 
-    def step(self, weights: Array, mean_change: Array) -> Array:
-        with np.errstate(over="ignore", invalid="ignore"):
-            if self._momentum:
-                self.velocity *= self._momentum
-                self.velocity += mean_change
-                move = self._momentum * self.velocity
-                move += mean_change
-                move *= self._rate
-            else:
-                move = self._rate * mean_change
-            move[self._plain] = mean_change[self._plain]
-            move += weights
-        return move
+    def step(self, weights: Weights, total: RoundSum, group: Group, smoothed: Weights, count: int) -> bool:
+        """Replaces each bucket of `weights`, and returns whether all are finite.
+
+        With a `count`, `smoothed` becomes the running mean of that many of the replicas' means.
+        """
+        rule, checks = self._rule, []
+        nothing, one, rows, replicas = map(_number, (0, 1, total.tallies.rows, total.tallies.replicas))
+        rate, momentum, counted = map(_number, (rule.rate, rule.momentum, count))
+        total.add_counts(group)
+        for index, bucket in enumerate(self._buckets):
+            start, velocity, summed = weights[index], self.velocity[index], total.summed(index, group, rule.bits)
+            if summed is None and velocity is None:
+                if count:
+                    smoothed[index] = start
+                continue
+            summed, velocity = (nothing if values is None else values for values in (summed, velocity))
+            divisor, share = rows, one
+            if bucket.has_rows:
+                sharing = replicas if bucket.has_momentum else one
+                start, summed, share = _run(_by_row, start, summed, total.counts[index], rows, sharing)
+                divisor = one
+            settings = (rate, momentum) if bucket.has_momentum else (one, nothing)
+            weights[index], velocity, finite = _run(_nesterov, start, velocity, summed, divisor, *settings)
+            self.velocity[index] = velocity if bucket.has_momentum and rule.momentum else None
+            checks.append(finite)
+            if count:
+                earlier = smoothed[index] if count > 1 else start
+                smoothed[index] = _run(_smoothed, earlier, start, summed, divisor, share, counted)
+        return all(map(bool, checks))
 
 
-def is_plain(settings: Averaging) -> bool:
-    """True for the replicas' plain mean, which by default has neither longer steps nor smoothing."""
-    return (settings.rate, settings.momentum) == (1, 0)
+def add_to_mean(mean: Weights, newest: Weights, count: int) -> None:
+    """Replaces each bucket of `mean`."""
+    nothing, one = _number(0), _number(1)
+    for index, values in enumerate(newest):
+        mean[index] = _run(_smoothed, mean[index], values, nothing, one, one, _number(count))
 
 
-@dataclass(frozen=True)
-class Rule:
-    round_steps: int
-    rate: float = 1.0
-    momentum: float = 0.0
-    step_scale: float = 1.0
-    """Multiplies each step of a replica's optimizer."""
-    smoothed_rounds: int = 0
-    """An epoch's result is the replicas' mean over this many last rounds; with 0, the outer optimizer's weights."""
+def _added(total: Any, start: Any, end: Any, rows: Any) -> Any:
+    return total + (end - start) * rows
 
-    @classmethod
-    def of(cls, settings: Averaging, replicas: int, epoch_steps: int, is_adaptive: bool = False) -> "Rule":
-        """An adaptive optimizer's steps do not grow with the gradient. `round_steps` is the same for any optimizer."""
-        steps = epoch_steps if settings.steps == "epoch" else settings.steps
-        if replicas == 1:
-            return cls(_STEPS if steps == "auto" else steps)
-        if steps == "auto":
-            rounds = max(1, round(epoch_steps / min(_STEPS, max(_LEAST_STEPS, epoch_steps / _ROUNDS_AN_EPOCH))))
-            steps = math.ceil(epoch_steps / rounds)
-        usual = cls(
-            steps,
-            _RATE,
-            _SCALED_MOMENTUM if is_adaptive and replicas <= _MOST_SCALED_SHARDS else _MOMENTUM,
-            math.sqrt(min(replicas, _MOST_SCALED_SHARDS)) if is_adaptive and not is_plain(settings) else 1.0,
-            0 if is_plain(settings) else min(_MOST_SMOOTHED_ROUNDS, max(1, math.ceil(epoch_steps / steps) // 2)),
-        )
-        rule = replace(usual, **settings.model_dump(exclude={"steps"}, exclude_defaults=True))
-        return replace(rule, smoothed_rounds=min(rule.smoothed_rounds, math.ceil(epoch_steps / steps)))
+
+def _added_by_row(total: Any, start: Any, end: Any, rows: Any, counts: Any, touched: Any) -> Any:
+    moved = tf.reduce_any(end != start, axis=1, keepdims=True)
+    marks = tf.cast(tf.concat([moved & (touched > 0), moved], axis=1), tf.float32)
+    return _added(total, start, end, rows), counts + marks * rows
+
+
+def _moved_rows(counts: Any) -> Any:
+    return tf.where(counts[:, 1] > 0)
+
+
+def _by_row(start: Any, summed: Any, counts: Any, rows: Any, replicas: Any) -> Any:
+    """Splits each row's mean change. Returns `start` with one part added, the other part, and that one's share.
+
+    Momentum makes up for a mean over many replicas. So it is for the second part, which is all of a row that every
+    replica touched, and nothing of a row that one did. A row that had no gradient in this round may still move by
+    an optimizer's own momentum or decay, and is then averaged over the replicas that moved it.
+    """
+    fed = tf.where(counts[:, :1] > 0, counts[:, :1], counts[:, 1:])
+    share = tf.clip_by_value(tf.math.divide_no_nan(fed / rows * replicas - 1, replicas - 1), 0, 1)
+    own, shared = (tf.math.divide_no_nan(part, fed) for part in (1 - share, share))
+    return start + summed * own, summed * shared, share
+
+
+def _nesterov(weights: Any, velocity: Any, summed: Any, divisor: Any, rate: Any, momentum: Any) -> Any:
+    change = summed / divisor
+    velocity = momentum * velocity + change
+    weights += rate * (momentum * velocity + change)
+    return weights, velocity, tf.reduce_all(tf.math.is_finite(weights))
+
+
+def _smoothed(mean: Any, start: Any, summed: Any, divisor: Any, share: Any, count: Any) -> Any:
+    """A row with no `share` has no noise of other replicas to smooth, and takes its newest value."""
+    return mean + (start + summed / divisor - mean) * (share / count + (1 - share))
+
+
+def _number(value: float) -> tf.Tensor:
+    return tf.constant([[value]], tf.float32)
+
+
+def _run(function: Callable[..., Any], *matrices: tf.Tensor) -> Any:
+    return _graph(function, len(matrices)).plain(*matrices)
+
+
+@cache
+def _graph(function: Callable[..., Any], arguments: int) -> Graph:
+    """It takes matrices of any shape, so a process traces it once for all models."""
+    return Graph(function, [tf.TensorSpec([None, None])] * arguments)
