@@ -119,7 +119,7 @@ def streamed(cell: Cell, attempt: Path, recipe, encoding, epochs: int, rows: int
     from trimtab.workers.liveness import Pulse
 
     rule = RULES[cell.rule] if cell.rule in RULES else json.loads(cell.rule)
-    settings = Train(epochs=epochs, validate_every=epochs, **rule)
+    settings = Train(epochs=epochs, validate_every=epochs, **{"strategy": "average", **rule})
     if settings.strategy == "average":
         recipe = replace(recipe, steps_per_epoch=-(-rows // (64 * cell.shards)))
     job = Job(

@@ -123,7 +123,7 @@ def write_project(name: str, folder: Path) -> None:
 
 
 def measure(spark, folder: Path, seed: int, shards: int) -> dict:
-    pipeline = load_pipeline(folder / "pipeline.yaml", {"seed": seed, "shards": shards})
+    pipeline = load_pipeline(folder / "pipeline.yaml", {"seed": seed, "shards": shards, "train.strategy": "average"})
     run = RunFolder.open(pipeline, Location.of(folder / "store"), f"seed-{seed}")
     manifests = [run.current("materialize") or in_process.run_step(run, "materialize", spark)]
     for name in STEPS:

@@ -173,6 +173,7 @@ def main() -> None:
     parser.add_argument("--kills", type=int, default=20)
     parser.add_argument("--kills-a-run", type=int, default=2)
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
+    parser.add_argument("--strategies", nargs="+", default=["average", "hop", "sync", "auto"])
     options = parser.parse_args()
     chance, wrong = random.Random(options.seed), 0
     victims = chance.sample(VICTIMS * options.kills, len(VICTIMS) * options.kills)[: options.kills]
@@ -181,11 +182,11 @@ def main() -> None:
         prepared = Path(name, "prepared")
         write_project(prepared)
         rows = runs.last_attempt("materialize", prepared)[1]["result"]["rows"]["train"]
-        calm = {strategy: outcome(prepared, Path(name, strategy), strategy, []) for strategy in ("average", "hop")}
+        calm = {strategy: outcome(prepared, Path(name, strategy), strategy, []) for strategy in options.strategies}
         if any(not digest or counts != [rows] * EPOCHS for models in calm.values() for digest, counts in models):
             sys.exit(f"An undisturbed run did not feed each of {rows} rows once an epoch: {calm}")
         for number, first in enumerate(range(0, options.kills, options.kills_a_run)):
-            strategy, struck = list(calm)[number % 2], victims[first : first + options.kills_a_run]
+            strategy, struck = list(calm)[number % len(calm)], victims[first : first + options.kills_a_run]
             epochs = sorted(chance.randrange(EPOCHS - 5) for _ in struck)
             blows = [
                 Blow(victim, epoch, round(chance.uniform(0, 0.4), 2), chance.random() < 0.5)

@@ -16,7 +16,7 @@ label: label
 task: classification
 features: {image: {kind: tensor, shape: [28, 28]}}
 models: [{name: m, random: {learning_rate: {low: 0.0003, high: 0.003, log: true}}}]
-train: {workers: 2, epochs: 1}
+train: {strategy: average, workers: 2, epochs: 1}
 """
 
 

@@ -71,6 +71,8 @@ USER 10001:10001
 COPY --from=code /installed/opt/trimtab /opt/trimtab
 
 FROM cuda-packages AS tensorflow-cuda
+# GKE mounts the driver there, and does not tell the loader.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 USER 10001:10001
 COPY --from=code /installed/opt/trimtab /opt/trimtab
 

@@ -73,7 +73,7 @@ def test_a_whole_run_passes_on_s3_with_executors_of_their_own(s3, tracking_uri, 
         exclude=["id"],
         spark={"master": master, "conf": {**conf, "spark.executor.extraJavaOptions": "-XX:TieredStopAtLevel=1"}},
         models=[{"name": "m", "build": "models.py:build", "params": {"learning_rate": 0.01}}],
-        train={"workers": 2, "batch_size": 16},
+        train={"strategy": "average", "workers": 2, "batch_size": 16},
     )
     refused = trimtab("run", file, "--store", STORE)
     assert refused.returncode == 2 and "Set tracking.uri or MLFLOW_TRACKING_URI" in refused.stderr

@@ -46,7 +46,10 @@ def test_a_saved_model_goes_on_from_its_loss_and_ships(spark, tmp_path, site, ca
         {"name": "fetched", "build": "models.py:build"},
         {"name": "lin", "build": "linear"},
     ]
-    features, train = {"income": None, "age": None, "town": None, "shop": "category"}, {"workers": 2, "epochs": 3}
+    features, train = (
+        {"income": None, "age": None, "town": None, "shop": "category"},
+        {"strategy": "average", "workers": 2, "epochs": 3},
+    )
     file = project(tmp_path, frame, label="spend", task="regression", features=features, models=models, train=train)
     summary, said = whole_run(spark, file), capfd.readouterr().err
     assert {check["passed"] for check in summary["checks"]} == {True}, summary["checks"]

@@ -38,7 +38,7 @@ def file(tmp_path_factory):
     folder = tmp_path_factory.mktemp("failures")
     (folder / "models.py").write_text(builder(FAULTY))
     models = [{"name": "m", "build": "models.py:build", "params": {"fail_at": 10**9, "rate": 0.1}}]
-    return project(folder, table(2000), models=models, train={"workers": 2, "epochs": 100_000})
+    return project(folder, table(2000), models=models, shards=2, train={"workers": 2, "epochs": 100_000})
 
 
 def wait_for(condition):

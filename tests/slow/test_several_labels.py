@@ -50,7 +50,9 @@ def shop(spark, tmp_path_factory):
     """The pipeline file, the run's summary, the registered model, and the raw test rows."""
     folder = tmp_path_factory.mktemp("shop")
     visits(5000, lacking=0.3).to_parquet(folder / "data.parquet")
-    file = project(folder, source="data.parquet", label="", task=None, labels=LABELS, train={"epochs": 8, "workers": 2})
+    file = project(
+        folder, source="data.parquet", label="", task=None, labels=LABELS, shards=2, train={"epochs": 8, "workers": 2}
+    )
     summary = whole_run(spark, file)
     mlflow.set_tracking_uri(summary["mlflow"]["tracking_uri"])
     rows = table_in(Path(summary["dataset"]["uri"]).with_name("raw") / "test")

@@ -42,6 +42,7 @@ class TrainingJob:
         Another job under the same root is a later attempt of the same run, on the same datasets.
         """
         self.root, self.said, self.start = root, [], -1
+        settings.setdefault("strategy", "average")
         scoring = {key: settings.pop(key, None) for key in ("metric", "threshold")}
         attempt = root / "train" / f"{len(list(root.glob('train/*'))) + 1:04d}-000000"
         self.folder, self.code = Location.of(attempt), attempt / "builders"

@@ -48,7 +48,9 @@ def table(rows, seed=0):
 
 
 def project(folder, frame=None, **settings):
-    """Writes `frame` as data.csv, and a pipeline file for it."""
+    """Writes `frame` as data.csv, and a pipeline file for it. Given `shards`, it averages on all, unless told how."""
+    if "shards" in settings:
+        settings["train"] = {"strategy": "average", **settings.get("train", {})}
     folder.mkdir(parents=True, exist_ok=True)
     if frame is not None:
         frame.to_csv(folder / "data.csv", index=False)

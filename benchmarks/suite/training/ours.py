@@ -141,7 +141,7 @@ def _train_step(stack: ExitStack, store: Path, bucket: str | None, models: list[
     shutil.copytree(store / "runs", folder / "runs")
     shutil.copy(store / "mlflow.db", folder)
     settings = {"models": models, "shards": workers, "tracking": {"uri": f"sqlite:///{folder}/mlflow.db"}}
-    settings["train"] = PIPELINE["train"] | {"workers": workers}
+    settings["train"] = PIPELINE["train"] | {"workers": workers, "strategy": "average"}
     (folder / "pipeline.yaml").write_text(json.dumps(PIPELINE | settings))
     target = Location.of(bucket or folder)
     for file in (path for path in (folder / "runs").rglob("*") if bucket and path.is_file()):

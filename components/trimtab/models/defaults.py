@@ -1,14 +1,19 @@
 """The settings whose defaults depend on the data. docs/tabular.md gives the rules."""
 
 import math
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from trimtab.models import warm_start
 from trimtab.runs.context import StepContext
 from trimtab.runs.run_folder import ATTEMPT, JOB_FILE
 from trimtab.serving.recipe import load_weights
+from trimtab.spec.graph import DATASETS_FOLDER
 from trimtab.spec.models import Model
 from trimtab.spec.pipeline import Pipeline
+from trimtab.spec.training import Averaging, Train
 from trimtab.store.model_code import models_of
+from trimtab.training.plan import Plan, Work, plan_for
 
 _STEPS, _LEAST_EPOCHS, _MOST_EPOCHS = 2500, 3, 40
 _LEAST_BATCH_SIZE, _MOST_BATCH_SIZE = 16, 1024
@@ -17,19 +22,55 @@ _MANY_FEATURES = 500
 
 def with_defaults(context: StepContext) -> Pipeline:
     """The pipeline with the models and `train` settings that this run uses. It needs the shard step's result."""
+    return planned(context)[0]
+
+
+def planned(context: StepContext) -> tuple[Pipeline, Plan | None]:
+    """What `with_defaults` gives, and the plan for `strategy: auto`, which is yet to be applied to it."""
     pipeline, shard_rows = context.pipeline, context.sharded["shard_rows"]
-    models, train, rows = models_of(pipeline), pipeline.train, sum(shard_rows)
+    models, rows, shards = models_of(pipeline), sum(shard_rows), len(shard_rows)
     if "models" not in pipeline.model_fields_set and not models[0].file:
         models = [Model(name=(build := _default_builder(context)), build=build)]
-    # Models share their epochs, and adding `tabular` to a list must not change how the others train.
-    if all(model.build == "tabular" for model in models):
-        replicas = train.replicas(len(shard_rows))
-        chosen = {
-            "epochs": epochs_for(rows, len(context.encoding().features)),
-            "batch_size": batch_size_for(rows / replicas),
-        }
-        train = train.model_copy(update={key: chosen[key] for key in chosen.keys() - train.model_fields_set})
-    return pipeline.model_copy(update={"models": [_told_rows(model, rows) for model in models], "train": train})
+
+    def train_for(replicas: int) -> Train:
+        # Models share their epochs, and adding `tabular` to a list must not change how the others train.
+        if not all(model.build == "tabular" for model in models):
+            return pipeline.train
+        epochs, given = epochs_for(rows, len(context.encoding().features)), pipeline.train.model_fields_set
+        chosen = {"epochs": epochs, "batch_size": batch_size_for(rows / replicas)}
+        return pipeline.train.model_copy(update={key: chosen[key] for key in chosen.keys() - given})
+
+    plan, replicas = None, pipeline.train.replicas(shards)
+    if pipeline.train.strategy == "auto":
+        alone = train_for(1)
+        plan = _earlier_plan(context, shards) or plan_for(alone, shards, _work(context, models, alone, rows))
+        replicas = plan.applied(alone).replicas(plan.shards)
+    changes = {"models": [_told_rows(model, rows) for model in models], "train": train_for(replicas)}
+    return pipeline.model_copy(update=changes), plan
+
+
+def _work(context: StepContext, models: Sequence[Model], train: Train, rows: int) -> Work:
+    sizes = [size or train.batch_size for model in models for size in model.batch_sizes()]
+    row_bytes = sum(column.block_bytes for column in context.encoding().columns)
+    return Work(rows, row_bytes, sum(model.at_once() for model in models), sizes, all(one.assets for one in models))
+
+
+def _earlier_plan(context: StepContext, shards: int) -> Plan | None:
+    """On the same data and shards a run id keeps its plan, so that its checkpoints are of use."""
+    datasets = f"materialize/{context.before['materialize'].attempt}/{DATASETS_FOLDER}"
+    is_open = context.pipeline.train.averaging == Averaging()
+    for job in (job for job in _earlier_jobs(context) if job.get("datasets") == datasets):
+        if job.get("plan") and job["plan"]["allowed"] == shards and is_open:
+            return Plan.model_validate(job["plan"])
+        if "plan" not in job and (job["settings"]["strategy"], job["shards"]) == ("average", shards):
+            return Plan(strategy="average", shards=shards, allowed=shards, reason="this run id began so")
+    return None
+
+
+def _earlier_jobs(context: StepContext) -> Iterator[dict[str, Any]]:
+    attempts = context.run.location / "train"
+    files = (attempts / attempt / JOB_FILE for attempt in sorted(filter(ATTEMPT.fullmatch, attempts.children())))
+    return filter(None, (file.read_json() for file in files))
 
 
 def batch_size_for(rows: float) -> int:
@@ -55,9 +96,8 @@ def _default_builder(context: StepContext) -> str:
 
 def _first_trained(context: StepContext) -> str | None:
     """The default model that this run id began with. It stays, so that its checkpoints are of use."""
-    attempts = context.run.location / "train"
-    for attempt in sorted(filter(ATTEMPT.fullmatch, attempts.children())):
-        match (attempts / attempt / JOB_FILE).read_json():
+    for job in _earlier_jobs(context):
+        match job:
             case {"recipes": [{"name": "mlp", "build": "mlp", "params": params}]} if not params:
                 return "mlp"
             case {"recipes": [{"name": "tabular", "build": "tabular"}]}:

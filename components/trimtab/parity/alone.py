@@ -19,7 +19,7 @@ from trimtab.training.devices.choice import use_available_device
 def run(request: Request) -> Outcome:
     context, pipeline = request.context, with_defaults(request.context)
     plan = next(plan for plan in pipeline.model_plans() if request.against in (None, plan.name))
-    use_available_device(pipeline.train.device)
+    use_available_device(pipeline.train.device, trains=True)
     builder = find_model(pipeline, next(model for model in pipeline.models if plan.name in model.names()))
     recipe = builder.recipe(plan, pipeline.seed, 0, plan.batch_size or pipeline.train.batch_size, pipeline.train.epochs)
     is_warm = plan.name in warm_start.takes_earlier_weights(pipeline)

@@ -58,6 +58,13 @@ class Experiments:
         if job.settings.strategy == "hop":
             evidence = f"One shard reaches {percent(alone)}, and hopping over reshuffled ones {percent(mixed)}."
             return Finding("unexplained", evidence, "Use fewer shards, since each has a short last batch.", "shards")
+        if job.settings.strategy == "sync":
+            evidence = f"One shard reaches {percent(alone)}, and steps over {job.shards} shards {percent(mixed)}."
+            if job.settings.split_batch:
+                return Finding("unexplained", evidence, "Set train.strategy: hop, or use one shard.", "train.strategy")
+            split = self._run("the batch split among the shards", True, job.shards, split_batch=True)
+            evidence += f" With the batch split among them, and so {job.shards} times the steps, {percent(split)}."
+            return Finding("few_rows", evidence, "Set train.split_batch: true.", "train.split_batch")
         return self._rule(mixed) or self._averaging(alone, mixed)
 
     @property

@@ -24,6 +24,7 @@ from trimtab.parity.wording import verdict
 from trimtab.runs.results import Verdict
 from trimtab.runs.summary import RAW_FOLDER
 from trimtab.serving import Array, Encoding, SparseRows, folded, graph_inputs
+from trimtab.serving.gpu_guards import make_portable
 from trimtab.serving.outputs import look_like_probabilities
 from trimtab.serving.user_code import load_builder
 
@@ -121,6 +122,8 @@ def _raw(trial: Trial, rows: Rows) -> Any:
 
 
 def keras_feedings(model: keras.Model) -> dict[str, Feeding]:
+    make_portable(model)
+
     def predict(columns: Mapping[str, Any]) -> Any:
         parts = []
         for start in range(0, len(next(iter(columns.values()))), _BATCH_SIZE):

@@ -43,7 +43,7 @@ class Reruns:
         trial, name = self._trial, self._trial.recipe.name
         changes = {**_FOR_ONE_MODEL, "epochs": trial.epochs, **({"shuffle": True} if reshuffled else {}), **settings}
         train, shards = self._job.settings.model_copy(update=changes), min(shards, trial.train.rows)
-        epoch_steps = self._job.settings.epoch_steps(shard_sizes(trial.train.rows, shards), trial.batch_size)
+        epoch_steps = train.epoch_steps(shard_sizes(trial.train.rows, shards), trial.batch_size)
         planned = max(trial.recipe.epochs, train.epochs)
         if trial.first_weights:
             (self._root / _FIRST_WEIGHTS).write_bytes(trial.first_weights)
@@ -55,6 +55,7 @@ class Reruns:
                 "former_averaging": self._job.former_averaging and "averaging" not in settings,
                 "shards": shards,
                 "workers": 1,
+                "watched": {},
                 "first_weights": {name: _FIRST_WEIGHTS} if trial.first_weights else {},
             }
         )

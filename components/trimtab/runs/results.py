@@ -130,6 +130,8 @@ class Trained(TypedDict):
     late: dict[str, int]
     imports: dict[str, list[str]]
     restarts: int
+    plan: NotRequired[dict[str, Any]]
+    """Under `strategy: auto`."""
 
 
 class Refit(TypedDict):
@@ -245,6 +247,7 @@ class Summary(TypedDict):
     threshold: dict[str, Any] | None
     labels: NotRequired[dict[str, dict[str, Any]]]
     refit: NotRequired[Refit]
+    plan: NotRequired[dict[str, Any]]
     yardsticks: list[Yardstick]
     workers: list[WorkerEntry]
     checks: list[Check]

@@ -72,6 +72,8 @@ def summarise(run: RunFolder, manifests: Manifests) -> Summary:
         summary["labels"] = blend["labels"]
     if "refit" in blend:
         summary["refit"] = blend["refit"]
+    if "plan" in train:
+        summary["plan"] = train["plan"]
     return summary
 
 

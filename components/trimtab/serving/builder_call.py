@@ -9,6 +9,7 @@ from typing import Any
 import keras
 
 from .encoder import Encoding
+from .gpu_guards import make_portable
 from .keras_file import load_file
 from .kinds.text import FreeText
 from .own_inputs import bind
@@ -32,6 +33,7 @@ def call_builder(recipe: Recipe, encoding: Encoding, root: Path) -> tuple[keras.
         raise TypeError(f"the builder must return a keras.Model, not {type(model).__name__}")
     if getattr(model, "optimizer", None) is None:
         raise TypeError("the builder must return a compiled model: call model.compile(optimizer, loss)")
+    make_portable(model)
     if not recipe.existing:
         return model, _layout(model, inputs)
     if recipe.existing["weights"]:

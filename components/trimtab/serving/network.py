@@ -15,6 +15,7 @@ from . import graph_inputs
 from .builder_call import call_builder
 from .columns import Array
 from .encoder import Encoding
+from .gpu_guards import checked_lookups
 from .heads import by_label, loss_for, output_labels
 from .keras_internals import has_mask
 from .kinds.column import NOT_FILLED, Draw, DrawIds, Fed
@@ -67,7 +68,8 @@ class Network:
         if not isinstance(callbacks, Sequence) or not all(isinstance(c, keras.callbacks.Callback) for c in callbacks):
             raise TypeError("model.trimtab_callbacks must be a list of keras.callbacks.Callback")
         x = _made_up(layout, encoding, spread=0)
-        outputs = model(x, training=False)
+        with checked_lookups(model):
+            outputs = model(x, training=False)
         if encoding.heads:
             if recipe.existing and recipe.existing["classes"]:
                 raise ValueError("classes is for one label. In source.sql, turn each label into the model's class ids")

@@ -151,6 +151,16 @@ class Model(Section):
             return self._plans_of({}, 0)
         return [plan for _, plans in self.ask(self.study(seed)) for plan in plans]
 
+    def at_once(self) -> int:
+        """How many of its models can train at the same time."""
+        return math.ceil(self._count() / self.rounds())
+
+    def batch_sizes(self) -> list[Any]:
+        """Those that its models may have, with None for `train.batch_size`. Of a range, its two ends."""
+        if draw := self.random.get(BATCH_SIZE):
+            return list(draw.choices or [draw.low, draw.high])
+        return list(self.grid.get(BATCH_SIZE) or [self.params.get(BATCH_SIZE)])
+
     def rounds(self) -> int:
         return math.ceil(self.trials / self.trials_at_once) if self.sampler == "tpe" else 1
 

@@ -74,7 +74,7 @@ class Pipeline(Document):
     split: Split = Split()
     materialize: Materialize = Materialize()
     shards: PositiveInt | None = None
-    """Parts of the training split, each with a replica of every model. Default: `train.workers` at a run's start."""
+    """Parts of the training split, of which `auto` may make fewer. Default: `train.workers` at a run's start."""
     shard: Shard = Shard()
     models: list[Model] = Field(default=[Model(name="mlp")], min_length=1)
     """The models to train. Default: the built-in [`tabular`](tabular.md) for a table, else `mlp`."""

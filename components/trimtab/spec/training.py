@@ -68,14 +68,16 @@ class Wave(Section):
 class Train(Section):
     """The training loop."""
 
-    strategy: Literal["average", "hop", "sync"] = "average"
-    """[How workers share a model](training.md): by averaging weights, by hopping, or by summing gradients."""
+    strategy: Literal["auto", "average", "hop", "sync"] = "auto"
+    """How workers share a model: by averaging weights, hopping, or summing gradients. `auto` [plans](training.md)."""
     epochs: PositiveInt = 5
     """Passes over every training row. For `tabular`, [a rule](tabular.md#epochs-and-batch-size) gives the default."""
     batch_size: PositiveInt = 64
     """Rows in a batch, on each shard. For `tabular`, the same rule gives the default."""
+    split_batch: bool = False
+    """Under `sync`: `batch_size` counts a step's rows on all shards together, as it would in one process."""
     workers: PositiveInt = 1
-    """Worker processes. Each has one device and serves one or more shards."""
+    """Worker processes, of which `auto` may take fewer. Each has one device and serves one or more shards."""
     device: Literal["cpu", "gpu"] = "cpu"
     """`gpu` gives each worker one GPU, and stops the run if there are too few."""
     gpu_memory_mb: PositiveInt | None = None
@@ -108,9 +110,14 @@ class Train(Section):
         """How many copies of a model train at once."""
         return 1 if self.strategy in ("hop", "sync") else shards
 
+    def shard_batch(self, batch_size: int, shards: int) -> int:
+        """The rows that a step takes from one shard."""
+        return math.ceil(batch_size / shards) if self.strategy == "sync" and self.split_batch else batch_size
+
     def epoch_steps(self, shard_rows: Sequence[int], batch_size: int) -> int:
         """The steps that the first replica's optimizer counts in an epoch, on all the shards that it visits."""
-        return sum(math.ceil(rows / batch_size) for rows in (shard_rows if self.strategy == "hop" else shard_rows[:1]))
+        size = self.shard_batch(batch_size, len(shard_rows))
+        return sum(math.ceil(rows / size) for rows in (shard_rows if self.strategy == "hop" else shard_rows[:1]))
 
 
 class Blend(Section):

@@ -11,7 +11,7 @@ from trimtab.yardsticks.judging import judge
 
 
 def run(context: StepContext) -> Outcome:
-    use_available_device(context.pipeline.train.device)
+    use_available_device(context.pipeline.train.device, trains=True)
     with (context.folder("blend") / MODEL_FOLDER / NETWORK_FOLDER).on_disk() as folder:
         model, parity = ServedModel(folder), None
         yardsticks, beside = judge(context, model) if model.network.fits_label else ([], None)

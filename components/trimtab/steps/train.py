@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from functools import partial
 
 from trimtab.dataset.readers import worker_python
+from trimtab.dataset.shards import shard_sizes
 from trimtab.errors import StepFailed, error_for
 from trimtab.models import warm_start
-from trimtab.models.defaults import with_defaults
+from trimtab.models.defaults import planned
 from trimtab.preflight.checks import check_params
 from trimtab.preflight.machine import check_reader
 from trimtab.runs.context import Outcome, StepContext
@@ -51,6 +52,8 @@ def run(context: StepContext) -> Outcome:
         for checkpoint in results.checkpoints.values():
             checkpoint.remove_earlier()
         result["imports"], result["restarts"] = imports, restarts
+        if job.plan:
+            result["plan"] = {**job.plan.model_dump(), "sentence": job.plan.sentence(context.pipeline.train)}
     except Exception:
         close_as = "FAILED"
         raise
@@ -166,19 +169,24 @@ def _warn_of_small_shards(context: StepContext, job: Job) -> None:
     if job.replicas > 1 and steps < _FEW_STEPS:
         context.say(
             f"Each shard has {context.sharded['shard_rows'][0]:,} rows and gets {steps:,} steps in all, which "
-            "may be too few for averaging to keep up with training in memory. Set train.strategy: hop, or use fewer "
-            "shards or more epochs."
+            "may be too few for averaging to keep up with training in memory. Set train.strategy: hop or auto, or use "
+            "fewer shards or more epochs."
         )
 
 
 def _prepare(context: StepContext) -> tuple[Job, Searches, dict[str, list[str]]]:
     """Writes the job and a copy of the builders' code, so that editing the code meanwhile changes nothing."""
     check_params(context.pipeline)
-    pipeline, shard_rows = with_defaults(context), context.sharded["shard_rows"]
+    (pipeline, plan), shard_rows = planned(context), context.sharded["shard_rows"]
     if pipeline.train != context.pipeline.train:
         context.say(
             f"For {sum(shard_rows):,} rows: {pipeline.train.epochs} epochs, in batches of {pipeline.train.batch_size}"
         )
+    if plan:
+        if plan.allowed > 1:
+            context.say(plan.sentence(pipeline.train))
+        pipeline = pipeline.model_copy(update={"train": plan.applied(pipeline.train)})
+        shard_rows = shard_sizes(sum(shard_rows), plan.shards)
     builders = _saved_builders(context, pipeline)
     searches = Searches(pipeline, recipe_of := partial(_recipe, pipeline, shard_rows, builders))
     workers = min(pipeline.train.workers, len(shard_rows))
@@ -198,6 +206,7 @@ def _prepare(context: StepContext) -> tuple[Job, Searches, dict[str, list[str]]]
         threshold=pipeline.threshold,
         first_weights=dict.fromkeys(warm, f"{materialized}/{warm_start.WEIGHTS_FILE}"),
         search_epochs=searches.search_epochs,
+        plan=plan,
     )
     job.save(context.output)
     return job, searches, {name: sorted(builder.imports) for name, builder in builders.items()}

@@ -125,6 +125,7 @@ def _log_verdict(recorder: Recorder, summary: Summary, lineage: Lineage, scrub: 
         "trimtab.cause": cause(summary),
         "trimtab.metric": deciding_score(summary),
         "trimtab.dataset": summary["dataset"]["uri"],
+        "trimtab.plan": summary.get("plan", {}).get("sentence"),
         "trimtab.refit": refit_sentence(summary),
     }
     tags = {

@@ -16,7 +16,7 @@ from trimtab.training.feeding import Feeder
 from trimtab.training.progress import Clock
 from trimtab.training.strategies.gradient_sum import GradientSum
 from trimtab.training.strategies.touched_rows import TouchedRows
-from trimtab.training.weights import Layout, Weights
+from trimtab.training.weights import Layout, Weights, own_memory
 
 ShardState = list[tf.Tensor]
 """What a shard does not share: the optimizer's variables, random-number state, and weights that are not floats."""
@@ -104,8 +104,7 @@ class BlockTrainer:
         self.trace()
 
     def weights(self) -> Weights:
-        """Each bucket has memory of its own, so that none keeps all of a large variable's."""
-        return [tf.raw_ops.DeepCopy(x=values) for values in self.layout.read()]
+        return own_memory(self.layout.read())
 
     def state(self) -> ShardState:
         """It shares the variables' memory, until they change."""

@@ -13,6 +13,7 @@ from trimtab.spec.judging import Metric, Threshold
 from trimtab.spec.training import Averaging, Train
 from trimtab.store.json_values import digest
 from trimtab.store.location import Location
+from trimtab.training.plan import Plan
 
 # What decides a model's weights after a given batch. Not `epochs` or `workers`, so both can change.
 _DECIDING = {"strategy", "shuffle", "averaging", "keep", "late_weights"}
@@ -39,6 +40,8 @@ class Job(BaseModel):
     """For each model with a warm start, its weights' file. Relative as `datasets` is."""
     search_epochs: int = 0
     """While a search has rounds to come: the epochs that each model trains for before the next round. Else 0."""
+    plan: Plan | None = None
+    """Under `strategy: auto`. `settings` and `shards` follow it."""
     watched: dict[str, int] = {}
     """The large models that went bad once, with the epoch. Their workers keep what the replay of a block needs."""
     former_averaging: bool = False
@@ -91,6 +94,9 @@ class Job(BaseModel):
     def batch_size(self, recipe: Recipe) -> int:
         return recipe.batch_size or self.settings.batch_size
 
+    def shard_batch(self, recipe: Recipe) -> int:
+        return self.settings.shard_batch(self.batch_size(recipe), self.shards)
+
     def first_shard(self, recipe: Recipe) -> int:
         """Where a replica that visits several shards starts each epoch."""
         return self.recipes.index(recipe) % self.shards if self.settings.strategy == "hop" else 0
@@ -98,8 +104,10 @@ class Job(BaseModel):
     def identity(self, recipe: Recipe) -> str:
         """Equal for two jobs if a checkpoint of the model from one can go on in the other."""
         settings = self.settings.model_dump(mode="json", include=_DECIDING, exclude_defaults=True)
+        if self.settings.strategy == "average":  # Stored checkpoints have their identity without it.
+            del settings["strategy"]
         model = [recipe.build, recipe.code, recipe.params, recipe.seed, self.first_weights.get(recipe.name)]
-        stream = [self.datasets, self.shards, self.seed, self.batch_size(recipe), self.first_shard(recipe)]
+        stream = [self.datasets, self.shards, self.seed, self.shard_batch(recipe), self.first_shard(recipe)]
         settings |= self.model_dump(mode="json", include={"metric", "threshold"}, exclude_none=True)
         return digest([model, stream, settings])
 

@@ -14,6 +14,7 @@ from trimtab.training.building import running_errors
 from trimtab.training.checkpoints import saving
 from trimtab.training.checkpoints.files import resume_points
 from trimtab.training.devices import memory
+from trimtab.training.devices.verdict import require_cudnn
 from trimtab.training.halving import survivors
 from trimtab.training.job import in_run, path_in_run
 from trimtab.training.numerics import health
@@ -100,9 +101,10 @@ class TrainingLoop:
 
     def _trainee(self, recipe: Recipe) -> Trainee:
         job, context = self._job, self._context
-        context.pulse.working(f"building '{recipe.name}' at batch size {job.batch_size(recipe)}")
+        context.pulse.working(f"building '{recipe.name}' at batch size {job.shard_batch(recipe)}")
         with self._first_worker_first(recipe):
             trainee = Trainee(recipe, job, job.replicas_of(context.group.index), self._code, context.group)
+        require_cudnn(context.device, recipe.name, trainee.trainer.operations())
         is_large = trainee.trainer.layout.size > _MOST_COPIED_WEIGHTS
         trainee.keeps_starts = not (is_large and self._may_renew) or recipe.name in job.watched
         if recipe.name in self._saved:

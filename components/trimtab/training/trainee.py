@@ -51,7 +51,7 @@ class Replica:
 class Trainee:
     def __init__(self, recipe: Recipe, job: Job, keys: Iterable[int], code: Path, group: Group | None = None) -> None:
         """`keys` are those of the replicas that this worker holds, as `Job.replica_of` gives them."""
-        self.recipe, self.name, self.batch_size = recipe, recipe.name, job.batch_size(recipe)
+        self.recipe, self.name, self.batch_size = recipe, recipe.name, job.shard_batch(recipe)
         self.progress = Progress(identity=job.identity(recipe))
         self.saved: Checkpoint | None = None
         """The newest checkpoint that is known to be sound."""

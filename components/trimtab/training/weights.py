@@ -1,7 +1,7 @@
 """A model's float weights as buckets on its device, so that no work on them needs a second whole copy."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import accumulate, chain
@@ -66,7 +66,7 @@ class Layout:
         """`tables` are the embeddings whose rows are to be told apart."""
         self.variables = [weight for weight in model.weights if "float" in weight.dtype]
         sizes = [math.prod(weight.shape) for weight in self.variables]
-        self._starts, self.size = np.cumsum([0, *sizes]), sum(sizes)
+        self._counts, self.size = sizes, sum(sizes)
         self.buckets: list[Bucket] = []
         self._pieces: list[list[Piece]] = [[] for _ in sizes]
         filling: dict[tuple[Role, int], Bucket] = {}
@@ -93,7 +93,7 @@ class Layout:
         for variable, pieces in zip(self.variables, self._pieces, strict=True):
             values = tf.reshape(tf.cast(variable.value, tf.float32), [-1])
             parts.update(zip(pieces, _split(values, pieces), strict=True))
-        return [tf.reshape(_joined([parts[piece] for piece in one.pieces]), one.shape) for one in self.buckets]
+        return self._bucketed(parts)
 
     def write(self, weights: Weights) -> None:
         parts: dict[Piece, tf.Tensor] = {}
@@ -105,16 +105,15 @@ class Layout:
 
     def parts(self, weights: Sequence[tf.Tensor | None]) -> Iterator[Array]:
         """On the host, one after another, in the order of the variables. None stands for zeros."""
-        places = {}
+        places: dict[Piece, tuple[int, int]] = {}
         for index, bucket in enumerate(self.buckets):
             starts = accumulate((piece.size for piece in bucket.pieces), initial=0)
             places |= {piece: (index, start) for piece, start in zip(bucket.pieces, starts, strict=False)}
 
         @lru_cache(maxsize=_BUCKETS_AT_HAND)
         def on_host(index: int) -> Array:
-            return (
-                np.zeros(self.buckets[index].size, np.float32) if weights[index] is None else np.ravel(weights[index])
-            )
+            values = weights[index]
+            return np.zeros(self.buckets[index].size, np.float32) if values is None else np.ravel(values)
 
         for piece in chain(*self._pieces):
             index, start = places[piece]
@@ -123,9 +122,10 @@ class Layout:
     def flat(self, weights: Sequence[tf.Tensor | None]) -> Array:
         return np.concatenate(list(self.parts(weights)))
 
-    def of_flat(self, flat: Array) -> Weights:
-        joined = (np.concatenate([self._view(flat, piece) for piece in one.pieces]) for one in self.buckets)
-        return [tf.identity(values.reshape(one.shape)) for one, values in zip(self.buckets, joined, strict=True)]
+    def of_flat(self, flat: Any) -> Weights:
+        """From what `flat` gives, or a tensor of it."""
+        pieces, flat = list(chain(*self._pieces)), tf.convert_to_tensor(flat)
+        return own_memory(self._bucketed(dict(zip(pieces, _split(flat, pieces), strict=True))))
 
     def sizes(self, weights: Weights, with_frozen: bool = False) -> Array:
         """The root mean square of each variable; by default 0 for one that is not trained."""
@@ -133,10 +133,15 @@ class Layout:
         for piece, part in zip(chain(*self._pieces), self.parts(weights), strict=True):
             if with_frozen or self.variables[piece.variable].trainable:
                 squares[piece.variable] += np.einsum("i,i", part, part, dtype=np.float64)
-        return np.asarray(np.sqrt(squares / np.maximum(1, np.diff(self._starts))))
+        return np.asarray(np.sqrt(squares / np.maximum(1, self._counts)))
 
-    def _view(self, flat: Array, piece: Piece) -> Array:
-        return flat[self._starts[piece.variable] + piece.start :][: piece.size]
+    def _bucketed(self, parts: Mapping[Piece, tf.Tensor]) -> Weights:
+        return [tf.reshape(_joined([parts[piece] for piece in one.pieces]), one.shape) for one in self.buckets]
+
+
+def own_memory(weights: Weights) -> Weights:
+    """So that no bucket keeps all of a large tensor's."""
+    return [tf.raw_ops.DeepCopy(x=values) for values in weights]
 
 
 def embeddings(model: keras.Model) -> list[Any]:

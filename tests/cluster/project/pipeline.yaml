@@ -6,4 +6,4 @@ task: classification
 exclude: [id]
 models:
   - {name: own, build: "models.py:build"}
-train: {workers: 2, epochs: 4, batch_size: 32}
+train: {strategy: average, workers: 2, epochs: 4, batch_size: 32}

@@ -26,14 +26,13 @@ _READ_BYTES = 8 << 20
 
 
 class InParts(NamedTuple):
-    """An array that is written without ever being whole in the host's memory."""
+    """An array that is written or read without ever being whole in the host's memory."""
 
     shape: tuple[int, ...]
     dtype: Any
     parts: Iterable[Array]
 
 
-Arrays = Iterable[tuple[str, Array]]
 Written = Iterable[tuple[str, Array | InParts]]
 
 
@@ -90,15 +89,17 @@ class Checkpoint:
         return self._record()[0]
 
     def read(self, name: str) -> dict[str, Array]:
-        return dict(self.arrays(name))
+        return {key: np.concatenate(list(one.parts)).reshape(one.shape) for key, one in self.arrays(name)}
 
-    def arrays(self, name: str, only: Container[str] | None = None) -> Arrays:
-        """Reads each one only when it is asked for."""
+    def arrays(self, name: str, only: Container[str] | None = None) -> Iterator[tuple[str, InParts]]:
+        """Read each one's parts before you ask for the next."""
         with self._archive(name) as archive:
             for entry in archive.namelist():
                 if only is None or entry.removesuffix(".npy") in only:
                     with archive.open(entry) as file:
-                        yield entry.removesuffix(".npy"), _array(file)
+                        np.lib.format.read_magic(file)
+                        shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+                        yield entry.removesuffix(".npy"), InParts(shape, dtype, self._parts(name, file, dtype))
 
     def verify(self) -> None:
         for name in self._record()[1]:
@@ -115,11 +116,26 @@ class Checkpoint:
         is_handed_over = name == RESULT and not (self.folder / name).is_file() and self._published.is_file()
         return self._published if is_handed_over else self.folder / name
 
+    def _parts(self, name: str, file: IO[bytes], dtype: Any) -> Iterator[Array]:
+        """At least one. The CRC-32 is checked with the last."""
+        with self._naming_damage(name):
+            yield np.frombuffer(file.read(_READ_BYTES), dtype)
+            while data := file.read(_READ_BYTES):
+                yield np.frombuffer(data, dtype)
+
     @contextmanager
     def _archive(self, name: str) -> Iterator[zipfile.ZipFile]:
+        with (
+            self._naming_damage(name),
+            self._file(name).open_read() as file,
+            zipfile.ZipFile(io.BufferedReader(file, _READ_BYTES)) as archive,
+        ):
+            yield archive
+
+    @contextmanager
+    def _naming_damage(self, name: str) -> Iterator[None]:
         try:
-            with self._file(name).open_read() as file, zipfile.ZipFile(io.BufferedReader(file, _READ_BYTES)) as archive:
-                yield archive
+            yield
         except MemoryError:
             raise
         except Exception as error:  # A changed byte can make zipfile raise nearly anything.
@@ -151,12 +167,6 @@ class Checkpoint:
         with suppress(FileNotFoundError):  # First, or a removal that is cut short would look like damage.
             (self.folder / _RECORD).delete_file()
         self.folder.delete_folder()
-
-
-def _array(file: IO[bytes]) -> Array:
-    array: Array = np.lib.format.read_array(file, allow_pickle=False)
-    file.read()  # The CRC-32 is checked at the end.
-    return array
 
 
 def plan_resume(job: Job, folder: Location, start: int, say: Callable[[str], None]) -> dict[str, Progress]:

@@ -1,6 +1,7 @@
 """Between a trainee and a checkpoint's files."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -8,7 +9,7 @@ import tensorflow as tf
 from trimtab.serving import Array
 from trimtab.serving.recipe import weights_sha256
 from trimtab.training.blocks import ShardState
-from trimtab.training.checkpoints.files import LATE, RESULT, SHARED, Arrays, Checkpoint, InParts, Written, replica_file
+from trimtab.training.checkpoints.files import LATE, RESULT, SHARED, Checkpoint, InParts, Written, replica_file
 from trimtab.training.trainee import Replica, Trainee
 from trimtab.training.weights import BUCKET_VALUES, Weights
 
@@ -67,9 +68,9 @@ def restore(trainee: Trainee, checkpoint: Checkpoint) -> None:
         SHARED, ["weights", "velocity", "late", *["smoothed"] * _is_in_an_epoch(trainee)]
     ):
         if name != "velocity":
-            setattr(trainee, name, trainer.layout.of_flat(array))
-        elif len(array):
-            trainee.outer.go_on_from(trainer.layout.of_flat(array))
+            setattr(trainee, name, trainer.layout.of_flat(_tensor(array)))
+        elif any(array.shape):
+            trainee.outer.go_on_from(trainer.layout.of_flat(_tensor(array)))
     for key, replica in trainee.replicas.items():
         state, others = state_tensors(checkpoint.arrays(replica_file(key)), replica.state, trainer.lasting)
         weights = trainer.layout.of_flat(others["weights"]) if "weights" in others else None
@@ -85,15 +86,17 @@ def state_arrays(state: ShardState) -> Written:
     return ((f"state_{index}", _in_parts(value)) for index, value in enumerate(state))
 
 
-def state_tensors(arrays: Arrays, likes: ShardState, lasting: int) -> tuple[ShardState, dict[str, Array]]:
+def state_tensors(
+    arrays: Iterable[tuple[str, InParts]], likes: ShardState, lasting: int
+) -> tuple[ShardState, dict[str, tf.Tensor]]:
     """Also returns the other arrays. Beyond the first `lasting`, what the file lacks is zeros."""
     state, others = {index: tf.zeros_like(likes[index]) for index in range(lasting, len(likes))}, {}
     for name, array in arrays:
         if name.startswith("state_"):
             if (index := int(name.removeprefix("state_"))) < len(likes):
-                state[index] = tf.identity(_typed(array, likes[index]))
+                state[index] = _tensor(array, likes[index].dtype)
         else:
-            others[name] = array
+            others[name] = _tensor(array)
     return [state[index] for index in range(len(likes))], others
 
 
@@ -132,12 +135,13 @@ def _saved_best(trainee: Trainee) -> Weights | None:
         return None
     layout = trainee.trainer.layout
     for _, best in trainee.saved.arrays(SHARED, ["best"]):
-        return layout.of_flat(best)
+        return layout.of_flat(_tensor(best))
     pairs = zip(trainee.saved.arrays(RESULT), trainee.network.model.weights, strict=True)
-    floats = [np.ravel(_typed(array, like.value)) for (_, array), like in pairs if "float" in like.dtype]
-    return layout.of_flat(np.concatenate(floats, dtype=np.float32, casting="unsafe"))
+    floats = (_tensor(array, like.dtype) for (_, array), like in pairs if "float" in like.dtype)
+    return layout.of_flat(tf.concat([tf.reshape(tf.cast(values, tf.float32), [-1]) for values in floats], 0))
 
 
-def _typed(array: Array, like: tf.Tensor) -> Array:
-    """NumPy stores a type that it does not know, such as bfloat16, as raw bytes."""
-    return array.view(np.dtype(like.dtype.as_numpy_dtype)) if array.dtype.kind == "V" else array
+def _tensor(array: InParts, dtype: Any = None) -> tf.Tensor:
+    """NumPy stores a type that it does not know, such as bfloat16, as raw bytes. `dtype` says what those are."""
+    kind = tf.as_dtype(dtype).as_numpy_dtype if np.dtype(array.dtype).kind == "V" else array.dtype
+    return tf.reshape(tf.concat([tf.identity(part.view(kind)) for part in array.parts], 0), array.shape)

@@ -12,6 +12,9 @@ import tensorflow as tf
 from trimtab.errors import InputError
 from trimtab.serving.tensorflow_internals import device_facts
 
+_MOUNTED_DRIVER = "usr/local/nvidia/lib64"
+"""Where GKE puts it."""
+
 
 @dataclass(frozen=True)
 class Device:
@@ -31,6 +34,8 @@ def why_no_gpu(has_cuda: bool, root: Path = Path("/")) -> str:
         return "This TensorFlow is a CPU-only build: install Trimtab's `gpu` extra, or use the CUDA image"
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return "CUDA_VISIBLE_DEVICES hides every GPU: unset it"
+    if any((root / _MOUNTED_DRIVER).glob("libcuda.so*")) and _MOUNTED_DRIVER not in os.getenv("LD_LIBRARY_PATH", ""):
+        return f"The driver is mounted at /{_MOUNTED_DRIVER}: add that to LD_LIBRARY_PATH, or use the CUDA image"
     if any(root.glob("dev/nvidia[0-9]*")) or ((root / "dev/dxg").exists() and shutil.which("nvidia-smi")):
         return "There is a driver and a GPU, so the CUDA libraries are probably missing: install Trimtab's `gpu` extra"
     if not (root / "proc/driver/nvidia/version").exists():
@@ -76,8 +81,12 @@ def pci_bus_id(device: Device) -> str:
     return found[1] if found else ""
 
 
-def use_available_device(kind: str) -> None:
-    """For the steps after training, which may be given no GPU and need none."""
+def use_available_device(kind: str, trains: bool = False) -> None:
+    """For the steps after training, which may be given no GPU and need none.
+
+    Unless one `trains`, a GPU multiplies with all of float32: its usual 10 bits make results vary with the batch size.
+    """
+    tf.config.experimental.enable_tensor_float_32_execution(trains)
     use_device(kind if tf.config.list_physical_devices("GPU") else "cpu")
 
 

@@ -1,10 +1,12 @@
 """Runs the device test, in full or quickly, and says what came of it."""
 
+import re
 import socket
-from collections.abc import Callable
-from dataclasses import asdict
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, replace
 
 import psutil
+import tensorflow as tf
 
 from trimtab.errors import InputError
 from trimtab.runs.results import Verdict
@@ -14,6 +16,7 @@ from trimtab.training.devices.choice import Device, device_bytes, pci_bus_id
 
 _MOST_HOST_BYTES, _HOST_SHARE = 256 << 20, 0.25
 _ENOUGH_FILLED = 0.9
+_USES_CUDNN = re.compile("Conv[23][Dd]|Cudnn|FusedBatchNorm|MaxPool|AvgPool")
 _REMEDY = "Train on another device, and send the report to the supplier."
 _ECC_REMEDY = "Have the GPU reset or its machine restarted. If errors come back, send the report to the supplier."
 
@@ -24,6 +27,23 @@ def require_sound(device: Device) -> None:
         raise InputError(
             f"Its device, {device.description} on {socket.gethostname()}, failed the test before training: "
             f"{fault.evidence}. Train on another one, and run `trimtab doctor --report FILE` there for the evidence."
+        )
+
+
+def require_cudnn(device: str, model: str, operations: Iterable[str]) -> None:
+    """For a model that is about to train with these operations. A cuDNN may have no code for an older GPU."""
+    if "GPU" not in device or not any(map(_USES_CUDNN.search, operations)):
+        return
+    try:
+        fault = first_fault(examine(Probe(device), replace(QUICK, operations=("convolution",))))
+        evidence = fault.evidence if fault else ""
+    except tf.errors.OpError as error:
+        evidence = " ".join(error.message.split())[:300]
+    if evidence:
+        raise InputError(
+            f"Model '{model}' needs cuDNN, and a trial convolution failed on this GPU: {evidence}. The cuDNN of "
+            "Trimtab's images needs compute capability 7.5, which a T4 has and a V100 or P100 has not. "
+            "Use a newer GPU, or install a cuDNN that has code for this one."
         )
 
 

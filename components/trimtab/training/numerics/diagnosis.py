@@ -70,7 +70,7 @@ def load_case(trainee: Trainee, folder: Location) -> Case:
     batch, trainer = Checkpoint(folder).read(_BATCH), trainee.trainer
     state, held = saving.state_tensors(Checkpoint(folder).arrays(_STATE), trainer.state(), trainer.lasting)
     if trainee.callbacks and "trainable" in held:
-        set_trainable_flags(trainee.network.model, held["trainable"].tolist())
+        set_trainable_flags(trainee.network.model, held["trainable"].numpy().tolist())
         trainee.follow_freezing()
     encoding, (steps, rows) = trainee.network.encoding, batch[ROW_ID].shape
     named = zip(_array_names(encoding), Feeder(encoding).specs, strict=True)

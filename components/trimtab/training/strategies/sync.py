@@ -120,7 +120,7 @@ class Sync(InStep):
             found = context.diagnoses[trainee] = diagnose(
                 trainee, case, step, lambda: _joined([*chunks.values()], case.steps)
             )
-            blamed = (shard for shard, rows in chunks.items() if np.isin(found.fault.row_ids, rows[ROW_ID]).any())
+            blamed = (shard for shard, rows in chunks.items() if np.isin(found.fault.row_ids or [], rows[ROW_ID]).any())
             context.place_fault(trainee, next(blamed, self._shards[0]))
 
     def _read_again(self, cutting: Cutting, epoch: int, step: int, steps: int) -> Iterator[tuple[int, Batch]]:

@@ -1,6 +1,6 @@
 """The few numbers that workers add after each stretch, so that all take the same decisions."""
 
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,5 +16,5 @@ class Tallies(NamedTuple):
     must_save: float = 0
     must_stop: float = 0
 
-    def summed(self, group: Group) -> Self:
-        return self._make(group.sum(np.array(self, np.float64)).tolist())
+    def summed(self, group: Group) -> "Tallies":
+        return Tallies(*group.sum(np.array(self, np.float64)).tolist())

@@ -1,0 +1,81 @@
+"""What `strategy: auto` chooses, and why. It is a rule, so runs repeat. docs/training.md gives the reasons."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import BaseModel
+
+from trimtab.spec.training import Averaging, Train
+
+_REPLICA_STEPS = 2000
+"""Over all epochs. With this many, averaging has kept up with training in memory for every optimizer tried."""
+_HEAVY_BATCH_BYTES = 1 << 20
+_LEAST_BATCH_PART = 8
+
+
+class Plan(BaseModel):
+    strategy: Literal["average", "hop", "sync"]
+    shards: int
+    """How many parts the training split is cut into. It may be fewer than `allowed`."""
+    split_batch: bool = False
+    allowed: int
+    """The run's `shards`."""
+    reason: str
+
+    def applied(self, train: Train) -> Train:
+        changes = {"strategy": self.strategy, "split_batch": self.split_batch}
+        return train.model_copy(update=changes | {"workers": min(train.workers, self.shards)})
+
+    def sentence(self, train: Train) -> str:
+        workers = min(train.workers, self.shards)
+        way = {
+            "average": f"averaging {self.shards} replicas" if self.shards > 1 else "plain training",
+            "hop": "hopping, with models side by side",
+            "sync": f"summing gradients, with each batch split in {self.shards}",
+        }[self.strategy]
+        spare = f" of the {train.workers} allowed" * (workers < train.workers)
+        return f"The plan is {way}, on {workers} worker{'s' * (workers > 1)}{spare}: {self.reason}."
+
+
+@dataclass(frozen=True)
+class Work:
+    rows: int
+    row_bytes: int
+    models: int
+    """That can train at the same time."""
+    batch_sizes: Sequence[int]
+    is_pretrained: bool
+
+
+def plan_for(train: Train, shards: int, work: Work) -> Plan:
+    def plan(strategy: Literal["average", "hop", "sync"], parts: int, reason: str) -> Plan:
+        return Plan(strategy=strategy, shards=parts, split_batch=strategy == "sync", allowed=shards, reason=reason)
+
+    if train.averaging != Averaging():
+        return plan("average", shards, "train.averaging is set")
+    if shards == 1:
+        return plan("average", 1, "there is one shard")
+    steps, workers = train.epochs * math.ceil(work.rows / max(work.batch_sizes)), min(train.workers, shards)
+    replicas = min(shards, max(1, steps // _REPLICA_STEPS))
+    if workers < replicas < shards:
+        replicas -= replicas % workers  # Or some workers would wait for the others.
+    if replicas == shards:
+        return plan("average", shards, f"each gets {steps // shards:,} steps, and needs {_REPLICA_STEPS:,} to keep up")
+    few = f"a model has {steps:,} steps, and a replica needs {_REPLICA_STEPS:,} to keep up with training in memory"
+    side_by_side, parts = min(workers, work.models), _batch_parts(work, workers)
+    if replicas >= max(side_by_side, parts):
+        return plan("average", replicas, few)
+    if side_by_side >= parts:
+        return plan("hop", side_by_side, few)
+    return plan("sync", parts, f"{few}, but a step is large enough to share")
+
+
+def _batch_parts(work: Work, workers: int) -> int:
+    """Into how many equal parts it pays to split a batch. A light step takes less time than its gradients' sum."""
+    least = min(work.batch_sizes)
+    if not work.is_pretrained and least * work.row_bytes < _HEAVY_BATCH_BYTES:
+        return 1
+    most = max(1, min(workers, least // _LEAST_BATCH_PART))
+    return max(parts for parts in range(1, most + 1) if math.gcd(*work.batch_sizes) % parts == 0)
