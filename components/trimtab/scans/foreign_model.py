@@ -98,12 +98,17 @@ def scan_foreign(model: Foreign, given: Mapping[str, Array] | None) -> Verdict:
             return _judged(model, [values for _, values in found], "rows of --data")
         except _REFUSALS as error:
             raise InputError(f"--data: the model does not run on these rows. {brief(error)}.") from None
+    verdict = None
     for size in _OPEN_SIZES if any(None in slot.shape for slot in model.slots) else _OPEN_SIZES[:1]:
         try:
-            return _on_made_up(model, size)
+            # A fault must show at the larger sizes too: for an input below its kernel, a convolution may give anything.
+            if (verdict := _on_made_up(model, size)).passed is not False:
+                break
         except _REFUSALS as error:
             refusal = brief(error)
-    return faults.weights_alone([], f"it does not run on made-up rows: give real ones with --data. {refusal}.")
+    return verdict or faults.weights_alone(
+        [], f"it does not run on made-up rows: give real ones with --data. {refusal}."
+    )
 
 
 def _at_any_batch_size(model: Foreign) -> Foreign:

@@ -26,7 +26,7 @@ WEIGHTS_FILE = "weights.npz"
 GRAPH_FOLDER = "graph"
 _SAMPLE_FILE = "sample.npy"
 _SAMPLE_ROWS = 8
-_OF_KERAS = ("model", "layout", "callbacks")
+_OF_KERAS = {"model", "layout", "callbacks", "takes_one_hot", "output_labels", "heads", "own_label"}
 _ROUNDING, _REDUCED_ROUNDING = 5e-3, 5e-2
 """The share of the largest output by which two kinds of device may differ, in full precision and in less."""
 
@@ -97,8 +97,8 @@ class StoredNetwork(Network):
             )
         return network
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.rebuilt, name) if name in _OF_KERAS else object.__getattribute__(self, name)
+    def __getattribute__(self, name: str) -> Any:
+        return getattr(self.rebuilt, name) if name in _OF_KERAS else super().__getattribute__(name)
 
     def __repr__(self) -> str:
         return f"StoredNetwork({self._folder})"

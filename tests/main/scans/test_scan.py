@@ -181,6 +181,7 @@ def dense(x):
         (lambda x: layers.Dropout(0.5)(layers.BatchNormalization()(x)), {}, True, {}),
         (lambda x: layers.Embedding(3, 2)(x), {"shape": (None,)}, True, {}),
         (lambda x: layers.Conv2D(1, 17, 32)(x), {"shape": (None, None, 1)}, True, {}),
+        (lambda x: ops.mean(x[:, 20:], axis=1), {"shape": (None, 1)}, True, {}),
         (lambda x: layers.StringLookup(vocabulary=["a"], output_mode="one_hot")(x), {"dtype": "string"}, True, {}),
         (lambda x: ops.reshape(x, (5, 3)), {"batch_size": 5}, True, {}),
         (lambda x: layers.Activation("exponential", name="wild")(dense(x) * 1e6), {}, False, {"layer": "wild"}),
@@ -189,7 +190,7 @@ def dense(x):
         (lambda x: layers.Dropout(0.5)(x, training=True), {}, False, {"cause": "random_predictions"}),
         (ops.log, {}, None, {"cause": "output_not_finite"}),
     ],
-    ids=["sound", "ids", "any size", "text", "one batch size", "output", "gradient", "batch", "random", "logarithm"],
+    ids=["sound", "ids", "any size", "long", "text", "fixed batch", "output", "gradient", "batch", "random", "log"],
 )
 def test_a_keras_file_is_run_on_made_up_rows(tmp_path, middle, options, passed, details):
     verdict = scanned(keras_file(tmp_path, middle, **options)[0])
