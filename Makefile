@@ -80,7 +80,7 @@ $(UV):
 
 .venv/.installed: requirements/dev.txt pyproject.toml | $(UV)
 	$(UV) venv --quiet --allow-existing --python '>=3.11,<3.14' .venv
-	$(UV) pip sync --quiet --python .venv --compile-bytecode requirements/dev.txt
+	$(UV) pip sync --quiet --python .venv requirements/dev.txt
 	$(UV) pip install --quiet --python .venv --no-deps --editable .
 	@touch $@
 

@@ -95,7 +95,9 @@ def accuracy(kind: str, shards: int, averaging: dict | None, is_for_tuning: bool
             return scored(model)
     best, model.jit_compile, model.steps_per_execution = 0.0, True, 256
     for epoch in range(epochs):
-        order = np.random.default_rng(epoch).permutation(rows)[: rows // BATCH_SIZE * BATCH_SIZE].reshape(-1, BATCH_SIZE)
+        order = (
+            np.random.default_rng(epoch).permutation(rows)[: rows // BATCH_SIZE * BATCH_SIZE].reshape(-1, BATCH_SIZE)
+        )
         x = {"x": train["x"][order], "number": train["number"][order, None].astype(np.float32)}
         model.fit(tf.data.Dataset.from_tensor_slices((x, train["y"][order])), shuffle=False, verbose=0)
         best = max(best, scored(model))

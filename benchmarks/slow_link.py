@@ -60,7 +60,7 @@ def history(job: TrainingJob, addresses: list[str], prefixes: list[list[str]]) -
             place = Place(index, addresses, threads=1, start=job.start, in_pod=True)
             command = [*prefix, sys.executable, "-m", "trimtab.training.worker", job.folder.uri]
             workers.append(subprocess.Popen(command, env=os.environ | place.environment(), stdout=log, stderr=log))
-        if any([worker.wait() for worker in workers]):
+        if max(abs(worker.wait()) for worker in workers):
             log.seek(0)
             sys.exit(log.read())
     return job.models()["m"]["history"]
@@ -91,7 +91,11 @@ def main() -> None:
 
         def job(name: str, workers: int, **settings: object) -> TrainingJob:
             for split, rows in (("validation", slice(HELD_OUT)), ("train", slice(HELD_OUT, None))):
-                columns = {"_row_id": np.arange(len(labels))[rows], "x": images[rows], "y": labels[rows].astype("int32")}
+                columns = {
+                    "_row_id": np.arange(len(labels))[rows],
+                    "x": images[rows],
+                    "y": labels[rows].astype("int32"),
+                }
                 write_files(Path(scratch, name, "data", split), columns, [len(columns["y"])], 5000)
             return TrainingJob(Path(scratch, name), columns, {"m": ("mlp", {})}, ENCODING, workers, workers, **settings)
 

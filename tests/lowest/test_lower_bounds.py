@@ -55,7 +55,8 @@ def test_a_table_becomes_a_promoted_model_that_predicts(tmp_path):
         "random": {"learning_rate": {"low": 0.003, "high": 0.01}},
         "trials": 1,
     }
-    file.write_text(yaml.safe_dump({**document, "models": [*document["models"], drawn]}))
+    rows[:5000].to_csv(tmp_path / "data/customers.csv", index=False)
+    file.write_text(yaml.safe_dump({**document, "models": [document["models"][-1], drawn]}))
     summary = json.loads(output_of("all", "run", "pipeline.yaml", "--json", cwd=tmp_path))
     assert summary["mlflow"]["promoted"] and all(check["passed"] for check in summary["checks"])
 

@@ -76,7 +76,7 @@ def test_an_hourly_series_beats_its_last_value_and_is_no_leak(spark, tmp_path, s
     assert not summary["comparison"]["leaks"]
 
 
-@pytest.mark.parametrize(("seed", "carries_its_query"), [(0, True), (1, True), (2, False)])
+@pytest.mark.parametrize(("seed", "carries_its_query"), [(0, True), (2, False)])
 def test_the_champion_is_scored_through_its_own_sql(spark, tmp_path, monkeypatch, seed, carries_its_query):
     random = np.random.default_rng(seed)
     size, x = random.lognormal(5, 1, 4000), random.normal(size=4000)

@@ -13,6 +13,7 @@ import psutil
 import pytest
 from mlflow import MlflowClient
 
+from support.forks import runs_on_shared_forks
 from support.jobs import builder
 from support.projects import TRIMTAB, project, run_json, table, trimtab
 from trimtab import run
@@ -141,6 +142,7 @@ def test_a_run_whose_models_all_diverge_is_rejected(file):
     assert not client_of(file).search_registered_models()
 
 
+@runs_on_shared_forks()
 def test_workers_whose_memory_grows_are_replaced_between_waves_and_a_warm_start_goes_on_from_the_best(file, capsys):
     leak = "import builtins\nvars(builtins).setdefault('kept', []).append(b'x' * 150_000_000)"
     (file.parent / "leaky.py").write_text(builder(leak + textwrap.dedent(FAULTY)))

@@ -140,7 +140,7 @@ def test_skewed_shards_are_told_from_the_order(tmp_path):
 
 def test_rounds_that_are_too_long_are_named(tmp_path, monkeypatch):
     sound, rounds = Trainee.apply, []
-    monkeypatch.setattr(Trainee, "apply", lambda *args: rounds.append(sound(*args)))
+    monkeypatch.setattr(Trainee, "apply", lambda *args: rounds.append(None) or sound(*args))
     train = {"epochs": 2, "batch_size": 16, "xla": False, "averaging": {"steps": "epoch", "rate": 1, "momentum": 0}}
     run = trained(prepared(tmp_path, shards=4, train=train))
     assert len(rounds) == 2

@@ -3,6 +3,7 @@
 from unittest import mock
 
 from in_process import context_for
+from support.forks import shared_forks
 from support.jobs import builder
 from support.parity_runs import prepared
 from trimtab.spec.graph import step_named
@@ -35,7 +36,7 @@ def test_a_bad_block_is_trained_again_to_be_diagnosed_and_a_passing_fault_is_tol
         for name, once in (("always", ""), ("once", str(tmp_path / "seen")))
     ]
     run = prepared(tmp_path, 128, models=models, train={"epochs": 1, "restarts": 0})
-    with mock.patch.object(train, "Relay"):
+    with mock.patch.object(train, "Relay"), mock.patch("trimtab.workers.local.inherited_forks", shared_forks):
         result = train.run(context_for(run, run.folder("train", run.new_attempt(step_named("train"))))).result
     always, once = result["models"]
     assert (always["status"], always["fault"]["step"], always["fault"]["reproduced"]) == ("diverged", 2, True)

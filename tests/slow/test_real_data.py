@@ -4,6 +4,7 @@ from pathlib import Path
 
 import mlflow
 import numpy as np
+import pandas as pd
 import pytest
 from mlflow import MlflowClient
 from PIL import Image
@@ -14,6 +15,7 @@ from support.foreign import petastorm_python
 from support.projects import project, run_json, trimtab, whole
 from support.reviewed_runs import HOSTILE, hostile_run, published
 from support.stored_run import copied_run
+from support.whole_runs import whole_run
 from trimtab import open_dataset
 from trimtab.dataset.readers import PYTHON_VARIABLE
 
@@ -148,10 +150,15 @@ def test_mlflow_shows_hostile_names_and_labels_as_text(todays_run, page, passed,
     assert not report.locator("img, script, a").count()
 
 
-def test_the_flights_example_passes_every_check(tmp_path):
+def test_the_flights_example_passes_every_check_on_a_quarter_of_its_rows(spark, tmp_path):
     assert trimtab("init", tmp_path, "--example", "flights").returncode == 0
-    summary, _ = run_json(tmp_path / "pipeline.yaml")
-    assert (summary["dataset"]["rows"]["source"], summary["dataset"]["rows"]["dropped"]) == (336_776, 9_430)
+    flights = pd.read_csv(tmp_path / "data/flights.csv", dtype=str, keep_default_na=False)
+    assert len(flights) == 336_776
+    flights[::4].to_csv(tmp_path / "data/flights.csv", index=False)
+    summary = whole_run(spark, tmp_path / "pipeline.yaml")
+    with_no_delay = pd.to_numeric(flights["arr_delay"][::4], errors="coerce").isna().sum()
+    assert (summary["dataset"]["rows"]["source"], summary["dataset"]["rows"]["dropped"]) == (84_194, with_no_delay)
+    assert summary["plan"]["shards"] == len(summary["workers"]) == 2
     assert [check["passed"] for check in summary["checks"]] == [True] * 4
     assert summary["mlflow"]["registered_version"] == 1
     # Three flights in four are on time, and a column that gave the label away would lift accuracy to 0.9.

@@ -45,6 +45,10 @@ def build(inputs, outputs):
 """
 
 
+def hot(cells):
+    return [[topic in list(cell) for topic in TOPICS] for cell in cells]
+
+
 @pytest.fixture(scope="module")
 def shop(spark, tmp_path_factory):
     """The pipeline file, the run's summary, the registered model, and the raw test rows."""
@@ -83,10 +87,6 @@ def test_the_summary_s_scores_are_the_served_model_s_on_the_rows_that_have_each_
     (click, of_click), (spend, of_spend), (topics, of_topics), (size, of_size) = (
         (rows[label].dropna(), said[rows[label].notna()]) for label in ("click", "spend", "topics", "size")
     )
-
-    def hot(cells):
-        return [[topic in list(cell) for topic in TOPICS] for cell in cells]
-
     wanted = {
         "click_pr_auc": metrics.average_precision_score(click == "yes", of_click["click_probability_yes"]),
         "click_f1": metrics.f1_score(click, of_click["click_prediction"], pos_label="yes"),
@@ -133,4 +133,8 @@ def test_a_model_that_is_bad_at_one_label_is_rejected_for_that_label(shop, spark
     assert manifests["parity"].message.startswith("Label 'spend': own is worse than a constant prediction")
     assert comparison["outcome"] == "not_better" and "Label 'spend': Worse than version 1" in comparison["message"]
     champion = {name: found["champion"] for name, found in comparison["metrics"].items()}
-    assert champion == pytest.approx({name: best_of(shop[1])["test"][name] for name in champion}, rel=1e-3)
+    # The summary counts close probabilities as ties, which can move a rare tag's precision. A comparison is exact.
+    rows = shop[3].dropna(subset="topics")
+    said = shop[2].predict(rows[["x", "z", "colour"]])[[f"topics_probability_{topic}" for topic in TOPICS]]
+    wanted = best_of(shop[1])["test"] | {"topics_pr_auc": metrics.average_precision_score(hot(rows["topics"]), said)}
+    assert champion == pytest.approx({name: wanted[name] for name in champion}, rel=1e-3)

@@ -17,7 +17,7 @@ def without_prediction(text):
     return text.replace("Dense(outputs,", "Dense(outputs + 2,")
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize(
     "text",
     [

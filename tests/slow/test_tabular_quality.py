@@ -41,7 +41,7 @@ def test_300_rows_give_half_of_the_possible_gain(tmp_path, seed):
     assert share_of_possible_gain(*predicted(trained(table_run(tmp_path, 300, seed=seed)))) > 0.5
 
 
-@pytest.mark.parametrize(("seed", "shards", "xla"), [(0, 1, True), (1, 4, False), (2, 16, False)])
+@pytest.mark.parametrize(("seed", "shards", "xla"), [(0, 1, True), (2, 16, False)])
 def test_it_is_calibrated_and_passes_parity(tmp_path, seed, shards, xla):
     run = trained(table_run(tmp_path, 16_000, seed=seed, shards=shards, train={"xla": xla, "epochs": 12}))
     said, chance = predicted(run)

@@ -1,9 +1,11 @@
 """Training jobs over given arrays, without Spark."""
 
 import textwrap
+from unittest import mock
 
 import numpy as np
 
+from support.forks import shared_forks
 from support.projects import write_files
 from trimtab.serving.encoder import Encoding
 from trimtab.serving.kinds.column import column_of
@@ -14,8 +16,8 @@ from trimtab.store.location import Location
 from trimtab.training.checkpoints.files import plan_resume
 from trimtab.training.job import Job, weights_file
 from trimtab.training.results import Results
+from trimtab.workers import local
 from trimtab.workers.liveness import Pulse, Watchdog
-from trimtab.workers.local import run_group
 from trimtab.workers.protocol import events_folder
 
 CLASSES = Encoding(
@@ -95,7 +97,8 @@ class TrainingJob:
     def train_in_workers(self, on_poll=lambda: None):
         settings, workers = self.job.settings, self.job.workers
         watchdog = Watchdog(self._next_start(), workers, settings.frozen_seconds, settings.stalled_seconds)
-        run_group("trimtab.training.worker", self.folder, workers, self.start, watchdog, on_poll, str)
+        with mock.patch.object(local, "inherited_forks", shared_forks if settings.device == "cpu" else lambda: None):
+            local.run_group("trimtab.training.worker", self.folder, workers, self.start, watchdog, on_poll, str)
         return self
 
     def train_as_pods(self):

@@ -5,6 +5,7 @@ from functools import partial
 import mlflow
 
 from in_process import run_step
+from support.forks import runs_on_shared_forks
 from trimtab.notebook.live_spark import materialize_on
 from trimtab.preflight.checks import check_before_start
 from trimtab.runners.execution import write_summary
@@ -19,7 +20,8 @@ def whole_run(spark, file, overrides=None):
     """Returns the summary. With one worker, every step runs in this process."""
     pipeline = load_pipeline(file, overrides)
     if pipeline.train.workers > 1:
-        return run_pipeline(pipeline, None, None, None, {"materialize": partial(materialize_on, spark)})
+        with runs_on_shared_forks():
+            return run_pipeline(pipeline, None, None, None, {"materialize": partial(materialize_on, spark)})
     check_before_start(pipeline)
     run, is_sound = RunFolder.open(pipeline, Location.of(pipeline.default_store), new_run_id()), True
     for stage in stages():

@@ -42,10 +42,11 @@ class Counting:
     """A link to a worker that adds nothing."""
 
     def __init__(self):
-        self.sizes = []
+        self.sizes, self.bytes = [], []
 
     def sum(self, values):
         self.sizes.append(values.size)
+        self.bytes.append(values.nbytes)
         return values
 
 
@@ -55,6 +56,17 @@ def test_frozen_weights_and_untouched_rows_do_not_travel(tmp_path, monkeypatch):
     job.train_here(group=Group(0, 2, link))
     # Two counts for each row of the table and for the frozen bucket, and then the three rows that moved.
     assert link.sizes[link.sizes.index(2002) :][:2] == [2002, 3] and max(link.sizes) == 2002
+
+
+def test_with_16_bits_half_as_many_bytes_travel_and_the_result_is_rounded_to_them(tmp_path, monkeypatch):
+    monkeypatch.setattr(Group, "gather_text", lambda group, text: [text] * 2)
+    found = {}
+    for bits in (32, 16):
+        job = TrainingJob(tmp_path / str(bits), blobs(99), {"m": (dense(), {})}, shards=2, averaging={"bits": bits})
+        job.train_here(group=Group(0, 2, link := Counting()))
+        found[bits] = job.weights("m"), link.bytes[link.sizes.index(83)]  # The trained weights.
+    assert (found[32][1], found[16][1]) == (332, 166) and not np.array_equal(found[32][0][0], found[16][0][0])
+    assert_same_weights(found[32][0], found[16][0], 0.005)
 
 
 def test_the_size_of_a_bucket_changes_nothing(tmp_path, monkeypatch):
