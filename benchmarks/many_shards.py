@@ -21,7 +21,7 @@ import pandas as pd
 
 from convergence import one_core
 
-BATCH_SIZE, LEAST_STEPS = 16, 2000
+BATCH_SIZE = 16
 MOST_POINTS = {16: 0.5, 32: 1.0, 64: 1.0}
 NUMBERS = ["month", "day", "sched_dep_time", "sched_arr_time", "dep_delay", "arr_delay", "air_time", "distance"]
 BUILDER = """
@@ -58,7 +58,7 @@ def flights(is_for_tuning: bool) -> tuple[dict, dict]:
     return {name: one[held:] for name, one in rows.items()}, {name: one[:held] for name, one in rows.items()}
 
 
-def accuracy(kind: str, shards: int, averaging: dict | None, is_for_tuning: bool) -> float:
+def accuracy(kind: str, shards: int, averaging: dict | None, is_for_tuning: bool, steps: int) -> float:
     """Without `averaging`, that of `fit`."""
     import keras
     import tensorflow as tf
@@ -72,7 +72,7 @@ def accuracy(kind: str, shards: int, averaging: dict | None, is_for_tuning: bool
     memory.release()
     train, test = flights(is_for_tuning)
     rows = len(train["y"])
-    epochs = math.ceil(LEAST_STEPS / (rows // shards // BATCH_SIZE))
+    epochs = math.ceil(steps / (rows // shards // BATCH_SIZE))
     features = [column_of("x", "tensor", shape=train["x"].shape[1:]), column_of("number", "number", stored_as="int32")]
     encoding = Encoding(features, column_of("y", "class", values=list("abcdefghijklmnop"), stored_as="int32"))
 
@@ -110,10 +110,14 @@ def main() -> None:
     parser.add_argument("--shards", nargs="+", type=int, default=list(MOST_POINTS), choices=MOST_POINTS)
     parser.add_argument("--rules", nargs="+", type=json.loads, default=[{}], help="JSON of `train.averaging`.")
     parser.add_argument("--tuning", action="store_true", help="Takes the days that rules are chosen on.")
+    parser.add_argument("--steps", type=int, default=2000, help="The least that a shard gets.")
     options, is_met = parser.parse_args(), True
     with ProcessPoolExecutor(os.cpu_count(), get_context("spawn"), one_core) as pool:
         cells = {
-            (kind, shards): [pool.submit(accuracy, kind, shards, one, options.tuning) for one in (None, *options.rules)]
+            (kind, shards): [
+                pool.submit(accuracy, kind, shards, one, options.tuning, options.steps)
+                for one in (None, *options.rules)
+            ]
             for kind in options.kinds
             for shards in options.shards
         }

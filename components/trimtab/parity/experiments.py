@@ -96,7 +96,7 @@ class Experiments:
     def _rule(self, before: float) -> Finding | None:
         """Where train.averaging is set: whether the default does better, and for which of its parts."""
         job, given = self._job, self._job.averaging
-        if given == Averaging():
+        if job.settings.averaging == Averaging():
             return None
         usual = self._run("the default averaging", True, job.shards, averaging=Averaging())
         if not self._closes(usual, before):

@@ -65,6 +65,8 @@ class Job(BaseModel):
     @property
     def averaging(self) -> Averaging:
         given = self.settings.averaging
+        if self.plan and self.plan.round_steps:
+            return given.model_copy(update={"steps": self.plan.round_steps})
         if not self.former_averaging or given == Averaging():
             return given
         former = Averaging(steps=50, rate=0.7, momentum=0.9, step_scale=1, smoothed_rounds=0)

@@ -9,8 +9,9 @@ from pydantic import BaseModel
 
 from trimtab.spec.training import Averaging, Train
 
-_REPLICA_STEPS = 2000
-"""Over all epochs. With this many, averaging has kept up with training in memory for every optimizer tried."""
+_LEAST_STEPS, _STEPS_PER_REPLICA = 2000, 500
+"""What a replica needs over all epochs, to keep up with training in memory. It grows with their number."""
+_ROUNDS, _SHORTEST_ROUND, _USUAL_ROUND = 200, 12, 50
 _HEAVY_BATCH_BYTES = 1 << 20
 _LEAST_BATCH_PART = 8
 
@@ -20,6 +21,8 @@ class Plan(BaseModel):
     shards: int
     """How many parts the training split is cut into. It may be fewer than `allowed`."""
     split_batch: bool = False
+    round_steps: int | None = None
+    """Where the default rule would give the outer optimizer too few rounds."""
     allowed: int
     """The run's `shards`."""
     reason: str
@@ -50,20 +53,23 @@ class Work:
 
 
 def plan_for(train: Train, shards: int, work: Work) -> Plan:
-    def plan(strategy: Literal["average", "hop", "sync"], parts: int, reason: str) -> Plan:
-        return Plan(strategy=strategy, shards=parts, split_batch=strategy == "sync", allowed=shards, reason=reason)
-
-    if train.averaging != Averaging():
-        return plan("average", shards, "train.averaging is set")
-    if shards == 1:
-        return plan("average", 1, "there is one shard")
+    if train.averaging != Averaging() or shards == 1:
+        reason = "train.averaging is set" if shards > 1 else "there is one shard"
+        return Plan(strategy="average", shards=shards, allowed=shards, reason=reason)
     steps, workers = train.epochs * math.ceil(work.rows / max(work.batch_sizes)), min(train.workers, shards)
-    replicas = min(shards, max(1, steps // _REPLICA_STEPS))
+
+    def plan(strategy: Literal["average", "hop", "sync"], parts: int, reason: str) -> Plan:
+        made = Plan(strategy=strategy, shards=parts, split_batch=strategy == "sync", allowed=shards, reason=reason)
+        if strategy == "average" and parts > 1 and (round_steps := steps // parts // _ROUNDS) < _USUAL_ROUND:
+            made.round_steps = max(_SHORTEST_ROUND, round_steps)
+        return made
+
+    replicas = most = max(1, min(shards, steps // _LEAST_STEPS, math.isqrt(steps // _STEPS_PER_REPLICA)))
     if workers < replicas < shards:
         replicas -= replicas % workers  # Or some workers would wait for the others.
     if replicas == shards:
-        return plan("average", shards, f"each gets {steps // shards:,} steps, and needs {_REPLICA_STEPS:,} to keep up")
-    few = f"a model has {steps:,} steps, and a replica needs {_REPLICA_STEPS:,} to keep up with training in memory"
+        return plan("average", shards, f"a model has {steps:,} steps, which are enough for all")
+    few = f"a model has {steps:,} steps, too few for {most + 1} replicas to keep up with training in memory"
     side_by_side, parts = min(workers, work.models), _batch_parts(work, workers)
     if replicas >= max(side_by_side, parts):
         return plan("average", replicas, few)

@@ -31,6 +31,11 @@ def test_the_plan_follows_the_rows_the_models_and_the_workers(train, shards, wor
     assert (plan.strategy, plan.shards, plan.applied(train).workers) == expected
 
 
+def test_replicas_with_few_steps_get_short_rounds():
+    works = (Work(rows, 68, 1, [64], False) for rows in (100_000, 400_000, 10**7))
+    assert [plan_for(Train(epochs=6), 4, work).round_steps for work in works] == [12, 46, None]
+
+
 @given(*map(st.integers, [1] * 5, [64, 64, 10**8, 20, 512]), st.booleans())
 def test_no_plan_gives_a_model_few_steps_or_another_batch(workers, shards, rows, models, batch_size, is_pretrained):
     train = Train(workers=workers)
@@ -38,7 +43,7 @@ def test_no_plan_gives_a_model_few_steps_or_another_batch(workers, shards, rows,
     used = plan.applied(train)
     assert 1 <= used.workers <= plan.shards <= shards
     if used.replicas(plan.shards) > 1:
-        assert 5 * -(-rows // batch_size) >= 2000 * plan.shards
+        assert 5 * -(-rows // batch_size) >= max(2000, 500 * plan.shards) * plan.shards
     if plan.strategy == "sync":
         assert used.shard_batch(batch_size, plan.shards) * plan.shards == batch_size
 
