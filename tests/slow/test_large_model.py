@@ -41,4 +41,4 @@ def test_a_bad_block_is_trained_again_to_be_diagnosed_and_a_passing_fault_is_tol
     always, once = result["models"]
     assert (always["status"], always["fault"]["step"], always["fault"]["reproduced"]) == ("diverged", 2, True)
     assert (once["status"], [warning["kind"] for warning in once["warnings"]]) == ("trained", ["passing_fault"])
-    assert result["restarts"] == 0
+    assert result["restarts"] == 0 and len(list(tmp_path.glob("store/runs/*/*/train/*/checkpoints/always/*"))) == 1

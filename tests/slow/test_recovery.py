@@ -38,7 +38,9 @@ def ending(job):
     return model["weights_sha256"], curve, (job.folder / "late" / "m.npz").read_bytes()
 
 
-@pytest.mark.parametrize("way", [{}, {"averaging": {"steps": 66}}, {"strategy": "hop"}])
+@pytest.mark.parametrize(
+    "way", [{}, {"averaging": {"steps": 66}}, {"strategy": "hop"}, {"strategy": "sync", "averaging": {"steps": 66}}]
+)
 def test_a_run_that_is_stopped_anywhere_and_then_extended_ends_as_an_undisturbed_one(tmp_path, way):
     def job(root, **changes):
         return TrainingJob(tmp_path / root, blobs(ROWS), MODELS, **{**SETTINGS, **way, **changes})

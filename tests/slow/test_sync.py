@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 
 from support.jobs import TrainingJob, assert_same_weights, builder
-from trimtab import open_dataset
+from trimtab import InputError, open_dataset
 from trimtab.serving.encoder import Encoding
 from trimtab.serving.kinds.column import column_of
+from trimtab.training.group import Group
+from trimtab.training.trainee import Trainee
 
 ENCODING = Encoding(
     [
@@ -66,3 +68,19 @@ def test_it_equals_one_process_with_the_joined_batch_and_finds_a_bad_row(tmp_pat
         assert [entry["loss"] for entry in job.models()[name]["history"]] == pytest.approx(losses, abs=1e-5)
     fault = job.models()["bad"]["fault"]
     assert (fault["row_ids"], fault["shard"], fault["reproduced"], fault["operation"]) == ([BAD_ROW], 1, True, "Log")
+
+
+def test_a_step_that_goes_past_the_optimizer_is_refused_since_workers_would_drift_apart(tmp_path):
+    body = """
+        class Model(keras.Model):
+            def train_step(self, data):
+                self.weights[0].assign_add(ops.mean(data[1]) * ops.ones_like(self.weights[0]))
+                return {"loss": 0.0}
+
+        model = Model(inputs, layers.Dense(1)(inputs["x"]))
+        model.compile("sgd", "mse")
+        return model
+    """
+    job = TrainingJob(tmp_path, columns(), {"m": (builder(body), {})}, ENCODING, 2, 2, strategy="sync")
+    with pytest.raises(InputError, match="gives no optimizer any gradients"):
+        Trainee(job.job.recipes[0], job.job, [0], job.code, Group(0, 2))

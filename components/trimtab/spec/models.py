@@ -159,7 +159,7 @@ class Model(Section):
         """Those that its models may have, with None for `train.batch_size`. Of a range, its two ends."""
         if draw := self.random.get(BATCH_SIZE):
             return list(draw.choices or [draw.low, draw.high])
-        return list(self.grid.get(BATCH_SIZE) or [self.params.get(BATCH_SIZE)])
+        return list(self.grid.get(BATCH_SIZE) or [None])
 
     def rounds(self) -> int:
         return math.ceil(self.trials / self.trials_at_once) if self.sampler == "tpe" else 1

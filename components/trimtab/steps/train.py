@@ -49,8 +49,7 @@ def run(context: StepContext) -> Outcome:
     try:
         results, restarts = _train(context, job, searches, relay)
         result, close_as = results.collect(), None
-        for checkpoint in results.checkpoints.values():
-            checkpoint.remove_earlier()
+        results.remove_earlier_checkpoints()
         result["imports"], result["restarts"] = imports, restarts
         if job.plan:
             result["plan"] = {**job.plan.model_dump(), "sentence": job.plan.sentence(context.pipeline.train)}

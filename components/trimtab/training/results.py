@@ -71,6 +71,12 @@ class Results:
                     result["late"][name] = progress.epoch
         return result
 
+    def remove_earlier_checkpoints(self) -> None:
+        """Of this attempt. They were kept in case the last one got damaged while training went on."""
+        for checkpoint in self.checkpoints.values():
+            if checkpoint.attempt == self._folder:
+                checkpoint.remove_others()
+
     def _record(self, recipe: Recipe, progress: Progress) -> ModelEntry:
         record: ModelEntry = {
             "name": recipe.name,

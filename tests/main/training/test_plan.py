@@ -49,7 +49,7 @@ def test_no_plan_gives_a_model_few_steps_or_another_batch(workers, shards, rows,
 
 
 def test_a_run_says_its_plan_and_keeps_it_when_it_trains_further(tmp_path):
-    settings = {"shards": 4, "models": [{**MODEL, "params": {"units": 2, "batch_size": 1}}]}
+    settings = {"shards": 4, "models": [{**MODEL, "grid": {"batch_size": [1]}}]}
     run = prepared(tmp_path, 1000, train={"strategy": "auto", "epochs": 1}, **settings)
     first = run_step(run, "train").result
     assert first["plan"]["sentence"].startswith("The plan is plain training, on 1 worker: a model has 1,000 steps")

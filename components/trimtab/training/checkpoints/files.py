@@ -72,7 +72,7 @@ class Checkpoint:
         """Once every file is written. Then removes the model's other checkpoints of this attempt but `previous`."""
         record = {"progress": progress.model_dump(mode="json"), "files": list(files)}
         (self.folder / _RECORD).write_json({"format": _FORMAT, **record, "sha256": digest(record)})
-        self._remove_others(previous)
+        self.remove_others(previous)
 
     def hand_over(self, weights: Location, late: Location) -> None:
         """Once training has ended: copies the weights to publish to these files, and keeps no more than it must."""
@@ -82,8 +82,14 @@ class Checkpoint:
         if weights == self._published and (self.folder / RESULT).is_file():
             (self.folder / RESULT).delete_file()
 
-    def remove_earlier(self) -> None:
-        self._remove_others(None)
+    def remove_others(self, kept: "Checkpoint | None" = None) -> None:
+        for name in self.folder.parent.children():
+            if (old := Checkpoint(self.folder.parent / name)) not in (self, kept):
+                old._remove()
+
+    @property
+    def attempt(self) -> Location:
+        return self.folder.parent.parent.parent
 
     def progress(self) -> Progress:
         return self._record()[0]
@@ -109,7 +115,7 @@ class Checkpoint:
 
     @property
     def _published(self) -> Location:
-        return weights_file(self.folder.parent.parent.parent, self.folder.parent.name)
+        return weights_file(self.attempt, self.folder.parent.name)
 
     def _file(self, name: str) -> Location:
         """The attempt's own copy stands for the weights that were handed over."""
@@ -143,11 +149,6 @@ class Checkpoint:
             if type(error) is OSError and not self.folder.is_local:
                 raise
             raise Damaged(f"{self.folder / name}: {error}") from None
-
-    def _remove_others(self, previous: "Checkpoint | None") -> None:
-        for name in self.folder.parent.children():
-            if (old := Checkpoint(self.folder.parent / name)) not in (self, previous):
-                old._remove()
 
     def _record(self) -> tuple[Progress, list[str]]:
         file = self.folder / _RECORD

@@ -30,9 +30,15 @@ class GradientSum:
             for layer in all_layers(model):
                 if isinstance(layer, keras.layers.BatchNormalization):
                     stack.enter_context(_replaced(layer, MOMENTS, partial(self._moments, layer.axis, size)))
+            self._has_summed = False
             yield
+        if not self._has_summed:
+            raise ValueError(
+                "its train_step gives no optimizer any gradients to sum: use train.strategy: average or hop"
+            )
 
     def _apply(self, apply: Any, size: tf.Tensor, grads: Sequence[Any], trainable_variables: Any = None) -> Any:
+        self._has_summed = True
         gradients, buckets, filled = list(grads), [list[int]()], 0
         if sparse := {index: one for index, one in enumerate(gradients) if isinstance(one, tf.IndexedSlices)}:
             for index, joined in zip(sparse, self._joined([*sparse.values()], size), strict=True):
