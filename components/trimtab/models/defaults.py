@@ -58,9 +58,9 @@ def _work(context: StepContext, models: Sequence[Model], train: Train, rows: int
 def _earlier_plan(context: StepContext, shards: int) -> Plan | None:
     """On the same data and shards a run id keeps its plan, so that its checkpoints are of use."""
     datasets = f"materialize/{context.before['materialize'].attempt}/{DATASETS_FOLDER}"
-    is_open = context.pipeline.train.averaging == Averaging()
     for job in (job for job in _earlier_jobs(context) if job.get("datasets") == datasets):
-        if job.get("plan") and job["plan"]["allowed"] == shards and is_open:
+        plan, rules = job.get("plan"), (context.pipeline.train.averaging, Averaging(**job["settings"]["averaging"]))
+        if plan and plan["allowed"] == shards and rules[0] == rules[1]:
             return Plan.model_validate(job["plan"])
         if "plan" not in job and (job["settings"]["strategy"], job["shards"]) == ("average", shards):
             return Plan(strategy="average", shards=shards, allowed=shards, reason="this run id began so")

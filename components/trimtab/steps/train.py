@@ -181,6 +181,8 @@ def _prepare(context: StepContext) -> tuple[Job, Searches, dict[str, list[str]]]
         context.say(
             f"For {sum(shard_rows):,} rows: {pipeline.train.epochs} epochs, in batches of {pipeline.train.batch_size}"
         )
+    if len(shard_rows) < pipeline.train.workers:
+        context.say(f"This run id started with {len(shard_rows)} shards, so no more workers run. Set shards for more.")
     if plan:
         if plan.allowed > 1:
             context.say(plan.sentence(pipeline.train))
@@ -188,9 +190,6 @@ def _prepare(context: StepContext) -> tuple[Job, Searches, dict[str, list[str]]]
         shard_rows = shard_sizes(sum(shard_rows), plan.shards)
     builders = _saved_builders(context, pipeline)
     searches = Searches(pipeline, recipe_of := partial(_recipe, pipeline, shard_rows, builders))
-    workers = min(pipeline.train.workers, len(shard_rows))
-    if workers < pipeline.train.workers:
-        context.say(f"This run id started with {workers} shards, so only as many workers run. Set shards for more.")
     materialized = f"materialize/{context.before['materialize'].attempt}"
     warm = warm_start.takes_earlier_weights(pipeline)
     job = Job(
@@ -199,7 +198,7 @@ def _prepare(context: StepContext) -> tuple[Job, Searches, dict[str, list[str]]]
         recipes=list(map(recipe_of, pipeline.model_plans())),
         settings=pipeline.train,
         shards=len(shard_rows),
-        workers=workers,
+        workers=min(pipeline.train.workers, len(shard_rows)),
         seed=pipeline.seed,
         metric=pipeline.metric,
         threshold=pipeline.threshold,

@@ -108,6 +108,8 @@ class Job(BaseModel):
         settings = self.settings.model_dump(mode="json", include=_DECIDING, exclude_defaults=True)
         if self.settings.strategy == "average":  # Stored checkpoints have their identity without it.
             del settings["strategy"]
+        if self.plan and self.plan.round_steps:
+            settings["round_steps"] = self.plan.round_steps
         model = [recipe.build, recipe.code, recipe.params, recipe.seed, self.first_weights.get(recipe.name)]
         stream = [self.datasets, self.shards, self.seed, self.shard_batch(recipe), self.first_shard(recipe)]
         settings |= self.model_dump(mode="json", include={"metric", "threshold"}, exclude_none=True)

@@ -80,7 +80,7 @@ class Trainee:
                 if self._has_phases:
                     allow_unfreezing(model, self.network.callbacks)
                 tables = embeddings(model) if replicas > 1 and not job.former_averaging else []
-                self._touched = TouchedRows(optimizer, tables)
+                self._touched = TouchedRows(model.optimizer, tables)
                 self.trainer = BlockTrainer(
                     self.network, job.settings.xla, recipe.steps_per_epoch, self.clock, self._touched, summing
                 )
@@ -146,7 +146,9 @@ class Trainee:
     def train(self, key: int, shard: int, tensors: Sequence[tf.Tensor], steps: int, is_full: bool) -> bool:
         """Trains the replica under `key` on a block of `shard`. False, and it is left as it was, if that went bad."""
         replica, self.last_block = self.replicas[key], tensors
-        weights = [] if self._weights_of == key else self.weights_of(key)
+        # A checkpoint holds float32, so wider weights are rounded between all blocks, as they are on resuming.
+        is_loaded = self._weights_of == key and all(one.dtype != "float64" for one in self.trainer.shared)
+        weights = [] if is_loaded else self.weights_of(key)
         state = [] if self._state_of == key else replica.state
         self.forget_loaded()
         with running_errors(self.recipe, self.batch_size, f"on shard {shard}"), self.clock.timing("graph"):

@@ -79,3 +79,12 @@ def load(dataset):
         yield batch | {"clicks_values": np.fromiter((2 * row for row in batch["clicks_values"]), object)}
 """
     assert "The change is in the column 'clicks'." in judged_loader(run, tmp_path, spoilt).message
+
+
+def test_sync_and_a_refit_join_the_rows_of_every_kind(tmp_path):
+    (tmp_path / "models.py").write_text(OWN_LOSS)
+    settings = {"models": [{"name": "m", "build": "models.py:build"}], "refit": True, "task": "regression"}
+    train = {"strategy": "sync", "epochs": 1, "batch_size": 8}
+    run = trained(prepared_by(write, ENCODING, tmp_path, [101, 30, 30], shards=2, train=train, **settings))
+    blended = run.current("blend").result
+    assert blended["models"][0]["rows_per_epoch"] == [101] and blended["refit"]["rehearsal"]["loss"] < 2

@@ -15,7 +15,7 @@ TABLE = """
     looked_up = layers.Flatten()(layers.Embedding(params["rows"], 1, "zeros")(inputs["id"]))
     wide = layers.Dense(params["frozen"], use_bias=False, kernel_initializer="ones", trainable=False)(looked_up)
     model = keras.Model(inputs, ops.mean(wide, axis=1, keepdims=True))
-    model.compile(keras.optimizers.SGD(0.25), "mse")
+    model.compile(keras.optimizers.SGD(0.25, global_clipnorm=1000), "mse")
     return model
 """
 LONG_STEP = {"rate": 2, "momentum": 0.5, "smoothed_rounds": 0}

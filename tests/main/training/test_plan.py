@@ -55,3 +55,10 @@ def test_a_run_says_its_plan_and_keeps_it_when_it_trains_further(tmp_path):
     assert first["plan"]["sentence"].startswith("The plan is plain training, on 1 worker: a model has 1,000 steps")
     second = run_step(edited(run, train={"strategy": "auto", "epochs": 4}, **settings), "train").result
     assert second["plan"] == first["plan"] and second["models"][0]["history"][0] == first["models"][0]["history"][0]
+
+
+def test_a_plan_that_only_followed_train_averaging_goes_with_it(tmp_path):
+    train = {"strategy": "auto", "epochs": 1}
+    run = prepared(tmp_path, 200, shards=2, train={**train, "averaging": {"steps": 5}})
+    assert run_step(run, "train").result["plan"]["shards"] == 2
+    assert run_step(edited(run, shards=2, train=train, models=[MODEL]), "train").result["plan"]["shards"] == 1

@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from trimtab.dataset.format.layout import Batch
+from trimtab.dataset.format.ragged import concatenate
 from trimtab.dataset.reader import Dataset
 from trimtab.dataset.readers import open_split
 from trimtab.metrics.scores import MOST_HARM, loss_name
@@ -83,7 +84,7 @@ class Refitter:
         def late_weights(streams: Sequence[Iterator[Batch]]) -> Iterator[Weights]:
             for done in range(1, steps + 1):
                 parts = list(map(next, streams))
-                step(*feeder.block({name: np.concatenate([part[name] for part in parts]) for name in feeder.names}, 1))
+                step(*feeder.block({name: concatenate([part[name] for part in parts]) for name in feeder.names}, 1))
                 if done % epoch_steps == 0:
                     self._advance(done // epoch_steps, epochs, title)
                 if done in averaged:

@@ -9,6 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from trimtab.dataset.format.layout import ROW_ID, Batch
+from trimtab.dataset.format.ragged import concatenate
+from trimtab.dataset.stream.windows import rows_in
 from trimtab.training.numerics.diagnosis import diagnose
 from trimtab.training.numerics.probe import Point
 from trimtab.training.numerics.replay import Case
@@ -133,8 +135,7 @@ def _joined(chunks: Sequence[Batch], steps: int) -> Batch:
     """Each chunk has `steps` batches. The result has, for each step, the batches of all."""
     if len(chunks) == 1:
         return chunks[0]
-    joined = {}
-    for name, first in chunks[0].items():
-        by_step = [chunk[name].reshape(steps, len(chunk[name]) // steps, *first.shape[1:]) for chunk in chunks]
-        joined[name] = np.concatenate(by_step, axis=1).reshape(sum(len(one[name]) for one in chunks), *first.shape[1:])
-    return joined
+    counts = [rows_in(chunk) for chunk in chunks]
+    places = np.split(np.arange(sum(counts)), np.cumsum(counts[:-1]))
+    order = np.hstack([own.reshape(steps, -1) for own in places]).ravel()
+    return {name: concatenate([chunk[name] for chunk in chunks])[order] for name in chunks[0]}

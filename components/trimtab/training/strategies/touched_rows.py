@@ -14,23 +14,31 @@ class TouchedRows:
         self._tables, self._dense = tables, set[int]()
         self.marks = [keras.Variable(tf.zeros(one.shape[0]), trainable=False, name="touched") for one in tables]
         """1 for each such row, since the round began."""
-        marks = {id(table.value): one.value for table, one in zip(tables, self.marks, strict=True)}
-        update = optimizer.update_step
+        pairs = zip(tables, self.marks, strict=True)
+        by_id = {id(one): (table, marks) for table, marks in pairs for one in (table, table.value)}
+        apply = optimizer.apply
 
-        def marking(gradient: Any, variable: Any, rate: Any) -> Any:
-            if not isinstance(gradient, tf.IndexedSlices):
-                self._dense.add(id(variable))
-            elif (own := marks.get(id(variable))) is not None:
-                own.scatter_update(tf.IndexedSlices(tf.ones_like(gradient.indices, "float32"), gradient.indices))
-            return update(gradient, variable, rate)
+        # Here, and not in the update: clipping and accumulating make a gradient dense.
+        def marking(grads: Sequence[Any], trainable_variables: Any = None) -> Any:
+            variables = None if trainable_variables is None else list(trainable_variables)
+            for gradient, variable in zip(grads, variables or (), strict=False):
+                if gradient is not None and id(variable) in by_id:
+                    self._note(*by_id[id(variable)], gradient)
+            return apply(grads, variables)
 
         if tables:
-            optimizer.update_step = marking
+            optimizer.apply = marking
+
+    def _note(self, table: Any, marks: Any, gradient: Any) -> None:
+        if isinstance(gradient, tf.IndexedSlices):
+            marks.value.scatter_update(tf.IndexedSlices(tf.ones_like(gradient.indices, "float32"), gradient.indices))
+        else:
+            self._dense.add(id(table))
 
     @property
     def tables(self) -> list[Any]:
         """Without those whose every row has been seen to get a gradient, as under a regularizer."""
-        return [table for table in self._tables if id(table.value) not in self._dense]
+        return [table for table in self._tables if id(table) not in self._dense]
 
     def by_bucket(self, marks: Sequence[tf.Tensor], layout: Layout) -> list[tf.Tensor | None]:
         """A column for each bucket of an embedding, from the values of `marks`."""
