@@ -182,5 +182,5 @@ def test_a_frozen_worker_with_no_peer_to_miss_it_is_noticed_and_killed(tmp_path)
             frozen[0].suspend()
 
     with pytest.raises(WorkerDied, match="gave no sign of life for 5 s"):
-        job.train_in_workers(freeze)
+        job.train_in_workers(freeze, as_forks=False)
     assert not frozen[0].is_running()

@@ -94,10 +94,11 @@ class TrainingJob:
         TrainingLoop(place, self.code, 1 << 32).run()
         return self
 
-    def train_in_workers(self, on_poll=lambda: None):
+    def train_in_workers(self, on_poll=lambda: None, as_forks=True):
         settings, workers = self.job.settings, self.job.workers
         watchdog = Watchdog(self._next_start(), workers, settings.frozen_seconds, settings.stalled_seconds)
-        with mock.patch.object(local, "inherited_forks", shared_forks if settings.device == "cpu" else lambda: None):
+        forks = shared_forks() if as_forks and settings.device == "cpu" else None
+        with mock.patch.object(local, "inherited_forks", lambda: forks):
             local.run_group("trimtab.training.worker", self.folder, workers, self.start, watchdog, on_poll, str)
         return self
 
