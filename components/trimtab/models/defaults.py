@@ -50,7 +50,7 @@ def planned(context: StepContext) -> tuple[Pipeline, Plan | None]:
 
 
 def _work(context: StepContext, models: Sequence[Model], train: Train, rows: int) -> Work:
-    sizes = [size or train.batch_size for model in models for size in model.batch_sizes()]
+    sizes = [size for model in models for size in model.batch_sizes() or [train.batch_size]]
     row_bytes = sum(column.block_bytes for column in context.encoding().columns)
     return Work(rows, row_bytes, sum(model.at_once() for model in models), sizes, all(one.assets for one in models))
 

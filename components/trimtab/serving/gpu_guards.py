@@ -1,14 +1,14 @@
 """Makes a model act on a GPU as it does on a CPU, where Keras and TensorFlow would not."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from .keras_internals import all_layers
+from .keras_internals import all_layers, overridden
 
 
 def make_portable(model: keras.Model) -> None:
@@ -44,10 +44,7 @@ def checked_lookups(model: keras.Model) -> Iterator[None]:
                 )
         return type(layer).call(layer, inputs)
 
-    for layer in layers:
-        vars(layer)["call"] = partial(call, layer)
-    try:
-        yield
-    finally:
+    with ExitStack() as stack:
         for layer in layers:
-            del vars(layer)["call"]
+            stack.enter_context(overridden(layer, "call", partial(call, layer)))
+        yield

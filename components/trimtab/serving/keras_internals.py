@@ -1,5 +1,7 @@
 """All that Trimtab needs of Keras's private API. A test fails when any of it moves."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import keras
@@ -15,6 +17,16 @@ class Call(NamedTuple):
 
     inputs: list[Any]
     outputs: list[Any]
+
+
+@contextmanager
+def overridden(owner: Any, name: str, method: Any) -> Iterator[None]:
+    """Gives one layer, model or optimizer another method for the while, unseen by Keras's tracking of attributes."""
+    vars(owner)[name] = method
+    try:
+        yield
+    finally:
+        del vars(owner)[name]
 
 
 def all_layers(model: keras.Model) -> list[Any]:

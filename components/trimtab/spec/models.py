@@ -131,10 +131,7 @@ class Model(Section):
             raise ValueError("trials_at_once has no effect without sampler: tpe. Add that, or remove it")
         if (count := self._count()) > _MOST_MODELS:
             raise ValueError(f"this search has {count:,} models, and the limit is {_MOST_MODELS:,}. Use fewer values")
-        sizes = [*self.grid.get(BATCH_SIZE, [])]
-        if draw := self.random.get(BATCH_SIZE):
-            sizes += draw.choices or [draw.low, draw.high]
-        if odd := [size for size in sizes if type(size) is not int or size < 1]:
+        if odd := [size for size in self.batch_sizes() if type(size) is not int or size < 1]:
             raise ValueError(f"batch_size is {odd[0]!r}. Use a whole number of at least 1")
         return self
 
@@ -156,10 +153,10 @@ class Model(Section):
         return math.ceil(self._count() / self.rounds())
 
     def batch_sizes(self) -> list[Any]:
-        """Those that its models may have, with None for `train.batch_size`. Of a range, its two ends."""
+        """Those that it searches over, if any. Of a range, its two ends."""
         if draw := self.random.get(BATCH_SIZE):
             return list(draw.choices or [draw.low, draw.high])
-        return list(self.grid.get(BATCH_SIZE) or [None])
+        return list(self.grid.get(BATCH_SIZE, []))
 
     def rounds(self) -> int:
         return math.ceil(self.trials / self.trials_at_once) if self.sampler == "tpe" else 1

@@ -13,6 +13,7 @@ from trimtab.dataset.reader import Dataset
 from trimtab.metrics.scores import Labels, Scores, Scoring
 from trimtab.serving import Array
 from trimtab.serving.encoder import Thresholds
+from trimtab.serving.keras_internals import overridden
 from trimtab.serving.network import Network
 from trimtab.training.feeding import Feeder
 from trimtab.training.group import Group
@@ -145,8 +146,5 @@ def _outputs_of_test_step(model: keras.Model) -> Iterator[list[Any]]:
         seen.append(y_pred)
         return compute_metrics(x, y, y_pred, sample_weight=sample_weight)
 
-    vars(model)["compute_metrics"] = noting
-    try:
+    with overridden(model, "compute_metrics", noting):
         yield seen
-    finally:
-        del vars(model)["compute_metrics"]

@@ -15,7 +15,6 @@ from trimtab.training.worker_context import Blocks, WorkerContext
 class Average(InStep):
     def __init__(self, context: WorkerContext) -> None:
         super().__init__(context)
-        self._shards = context.job.shards_of(context.group.index)
         self._sums: dict[str, RoundSum] = {}
         """One for each model: in a shared buffer, one model's place would change how another's is rounded."""
 

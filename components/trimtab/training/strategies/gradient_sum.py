@@ -8,7 +8,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from trimtab.serving.keras_internals import MOMENTS, all_layers
+from trimtab.serving.keras_internals import MOMENTS, all_layers, overridden
 from trimtab.training.group import Group
 from trimtab.training.weights import BUCKET_VALUES
 
@@ -26,10 +26,10 @@ class GradientSum:
         wrapped = {id(one.inner_optimizer) for one in optimizers if hasattr(one, "inner_optimizer")}
         with ExitStack() as stack:
             for optimizer in {id(one): one for one in optimizers if id(one) not in wrapped}.values():
-                stack.enter_context(_replaced(optimizer, "apply", partial(self._apply, optimizer.apply, size)))
+                stack.enter_context(overridden(optimizer, "apply", partial(self._apply, optimizer.apply, size)))
             for layer in all_layers(model):
                 if isinstance(layer, keras.layers.BatchNormalization):
-                    stack.enter_context(_replaced(layer, MOMENTS, partial(self._moments, layer.axis, size)))
+                    stack.enter_context(overridden(layer, MOMENTS, partial(self._moments, layer.axis, size)))
             self._has_summed = False
             yield
         if not self._has_summed:
@@ -105,12 +105,3 @@ class GradientSum:
         mean = tf.math.divide_no_nan(total, count)
         variance = tf.math.divide_no_nan(over_workers(summed(tf.square(inputs - tf.stop_gradient(mean)))), count)
         return tf.reshape(mean, [inputs.shape[axis]]), tf.reshape(variance, [inputs.shape[axis]])
-
-
-@contextmanager
-def _replaced(owner: Any, name: str, method: Any) -> Iterator[None]:
-    vars(owner)[name] = method
-    try:
-        yield
-    finally:
-        del vars(owner)[name]

@@ -18,7 +18,7 @@ class InStep(ABC):
     least_models = 1
 
     def __init__(self, context: WorkerContext) -> None:
-        self._context = context
+        self._context, self._shards = context, context.job.shards_of(context.group.index)
 
     @abstractmethod
     def cutting(self, batch_size: int, shard: int = 0) -> Cutting:

@@ -19,15 +19,11 @@ from trimtab.training.strategies.in_step import InStep
 from trimtab.training.strategies.rule import Rule
 from trimtab.training.strategies.tallies import Tallies
 from trimtab.training.trainee import Trainee
-from trimtab.training.worker_context import Blocks, WorkerContext, prefetched
+from trimtab.training.worker_context import Blocks, prefetched
 
 
 class Sync(InStep):
     """A worker with several shards joins their batches, so the result is that of one large batch on any workers."""
-
-    def __init__(self, context: WorkerContext) -> None:
-        super().__init__(context)
-        self._shards = context.job.shards_of(context.group.index)
 
     def cutting(self, batch_size: int, shard: int = 0) -> Cutting:
         job, rows = self._context.job, self._context.shard_rows[0]
