@@ -16,7 +16,8 @@ DOWNLOADING = """
 import keras
 
 def build():
-    return keras.saving.load_model(keras.utils.get_file(origin="http://127.0.0.1:{port}/old.keras"))
+    file = keras.utils.get_file(origin="http://127.0.0.1:{port}/old.keras", cache_dir="{cache}")
+    return keras.saving.load_model(file)
 """
 
 
@@ -30,7 +31,6 @@ def site(tmp_path, monkeypatch):
             asked.append(self.path)
 
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setenv("KERAS_HOME", str(tmp_path / "cache"))
     with http.server.HTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory=tmp_path)) as server:
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         yield server.server_port, asked
@@ -40,7 +40,8 @@ def site(tmp_path, monkeypatch):
 def test_a_saved_model_goes_on_from_its_loss_and_ships(spark, tmp_path, site, capfd):
     frame, (port, asked) = people(3000), site
     (old := by_name(frame[:900])).save(tmp_path / "old.keras")
-    (tmp_path / "models.py").write_text(DOWNLOADING.format(port=port))
+    (cache := tmp_path / "cache").mkdir()  # Keras reads KERAS_HOME on import, which the shared forks have behind them.
+    (tmp_path / "models.py").write_text(DOWNLOADING.format(port=port, cache=cache))
     models = [
         {"name": "old", "file": "old.keras", "params": {"learning_rate": 0.01}},
         {"name": "fetched", "build": "models.py:build"},
