@@ -1,7 +1,7 @@
 """Kills workers, the launcher or both while models with dropout and BatchNorm train.
 
-Runs take turns between averaging and hopping, on 2 workers. Exits with 1 unless every run ends with the weights of an
-undisturbed one, and counts each row once an epoch.
+Runs take turns between the strategies, and averaging with overlap, on 2 workers. Exits with 1 unless every run ends
+with the weights of an undisturbed one, and counts each row once an epoch.
 """
 
 import argparse
@@ -110,7 +110,8 @@ class Training:
                 process.kill()
 
     def _start(self) -> None:
-        command = runs.step_command("train", self.folder, f"--set=train.strategy={self._strategy}")
+        setting = "train.averaging.overlap=true" if self._strategy == "overlap" else f"train.strategy={self._strategy}"
+        command = runs.step_command("train", self.folder, f"--set={setting}")
         with (self.folder / "log").open("a") as log:
             self._command = subprocess.Popen([*command, "--set=train.restarts=20"], stdout=log, stderr=log)
 
@@ -173,7 +174,7 @@ def main() -> None:
     parser.add_argument("--kills", type=int, default=20)
     parser.add_argument("--kills-a-run", type=int, default=2)
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
-    parser.add_argument("--strategies", nargs="+", default=["average", "hop", "sync", "auto"])
+    parser.add_argument("--strategies", nargs="+", default=["average", "hop", "sync", "auto", "overlap"])
     options = parser.parse_args()
     chance, wrong = random.Random(options.seed), 0
     victims = chance.sample(VICTIMS * options.kills, len(VICTIMS) * options.kills)[: options.kills]

@@ -3,4 +3,5 @@
 from trimtab.spec.graph import STEPS
 
 print("# Generated from trimtab.spec.graph by `make docs`: the steps in order. The last is the pod's main container.")
-print("\n".join(f"- {{name: {step.name}, image: {step.needs}}}" for step in STEPS))
+for step in STEPS:
+    print(f"- {{name: {step.name}, image: {step.needs}{', followsDevice: true' * step.follows_device}}}")

@@ -108,6 +108,12 @@ def dag(file):
     return pipeline_dag(file, deployment=DEPLOYMENT)
 
 
+def test_with_gpus_the_steps_that_hand_their_work_to_a_pod_get_a_token(file):
+    dag = pipeline_dag(file, deployment=DEPLOYMENT, overrides={"train.device": "gpu"})
+    with_token = [step.name for step in STEPS if dag.get_task(step.name).automount_service_account_token]
+    assert with_token == ["train", "blend", "parity", "compare"]
+
+
 @pytest.mark.parametrize("step", STEPS, ids=lambda step: step.name)
 def test_each_pod_keeps_the_contract_with_the_chart(dag, step):
     assert isinstance(dag.get_task(step.name), KubernetesPodOperator)

@@ -131,7 +131,13 @@ def test_a_default_request_is_never_put_beside_a_files_lower_limit(render):
 
 
 @pytest.mark.parametrize(
-    ("more", "steps"), [("", ["train"]), ("spark: {master: 'k8s://https://api.example'}", ["materialize", "train"])]
+    ("more", "steps"),
+    [
+        ("", ["train"]),
+        ("spark: {master: 'k8s://https://api.example'}", ["materialize", "train"]),
+        ("train: {device: gpu}", ["train", "blend", "parity", "compare"]),
+        ("train: {device: gpu}\ntracking: {uri: 'https://me:secret@mlflow.example'}", ["train", "blend", "parity"]),
+    ],
 )
 def test_only_steps_that_start_pods_get_the_token(render, more, steps):
     containers = render(pipelines=churn(more)).containers("ml-churn")

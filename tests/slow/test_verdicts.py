@@ -22,6 +22,8 @@ DENSE = builder("""
     model.compile(keras.optimizers.Adam(0.003), "sparse_categorical_crossentropy")
     return model
 """)
+WEAK = {"steps": 12, "rate": 0.7, "momentum": 0.9, "step_scale": 2.83, "smoothed_rounds": 4, "inner_momentum": 1}
+"""The averaging of few shards, under which many fall behind."""
 
 
 @pytest.fixture(autouse=True)
@@ -44,7 +46,7 @@ def test_a_model_that_misses_the_rare_class_does_not_pass_and_the_class_is_named
     x[:, :2] = 0.3 * x[:, :2] + 4 * corner - 2
     distance = np.square(x[:, 2:4] - 0.5).sum(axis=1)
     y = np.where(distance < np.quantile(distance, 0.005), "fraud", np.array(list("abcd"))[corner @ [1, 2]])
-    summary = table_run(spark, tmp_path, numbers(x).assign(y=y), DENSE, shards=16, seed=seed)
+    summary = table_run(spark, tmp_path, numbers(x).assign(y=y), DENSE, shards=16, seed=seed, train={"averaging": WEAK})
     parity = summary["checks"]["parity"]
     assert not parity["passed"] and parity["details"]["share"] > 0.97, parity["message"]
     assert "in class 'fraud' (recall" in parity["message"]
@@ -55,7 +57,13 @@ def test_a_multiple_of_the_in_memory_error_does_not_pass_beside_an_easy_trend(sp
     x = random.normal(size=(60_000, 6))
     waves = np.sin(3 * x[:, 1]) + np.sin(2 * x[:, 2]) * np.cos(2 * x[:, 3])
     frame = numbers(x).assign(y=100 + 10 * x[:, 0] + 1.5 * waves + random.normal(0, 0.1, len(x)))
-    settings = {"task": "regression", "shards": 16, "models": wide_mlp(), "train": {"epochs": 10}, "seed": seed}
+    settings = {
+        "task": "regression",
+        "shards": 16,
+        "models": wide_mlp(),
+        "train": {"epochs": 10, "averaging": WEAK},
+        "seed": seed,
+    }
     parity = table_run(spark, tmp_path, frame, **settings)["checks"]["parity"]
     assert not parity["passed"] and parity["details"]["share"] > 0.99, parity["message"]
     assert "all rows (squared error" in parity["message"]
@@ -66,7 +74,12 @@ def test_a_reference_that_overfits_counts_with_its_best_epoch(spark, tmp_path, s
     x = random.normal(size=(12_000, 16))
     scores = 1.5 * np.tanh(x @ random.normal(size=(16, 24)) / 2) @ random.normal(size=(24, 4))
     frame = numbers(x).assign(y=(scores + random.gumbel(size=scores.shape)).argmax(axis=1))
-    settings = {"shards": 32, "models": wide_mlp(learning_rate=0.002), "train": {"epochs": 20}, "seed": seed}
+    settings = {
+        "shards": 32,
+        "models": wide_mlp(learning_rate=0.002),
+        "train": {"epochs": 20, "averaging": WEAK},
+        "seed": seed,
+    }
     parity = table_run(spark, tmp_path, frame, **settings)["checks"]["parity"]
     details = parity["details"]
     curves = np.array([[entry["validation"]["log_loss"] for entry in fit] for fit in details["curves"]["in_memory"]])
@@ -83,7 +96,9 @@ def test_a_slice_that_falls_short_is_named_where_it_is_declared(spark, tmp_path,
     y = np.where(is_island, 1.2 * np.sin(2 * x[:, 1]) + random.normal(0, 0.1, len(x)), random.normal(size=len(x)))
     frame = numbers(x).assign(y=y + 2 * x[:, 0], region=np.where(is_island, "island", "mainland"))
     settings = {"task": "regression", "shards": 16, "models": wide_mlp(), "compare": {"slices": ["region"]}}
-    parity = table_run(spark, tmp_path, frame, train={"epochs": 8}, seed=seed, **settings)["checks"]["parity"]
+    parity = table_run(spark, tmp_path, frame, train={"epochs": 8, "averaging": WEAK}, seed=seed, **settings)["checks"][
+        "parity"
+    ]
     assert not parity["passed"] and parity["details"]["share"] > 0.97, parity["message"]
     assert "the rows where 'region' is island" in parity["message"]
 

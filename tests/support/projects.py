@@ -51,6 +51,8 @@ def project(folder, frame=None, **settings):
     """Writes `frame` as data.csv, and a pipeline file for it. Given `shards`, it averages on all, unless told how."""
     if "shards" in settings:
         settings["train"] = {"strategy": "average", **settings.get("train", {})}
+    if settings.get("parity", {}).get("enabled", True):  # A busy machine must not change a verdict.
+        settings["parity"] = {"seconds": 3600, **settings.get("parity", {})}
     folder.mkdir(parents=True, exist_ok=True)
     if frame is not None:
         frame.to_csv(folder / "data.csv", index=False)

@@ -11,13 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from trimtab.compare import champion_inputs, drift
+from trimtab.compare import champion_inputs
 from trimtab.compare import wording as words
-from trimtab.compare.drift import find_leaks
+from trimtab.compare.leaks import find_leaks
 from trimtab.compare.seen_rows import seen_rows
 from trimtab.dataset.format.layout import SPLITS
 from trimtab.dataset.readers import open_split
 from trimtab.errors import TrimtabError, describe
+from trimtab.metrics import drift
 from trimtab.metrics.gains import Scored, by_slice, compared, usual_columns
 from trimtab.models.predictions import score_model, score_predictions
 from trimtab.models.saved_model import SavedModel, without_quoted_rows

@@ -5,6 +5,8 @@ from pathlib import Path
 
 from trimtab.models import warm_start
 from trimtab.models.defaults import with_defaults
+from trimtab.parity.budget import Budget
+from trimtab.parity.fits import Fits
 from trimtab.parity.of_loader import judge_loader
 from trimtab.parity.of_model import judge_model
 from trimtab.parity.request import Request
@@ -26,7 +28,8 @@ def run(request: Request) -> Outcome:
     warm = (context.folder("materialize") / warm_start.WEIGHTS_FILE).read_bytes() if is_warm else None
     with tempfile.TemporaryDirectory(prefix="trimtab-") as name:
         builder.save(Location.of(scratch := Path(name)))
-        trial = Trial(context, recipe, scratch / CODE_FOLDER, scratch, pipeline.train.epochs, False, warm)
+        fits = Fits(context, recipe, scratch / CODE_FOLDER, scratch, pipeline.train.epochs, False, warm)
+        trial = Trial(fits, Budget())
         if request.loader:
             return Outcome(verdict=judge_loader(trial, *request.loader))
         assert request.model

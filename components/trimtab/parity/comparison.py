@@ -10,6 +10,8 @@ from trimtab.parity.shortfalls import Aspects, Shortfall, Sides, find_shortfalls
 
 REFERENCES, _REFERENCES_FOR_A_CLOSE_CALL = 3, 6
 _MOST_USEFUL_NOISE = 0.25
+_MOST_BETWEEN_SEEDS = 0.12
+"""Twice the most that fits have been seen to differ in their share, which is where the signal is weak."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,8 @@ class Comparison:
     """Two standard deviations of the share: between the references' seeds, and from the validation rows' sampling."""
     shortfalls: list[Shortfall] = field(default_factory=list)
     """Of every part that was looked at, the gravest first."""
+    is_expected: bool = False
+    """True where the references' figures are not measured on these rows, but derived from other fits."""
 
     def passes(self, min_share: float) -> bool | None:
         results = [self.share_passes(min_share), *(shortfall.passed for shortfall in self.shortfalls)]
@@ -45,6 +49,22 @@ class Comparison:
         has_none = not any(shortfall.is_close or not shortfall.passed for shortfall in self.shortfalls)
         return self.share is not None and self.share >= min_share and has_none
 
+    def is_far_behind(self, min_share: float) -> bool:
+        """By more than any other seed would make up, so that one fit is enough to tell."""
+        is_gross = any(shortfall.passed is False and shortfall.is_gross for shortfall in self.shortfalls)
+        return is_gross or self.share_passes(min_share - _MOST_BETWEEN_SEEDS) is False
+
+    @property
+    def has_close_calls(self) -> bool:
+        return any(shortfall.is_close for shortfall in self.shortfalls)
+
+    def against(self, loss: float) -> "Comparison":
+        """With this loss in place of the references'."""
+        gain = self.constant_loss - loss
+        share = (self.constant_loss - self.streamed_loss) / gain if gain > 0 else None
+        shortfalls = _gravest_first(self.shortfalls)
+        return replace(self, reference_losses=[loss], share=share, shortfalls=shortfalls, is_expected=True)
+
     def needs_more_rows(self, min_share: float) -> bool:
         """True if the verdict is open, or passes only because a shortfall that would matter may be chance."""
         passed = self.passes(min_share)
@@ -56,7 +76,7 @@ class Comparison:
             return 1
         if any(shortfall.passed is False for shortfall in self.shortfalls):
             return REFERENCES
-        is_close = any(shortfall.is_close for shortfall in self.shortfalls)
+        is_close = self.has_close_calls
         if self.share is not None and self.share_passes(min_share) is False:
             is_close = self.share >= min_share - 2 * self.noise
         return _REFERENCES_FOR_A_CLOSE_CALL if is_close else REFERENCES
@@ -81,6 +101,9 @@ def compare(sides: Sides, aspects: Aspects | None) -> Comparison:
         return Comparison(*known, -math.inf, 0.0)
     between_seeds = float(np.std(means, ddof=1)) if len(means) > 1 else 0.0
     noise = 2 * math.hypot(between_seeds, rows.standard_error(streamed.influence - reference.influence)) / gain
-    shortfalls = find_shortfalls(sides, aspects) if aspects else []
-    shortfalls.sort(key=lambda one: ([False, None, True].index(one.passed), one.quality))
+    shortfalls = _gravest_first(find_shortfalls(sides, aspects)) if aspects else []
     return Comparison(*known, (constant.value - streamed.value) / gain, noise, shortfalls)
+
+
+def _gravest_first(shortfalls: list[Shortfall]) -> list[Shortfall]:
+    return sorted(shortfalls, key=lambda one: ([False, None, True].index(one.passed), one.quality))

@@ -5,13 +5,16 @@ from dataclasses import replace
 from typing import Any
 
 from trimtab.dataset.label_mix import LabelMix
+from trimtab.parity.budget import OutOfTime
 from trimtab.parity.causes import Finding
 from trimtab.parity.comparison import Comparison
 from trimtab.parity.reruns import Reruns
+from trimtab.parity.suspects import suspected
 from trimtab.parity.trial import Trial
 from trimtab.parity.wording import percent
 from trimtab.spec.training import Averaging, EarlyStopping
 from trimtab.training.job import Job
+from trimtab.training.plan import most_replicas
 from trimtab.training.strategies.rule import Rule, is_plain
 
 _MANY_STEPS = 2000
@@ -32,9 +35,14 @@ class Experiments:
         self._steps = math.ceil(trial.train.rows / job.shards / trial.batch_size)
         self.done: list[dict[str, Any]] = []
         """Each one's name and share of gain."""
+        self._last_seconds = 0.0
 
     def explain(self) -> Finding:
-        finding = self._explained()
+        try:
+            finding = self._explained()
+        except OutOfTime:
+            known = "; ".join(f"with {one['name']}, {percent(one['share'])}" for one in self.done)
+            finding = suspected(self._trial, self._job, f"Trained again it reaches, {known}." * bool(known))
         if not self._part:
             return finding
         unit = f"The shares that follow are the in-memory loss for {self._part.part} over that of each training."
@@ -101,7 +109,7 @@ class Experiments:
         usual = self._run("the default averaging", True, job.shards, averaging=Averaging())
         if not self._closes(usual, before):
             return None
-        rule, default = (Rule.of(settings, job.shards, self._steps) for settings in (given, Averaging()))
+        rule, default = job.rule(self._steps), Rule.of(Averaging(), job.shards, self._steps, False, job.first_epochs)
         steps, short = min(rule.round_steps, self._steps), default.round_steps
         is_long = steps > short
         if is_long:
@@ -111,7 +119,7 @@ class Experiments:
             evidence += f"; with the default rule, {percent(usual)}."
             if not self._closes(share, before):
                 # Short rounds and momentum may work only together. Momentum alone must reach parity to clear them.
-                as_it_was = {"step_scale": 1.0, "smoothed_rounds": 0} if is_plain(given) else {}
+                as_it_was = {"step_scale": 1.0, "smoothed_rounds": 0, "inner_momentum": 1.0} if is_plain(given) else {}
                 long = given.model_copy(update={**as_it_was, "rate": "auto", "momentum": "auto"})
                 name = "the default rate and momentum"
                 is_long = self._run(name, True, job.shards, averaging=long) < self._goal
@@ -128,24 +136,28 @@ class Experiments:
     def _averaging(self, alone: float, before: float) -> Finding:
         job, trial = self._job, self._trial
         evidence = f"One shard reaches {percent(alone)}, and {job.shards} shards reach {percent(before)}."
-        if (steps := self._steps * trial.epochs) < _MANY_STEPS:
-            epochs = trial.epochs * job.shards
+        if (steps := self._steps * trial.fits.epochs) < _MANY_STEPS:
+            few = f" With {trial.train.rows // job.shards:,} rows, a shard gets only {steps:,} steps"
+            remedy = f"Set train.strategy: auto or hop, or shards: {most_replicas(steps * job.shards)}."
+            if self._last_seconds * job.shards > trial.budget.left_in_doubt:
+                return Finding("few_rows", f"{evidence}{few}.", remedy, "shards")
+            epochs = trial.fits.epochs * job.shards
             longer = {"epochs": epochs, "averaging": Averaging(), "early_stopping": EarlyStopping(patience=epochs)}
             longer["validate_every"] = job.settings.validate_every * job.shards
             if self._closes(share := self._run(f"up to {epochs} epochs", True, job.shards, **longer), before):
-                evidence += (
-                    f" With {trial.train.rows // job.shards:,} rows, a shard gets only {steps:,} steps; given as many "
-                    f"as the in-memory fit, averaging reaches {percent(share)}."
-                )
-                return Finding("few_rows", evidence, "Use fewer shards, or set train.strategy: hop.", "shards")
+                evidence += f"{few}; given as many as the in-memory fit, averaging reaches {percent(share)}."
+                return Finding("few_rows", evidence, remedy, "shards")
         return Finding("averaging", evidence, "Set train.strategy: hop, or use fewer shards.", "train.strategy")
 
     def _run(self, name: str, reshuffled: bool, shards: int, **settings: Any) -> float:
-        self._trial.context.say(f"Looking for the cause, with {name}")
-        comparison = self._trial.compare(self._reruns.train(reshuffled, shards, **settings))
-        share = comparison.share
+        budget, started = self._trial.budget, self._trial.budget.spent
+        if self._last_seconds > budget.left_in_doubt or budget.left_in_doubt <= 0:
+            raise OutOfTime
+        self._trial.context.say(f"Looking for the cause, with {name}; {budget.left_in_doubt:,.0f} s are left")
+        comparison = self._trial.compare(self._reruns.train(reshuffled, shards, name, **settings))
+        share, self._last_seconds = comparison.share, budget.spent - started
         if part := self._part:
-            same = (one for one in comparison.shortfalls if (one.part, one.measure) == (part.part, part.measure))
+            same = (one for one in comparison.shortfalls if one.key == part.key)
             share = next((one.quality for one in same), None)
         self.done.append({"name": name, "share": share})
         return -math.inf if share is None else share

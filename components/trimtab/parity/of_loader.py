@@ -18,9 +18,10 @@ from trimtab.parity.feeding.fed_rows import FedRows, StoredRows, among, rows_at_
 from trimtab.parity.feeding.loader_forms import UNFIT, Reading
 from trimtab.parity.feeding.loaders import WEIGHTS, Loader, columns_of, settings_for
 from trimtab.parity.feeding.row_fingerprints import Printer, Prints, Rounding
+from trimtab.parity.fits import History
 from trimtab.parity.reference import in_memory
 from trimtab.parity.reference.in_memory import Rows
-from trimtab.parity.trial import Contender, History, Trial
+from trimtab.parity.trial import Contender, Trial
 from trimtab.parity.wording import percent, verdict
 from trimtab.runs.results import Verdict
 from trimtab.serving import Array, TimeColumn
@@ -47,7 +48,7 @@ def judge_loader(trial: Trial, loader_reference: str, folder: Path) -> Verdict:
     def compared() -> tuple[Comparison, History]:
         """Fits once more, from other weights, and compares the mean of the fits so far."""
         with closing(passes):
-            history = trial.fit(network := trial.new_network(len(fits)), passes.parts, "fit on the loader")
+            history = trial.fits.fit(network := trial.fits.new_network(len(fits)), passes.parts, "fit on the loader")
         fits.append(trial.contender(network))
         return trial.settle(*fits), history
 
@@ -111,7 +112,7 @@ class _Passes:
 
     def parts(self, epoch: int) -> Iterator[Rows]:
         """The epoch's rows that the reference has too, in the loader's order, cut to fit in memory."""
-        size = self._trial.limit - self._trial.limit % self._trial.batch_size or self._trial.limit
+        size = self._trial.fits.limit - self._trial.fits.limit % self._trial.batch_size or self._trial.fits.limit
         waiting, count = [], 0
         for rows in self._epoch(epoch):
             waiting.append(rows)

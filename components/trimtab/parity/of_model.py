@@ -39,7 +39,7 @@ _BATCH_SIZE = 256
 
 def judge_model(trial: Trial, uri: str, trust: bool) -> Verdict:
     """`trust` lets a Keras file run the code of its Lambda layers."""
-    if not trial.new_network().fits_label:
+    if not trial.fits_label:
         raise InputError(
             f"Only its own loss can read the outputs of '{trial.recipe.name}', so no other model can be set against "
             "it. Name another of the pipeline's models with --against."
@@ -51,9 +51,9 @@ def judge_model(trial: Trial, uri: str, trust: bool) -> Verdict:
 def _judge(trial: Trial, uri: str, feedings: dict[str, Feeding]) -> Verdict:
     how, feeding, meaning = _best_way(trial, uri, feedings)
     threshold = None
-    if trial.scoring.aim and not trial.counts_errors:
+    if trial.fits.scoring.aim and not trial.counts_errors:
         readings, _ = possible_readings(feeding(trial.validation, _raw(trial, trial.validation)), trial.encoding)
-        threshold = trial.scoring.scores(readings[meaning], trial.validation.truth)["threshold"]
+        threshold = trial.fits.scoring.scores(readings[meaning], trial.validation.truth)["threshold"]
 
     def contender(rows: Rows) -> Scored:
         readings, _ = possible_readings(feeding(rows, _raw(trial, rows)), trial.encoding)
@@ -73,7 +73,7 @@ def _judge(trial: Trial, uri: str, feedings: dict[str, Feeding]) -> Verdict:
 def _load(trial: Trial, uri: str, path: Path, trust: bool) -> dict[str, Feeding]:
     try:
         if file := weights_path(path):
-            beside = getattr(load_builder(trial.recipe.build, trial.code / trial.recipe.code), "__globals__", {})
+            beside = getattr(load_builder(trial.recipe.build, trial.fits.code / trial.recipe.code), "__globals__", {})
             own = {name: value for name, value in beside.items() if callable(value) and trial.recipe.code}
             if isinstance(model := load_foreign(path, file, own, trust), keras.Model):
                 return keras_feedings(model)

@@ -2,75 +2,127 @@
 
 import tempfile
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
 
 from trimtab.metrics.scores import rank
+from trimtab.parity import proofs
+from trimtab.parity.beside import BESIDE_FOLDER
+from trimtab.parity.budget import Budget, device_seconds
 from trimtab.parity.causes import Finding
 from trimtab.parity.comparison import REFERENCES
 from trimtab.parity.experiments import Experiments
 from trimtab.parity.feeding.stream import check_stream, miscounted
+from trimtab.parity.fits import Fits
 from trimtab.parity.reruns import Reruns
+from trimtab.parity.shortened import against_shortened
 from trimtab.parity.trial import Contender, Trial
-from trimtab.parity.wording import percent, verdict
+from trimtab.parity.wording import more_time, percent, verdict
 from trimtab.runs.by_label import one_verdict
 from trimtab.runs.context import StepContext
 from trimtab.runs.results import Verdict
 from trimtab.serving.network import Network
 from trimtab.serving.user_code import CODE_FOLDER
+from trimtab.store.json_values import storable
 from trimtab.training.job import Job, in_run
 
 
 def judge_run(context: StepContext, streamed: Network, folder: Path, is_behind_trees: bool) -> Verdict:
     """`folder` is what `streamed` was loaded from."""
-    blend, trained = context.blended, context.folder("train")
-    job, name = Job.load(trained), blend["built_as"]
+    blend, trained, models = context.blended, context.folder("train"), context.trained["models"]
+    job, name, given = Job.load(trained), blend["built_as"], context.pipeline.parity.seconds
+    budget = Budget.of(job, models) if given == "auto" else Budget(given)
     recipe = next(recipe for recipe in job.recipes if recipe.name == name)
-    [entry] = (model for model in context.trained["models"] if model["name"] == name)
+    [entry] = (model for model in models if model["name"] == name)
     epochs, xla = len(entry["rows_per_epoch"]), context.trained["xla"][name]
     warm = in_run(trained, job.first_weights[name]).read_bytes() if name in job.first_weights else None
     with tempfile.TemporaryDirectory(prefix="trimtab-") as scratch:
-        trial = Trial(context, recipe, folder / CODE_FOLDER, Path(scratch), epochs, xla, warm)
+        fits = Fits(context, recipe, folder / CODE_FOLDER, Path(scratch), epochs, xla, warm)
+        fits.expect(device_seconds(job, entry))
+        fits.load(trained / BESIDE_FOLDER)
+        trial = Trial(fits, budget)
+        trial.fits_label = streamed.fits_label
         if is_behind_trees and job.shards > 1:  # More could be learnt, so one unlucky fit must not set the bar.
             trial.least_fits = REFERENCES
-        play = cache(partial(check_stream, trial, job))
+        earlier = None if fits.whole else proofs.earlier_proof(trial, job)
+        judge = _Judge(job, blend["best"], cache(partial(check_stream, trial, job)), earlier)
+        trials = trial.by_label()
+        verdicts = {label: judge.verdict(one, one.contender(streamed)) for label, one in trials.items()}
+        whole = one_verdict(verdicts) if verdicts else judge.verdict(trial, trial.contender(streamed))
+        is_dear = bool(fits.shortened or fits.whole) and (not fits.costs or fits.costs[-1].whole > proofs.LEAST_SECONDS)
+        if whole.passed and is_dear and len(judge.proved) == max(1, len(trials)):
+            proofs.keep_proof(trial, job, judge.proved)
+    for weights in (file for file in (trained / BESIDE_FOLDER).children() if file.endswith(".npz")):
+        (trained / BESIDE_FOLDER / weights).delete_file()
+    whole.details |= {"seconds": round(budget.spent, 1), "budget_seconds": storable(round(budget.seconds, 1))}
+    return whole
 
-        def judged(trial: Trial) -> Verdict:
-            return _judge(trial, job, blend["best"], trial.contender(streamed), play)
 
-        verdicts = {label: judged(one) for label, one in trial.by_label().items()}
-        return one_verdict(verdicts) if verdicts else judged(trial)
+@dataclass(frozen=True)
+class _Judge:
+    job: Job
+    name: str
+    play: Callable[[int], Finding | None]
+    """Checks the stream of an epoch."""
+    earlier: proofs.Earlier | None
+    proved: dict[str, proofs.Figures] = field(default_factory=dict)
+    """The labels that have passed against fits of this run's own."""
 
+    def verdict(self, trial: Trial, streamed: Contender) -> Verdict:
+        fits, budget, job = trial.fits, trial.budget, self.job
+        epoch, miscount = miscounted(trial.context.trained["models"], trial.train.available) or (0, None)
+        # Beside a fit on all rows, one more pass over them by our own reader costs little.
+        is_cheap = not trial.train.is_sample and job.settings.reader == "arrow"
+        is_sound = not (miscount or (is_cheap and self.play(epoch)))
+        if is_sound and self.earlier and not trial.references and (like := self.earlier.compare(trial, streamed)):
+            return verdict(trial, self.name, like, self.play(epoch), proof=self.earlier.proof.run_id)
+        if not (fits.costs or trial.references):
+            # Where building takes most of the time, shortened fits would save none.
+            fits.add_whole(budget.left_in_doubt if trial.train.is_sample else max(budget.left, budget.seconds / 2))
+        comparison = trial.compare(streamed) if fits.whole else None
+        if not (is_sound and comparison and comparison.is_clear_pass(trial.min_share)):
+            finding = self.play(epoch)
+            if finding and miscount:
+                finding = replace(finding, evidence=f"{miscount.evidence} {finding.evidence}")
+            if finding or miscount:
+                return verdict(trial, self.name, comparison, finding or miscount)
+        if not fits.whole and (judged := against_shortened(trial, job, streamed)):
+            if judged.comparison and not (judged.finding or judged.doubt):
+                self._note(trial, proofs.Figures.of(trial, judged.comparison))
+            return verdict(trial, self.name, judged.comparison, judged.finding, doubt=judged.doubt)
+        return self._against_whole(trial, streamed)
 
-def _judge(trial: Trial, job: Job, name: str, streamed: Contender, play: Callable[[int], Finding | None]) -> Verdict:
-    """`play` checks the stream of an epoch."""
-    comparison, bar = trial.compare(streamed), trial.min_share
-    epoch, miscount = miscounted(trial.context.trained["models"], trial.train.available) or (0, None)
-    # Beside a fit on all rows, one more pass over them by our own reader costs little.
-    is_cheap = not trial.train.is_sample and job.settings.reader == "arrow"
-    if is_cheap or miscount or not comparison.is_clear_pass(bar):
-        finding = play(epoch)
-        if finding and miscount:
-            finding = replace(finding, evidence=f"{miscount.evidence} {finding.evidence}")
-        if finding or miscount:
-            return verdict(trial, name, comparison, finding or miscount)
-    comparison, reruns, note = trial.settle(streamed), Reruns(trial, job), ""
-    is_stand_in = trial.train.is_sample and comparison.passes(bar) is True
-    if is_stand_in:
-        # A fit on fewer rows is easy to match, so the stream must match it on those same rows too.
-        note = f"Trained on all rows, {name} reaches {percent(comparison.share)}."
-        name, comparison = f"Streamed on the sample, {name}", trial.settle(reruns.train(False, job.shards))
-    if comparison.passes(bar) is not False:
-        return verdict(trial, name, comparison, note=note)
-    if finding := _earlier_epoch(trial, job):
-        return verdict(trial, name, comparison, finding, note)
-    experiments = Experiments(trial, job, reruns, comparison)
-    finding = experiments.explain()
-    if is_stand_in and finding.cause in ("few_rows", "chance"):
-        doubt = "Inconclusive: the sample is too small for these shards. Raise parity.max_fit_rows or parity.max_rows."
-        return verdict(trial, name, comparison, note=note, doubt=doubt, experiments=experiments.done)
-    return verdict(trial, name, comparison, finding, note, experiments=experiments.done)
+    def _against_whole(self, trial: Trial, streamed: Contender) -> Verdict:
+        job, name, bar = self.job, self.name, trial.min_share
+        comparison, reruns, note = trial.settle(streamed), Reruns(trial, job), ""
+        if comparison.passes(bar) and not trial.missing_fits(comparison):
+            self._note(trial, proofs.Figures.of(trial, comparison))
+        is_stand_in = trial.train.is_sample and comparison.passes(bar) is True
+        if is_stand_in:
+            # A fit on fewer rows is easy to match, so the stream must match it on those same rows too.
+            note = f"Trained on all rows, {name} reaches {percent(comparison.share)}."
+            name, comparison = f"Streamed on the sample, {name}", trial.settle(reruns.train(False, job.shards))
+        is_rejected = comparison.passes(bar) is False
+        is_plain = is_rejected and (len(trial.references) >= REFERENCES or comparison.is_far_behind(bar))
+        if (missing := trial.missing_fits(comparison)) and comparison.passes(bar) is not None and not is_plain:
+            needed = missing + len(trial.references)
+            doubt = f"Inconclusive: it takes {needed} in-memory fits to tell. {more_time(trial, needed)}"
+            return verdict(trial, name, comparison, note=note, doubt=doubt)
+        if not is_rejected:
+            return verdict(trial, name, comparison, note=note)
+        if finding := _earlier_epoch(trial, job):
+            return verdict(trial, name, comparison, finding, note)
+        experiments = Experiments(trial, job, reruns, comparison)
+        finding = experiments.explain()
+        if is_stand_in and finding.cause in ("few_rows", "chance"):
+            doubt = "Inconclusive: the sample is too small for these shards. "
+            doubt += "Raise parity.max_fit_rows or parity.max_rows."
+            return verdict(trial, name, comparison, note=note, doubt=doubt, experiments=experiments.done)
+        return verdict(trial, name, comparison, finding, note, experiments=experiments.done)
+
+    def _note(self, trial: Trial, figures: proofs.Figures) -> None:
+        self.proved[trial.judged.encoding.label.name] = figures
 
 
 def _earlier_epoch(trial: Trial, job: Job) -> Finding | None:
@@ -79,7 +131,7 @@ def _earlier_epoch(trial: Trial, job: Job) -> Finding | None:
     kept, score = history[(trial.context.blended["epochs"] or 0) - 1], trial.curves()["score"]
     best, reference = (
         min((entry for entry in entries if entry["validation"]), key=lambda e: rank(e["validation"], job.metric))
-        for entries in (history, trial.histories[0])
+        for entries in (history, trial.references[0].history)
     )
     ours, earlier, theirs = (entry["validation"].get(score) for entry in (kept, best, reference))
     if best is kept or None in (ours, earlier, theirs) or 2 * abs(earlier - ours) < abs(theirs - ours):

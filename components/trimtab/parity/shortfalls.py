@@ -68,6 +68,16 @@ class Shortfall:
     """Of a class: ours and theirs."""
 
     @property
+    def key(self) -> str:
+        return f"{self.measure} in {self.part}"
+
+    def against(self, loss: float, recall: float | None) -> "Shortfall":
+        """With other figures in place of the references'."""
+        recalls = self.recalls and (self.recalls[0], self.recalls[1] if recall is None else recall)
+        behind = self.ours - loss if self.ours - loss > self.by_rows else 0.0
+        return replace(self, theirs=loss, recalls=recalls, behind_median=behind)
+
+    @property
     def noise(self) -> float:
         return math.hypot(self.by_rows, self.by_seeds)
 

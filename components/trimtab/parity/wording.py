@@ -13,6 +13,7 @@ from trimtab.runs.results import Verdict
 from trimtab.store.json_values import storable
 
 _MOST_NAMED, _MOST_LISTED = 3, 50
+_SLACK = 1.5
 _NO_REFERENCE = "so there is nothing to compare with"
 
 
@@ -23,22 +24,35 @@ def verdict(
     finding: Finding | None = None,
     note: str = "",
     doubt: str = "",
+    proof: str | None = None,
     **details: Any,
 ) -> Verdict:
-    """A finding rejects, whatever the comparison says. `doubt` is a reason for the verdict to be inconclusive."""
+    """A finding rejects, whatever the comparison says. `doubt` is a reason for the verdict to be inconclusive.
+
+    `proof` is the run whose figures stand in for fits.
+    """
     passed = False if finding else None if doubt or not comparison else comparison.passes(trial.min_share)
     sentences = [str(finding or ""), doubt, note]
     known: dict[str, Any] = dict.fromkeys(field.name for field in (*fields(Comparison), *fields(Finding)))
     known |= {"reference_losses": [], "shortfalls": [], "experiments": [], **(asdict(finding) if finding else {})}
     if comparison:
         is_beside_the_point = finding and comparison.passes(trial.min_share) is not False
-        sentences = [_outcome(trial, subject, comparison), *sentences, _scope(trial)]
+        outcome, scope = _outcome(trial, subject, comparison), _scope(trial, comparison, proof)
+        sentences = [doubt, outcome, note, scope] if doubt else [outcome, *sentences, scope]
         sentences = sentences[1:-1] if is_beside_the_point else sentences
         unsettled = [one.described() for one in comparison.shortfalls if not one.passed]
         known |= {**vars(comparison), "shortfalls": unsettled[:_MOST_LISTED], "curves": trial.curves()}
     known |= {"train_rows": trial.train.rows, "validation_rows": len(trial.validation)}
-    known |= {"test_rows": len(trial.test or ()), **details}
+    known |= {"test_rows": len(trial.test or ()), "proof": proof, **details}
+    known["fits"] = [fit.scale for fit in (*trial.fits.shortened, *trial.fits.whole)]
     return Verdict(name="parity", passed=passed, message=" ".join(filter(None, sentences)), details=storable(known))
+
+
+def more_time(trial: Trial, fits: int = 1) -> str:
+    """The setting under which that many whole fits would be made."""
+    whole = trial.fits.costs[-1].whole if trial.fits.costs else trial.budget.seconds
+    minutes = math.ceil(max(2 * trial.budget.seconds, trial.budget.seconds + _SLACK * whole * max(1, fits / 2)) / 60)
+    return f"To let the check finish, run the same run id again with parity.seconds: {60 * minutes}."
 
 
 def percent(share: float | None) -> str:
@@ -84,7 +98,7 @@ def _reached(trial: Trial, subject: str, comparison: Comparison) -> str:
     if not math.isfinite(share):
         return f"{subject} has a loss that is not finite, where in-memory training learns."
     reached = f"{subject} reaches {share:.1%} of the gain of in-memory training; {bar:.0%} is needed"
-    if share >= bar or len(trial.references) == 1:
+    if share >= bar or (len(trial.references) <= 1 and comparison.share_passes(bar) is False):
         return f"{reached}."
     reached += f", less {comparison.noise:.1%} of measured noise."
     if comparison.share_passes(bar) is None:
@@ -92,15 +106,25 @@ def _reached(trial: Trial, subject: str, comparison: Comparison) -> str:
     return reached
 
 
-def _scope(trial: Trial) -> str:
+def _scope(trial: Trial, comparison: Comparison, proof: str | None) -> str:
     def some(count: int, available: int, name: str) -> str:
         if count == available:
             return f"all {count:,} {name} rows"
         return f"a uniform sample of {count:,} of the {available:,} {name} rows"
 
     fits, train = len(trial.references), trial.train
-    scope = f"Compared with {fits} fit{'s' * (fits != 1)} on {some(train.rows, train.available, 'training')}"
-    scope += f", held in memory in {len(train.ids)} random parts" * (len(train.ids) > 1)
+    rows = some(train.rows, train.available, "training")
+    rows += f", held in memory in {len(train.ids)} random parts" * (len(train.ids) > 1)
+    if proof:
+        scope = f"No fit was made: this builds on the proof of run {proof}, which had the same recipe. The data has "
+        scope += "not drifted since, and the model scores as that run's did. Compared with that run's fits"
+    elif trial.fits.whole:
+        scope = f"Compared with {fits} fit{'s' * (fits != 1)} on {rows}"
+    else:
+        scales = [f"{fit.scale:.0%}" for fit in trial.fits.shortened[-2:]]
+        scope = f"A whole fit did not fit the budget of {trial.budget.seconds:,.0f} s. Compared with "
+        expected = f"what fits with {' and '.join(scales)} of its steps let one expect of it"
+        scope += f"{expected if comparison.is_expected else f'one with {scales[-1]} of its steps'}, on {rows}"
     splits: dict[str, Rows | None] = {"validation": trial.validation, "test": trial.test}
     held_out = [some(len(rows), rows.available, name) for name, rows in splits.items() if rows is not None]
     return f"{scope}, over {' and '.join(held_out)}{', where they have the label' * bool(trial.encoding.heads)}."

@@ -93,13 +93,38 @@ def call(
             child.signal(signal.SIGTERM)
         child.stop(_GRACE_SECONDS)
         ours.close()
-    match last:
-        case ["outcome", result, *said]:
-            own, *others = (v and Verdict.model_validate(scrubbed(v, scrub, ("message", "details"))) for v in said)
-            return Outcome(scrubbed(result, scrub, _PROSE), own, others)
-        case ["error", status, message, is_worded]:
-            raise error_for(status, scrub(message if is_worded else f"{message}\nThe traceback is in {log}"))
+    if last:
+        return outcome_from(without_secrets(last, scrub), log)
     raise StepFailed("it was stopped." if listener.stopping.is_set() else f"its process {child.account()}")
+
+
+def ending_of(module: str, argument: Callable[[], Any]) -> list[Any]:
+    """Calls `module.run(argument())` here, and gives how that ended as JSON."""
+    try:
+        outcome = importlib.import_module(module).run(argument())
+        verdicts = outcome.verdict, *outcome.other_verdicts
+        ending = ["outcome", outcome.result, *(verdict and verdict.model_dump() for verdict in verdicts)]
+        return list(json.loads(json.dumps(ending, allow_nan=False)))
+    except Exception as error:
+        traceback.print_exc()
+        return ["error", getattr(error, "exit_status", EXIT_FAILED), describe(error), isinstance(error, TrimtabError)]
+
+
+def without_secrets(ending: list[Any], scrub: Callable[[str], str]) -> list[Any]:
+    kind, first, *rest = ending
+    if kind == "error":
+        return [kind, first, *scrubbed(rest, scrub)]
+    return [kind, scrubbed(first, scrub, _PROSE), *(scrubbed(one, scrub, ("message", "details")) for one in rest)]
+
+
+def outcome_from(ending: list[Any], log: Location) -> Outcome:
+    """Raises the error that `ending` tells of, if any."""
+    kind, first, *rest = ending
+    if kind == "error":
+        message, is_worded = rest
+        raise error_for(first, message if is_worded else f"{message}\nThe traceback is in {log}")
+    own, *others = (one and Verdict.model_validate(one) for one in rest)
+    return Outcome(first, own, others)
 
 
 def _send(*message: Any) -> None:
@@ -119,15 +144,8 @@ def serve() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     exit_with_parent(_GRACE_SECONDS)
     collect_garbage_less_often()
-    try:
-        argument = pickle.loads(_parent.recv_bytes())
-        outcome = importlib.import_module(sys.argv[1]).run(argument)
-        verdicts = outcome.verdict, *outcome.other_verdicts
-        _send("outcome", outcome.result, *(verdict and verdict.model_dump() for verdict in verdicts))
-    except Exception as error:
-        traceback.print_exc()
-        is_worded = isinstance(error, TrimtabError)
-        _send("error", getattr(error, "exit_status", EXIT_FAILED), describe(error), is_worded)
+    parent = _parent
+    _send(*ending_of(sys.argv[1], lambda: pickle.loads(parent.recv_bytes())))
     # Everything is written and closed by now, and unloading TensorFlow takes a second.
     os._exit(0)
 

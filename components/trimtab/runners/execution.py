@@ -25,6 +25,7 @@ from trimtab.store.model_code import code_fingerprint, needs_unscaled
 from trimtab.store.source_files import source_fingerprint
 from trimtab.store.tokenizer_files import tokenizer_assets
 from trimtab.tracking.server import tracking_uri
+from trimtab.workers.kubernetes.objects import IMAGE_VARIABLE
 
 LOG_FILE = "step.log"
 
@@ -46,7 +47,7 @@ def execute(
 ) -> Manifest:
     """A failure is recorded and returned. It is raised only where the store has no room for the record."""
     try:
-        return _execute(run, step, reporter, stopping, forks, call or isolation.call)
+        return _execute(run, step, reporter, stopping, forks, call or _call_for(run, step))
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
@@ -54,6 +55,15 @@ def execute(
             f"{step.name}: The disk is full ({os.strerror(error.errno)}): there is no room in the store, {run.store}. "
             "Free some, as `trimtab clean` does, and run it again."
         ) from None
+
+
+def _call_for(run: RunFolder, step: Step) -> Call:
+    if os.environ.get(IMAGE_VARIABLE) and run.pipeline.hands_over(step):
+        from trimtab.workers.kubernetes import api, step_pod
+
+        if api.has_token():  # A step whose pod was laid out for CPUs has none.
+            return step_pod.call_in_pod
+    return isolation.call
 
 
 def _execute(

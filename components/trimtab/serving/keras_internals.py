@@ -40,6 +40,18 @@ def trainable_when_unfrozen(model: keras.Model) -> list[Any]:
     return [weight for weight in model.weights if weight.trainable or id(weight) in made_to_train]
 
 
+def hasten_schedule(optimizer: keras.Optimizer, factor: float) -> None:
+    """Has a learning-rate schedule run that many times as fast. The public `learning_rate` gives only its value."""
+    optimizer = getattr(optimizer, "inner_optimizer", optimizer)
+    if isinstance(schedule := optimizer._learning_rate, keras.optimizers.schedules.LearningRateSchedule):
+
+        def rate() -> Any:
+            step = optimizer._iterations
+            return schedule(keras.ops.cast(keras.ops.cast(step, "float32") * factor, step.dtype))
+
+        vars(optimizer)["_learning_rate"] = rate
+
+
 def calls_of(operation: keras.Operation) -> list[Call]:
     """Returns the uses of a layer or an operation, oldest first."""
     return [Call(node.input_tensors, node.outputs) for node in operation._inbound_nodes]

@@ -37,6 +37,8 @@ class Step:
     has_report: bool = False
     always: bool = False
     """Runs however the steps before it ended."""
+    follows_device: bool = False
+    """On a cluster whose workers have GPUs, it hands its work to a pod like theirs."""
 
 
 _DATA = ("seed", "source", "spark", "label", "task", "label_scale", "features", "exclude", "missing", "split")
@@ -85,6 +87,7 @@ STEPS = (
         settings=("blend", "refit"),
         takes=("candidates",),
         product=Product("model", "Model", MODEL_FOLDER),
+        follows_device=True,
     ),
     Step(
         "scan-model",
@@ -102,6 +105,7 @@ STEPS = (
         settings=("parity",),
         takes=("model",),
         has_report=True,
+        follows_device=True,
     ),
     Step(
         "compare",
@@ -111,6 +115,7 @@ STEPS = (
         settings=("compare", "promote", "tracking"),
         takes=("model",),
         has_report=True,
+        follows_device=True,
     ),
     Step(
         "publish",

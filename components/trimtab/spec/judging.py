@@ -3,7 +3,7 @@
 import re
 from typing import Any, Literal, Self
 
-from pydantic import Field, PositiveInt, field_validator, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from trimtab.spec.section import Section
 
@@ -65,6 +65,10 @@ class Parity(Section):
     """The same limit, in bytes of decoded rows."""
     max_fit_rows: PositiveInt = 5_000_000
     """A training split up to this size is fitted whole, in parts. A larger one is judged on a sample of `max_rows`."""
+    seconds: PositiveFloat | Literal["auto"] = "auto"
+    """The [budget](parity.md#the-budget). `auto` is a minute, or 30% of training's device time if that is more."""
+    reuse_days: NonNegativeInt = 30
+    """For how long a run may [build on an earlier one's proof](parity.md#an-earlier-proof). With 0, none does."""
 
 
 class Compare(Section):

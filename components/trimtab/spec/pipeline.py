@@ -6,10 +6,12 @@ from typing import Any, Literal, Self
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from trimtab.spec.data import Feature, Missing, Shard
+from trimtab.spec.graph import Step
 from trimtab.spec.judging import RANKING_METRICS, TASK_METRICS, Compare, Metric, Parity, Promote, Ranking, Threshold
 from trimtab.spec.kubernetes import Kubernetes
 from trimtab.spec.labels import ClassWeight, Label, Task, refuse_ambiguous_names
 from trimtab.spec.models import Model, ModelPlan, WarmStart
+from trimtab.spec.secrets import written_secrets
 from trimtab.spec.section import Document, Name, Section
 from trimtab.spec.source import Materialize, Source, Spark, Split
 from trimtab.spec.training import Blend, Train
@@ -177,6 +179,11 @@ class Pipeline(Document):
     def model_name(self) -> str:
         """The name in MLflow's registry."""
         return self.tracking.register_as or self.name
+
+    def hands_over(self, step: Step) -> bool:
+        """Whether, on a cluster, the step's work is done in a pod with a GPU. No password is sent there."""
+        has_password = step.name == "compare" and written_secrets({"uri": self.tracking.uri})
+        return step.follows_device and self.train.device == "gpu" and not has_password
 
     def model_plans(self) -> list[ModelPlan]:
         return [plan for model in self.models for plan in model.plans(self.seed)]

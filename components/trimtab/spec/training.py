@@ -15,13 +15,17 @@ class Averaging(Section):
     steps: PositiveInt | Literal["auto", "epoch"] = "auto"
     """Batches that each shard trains on in a round. An epoch's end also ends one."""
     rate: PositiveFloat | Literal["auto"] = "auto"
-    """The outer optimizer's learning rate; `auto` is 0.7. One shard always uses 1."""
+    """The outer optimizer's learning rate. One shard always uses 1."""
     momentum: Annotated[float, Field(ge=0, lt=1)] | Literal["auto"] = "auto"
     """The outer optimizer's Nesterov momentum. One shard always uses 0."""
     step_scale: PositiveFloat | Literal["auto"] = "auto"
     """Multiplies each step of a replica's optimizer. `auto` is 1 under plain averaging: `rate: 1` and `momentum: 0`."""
     smoothed_rounds: NonNegativeInt | Literal["auto"] = "auto"
     """An epoch's result is the replicas' mean over this many last rounds. `auto` is 0 under plain averaging."""
+    inner_momentum: Annotated[float, Field(ge=0, le=1)] | Literal["auto"] = "auto"
+    """The most momentum that a replica's own optimizer keeps. With 1, it stays as compiled."""
+    overlap: bool = False
+    """With `true`, workers exchange a round's changes while they train on the first half of the next."""
     bits: Literal[32, 16] = 32
     """With 16, workers exchange the replicas' changes as bfloat16, which halves the traffic."""
 

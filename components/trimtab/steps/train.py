@@ -10,6 +10,7 @@ from trimtab.dataset.shards import shard_sizes
 from trimtab.errors import StepFailed, error_for
 from trimtab.models import warm_start
 from trimtab.models.defaults import planned
+from trimtab.parity.beside import Beside
 from trimtab.preflight.checks import check_params
 from trimtab.preflight.machine import check_reader
 from trimtab.runs.context import Outcome, StepContext
@@ -46,8 +47,9 @@ def run(context: StepContext) -> Outcome:
     _warn_of_small_shards(context, job)
     relay = Relay(context.run, context.output.name, job.recipes, context.say)
     close_as: str | None = "KILLED"
+    beside = Beside(context, job)
     try:
-        results, restarts = _train(context, job, searches, relay)
+        results, restarts = _train(context, job, searches, relay, beside)
         result, close_as = results.collect(), None
         results.remove_earlier_checkpoints()
         result["imports"], result["restarts"] = imports, restarts
@@ -58,6 +60,7 @@ def run(context: StepContext) -> Outcome:
         raise
     finally:
         relay.stop(close_as)
+        beside.stop()
     models = result["models"]
     if any(model["status"] == "trained" for model in models):
         return Outcome(result)
@@ -67,7 +70,7 @@ def run(context: StepContext) -> Outcome:
     return Outcome(result, Verdict(name="train", passed=False, message=message))
 
 
-def _train(context: StepContext, job: Job, searches: Searches, relay: Relay) -> tuple[Results, int]:
+def _train(context: StepContext, job: Job, searches: Searches, relay: Relay, beside: Beside) -> tuple[Results, int]:
     """A group that loses a worker starts again, from the last checkpoints. Also returns how often it did."""
     folder, scrub, lost, results = context.output, Scrubber(context.pipeline.model_dump()), 0, None
     settings, pods, restarts = context.pipeline.kubernetes.for_workers(), None, job.settings.restarts
@@ -89,7 +92,7 @@ def _train(context: StepContext, job: Job, searches: Searches, relay: Relay) -> 
         _tell_resume(context, job, {name: one for name, one in resumed.items() if records.get(name) != one}, relay)
         results, events = Results(job, folder, results), events_folder(folder, start)
         watchdog = Watchdog(events, job.workers, job.settings.frozen_seconds, job.settings.stalled_seconds)
-        follow = partial(_follow, context, job, EventReader(events, job.workers), results, relay)
+        follow = partial(_follow, context, job, EventReader(events, job.workers), results, relay, beside)
         try:
             launch(_WORKER, folder, job.workers, start, watchdog, follow)
             follow()
@@ -143,7 +146,9 @@ def _with_due_rounds(
             return job, records
 
 
-def _follow(context: StepContext, job: Job, events: EventReader, results: Results, relay: Relay) -> None:
+def _follow(
+    context: StepContext, job: Job, events: EventReader, results: Results, relay: Relay, beside: Beside
+) -> None:
     for event in events.new_events():
         results.add(event)
         if event["kind"] == "epoch":
@@ -152,6 +157,7 @@ def _follow(context: StepContext, job: Job, events: EventReader, results: Result
             context.say(line)
     if report := events.progress():
         context.advance(report["done"], report["total"], report["text"])
+        beside.follow(report["done"], report["total"])
 
 
 def _tell_resume(context: StepContext, job: Job, records: Mapping[str, Progress], relay: Relay) -> None:

@@ -14,6 +14,7 @@ from trimtab.spec.training import Averaging, Train
 from trimtab.store.json_values import digest
 from trimtab.store.location import Location
 from trimtab.training.plan import Plan
+from trimtab.training.strategies.rule import Rule
 
 # What decides a model's weights after a given batch. Not `epochs` or `workers`, so both can change.
 _DECIDING = {"strategy", "shuffle", "averaging", "keep", "late_weights"}
@@ -46,6 +47,8 @@ class Job(BaseModel):
     """The large models that went bad once, with the epoch. Their workers keep what the replay of a block needs."""
     former_averaging: bool = False
     """True for training that began under release 0.3.0 or earlier, where any key of `averaging` replaced the rule."""
+    first_epochs: int = 0
+    """`settings.epochs` when training began, which decides the rule for good. 0 under release 0.3.0 or earlier."""
 
     @classmethod
     def load(cls, folder: Location) -> "Job":
@@ -56,8 +59,12 @@ class Job(BaseModel):
         attempts = (folder.parent / name for name in folder.parent.children())
         earlier = (Job.load(attempt) for attempt in attempts if (attempt / JOB_FILE).is_file())
         own = set(map(self.identity, self.recipes))
-        is_former = any(job.former_averaging and own.intersection(map(job.identity, job.recipes)) for job in earlier)
-        (folder / JOB_FILE).write_json(self.model_dump(mode="json") | {"former_averaging": is_former})
+        same = [job for job in earlier if own.intersection(map(job.identity, job.recipes))]
+        rule = {
+            "former_averaging": any(job.former_averaging for job in same),
+            "first_epochs": min((job.first_epochs for job in same), default=self.settings.epochs),
+        }
+        (folder / JOB_FILE).write_json(self.model_dump(mode="json") | rule)
 
     def split(self, folder: Location, name: str) -> Location:
         return in_run(folder, self.datasets) / name
@@ -71,6 +78,9 @@ class Job(BaseModel):
             return given
         former = Averaging(steps=50, rate=0.7, momentum=0.9, step_scale=1, smoothed_rounds=0)
         return former.model_copy(update=given.model_dump(exclude_defaults=True))
+
+    def rule(self, epoch_steps: int, is_adaptive: bool = False) -> Rule:
+        return Rule.of(self.averaging, self.replicas, epoch_steps, is_adaptive, self.first_epochs)
 
     @property
     def scoring(self) -> Scoring:

@@ -8,10 +8,11 @@ from typing import Literal
 from pydantic import BaseModel
 
 from trimtab.spec.training import Averaging, Train
+from trimtab.training.strategies.rule import FEW_REPLICAS, SHORT_ROUND, USUAL_ROUND
 
-_LEAST_STEPS, _STEPS_PER_REPLICA = 2000, 500
+_STEPS_OF_FEW, _STEPS_OF_MANY, _STEPS_PER_REPLICA = 2000, 1500, 250
 """What a replica needs over all epochs, to keep up with training in memory. It grows with their number."""
-_ROUNDS, _SHORTEST_ROUND, _USUAL_ROUND = 200, 12, 50
+_ROUNDS = 200
 _HEAVY_BATCH_BYTES = 1 << 20
 _LEAST_BATCH_PART = 8
 
@@ -52,6 +53,12 @@ class Work:
     is_pretrained: bool
 
 
+def most_replicas(steps: int) -> int:
+    """That keep up with training in memory, for a model with so many steps over all epochs."""
+    many = min(steps // _STEPS_OF_MANY, math.isqrt(steps // _STEPS_PER_REPLICA))
+    return many if many > FEW_REPLICAS else max(1, steps // _STEPS_OF_FEW)
+
+
 def plan_for(train: Train, shards: int, work: Work) -> Plan:
     if train.averaging != Averaging() or shards == 1:
         reason = "train.averaging is set" if shards > 1 else "there is one shard"
@@ -60,11 +67,15 @@ def plan_for(train: Train, shards: int, work: Work) -> Plan:
 
     def plan(strategy: Literal["average", "hop", "sync"], parts: int, reason: str) -> Plan:
         made = Plan(strategy=strategy, shards=parts, split_batch=strategy == "sync", allowed=shards, reason=reason)
-        if strategy == "average" and parts > 1 and (round_steps := steps // parts // _ROUNDS) < _USUAL_ROUND:
-            made.round_steps = max(_SHORTEST_ROUND, round_steps)
+        if (
+            strategy == "average"
+            and 1 < parts <= FEW_REPLICAS
+            and (round_steps := steps // parts // _ROUNDS) < USUAL_ROUND
+        ):
+            made.round_steps = max(SHORT_ROUND, round_steps)
         return made
 
-    replicas = most = max(1, min(shards, steps // _LEAST_STEPS, math.isqrt(steps // _STEPS_PER_REPLICA)))
+    replicas = most = min(shards, most_replicas(steps))
     if workers < replicas < shards:
         replicas -= replicas % workers  # Or some workers would wait for the others.
     if replicas == shards:

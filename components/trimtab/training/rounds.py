@@ -37,20 +37,30 @@ class Cutting:
     """In an epoch of the longest shard."""
     round_steps: int
     block_steps: int
+    overlap_steps: int = 0
+    """A round's first batches, during which the one before it is exchanged. They make one stretch."""
 
     @classmethod
-    def of(cls, shard_rows: int, batch_size: int, round_steps: int, row_bytes: int) -> "Cutting":
+    def of(
+        cls, shard_rows: int, batch_size: int, round_steps: int, row_bytes: int, overlaps: bool = False
+    ) -> "Cutting":
         steps = math.ceil(shard_rows / batch_size)
         fit_in_memory = _MOST_BLOCK_BYTES // (batch_size * max(1, row_bytes))
         block_steps = max(1, min(round_steps, _MOST_BLOCK_STEPS, fit_in_memory, shard_rows // batch_size))
-        return cls(batch_size, steps, round_steps, block_steps)
+        return cls(batch_size, steps, round_steps, block_steps, round_steps // 2 * overlaps)
 
     def stretches(self, start: int) -> Iterator[Stretch]:
         while start < self.steps:
             round_end = min(self.steps, (start // self.round_steps + 1) * self.round_steps)
-            stop = min(round_end, start + self.block_steps)
+            stop = min(round_end, start + (self.overlap_steps if self._overlaps_at(start) else self.block_steps))
             yield Stretch(start, stop, stop == round_end)
             start = stop
+
+    def is_overlapped(self, stretch: Stretch | None) -> bool:
+        return stretch is not None and self._overlaps_at(stretch.start)
+
+    def _overlaps_at(self, step: int) -> bool:
+        return bool(self.overlap_steps and step and step % self.round_steps == 0)
 
     def rounds_after(self, stretch: Stretch) -> int:
         """How many rounds of this epoch follow a stretch that ends one."""
@@ -60,4 +70,7 @@ class Cutting:
         """The full batches, then any short one. Past the shard's end there are none."""
         rows = min(shard_rows, stretch.stop * self.batch_size) - stretch.start * self.batch_size
         steps, short = divmod(max(0, rows), self.batch_size)
-        return [block for block in (Block(steps, self.batch_size), Block(1, short)) if block.rows]
+        full = [
+            Block(min(self.block_steps, steps - done), self.batch_size) for done in range(0, steps, self.block_steps)
+        ]
+        return full + [Block(1, short)] * bool(short)

@@ -24,14 +24,13 @@ from trimtab.training.group import Group
 from trimtab.training.job import Job
 from trimtab.training.progress import Clock, Progress
 from trimtab.training.strategies.gradient_sum import GradientSum
-from trimtab.training.strategies.outer_optimizer import OuterOptimizer, RoundSum, add_to_mean
-from trimtab.training.strategies.rule import Rule
+from trimtab.training.strategies.inner_optimizer import follow_rule, is_adaptive
+from trimtab.training.strategies.outer_optimizer import OuterOptimizer, RoundSum, add_to_mean, rebased
 from trimtab.training.strategies.tallies import Tallies
 from trimtab.training.strategies.touched_rows import TouchedRows
 from trimtab.training.weights import Weights, are_equal, embeddings
 
 _COPIES_OF_WEIGHTS = 7  # Keras's own; the agreed and smoothed ones; the velocity; a round's sum; two in a step.
-_ADAPTIVE = (keras.optimizers.Adam, keras.optimizers.Adamax, keras.optimizers.Nadam, keras.optimizers.RMSprop)
 _BATCH_NORM_ROWS = 4096
 
 
@@ -69,9 +68,8 @@ class Trainee:
             model = self.network.model
             with builder_errors(recipe):
                 optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
-                replicas, is_adaptive = job.replicas, isinstance(optimizer, _ADAPTIVE)
-                self._rule = Rule.of(job.averaging, replicas, recipe.steps_per_epoch, is_adaptive)
-                _scale_steps(optimizer, self._rule.step_scale)
+                replicas, self._rule = job.replicas, job.rule(recipe.steps_per_epoch, is_adaptive(optimizer))
+                follow_rule(optimizer, self._rule)
                 self._ema_replicas = replicas if optimizer.use_ema else 0
                 if optimizer.use_ema:  # A replica takes only its share of the steps, and should cover as many rows.
                     optimizer.ema_momentum **= replicas
@@ -128,7 +126,12 @@ class Trainee:
 
     def memory_bytes(self, replicas: int) -> int:
         state = sum(math.prod(part.shape) * part.dtype.size for part in self._first.state)
-        copies = _COPIES_OF_WEIGHTS + replicas + self.keeps_starts + math.isfinite(self._late_from)
+        copies = (
+            _COPIES_OF_WEIGHTS
+            + replicas * (1 + self._rule.overlap)
+            + self.keeps_starts
+            + math.isfinite(self._late_from)
+        )
         return 4 * self.trainer.layout.size * copies + state * (replicas + self.keeps_starts)
 
     def start_alike(self, group: Group) -> None:
@@ -168,26 +171,34 @@ class Trainee:
     def weights_of(self, key: int) -> Weights:
         return self.replicas[key].weights or self.weights
 
-    def contribute(self, shard: int, total: RoundSum) -> None:
-        """Ends the shard's round."""
+    def contribute(self, shard: int, total: RoundSum, goes_on: bool = False) -> None:
+        """Ends the shard's round. If it `goes_on`, the replica keeps its own weights until `rebase`."""
         replica, lasting = self.replicas[shard], self.trainer.lasting
+        kept = list(self.weights_of(shard)) if goes_on else None
         if replica.weights:
             with self.clock.timing("averaging"):
                 touched = self._touched.by_bucket(replica.state[lasting:], self.trainer.layout)
                 total.add(self.weights, replica.weights, touched, replica.rows, replica.loss_sum)
-        self.replicas[shard] = Replica([*replica.state[:lasting], *self._no_marks])
+        self.replicas[shard] = Replica([*replica.state[:lasting], *self._no_marks], kept)
         for marks, none in zip(self._touched.marks, self._no_marks, strict=True):
             marks.assign(none)
         self._weights_of = None
 
-    def apply(self, total: RoundSum, group: Group, rounds_after: int) -> bool:
-        """Every worker calls it. False if the new weights are not finite."""
+    def exchange(self, total: RoundSum, group: Group, rounds_after: int) -> bool:
+        """Every worker calls it, and then `end_round`. False if the new weights are not finite."""
         count = max(0, self._rule.smoothed_rounds - rounds_after)
         if count == 1 or (count and not self.smoothed):
             self.smoothed = list(self.weights)
-        is_finite = self.outer.step(self.weights, total, group, self.smoothed or [], count)
+        return self.outer.step(self.weights, total, group, self.smoothed or [], count)
+
+    def end_round(self, total: RoundSum) -> None:
+        self._weights_of = None
         self._advance(self.trainer.constrained(self.weights), total.tallies)
-        return is_finite
+
+    def rebase(self, shard: int, start: Weights) -> None:
+        """Moves what the replica has learnt since `start` onto the agreed weights."""
+        replica, self._weights_of = self.replicas[shard], None
+        replica.weights = rebased(self.weights_of(shard), start, self.weights) if replica.rows else None
 
     @property
     def result(self) -> Weights:
@@ -272,10 +283,3 @@ class Trainee:
             callbacks.insert(0, stopper)
         params = {"epochs": job.settings.epochs, "steps": self.recipe.steps_per_epoch, "verbose": 0}
         return Callbacks(callbacks, self.network.model, params)
-
-
-def _scale_steps(optimizer: keras.Optimizer, scale: float) -> None:
-    """Not through its learning rate, which may be a schedule, and which callbacks read and set."""
-    if scale != 1:
-        update = optimizer.update_step
-        optimizer.update_step = lambda gradient, variable, rate: update(gradient, variable, rate * scale)

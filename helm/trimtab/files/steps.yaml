@@ -3,8 +3,8 @@
 - {name: shard, image: light}
 - {name: scan-data, image: light}
 - {name: train, image: light}
-- {name: blend, image: tensorflow}
+- {name: blend, image: tensorflow, followsDevice: true}
 - {name: scan-model, image: tensorflow}
-- {name: parity, image: tensorflow}
-- {name: compare, image: tensorflow}
+- {name: parity, image: tensorflow, followsDevice: true}
+- {name: compare, image: tensorflow, followsDevice: true}
 - {name: publish, image: light}

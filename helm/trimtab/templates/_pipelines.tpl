@@ -94,6 +94,13 @@
 {{- define "trimtab.stepContainer" -}}
 {{- $settings := include "trimtab.stepSettings" (list (.document.kubernetes | default dict) .step.name) | fromJson -}}
 {{- $master := (.document.spark | default dict).master | default "" -}}
+{{- /* The same as Pipeline.hands_over in trimtab.spec.pipeline. */ -}}
+{{- $overrides := .entry.overrides | default dict -}}
+{{- $train := ternary $overrides.train .document.train (hasKey $overrides "train") | default dict -}}
+{{- $onGpu := eq (get $overrides "train.device" | default $train.device | toString) "gpu" -}}
+{{- $uri := (.document.tracking | default dict).uri | default "" -}}
+{{- $hasPassword := and (eq .step.name "compare") (regexMatch `://[^/:@]*:[^/@]+@|(?i)(password|token|secret)=` $uri) -}}
+{{- $handsOver := and .step.followsDevice $onGpu (not $hasPassword) -}}
 - name: {{ .step.name }}
   {{- include "trimtab.container" (list .root .step.image) | nindent 2 }}
   args:
@@ -126,7 +133,7 @@
   volumeMounts:
     {{- include "trimtab.mounts" .root | nindent 4 }}
     - {name: project, mountPath: /project, readOnly: true}
-    {{- if or (eq .step.name "train") (and (eq .step.image "spark") (hasPrefix "k8s://" $master)) }}
+    {{- if or (eq .step.name "train") $handsOver (and (eq .step.image "spark") (hasPrefix "k8s://" $master)) }}
     {{- include "trimtab.tokenMount" .root | nindent 4 }}
     {{- end }}
 {{- end }}

@@ -5,8 +5,8 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from trimtab.compare import drift
-from trimtab.compare.drift import find_leaks
+from trimtab.compare.leaks import find_leaks
+from trimtab.metrics import drift
 from trimtab.metrics.gains import Scored, by_slice, compared
 from trimtab.metrics.scores import Labels
 from trimtab.models import predictions

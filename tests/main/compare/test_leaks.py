@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from trimtab.compare.drift import find_leaks
+from trimtab.compare.leaks import find_leaks
 
 
 @pytest.mark.parametrize("seed", range(3))

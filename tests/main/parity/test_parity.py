@@ -16,8 +16,8 @@ from support.parity_runs import judged, judged_alone, judged_loader, prepared, r
 from support.projects import project, whole
 from trimtab import InputError, check_parity
 from trimtab.parity.feeding.row_fingerprints import Printer
+from trimtab.parity.fits import Fits
 from trimtab.parity.reference import in_memory
-from trimtab.parity.trial import Trial
 from trimtab.serving.encoder import Encoding
 from trimtab.serving.kinds.column import column_of
 from trimtab.serving.sparse import SparseRows
@@ -36,15 +36,15 @@ def fits():
 @pytest.fixture
 def one_reference(fits, monkeypatch):
     """Each test would fit the same references again."""
-    sound = Trial.fit
+    sound = Fits.fit
 
-    def fit(trial, network, rows, title):
+    def fit(trial, network, rows, title, *pace):
         if title not in fits or "in-memory" not in title:
-            fits[title] = sound(trial, network, rows, title), network.model.get_weights()
+            fits[title] = sound(trial, network, rows, title, *pace), network.model.get_weights()
         network.model.set_weights(fits[title][1])
         return fits[title][0]
 
-    monkeypatch.setattr(Trial, "fit", fit)
+    monkeypatch.setattr(Fits, "fit", fit)
 
 
 def test_a_pass_takes_one_fit_and_has_curves_like_the_streamed_ones(run, one_reference):
@@ -166,7 +166,7 @@ class load:
 
 @pytest.mark.parametrize("style", STYLES)
 def test_the_rows_of_a_sound_loader_are_recognised_in_any_style(run, tmp_path, monkeypatch, style):
-    monkeypatch.setattr(Trial, "new_network", lambda *_: sys.exit("training starts"))
+    monkeypatch.setattr(Fits, "new_network", lambda *_: sys.exit("training starts"))
     with pytest.raises(SystemExit, match="training starts"):
         pytest.fail(judged_loader(run, tmp_path, FRAME + STYLES[style]).message)
 

@@ -4,9 +4,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from trimtab.parity.budget import Budget
 from trimtab.parity.comparison import Comparison
 from trimtab.parity.experiments import Experiments
 from trimtab.spec.training import Averaging, Train
+from trimtab.training.strategies.rule import Rule
 
 EVEN = {"groups": ["a", "b"], "shard_counts": [[25_000, 25_000]] * 4, "stretch_distance": 0.0}
 ONE, MIXED, DEFAULT = "one shard", "rows reshuffled", "the default averaging"
@@ -46,8 +48,10 @@ def test_the_cause_follows_from_what_closes_the_gap(shards, settings, shares, ca
     pipeline = SimpleNamespace(materialize=SimpleNamespace(shuffle=True), train=train)
     context = SimpleNamespace(pipeline=pipeline, sharded={"label_mix": EVEN}, say=print)
     rows = SimpleNamespace(rows=200_000)
-    trial = SimpleNamespace(context=context, train=rows, min_share=0.97, batch_size=64, epochs=5, compare=comparison)
-    job = SimpleNamespace(shards=shards, settings=train, averaging=train.averaging, hops=train.strategy == "hop")
+    trial = SimpleNamespace(context=context, train=rows, min_share=0.97, batch_size=64, compare=comparison)
+    trial.fits, trial.budget = SimpleNamespace(epochs=5), Budget()
+    job = SimpleNamespace(shards=shards, settings=train, averaging=train.averaging, first_epochs=5)
+    job.rule = lambda steps: Rule.of(train.averaging, shards, steps)
     reruns = SimpleNamespace(train=lambda *_, **__: next(results))
     experiments = Experiments(trial, job, reruns, comparison(0.8))
     finding = experiments.explain()

@@ -61,16 +61,16 @@ def test_no_kind_of_column_is_taken_for_a_fault(tmp_path, monkeypatch):
     settings = {"models": [{"name": "m", "build": "models.py:build"}], "train": {"epochs": 2, "batch_size": 16}}
     run = trained(prepared_by(write, ENCODING, tmp_path, [403, 100, 10], task="regression", shards=2, **settings))
 
-    def judge(trial, job, name, streamed, play):
+    def judge(own, trial, streamed):
         assert trial.compare(streamed).share > 0.5 and len(trial.train.ids) == 2
-        assert play(1) is None
+        assert own.play(1) is None
         # On a copy of the rows in their stored order, training repeats itself.
-        reruns = of_run.Reruns(trial, job)
+        reruns = of_run.Reruns(trial, own.job)
         again, first = (contender(trial.validation).losses for contender in (reruns.train(False, 2), streamed))
         np.testing.assert_allclose(again, first, atol=1e-5)
-        return of_run.verdict(trial, name, trial.compare(streamed))
+        return of_run.verdict(trial, own.name, trial.compare(streamed))
 
-    monkeypatch.setattr(of_run, "_judge", judge)
+    monkeypatch.setattr(of_run._Judge, "verdict", judge)
     assert judged(run, max_rows=250).details["curves"]["score"] == "loss"
 
     spoilt = """

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import keras
 import numpy as np
 import pytest
 
@@ -11,7 +12,8 @@ from trimtab import open_dataset
 from trimtab.serving.encoder import Encoding
 from trimtab.serving.kinds.column import column_of
 from trimtab.spec.training import Averaging
-from trimtab.training.strategies.outer_optimizer import Rule
+from trimtab.training.strategies.inner_optimizer import follow_rule
+from trimtab.training.strategies.rule import Rule
 
 NUMBERS = Encoding([column_of("x", "number")], column_of("y", "number"))
 LINE = builder("""
@@ -83,6 +85,7 @@ def test_over_shards_the_ema_is_the_replicas_mean_and_covers_as_many_rows(tmp_pa
         ("momentum", "momentum", 0.5),
         ("step_scale", "step_scale", 1.5),
         ("smoothed_rounds", "smoothed_rounds", 1),
+        ("inner_momentum", "inner_momentum", 0.5),
     ],
 )
 def test_one_key_of_the_averaging_changes_one_thing(key, part, value):
@@ -101,3 +104,29 @@ def test_weights_that_a_callback_changed_ship_with_a_score_of_their_own(tmp_path
     source, x = "import numpy as np\n" + LINE.replace("    return model", line), np.ones(80, np.float32)
     job = TrainingJob(tmp_path, {"x": x, "y": 3 * x}, {"m": (source, {})}, NUMBERS, epochs=2).train_here()
     assert (job.weights("m")[0].item(), job.models()["m"]["validation"]["rmse"]) == (1, 2)
+
+
+@pytest.mark.parametrize(
+    ("replicas", "steps", "round_steps"), [(4, 2000, 50), (16, 2000, 12), (64, 2000, 3), (16, 8000, 50)]
+)
+def test_many_replicas_with_few_steps_get_short_rounds_and_give_up_their_own_momentum(replicas, steps, round_steps):
+    rule = Rule.of(Averaging(), replicas, steps // 2, is_adaptive=True, epochs=2)
+    assert (rule.round_steps, rule.inner_momentum) == (round_steps, 1 if round_steps == 50 else 0)
+
+
+def test_an_optimizer_with_less_momentum_goes_as_far_on_a_steady_gradient():
+    def last_step(inner_momentum):
+        follow_rule(optimizer := keras.optimizers.SGD(0.1, 0.9), Rule(3, inner_momentum=inner_momentum))
+        weight, places = keras.Variable(0.0), []
+        for _ in range(60):
+            optimizer.apply([keras.ops.ones(())], [weight])
+            places.append(weight.numpy())
+        return places[0], places[-1] - places[-2]
+
+    assert [last_step(1), last_step(0.5)] == [pytest.approx(pair, rel=0.01) for pair in ((-0.1, -1), (-0.5, -1))]
+
+
+def test_the_epochs_that_training_began_with_decide_the_rule_for_good(tmp_path):
+    models = {"m": ("linear", {})}
+    jobs = [TrainingJob(tmp_path, blobs(9), models, shards=8, epochs=epochs).job for epochs in (1, 1000)]
+    assert jobs[0].rule(100) == jobs[1].rule(100) != jobs[1].model_copy(update={"first_epochs": 1000}).rule(100)

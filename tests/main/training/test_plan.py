@@ -14,7 +14,7 @@ PHOTO = 224 * 224 * 3
 @pytest.mark.parametrize(
     ("train", "shards", "work", "expected"),
     [
-        ({"workers": 2, "epochs": 6}, 32, Work(100_000, 68, 4, [64], False), ("average", 4, 2)),
+        ({"workers": 2, "epochs": 6}, 32, Work(100_000, 68, 4, [64], False), ("average", 6, 2)),
         ({"workers": 8}, 8, Work(10**7, 68, 1, [64], False), ("average", 8, 8)),
         ({"workers": 4}, 64, Work(180_000, 68, 1, [64], False), ("average", 4, 4)),
         ({"workers": 8}, 8, Work(80_000, 68, 1, [64], False), ("average", 3, 3)),
@@ -43,7 +43,7 @@ def test_no_plan_gives_a_model_few_steps_or_another_batch(workers, shards, rows,
     used = plan.applied(train)
     assert 1 <= used.workers <= plan.shards <= shards
     if used.replicas(plan.shards) > 1:
-        assert 5 * -(-rows // batch_size) >= max(2000, 500 * plan.shards) * plan.shards
+        assert 5 * -(-rows // batch_size) >= max(2000 if plan.shards < 5 else 1500, 250 * plan.shards) * plan.shards
     if plan.strategy == "sync":
         assert used.shard_batch(batch_size, plan.shards) * plan.shards == batch_size
 

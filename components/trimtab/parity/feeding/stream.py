@@ -46,10 +46,10 @@ class _Bare(Network):
         return None
 
 
-def lone_worker(job: Job, folder: Location, events: Location) -> WorkerContext:
+def lone_worker(job: Job, folder: Location, events: Location, writer: EventWriter | None = None) -> WorkerContext:
     """The context of a group's only worker, in this process."""
     device = "/device:GPU:0" if tf.config.get_visible_devices("GPU") else "/device:CPU:0"
-    return WorkerContext(job, folder, 0, Group(), EventWriter(events, 0), Pulse(events, 0), device)
+    return WorkerContext(job, folder, 0, Group(), writer or EventWriter(events, 0), Pulse(events, 0), device)
 
 
 def miscounted(models: list[ModelEntry], rows: int) -> tuple[int, Finding] | None:
@@ -75,7 +75,7 @@ def check_stream(trial: Trial, job: Job, epoch: int) -> Finding | None:
     stored = StoredRows(scan, Printer(encoding))
     fed, context = FedRows(stored), lone_worker(job, folder, Location.of(trial.scratch / "events"))
     feeder, at_once = Feeder(encoding), max(1, rows_at_once(encoding) // trial.batch_size)
-    batches_of = _batches_in_graph(feeder, _Bare(trial.references[0].model, encoding, None, False))
+    batches_of = _batches_in_graph(feeder, _Bare(None, encoding, None, False))
     for shard in range(job.shards):
         trial.context.advance(shard, job.shards, "comparing the stream with the stored rows")
         cutting = strategy_of(context).cutting(trial.batch_size, shard)

@@ -18,7 +18,6 @@ from trimtab.serving.labels import side_by_side
 from trimtab.serving.network import Network
 from trimtab.store.location import Location
 
-_STEPS_PER_CALL = 64
 _LEAST_GROUPS = 100
 _ID = "_row_id"
 
@@ -156,12 +155,15 @@ class Schedule(NamedTuple):
     on_epoch: Callable[[int], None]
     validation: Rows | None = None
     validate_every: int = 1
+    steps_per_call: int = 64
+    watchers: Sequence[keras.callbacks.Callback] = ()
+    """They see every call."""
 
 
 def fit(network: Network, rows: Rows, schedule: Schedule) -> list[float]:
     """Returns each epoch's training loss."""
-    epochs, batch_size, xla, on_epoch, validation, validate_every = schedule
-    own = _prepare(network, xla)
+    epochs, batch_size, xla, on_epoch, validation, validate_every, steps_per_call, watchers = schedule
+    own = _prepare(network, xla, steps_per_call)
     progress = keras.callbacks.LambdaCallback(on_epoch_end=lambda epoch, logs: on_epoch(epoch + 1))
     x, y, weights = rows.for_keras(network, slice(None), training=True)
     history = network.model.fit(
@@ -170,7 +172,7 @@ def fit(network: Network, rows: Rows, schedule: Schedule) -> list[float]:
         batch_size,
         epochs,
         verbose=0,
-        callbacks=[*own, progress],
+        callbacks=[*own, progress, *watchers],
         sample_weight=weights,
         # Only callbacks, such as ReduceLROnPlateau, have a use for validation.
         validation_data=validation.for_keras(network, slice(None), training=False) if own and validation else None,
@@ -181,8 +183,8 @@ def fit(network: Network, rows: Rows, schedule: Schedule) -> list[float]:
 
 def fit_in_parts(network: Network, parts_of: Callable[[int], Iterable[Rows]], schedule: Schedule) -> list[float]:
     """As `fit`, on the rows that `parts_of` gives for each epoch from 0, in the order that they have."""
-    epochs, batch_size, xla, on_epoch, validation, validate_every = schedule
-    model, own, losses = network.model, _prepare(network, xla), []
+    epochs, batch_size, xla, on_epoch, validation, validate_every, steps_per_call, watchers = schedule
+    model, own, losses = network.model, _prepare(network, xla, steps_per_call), []
     callbacks = keras.callbacks.CallbackList(own, model=model, epochs=epochs, verbose=0)
     callbacks.on_train_begin()
     for epoch in range(epochs):
@@ -190,7 +192,7 @@ def fit_in_parts(network: Network, parts_of: Callable[[int], Iterable[Rows]], sc
         total, count = 0.0, 0
         for rows in parts_of(epoch):
             x, y, weights = rows.for_keras(network, slice(None), training=True)
-            history = model.fit(x, y, batch_size, verbose=0, sample_weight=weights, shuffle=False).history
+            history = model.fit(x, y, batch_size, 1, 0, [*watchers], sample_weight=weights, shuffle=False).history
             total, count = total + len(rows) * float(history.get("loss", [math.nan])[0]), count + len(rows)
         losses.append(total / max(1, count))
         logs = {"loss": losses[-1]}
@@ -216,12 +218,12 @@ def own_losses(network: Network, rows: Rows, batch_size: int) -> Array:
     return np.array(losses, np.float64)
 
 
-def _prepare(network: Network, xla: bool) -> list[Any]:
+def _prepare(network: Network, xla: bool, steps_per_call: int) -> list[Any]:
     """Returns the builder's callbacks. A fit gets the epochs that the streamed model had, and no `EarlyStopping`."""
     model = network.model
     if not model.run_eagerly:
         # These change how fast `fit` runs, and not what it computes.
-        model.steps_per_execution, model.jit_compile = _STEPS_PER_CALL, xla
+        model.steps_per_execution, model.jit_compile = steps_per_call, xla
     allow_unfreezing(model, network.callbacks)
     own = [callback for callback in network.callbacks if not isinstance(callback, keras.callbacks.EarlyStopping)]
     return own and [*own, Retracing(model)]

@@ -40,12 +40,13 @@ class TrimtabPodOperator(StepTask, KubernetesPodOperator):
         settings: Pod,
         project: str,
         send_assets: Callable[[], object] | None = None,
+        starts_pods: bool = False,
         **kwargs: Any,
     ) -> None:
         own: dict[str, Any] = {
             "namespace": deployment.namespace,
             "pod_template_dict": pod_template(deployment, step, settings, project),
-            "automount_service_account_token": step.name == "train",
+            "automount_service_account_token": starts_pods,
         }
         super().__init__(step=step, **{**_DEFAULTS, **own, **kwargs, **_FIXED})
         self.project, self._send_assets = project, send_assets

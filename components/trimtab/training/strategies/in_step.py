@@ -40,6 +40,9 @@ class InStep(ABC):
     def _merge(self, trainee: Trainee, tallies: Tallies, cutting: Cutting, stretch: Stretch) -> bool:
         """Given the tallies of all workers. False if the weights are then not finite."""
 
+    def _before_saving(self) -> None:  # noqa: B027
+        """Ends any work that a checkpoint cannot hold."""
+
     def advance(self, due: Sequence[Trainee]) -> list[Trainee]:
         """Takes the models that are furthest behind to the end of their epoch, and returns those that got there."""
 
@@ -56,6 +59,8 @@ class InStep(ABC):
                 for trainee in alive:
                     trainee.progress.seconds += time.perf_counter() - started
                 must_save = any(vote.must_save or vote.must_stop for vote in votes)
+                if must_save or any(trainee.progress.status == "diverged" for trainee in alive):
+                    self._before_saving()
                 lost = [trainee for trainee in alive if trainee.progress.status == "diverged"]
                 if must_save or lost:
                     self._context.save_together(alive if must_save else lost)
@@ -75,11 +80,16 @@ class InStep(ABC):
         with trainee.clock.timing("averaging"):
             total = own.summed(context.group)
             trainee.progress.step = stretch.stop
-            if total.diverged:
+            if trainee.progress.status == "diverged":  # In an exchange that overlapped this stretch.
+                pass
+            elif total.diverged:
                 context.mark_diverged(trainee, self._shared_fault(trainee), tell=context.group.index == 0)
             elif not (self._merge(trainee, total, cutting, stretch) and math.isfinite(total.loss_sum)):
-                context.mark_diverged(trainee, _overflow(trainee), tell=context.group.index == 0)
+                self._overflowed(trainee)
         return total
+
+    def _overflowed(self, trainee: Trainee) -> None:
+        self._context.mark_diverged(trainee, _overflow(trainee), tell=self._context.group.index == 0)
 
     def _shared_fault(self, trainee: Trainee) -> Fault:
         """That of the lowest shard where it came back, so that the number of workers does not change which it is."""

@@ -117,6 +117,10 @@ def add_to_mean(mean: Weights, newest: Weights, count: int) -> None:
         mean[index] = _run(_smoothed, mean[index], values, nothing, one, one, _number(count))
 
 
+def rebased(weights: Weights, start: Weights, base: Weights) -> Weights:
+    return [_run(_added, *buckets, _number(1)) for buckets in zip(base, start, weights, strict=True)]
+
+
 def _added(total: Any, start: Any, end: Any, rows: Any) -> Any:
     return total + (end - start) * rows
 

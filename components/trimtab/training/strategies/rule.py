@@ -5,10 +5,12 @@ from dataclasses import dataclass, replace
 
 from trimtab.spec.training import Averaging
 
-_STEPS, _RATE, _MOMENTUM = 50, 0.7, 0.9
-_LEAST_STEPS, _ROUNDS_AN_EPOCH = 12, 8
+USUAL_ROUND, SHORT_ROUND, FEW_REPLICAS = 50, 12, 4
+_RATE, _MOMENTUM, _ROUNDS_AN_EPOCH = 0.7, 0.9, 8
 _MOST_SCALED_SHARDS, _SCALED_MOMENTUM = 8, 0.8
 _MOST_SMOOTHED_ROUNDS = 4
+_SHORTEST_ROUND, _ROUNDS_A_REPLICA, _LEAST_ROUNDS = 3, 10, 160
+_HURRIED_SCALE, _HURRIED_SMOOTHED_ROUNDS = 2.0, 16
 
 
 def is_plain(settings: Averaging) -> bool:
@@ -25,23 +27,48 @@ class Rule:
     """Multiplies each step of a replica's optimizer."""
     smoothed_rounds: int = 0
     """An epoch's result is the replicas' mean over this many last rounds; with 0, the outer optimizer's weights."""
+    inner_momentum: float = 1.0
+    """The most that a replica's own optimizer keeps."""
     bits: int = 32
+    overlap: bool = False
 
     @classmethod
-    def of(cls, settings: Averaging, replicas: int, epoch_steps: int, is_adaptive: bool = False) -> "Rule":
-        """An adaptive optimizer's steps do not grow with the gradient. `round_steps` is the same for any optimizer."""
+    def of(
+        cls, settings: Averaging, replicas: int, epoch_steps: int, is_adaptive: bool = False, epochs: int = 0
+    ) -> "Rule":
+        """An adaptive optimizer's steps do not grow with the gradient. `round_steps` is the same for any optimizer.
+
+        With no `epochs`, a replica is taken to have steps enough.
+        """
         steps = epoch_steps if settings.steps == "epoch" else settings.steps
         if replicas == 1:
-            return cls(_STEPS if steps == "auto" else steps)
+            return cls(USUAL_ROUND if steps == "auto" else steps)
+        is_hurried = replicas > FEW_REPLICAS and 0 < epochs * epoch_steps < _ROUNDS_A_REPLICA * replicas * USUAL_ROUND
         if steps == "auto":
-            rounds = max(1, round(epoch_steps / min(_STEPS, max(_LEAST_STEPS, epoch_steps / _ROUNDS_AN_EPOCH))))
-            steps = math.ceil(epoch_steps / rounds)
-        usual = cls(
-            steps,
-            _RATE,
-            _SCALED_MOMENTUM if is_adaptive and replicas <= _MOST_SCALED_SHARDS else _MOMENTUM,
-            math.sqrt(min(replicas, _MOST_SCALED_SHARDS)) if is_adaptive and not is_plain(settings) else 1.0,
-            0 if is_plain(settings) else min(_MOST_SMOOTHED_ROUNDS, max(1, math.ceil(epoch_steps / steps) // 2)),
-        )
+            wanted = min(USUAL_ROUND, max(SHORT_ROUND, epoch_steps / _ROUNDS_AN_EPOCH))
+            steps = math.ceil(epoch_steps / max(1, round(epoch_steps / wanted)))
+            if is_hurried:
+                short = epochs * epoch_steps // max(_LEAST_ROUNDS, _ROUNDS_A_REPLICA * replicas)
+                steps = min(steps, max(_SHORTEST_ROUND, short))
+        rounds = math.ceil(epoch_steps / steps)
+        if is_plain(settings):
+            usual = cls(steps)
+        elif is_hurried:
+            usual = cls(
+                steps,
+                1.0,
+                1 - 1 / min(1.25 * replicas, 5 * math.sqrt(replicas)),
+                _HURRIED_SCALE if is_adaptive else 1.0,
+                min(_HURRIED_SMOOTHED_ROUNDS, max(1, rounds // 2)),
+                0.0 if is_adaptive else steps / (steps + _SHORTEST_ROUND),
+            )
+        else:
+            usual = cls(
+                steps,
+                _RATE,
+                _SCALED_MOMENTUM if is_adaptive and replicas <= _MOST_SCALED_SHARDS else _MOMENTUM,
+                math.sqrt(min(replicas, _MOST_SCALED_SHARDS)) if is_adaptive else 1.0,
+                min(_MOST_SMOOTHED_ROUNDS, max(1, rounds // 2)),
+            )
         rule = replace(usual, **settings.model_dump(exclude={"steps"}, exclude_defaults=True))
-        return replace(rule, smoothed_rounds=min(rule.smoothed_rounds, math.ceil(epoch_steps / steps)))
+        return replace(rule, smoothed_rounds=min(rule.smoothed_rounds, rounds))

@@ -16,7 +16,6 @@ from trimtab.training.numerics.probe import Point
 from trimtab.training.numerics.replay import Case
 from trimtab.training.rounds import Block, Cutting, Stretch
 from trimtab.training.strategies.in_step import InStep
-from trimtab.training.strategies.rule import Rule
 from trimtab.training.strategies.tallies import Tallies
 from trimtab.training.trainee import Trainee
 from trimtab.training.worker_context import Blocks, prefetched
@@ -27,7 +26,7 @@ class Sync(InStep):
 
     def cutting(self, batch_size: int, shard: int = 0) -> Cutting:
         job, rows = self._context.job, self._context.shard_rows[0]
-        steps = Rule.of(job.averaging, 1, math.ceil(rows / batch_size)).round_steps
+        steps = job.rule(math.ceil(rows / batch_size)).round_steps
         return Cutting.of(rows, batch_size, steps, self._context.feeder.row_bytes * job.shards)
 
     def _read(self, cutting: Cutting, epoch: int, step: int) -> Blocks:

@@ -23,6 +23,10 @@ _API_OUTAGE_SECONDS = 120
 _REMEDY = "Check `kubernetes` in the pipeline file, and that the train step runs with the chart's service account."
 
 
+def has_token() -> bool:
+    return _NAMESPACE_FILE.exists()
+
+
 class Cluster:
     """The few calls that the launcher and the doctor make, with plain dictionaries in and out."""
 

@@ -1,0 +1,84 @@
+"""The verdict where a whole fit would break the budget: against what two shortened fits let one expect of it."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+from trimtab.dataset.label_mix import LabelMix
+from trimtab.parity.causes import Finding
+from trimtab.parity.comparison import Comparison
+from trimtab.parity.fits import LEAST_SCALE, MOST_SCALE
+from trimtab.parity.suspects import suspected, suspects
+from trimtab.parity.trial import Contender, Trial
+from trimtab.parity.wording import more_time
+from trimtab.training.job import Job
+
+_LEAST_GROWTH = 1.5
+"""Between two shortened fits. With less, their difference is mostly noise."""
+
+
+class Judged(NamedTuple):
+    comparison: Comparison | None
+    finding: Finding | None = None
+    doubt: str = ""
+
+
+def against_shortened(trial: Trial, job: Job, streamed: Contender) -> Judged | None:
+    """None if it has made a whole fit after all."""
+    fits, budget, reason = trial.fits, trial.budget, _why_only_a_whole_fit_proves(trial, job)
+    for seconds in (lambda: budget.left, lambda: budget.left_in_doubt):
+        if not (reason or fits.shortened):
+            fits.add_pair_within(seconds)
+    trial.add_test_rows()
+    while True:
+        expected = _against_the_expected(trial, streamed) if len(fits.shortened) > 1 else None
+        if expected and not reason and expected.passes(trial.min_share) and not expected.has_close_calls:
+            return Judged(expected)
+        if fits.add_whole_within(budget.left_in_doubt):
+            return None
+        if fits.shortened and (plain := trial.compare(streamed)).is_far_behind(trial.min_share):
+            return Judged(plain, suspected(trial, job, "It is behind even a fit with fewer steps."))
+        least = max([LEAST_SCALE, *(_LEAST_GROWTH * fit.scale for fit in fits.shortened)])
+        scales = (min(MOST_SCALE, fits.costs[-1].scale_within(one)) for one in (budget.left, budget.left_in_doubt))
+        scales_to_try = [scale for scale in scales if scale >= least and fits.can_shorten_to(scale)]
+        if not scales_to_try:
+            break
+        fits.add_shortened(scales_to_try[-1 if reason else 0])
+    reason = reason or f"shortened ones {'cannot rule out that it does better' if expected else 'would be too short'}"
+    doubt = f"Inconclusive: there is no time for a whole in-memory fit, and {reason}. {more_time(trial)}"
+    return Judged(expected, doubt=doubt)
+
+
+def _why_only_a_whole_fit_proves(trial: Trial, job: Job) -> str:
+    """Shortened fits do not show what is learnt late, so they may pass only a run that has no known way to miss it."""
+    if found := suspects(trial, job):
+        return f"only that can pass a run where {found[0].reason}"
+    if uneven := LabelMix.model_validate(trial.context.sharded["label_mix"]).unevenness():
+        return f"only that can pass a run where, as stored, {uneven}"
+    if trial.train.is_sample:
+        return "only that can pass a run that is judged on a sample"
+    if trial.least_fits > 1:
+        return "only that can pass a model on several shards that trees clearly beat"
+    return ""
+
+
+def _against_the_expected(trial: Trial, streamed: Contender) -> Comparison | None:
+    """Each further doubling of the steps is taken to gain as much as the last did."""
+    pair = trial.fits.shortened[-2:]
+    shorter, longer = (trial.compare_with([streamed], [trial.reference(fit)]) for fit in pair)
+    if longer.share is None or not shorter.reference_losses:
+        return None
+    further = math.log(1 / pair[1].scale) / math.log(pair[1].scale / pair[0].scale)
+
+    def lowest(before: float, after: float, floor: float = 0.0) -> float:
+        return max(floor, min(before, after) - further * max(0.0, before - after))
+
+    earlier = {one.key: one for one in shorter.shortfalls}
+    parts = []
+    for one in longer.shortfalls:
+        if not (before := earlier.get(one.key)):
+            return None
+        recall = 1 - lowest(1 - before.recalls[1], 1 - one.recalls[1]) if one.recalls and before.recalls else None
+        parts.append(one.against(lowest(before.theirs, one.theirs), recall))
+    loss = lowest(shorter.reference_losses[0], longer.reference_losses[0], 0.0 if trial.fits_label else -math.inf)
+    return replace(longer, shortfalls=parts).against(loss)
