@@ -25,6 +25,7 @@ from trimtab.workers.protocol import Place
 HOSTS, LEAST_RATIO, HELD_OUT = ("10.9.0.1", "10.9.0.2"), 3, 10_000
 WAYS = {
     "average": {"strategy": "average"},
+    "average, overlapped, in 16 bits": {"strategy": "average", "averaging": {"overlap": True, "bits": 16}},
     "sync, 64 rows a step": {"strategy": "sync", "split_batch": True},
     "sync, 128 rows a step": {"strategy": "sync"},
 }
@@ -109,7 +110,7 @@ def main() -> None:
                 epochs = history(job(f"{link} {way}", 2, epochs=4, **settings), addresses, prefixes)
                 times.append(seconds_until(aim, epochs))
                 print(f"{link}, {way}: {times[-1][1]}", flush=True)
-            ratios.append(min(times[1:])[0] / times[0][0] * ("not" not in times[0][1]))
+            ratios.append(min(times[2:])[0] / times[0][0] * ("not" not in times[0][1]))
             print(f"{link}: average is there {ratios[-1]:.1f} times as soon.", flush=True)
     sys.exit(ratios[0] < LEAST_RATIO)
 

@@ -1,6 +1,5 @@
 """Parity where a whole fit takes too long. A second is a step here, and a whole fit has 6,000."""
 
-import os
 import shutil
 from datetime import timedelta
 from types import SimpleNamespace
@@ -87,10 +86,10 @@ def test_a_model_that_a_whole_fit_rejects_does_not_pass_on_less(first, tmp_path,
 
 def test_shortened_fits_pass_no_run_with_a_setting_that_is_known_to_fall_behind(first, tmp_path):
     file = context_for(run := again(first, tmp_path)).folder("train") / "job.json"
-    (job := file.read_json())["settings"]["keep"] = "last"
+    (job := file.read_json())["settings"]["shuffle"] = False
     file.write_json(job)
     verdict = judged(run, seconds=0.3 * WHOLE)
-    assert verdict.passed is None and "only that can pass a run where train.keep is last" in verdict.message
+    assert verdict.passed is None and "only that can pass a run where train.shuffle is off" in verdict.message
 
 
 def test_a_diagnosis_ends_with_twice_the_budget_and_names_the_likeliest_setting(tmp_path, clock, monkeypatch):
@@ -130,7 +129,7 @@ def test_an_earlier_proof_does_not_hold_after_a_change(first, proved, monkeypatc
 def test_shortened_fits_made_beside_training_leave_the_step_none_to_make(first, tmp_path, monkeypatch):
     folder = context_for(run := again(first, tmp_path)).folder("train") / BESIDE_FOLDER
     (folder / REQUEST_FILE).write_json({"seconds": WHOLE / 2, "gpu": 1})
-    monkeypatch.setattr(os, "nice", lambda _: None)
+    monkeypatch.setattr(early_fits, "_give_way", lambda: None)
     early_fits.run(context_for(run, folder))
     verdict = judged(run)
     assert (verdict.passed, verdict.details["seconds"], len(verdict.details["fits"])) == (True, 0, 2)

@@ -19,7 +19,7 @@ from trimtab.store.location import Location
 from trimtab.workers.kubernetes import api, group
 from trimtab.workers.kubernetes.objects import IMAGE_VARIABLE
 
-PASSWORD = "open-sesame-42"
+PASSWORD = "op3n"
 
 
 class Node:

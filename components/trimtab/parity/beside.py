@@ -43,6 +43,7 @@ class Beside:
 
     def stop(self) -> None:
         """Training waits for no fit. Those that have ended are kept."""
+        self._is_due = False
         self._stopping.set()
         if self._thread:
             self._thread.join()

@@ -22,7 +22,7 @@ def now() -> float:
 
 class Budget:
     def __init__(self, seconds: float = math.inf) -> None:
-        self.seconds, self._started = seconds, now()
+        self.seconds, self._started, self._forgiven = seconds, now(), 0.0
 
     @classmethod
     def of(cls, job: Job, models: list[ModelEntry]) -> "Budget":
@@ -32,14 +32,18 @@ class Budget:
     def spent(self) -> float:
         return now() - self._started
 
+    def keep_half(self) -> None:
+        """Call it before the first fit. Reading the rows cannot be shortened, so it takes no more than half."""
+        self._forgiven = max(0.0, self.spent - self.seconds / 2)
+
     @property
     def left(self) -> float:
-        return self.seconds - self.spent
+        return self.seconds - self.spent + self._forgiven
 
     @property
     def left_in_doubt(self) -> float:
         """A model that does not pass at once gets twice the budget in all, for more fits and for its diagnosis."""
-        return 2 * self.seconds - self.spent
+        return self.seconds + self.left
 
 
 @dataclass(frozen=True)

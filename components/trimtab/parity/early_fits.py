@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -16,18 +17,25 @@ from trimtab.training.trainee import Trainee
 
 
 def run(context: StepContext) -> Outcome:
-    os.nice(19)  # The workers come first.
+    _give_way()
     request, trained = (context.output / REQUEST_FILE).read_json(), context.output.parent
     job, budget = Job.load(trained), Budget(request["seconds"])
     [recipe] = job.recipes
     use_device(job.settings.device, request["gpu"])
     warm = in_run(trained, job.first_weights[recipe.name]).read_bytes() if job.first_weights else None
     with (trained / CODE_FOLDER).on_disk() as code, tempfile.TemporaryDirectory(prefix="trimtab-") as scratch:
-        xla = Trainee(recipe, job, [0], code).trainer.uses_xla
-        fits = Fits(context, recipe, code, Path(scratch), job.settings.epochs, xla, warm)
+        trainee = Trainee(recipe, job, [0], code)
+        fits = Fits(context, recipe, code, Path(scratch), job.settings.epochs, trainee.trainer.uses_xla, warm)
         fits.expect(request["seconds"] * job.workers)
         if fits.add_whole(budget.left):
             fits.save_last(context.output)
-        else:
+        elif trainee.network.fits_label:
             fits.add_pair_within(lambda: budget.left, partial(fits.save_last, context.output))
     return Outcome()
+
+
+def _give_way() -> None:
+    """The workers come first, for cores and for memory."""
+    os.nice(19)
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")

@@ -4,12 +4,11 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from trimtab.dataset.label_mix import LabelMix
 from trimtab.parity.budget import OutOfTime
 from trimtab.parity.causes import Finding
 from trimtab.parity.comparison import Comparison
 from trimtab.parity.reruns import Reruns
-from trimtab.parity.suspects import suspected
+from trimtab.parity.suspects import suspected, unevenness
 from trimtab.parity.trial import Trial
 from trimtab.parity.wording import percent
 from trimtab.spec.training import Averaging, EarlyStopping
@@ -31,16 +30,17 @@ class Experiments:
         if part := self._part:
             self._share, self._goal = part.quality, part.quality_at(min(part.ours, part.theirs + part.margin))
             self._bar = min(self._goal, part.quality_at(part.theirs + part.noise))
-        self._uneven = LabelMix.model_validate(trial.context.sharded["label_mix"]).unevenness()
+        self._uneven = unevenness(trial)
         self._steps = math.ceil(trial.train.rows / job.shards / trial.batch_size)
         self.done: list[dict[str, Any]] = []
         """Each one's name and share of gain."""
-        self._last_seconds = 0.0
+        self.is_out_of_time, self._last_seconds = False, 0.0
 
     def explain(self) -> Finding:
         try:
             finding = self._explained()
         except OutOfTime:
+            self.is_out_of_time = True
             known = "; ".join(f"with {one['name']}, {percent(one['share'])}" for one in self.done)
             finding = suspected(self._trial, self._job, f"Trained again it reaches, {known}." * bool(known))
         if not self._part:

@@ -117,29 +117,18 @@ class Fits:
         return scale * self.recipe.steps_per_epoch >= 1
 
     def add_shortened(self, scale: float) -> None:
-        title = f"in-memory fit with {scale:.0%} of the steps"
-        pace, network = self._pace(title, scale), self.new_network()
-        history = self.fit_shortened(network, partial(self.train.shuffled, self.recipe.seed), scale, title, pace)
-        self.shortened.append(Fit(network, history, scale))
-        self.costs.append(pace.measured(scale))
-
-    def fit_shortened(
-        self,
-        network: Network,
-        passes: Callable[[int], Iterable[Rows]],
-        scale: float,
-        title: str,
-        pace: Pace | None = None,
-    ) -> History:
         """It has every epoch, each with the next few rows, so that callbacks and a schedule still run their course."""
-        steps = max(1, round(scale * self.recipe.steps_per_epoch))
+        title, steps = f"in-memory fit with {scale:.0%} of the steps", round(scale * self.recipe.steps_per_epoch)
+        pace, network = self._pace(title, scale), self.new_network()
         hasten_schedule(network.model.optimizer, self.recipe.steps_per_epoch / steps)
-        epochs = _cut(chain.from_iterable(map(passes, count())), steps * self.batch_size)
+        passes = (self.train.shuffled(self.recipe.seed, number) for number in count())
+        epochs = _cut(chain.from_iterable(passes), steps * self.batch_size)
         held, wanted = len(self.validation), max(_LEAST_VALIDATION_ROWS, int(scale * len(self.validation)))
         validation = self.validation
-        if wanted < held and validation.slates is None:
+        if wanted < held and validation.slates is None and not self.encoding.heads:  # A rare label needs all its rows.
             validation = validation.take(np.linspace(0, held - 1, wanted).astype(np.int64))
-        return self.fit(network, lambda _: next(epochs), title, pace or self._pace(title, scale), validation)
+        self.shortened.append(Fit(network, self.fit(network, lambda _: next(epochs), title, pace, validation), scale))
+        self.costs.append(pace.measured(scale))
 
     def new_network(self, seed_offset: int = 0) -> Network:
         network = build_network(replace(self.recipe, seed=self.recipe.seed + seed_offset), self.encoding, self.code)

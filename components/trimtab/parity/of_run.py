@@ -48,13 +48,15 @@ def judge_run(context: StepContext, streamed: Network, folder: Path, is_behind_t
         earlier = None if fits.whole else proofs.earlier_proof(trial, job)
         judge = _Judge(job, blend["best"], cache(partial(check_stream, trial, job)), earlier)
         trials = trial.by_label()
-        verdicts = {label: judge.verdict(one, one.contender(streamed)) for label, one in trials.items()}
-        whole = one_verdict(verdicts) if verdicts else judge.verdict(trial, trial.contender(streamed))
+        whole = (
+            one_verdict(judge.of_each(trials, streamed)) if trials else judge.verdict(trial, trial.contender(streamed))
+        )
         is_dear = bool(fits.shortened or fits.whole) and (not fits.costs or fits.costs[-1].whole > proofs.LEAST_SECONDS)
         if whole.passed and is_dear and len(judge.proved) == max(1, len(trials)):
             proofs.keep_proof(trial, job, judge.proved)
-    for weights in (file for file in (trained / BESIDE_FOLDER).children() if file.endswith(".npz")):
-        (trained / BESIDE_FOLDER / weights).delete_file()
+    for file in (trained / BESIDE_FOLDER).children():
+        if file.endswith(".npz") and whole.passed is not None:
+            (trained / BESIDE_FOLDER / file).delete_file()
     whole.details |= {"seconds": round(budget.spent, 1), "budget_seconds": storable(round(budget.seconds, 1))}
     return whole
 
@@ -69,6 +71,16 @@ class _Judge:
     proved: dict[str, proofs.Figures] = field(default_factory=dict)
     """The labels that have passed against fits of this run's own."""
 
+    def of_each(self, trials: dict[str, Trial], network: Network) -> dict[str, Verdict]:
+        """A label that was judged without a whole fit is judged again, once another label has had one made."""
+        verdicts, early = {}, []
+        for label, trial in trials.items():
+            verdicts[label] = self.verdict(trial, trial.contender(network))
+            early += [label] * (not trial.fits.whole)
+        for label in (label for label in early if trials[label].fits.whole):
+            verdicts[label] = self.verdict(trials[label], trials[label].contender(network))
+        return verdicts
+
     def verdict(self, trial: Trial, streamed: Contender) -> Verdict:
         fits, budget, job = trial.fits, trial.budget, self.job
         epoch, miscount = miscounted(trial.context.trained["models"], trial.train.available) or (0, None)
@@ -78,8 +90,8 @@ class _Judge:
         if is_sound and self.earlier and not trial.references and (like := self.earlier.compare(trial, streamed)):
             return verdict(trial, self.name, like, self.play(epoch), proof=self.earlier.proof.run_id)
         if not (fits.costs or trial.references):
-            # Where building takes most of the time, shortened fits would save none.
-            fits.add_whole(budget.left_in_doubt if trial.train.is_sample else max(budget.left, budget.seconds / 2))
+            budget.keep_half()
+            fits.add_whole(budget.left_in_doubt if trial.train.is_sample else budget.left)
         comparison = trial.compare(streamed) if fits.whole else None
         if not (is_sound and comparison and comparison.is_clear_pass(trial.min_share)):
             finding = self.play(epoch)
@@ -96,9 +108,9 @@ class _Judge:
     def _against_whole(self, trial: Trial, streamed: Contender) -> Verdict:
         job, name, bar = self.job, self.name, trial.min_share
         comparison, reruns, note = trial.settle(streamed), Reruns(trial, job), ""
-        if comparison.passes(bar) and not trial.missing_fits(comparison):
+        if is_proved := bool(comparison.passes(bar)) and not trial.missing_fits(comparison):
             self._note(trial, proofs.Figures.of(trial, comparison))
-        is_stand_in = trial.train.is_sample and comparison.passes(bar) is True
+        is_stand_in = trial.train.is_sample and is_proved
         if is_stand_in:
             # A fit on fewer rows is easy to match, so the stream must match it on those same rows too.
             note = f"Trained on all rows, {name} reaches {percent(comparison.share)}."
@@ -115,6 +127,9 @@ class _Judge:
             return verdict(trial, name, comparison, finding, note)
         experiments = Experiments(trial, job, reruns, comparison)
         finding = experiments.explain()
+        if is_stand_in and experiments.is_out_of_time:
+            doubt = f"Inconclusive: the sample may be too small for these shards. {more_time(trial, fits=8)}"
+            return verdict(trial, name, comparison, note=note, doubt=doubt, experiments=experiments.done)
         if is_stand_in and finding.cause in ("few_rows", "chance"):
             doubt = "Inconclusive: the sample is too small for these shards. "
             doubt += "Raise parity.max_fit_rows or parity.max_rows."

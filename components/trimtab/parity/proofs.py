@@ -11,6 +11,7 @@ from pydantic import AwareDatetime, BaseModel
 
 from trimtab.metrics.drift import between_rows
 from trimtab.parity.comparison import Comparison
+from trimtab.parity.suspects import unevenness
 from trimtab.parity.trial import Contender, Trial
 from trimtab.runs.held_out import HeldOut
 from trimtab.runs.run_folder import ATTEMPT
@@ -51,6 +52,7 @@ class Proof(BaseModel):
     materialized: str
     """The attempt whose rows it was made on."""
     rows: int
+    least_fits: int
     labels: dict[str, Figures]
 
 
@@ -87,6 +89,7 @@ def keep_proof(trial: Trial, job: Job, labels: dict[str, Figures]) -> None:
         started=record.started,
         materialized=context.before["materialize"].attempt,
         rows=trial.train.available,
+        least_fits=trial.least_fits,
         labels=labels,
     )
     (context.output / _FILE).write_json(proof.model_dump(mode="json"))
@@ -125,6 +128,10 @@ def _proofs(trial: Trial) -> Iterator[tuple[Proof, Location]]:
 def _change(trial: Trial, proof: Proof, folder: Location) -> str:
     if not 1 / _MOST_GROWTH <= trial.train.available / proof.rows <= _MOST_GROWTH:
         return f"it was on {proof.rows:,} rows"
+    if trial.least_fits > proof.least_fits:
+        return "trees now do clearly better than the model"
+    if uneven := unevenness(trial):
+        return f"as stored, {uneven}"
     names = [column.name for column in trial.encoding.columns]
     before, now = (
         HeldOut.open(materialized, "validation", trial.encoding).at_most(_SURVEYED_ROWS).scalars(names)

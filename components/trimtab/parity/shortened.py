@@ -4,7 +4,6 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
-from trimtab.dataset.label_mix import LabelMix
 from trimtab.parity.causes import Finding
 from trimtab.parity.comparison import Comparison
 from trimtab.parity.fits import LEAST_SCALE, MOST_SCALE
@@ -41,7 +40,7 @@ def against_shortened(trial: Trial, job: Job, streamed: Contender) -> Judged | N
         least = max([LEAST_SCALE, *(_LEAST_GROWTH * fit.scale for fit in fits.shortened)])
         scales = (min(MOST_SCALE, fits.costs[-1].scale_within(one)) for one in (budget.left, budget.left_in_doubt))
         scales_to_try = [scale for scale in scales if scale >= least and fits.can_shorten_to(scale)]
-        if not scales_to_try:
+        if not (scales_to_try and trial.fits_label):
             break
         fits.add_shortened(scales_to_try[-1 if reason else 0])
     reason = reason or f"shortened ones {'cannot rule out that it does better' if expected else 'would be too short'}"
@@ -51,10 +50,10 @@ def against_shortened(trial: Trial, job: Job, streamed: Contender) -> Judged | N
 
 def _why_only_a_whole_fit_proves(trial: Trial, job: Job) -> str:
     """Shortened fits do not show what is learnt late, so they may pass only a run that has no known way to miss it."""
-    if found := suspects(trial, job):
+    if not trial.fits_label:
+        return "only that can judge a model by its own loss"
+    if found := [one for one in suspects(trial, job) if one.setting != "train.keep"]:
         return f"only that can pass a run where {found[0].reason}"
-    if uneven := LabelMix.model_validate(trial.context.sharded["label_mix"]).unevenness():
-        return f"only that can pass a run where, as stored, {uneven}"
     if trial.train.is_sample:
         return "only that can pass a run that is judged on a sample"
     if trial.least_fits > 1:
@@ -70,8 +69,8 @@ def _against_the_expected(trial: Trial, streamed: Contender) -> Comparison | Non
         return None
     further = math.log(1 / pair[1].scale) / math.log(pair[1].scale / pair[0].scale)
 
-    def lowest(before: float, after: float, floor: float = 0.0) -> float:
-        return max(floor, min(before, after) - further * max(0.0, before - after))
+    def lowest(before: float, after: float) -> float:
+        return max(0.0, min(before, after) - further * max(0.0, before - after))
 
     earlier = {one.key: one for one in shorter.shortfalls}
     parts = []
@@ -80,5 +79,5 @@ def _against_the_expected(trial: Trial, streamed: Contender) -> Comparison | Non
             return None
         recall = 1 - lowest(1 - before.recalls[1], 1 - one.recalls[1]) if one.recalls and before.recalls else None
         parts.append(one.against(lowest(before.theirs, one.theirs), recall))
-    loss = lowest(shorter.reference_losses[0], longer.reference_losses[0], 0.0 if trial.fits_label else -math.inf)
+    loss = lowest(shorter.reference_losses[0], longer.reference_losses[0])
     return replace(longer, shortfalls=parts).against(loss)

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from trimtab.dataset.label_mix import LabelMix
 from trimtab.parity.causes import Finding
 from trimtab.parity.trial import Trial
 from trimtab.parity.wording import more_time
@@ -22,9 +23,12 @@ def suspects(trial: Trial, job: Job) -> list[Suspect]:
     for name, section in (("materialize", trial.context.pipeline.materialize), ("train", settings)):
         if not section.shuffle:
             found.append(Suspect(f"{name}.shuffle is off", f"Set {name}.shuffle to true.", f"{name}.shuffle"))
-    if job.replicas > 1 and settings.averaging != Averaging(bits=settings.averaging.bits):
+    if uneven := unevenness(trial):
+        found.append(Suspect(f"as stored, {uneven}", "Set materialize.shuffle to true.", "materialize.shuffle"))
+    usual = Averaging(bits=settings.averaging.bits, overlap=settings.averaging.overlap)
+    if job.replicas > 1 and settings.averaging != usual:
         found.append(Suspect("train.averaging is set", "Remove train.averaging.", "train.averaging"))
-    steps = trial.fits.epochs * -(-trial.train.available // trial.batch_size)
+    steps = settings.epochs * -(-trial.train.available // trial.batch_size)
     if job.replicas > (most := most_replicas(steps)):
         reason = f"{job.replicas} replicas share {steps:,} steps"
         found.append(Suspect(reason, f"Set shards: {most}, or train.strategy: auto.", "shards"))
@@ -34,6 +38,10 @@ def suspects(trial: Trial, job: Job) -> list[Suspect]:
     if settings.keep == "last":
         found.append(Suspect("train.keep is last", "Remove train.keep.", "train.keep"))
     return found
+
+
+def unevenness(trial: Trial) -> str | None:
+    return LabelMix.model_validate(trial.context.sharded["label_mix"]).unevenness()
 
 
 def suspected(trial: Trial, job: Job, known: str) -> Finding:

@@ -154,11 +154,7 @@ class Trial:
         def unrelated(epoch: int) -> Iterable[Rows]:
             return (rows.with_shuffled_labels(epoch) for rows in self.train.shuffled(self.recipe.seed, epoch))
 
-        network, title = self.fits.new_network(), "fit on shuffled labels"
-        if self.fits.whole:
-            self.fits.fit(network, unrelated, title)
-        else:
-            self.fits.fit_shortened(network, unrelated, self.fits.shortened[0].scale, title)
+        self.fits.fit(network := self.fits.new_network(), unrelated, "fit on shuffled labels")
         return self.contender(network)
 
     def _best_constant(self, rows: Rows) -> Array:

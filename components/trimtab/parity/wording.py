@@ -116,8 +116,8 @@ def _scope(trial: Trial, comparison: Comparison, proof: str | None) -> str:
     rows = some(train.rows, train.available, "training")
     rows += f", held in memory in {len(train.ids)} random parts" * (len(train.ids) > 1)
     if proof:
-        scope = f"No fit was made: this builds on the proof of run {proof}, which had the same recipe. The data has "
-        scope += "not drifted since, and the model scores as that run's did. Compared with that run's fits"
+        scope = f"No fit was made: this builds on the proof of run {proof}, which had the same recipe. No plain "
+        scope += "column has drifted since, and the model scores as that run's did. Compared with that run's fits"
     elif trial.fits.whole:
         scope = f"Compared with {fits} fit{'s' * (fits != 1)} on {rows}"
     else:

@@ -86,6 +86,8 @@ def _train(context: StepContext, job: Job, searches: Searches, relay: Relay, bes
     while True:
         start = next(starts)
         if pods:
+            if start:  # Its pod is one of the run's too.
+                beside.stop()
             pods.clear_earlier_groups()
         job, resumed = _with_due_rounds(context, job, searches, start, records)
         relay.add(job.recipes)

@@ -12,8 +12,9 @@ from trimtab.process.isolation import Listener, ending_of, outcome_from, without
 from trimtab.runs.context import Outcome, StepContext
 from trimtab.runs.results import Manifest
 from trimtab.runs.run_folder import RunFolder, RunRecord
+from trimtab.spec.kubernetes import Pod
 from trimtab.spec.pipeline import Pipeline
-from trimtab.spec.secrets import Scrubber, scrubbed
+from trimtab.spec.secrets import Scrubber
 from trimtab.store.events import EventReader, EventWriter
 from trimtab.store.location import Location
 from trimtab.workers.kubernetes import heartbeat
@@ -22,7 +23,6 @@ from trimtab.workers.liveness import Pulse, Watchdog
 from trimtab.workers.protocol import EXIT_STOPPED, WorkerDied, events_folder, log_file
 
 _CALL_FILE = "call.json"
-_WITH_SECRETS = ("source", "spark", "tracking")
 
 
 def call_in_pod(
@@ -30,12 +30,12 @@ def call_in_pod(
 ) -> Outcome:
     """As `isolation.call`. The pod's log is in the context's folder, as a worker's would be."""
     run, folder, settings = context.run, context.output, context.pipeline.kubernetes
-    pod, own = settings.for_workers(), settings.for_step(module.rpartition(".")[2])
-    pod = pod.model_copy(update={"secrets": list(dict.fromkeys([*pod.secrets, *own.secrets]))})
-    pipeline = run.pipeline.model_dump(mode="json", exclude_unset=True)
+    name, pod = module.rpartition(".")[2], settings.for_workers()
+    own = settings.steps.get(name, Pod()).under(pod)
+    pod = pod.model_copy(update={"secrets": own.secrets, "resources": own.resources})
     call = {
         "module": module,
-        "pipeline": scrubbed(pipeline, scrub, _WITH_SECRETS),
+        "pipeline": _without_access(run.pipeline, with_mlflow=name == "compare"),
         "store": run.store.uri,
         "record": run.record.model_dump(mode="json"),
         "before": {name: manifest.model_dump(mode="json") for name, manifest in context.before.items()},
@@ -64,6 +64,13 @@ def call_in_pod(
     if not ending:
         raise StepFailed(f"Its pod ended with no result. See {log_file(folder, 0)}")
     return outcome_from(without_secrets(ending, scrub), log_file(folder, 0))
+
+
+def _without_access(pipeline: Pipeline, with_mlflow: bool) -> dict[str, Any]:
+    """The settings, less all that says how to reach the source, since that may hold a password."""
+    left_out = {"source": True, "spark": True, "tracking": set() if with_mlflow else {"uri"}}
+    settings = pipeline.model_dump(mode="json", exclude_unset=True, exclude=left_out)  # type: ignore[arg-type]
+    return settings | {"source": {"path": "unknown", "sql": pipeline.source.sql}}
 
 
 def main() -> None:
