@@ -7,6 +7,7 @@ from typing import NamedTuple
 from trimtab.parity.causes import Finding
 from trimtab.parity.comparison import Comparison
 from trimtab.parity.fits import LEAST_SCALE, MOST_SCALE
+from trimtab.parity.shortfalls import ALL_ROWS
 from trimtab.parity.suspects import suspected, suspects
 from trimtab.parity.trial import Contender, Trial
 from trimtab.parity.wording import more_time
@@ -72,12 +73,14 @@ def _against_the_expected(trial: Trial, streamed: Contender) -> Comparison | Non
     def lowest(before: float, after: float) -> float:
         return max(0.0, min(before, after) - further * max(0.0, before - after))
 
-    earlier = {one.key: one for one in shorter.shortfalls}
-    parts = []
+    loss = lowest(shorter.reference_losses[0], longer.reference_losses[0])
+    usual, earlier, parts = loss / (longer.reference_losses[0] or 1), {one.key: one for one in shorter.shortfalls}, []
     for one in longer.shortfalls:
         if not (before := earlier.get(one.key)):
             return None
-        recall = 1 - lowest(1 - before.recalls[1], 1 - one.recalls[1]) if one.recalls and before.recalls else None
-        parts.append(one.against(lowest(before.theirs, one.theirs), recall))
-    loss = lowest(shorter.reference_losses[0], longer.reference_losses[0])
+        missed = [1 - each.recalls[1] if each.recalls else 0.0 for each in (before, one)]
+        own = one.against(lowest(before.theirs, one.theirs), 1 - lowest(*missed))
+        # A part's own gain is mostly chance, so it counts only where it shows a gross shortfall.
+        pooled = one.against(usual * one.theirs, 1 - usual * missed[1])
+        parts.append(own if one.part == ALL_ROWS or own.is_gross else pooled)
     return replace(longer, shortfalls=parts).against(loss)
