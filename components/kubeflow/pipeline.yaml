@@ -104,6 +104,35 @@ components:
                 componentInputParameter: pipelinechannel--settings
           taskInfo:
             name: trimtab-parity
+        trimtab-publish-2:
+          cachingOptions: {}
+          componentRef:
+            name: comp-trimtab-publish-2
+          dependentTasks:
+          - trimtab-compare
+          - trimtab-parity
+          - trimtab-scan-model
+          inputs:
+            parameters:
+              as_of:
+                componentInputParameter: pipelinechannel--as_of
+              file:
+                runtimeValue:
+                  constant: pipeline.yaml
+              job_id:
+                runtimeValue:
+                  constant: '{{$.pipeline_job_uuid}}'
+              project:
+                componentInputParameter: pipelinechannel--project
+              run_id:
+                componentInputParameter: pipelinechannel--run_id
+              scheduled_at:
+                runtimeValue:
+                  constant: '{{$.pipeline_job_schedule_time_utc}}'
+              settings:
+                componentInputParameter: pipelinechannel--settings
+          taskInfo:
+            name: trimtab-publish-2
         trimtab-scan-data:
           cachingOptions: {}
           componentRef:
@@ -461,6 +490,68 @@ components:
           artifactType:
             schemaTitle: system.HTML
             schemaVersion: 0.0.1
+  comp-trimtab-publish-2:
+    executorLabel: exec-trimtab-publish-2
+    inputDefinitions:
+      parameters:
+        as_of:
+          defaultValue: ''
+          description: 'The run''s time, in ISO 8601. Default: the scheduled time.'
+          isOptional: true
+          parameterType: STRING
+        file:
+          defaultValue: pipeline.yaml
+          description: The pipeline file's name inside `project`.
+          isOptional: true
+          parameterType: STRING
+        job_id:
+          description: Pass dsl.PIPELINE_JOB_ID_PLACEHOLDER, so that each run reads
+            the source anew.
+          parameterType: STRING
+        project:
+          description: The pipeline file and its builders' code, from `trimtab pack
+            FILE`.
+          parameterType: STRING
+        retries:
+          defaultValue: 2.0
+          description: Further tries after an unexpected failure.
+          isOptional: true
+          parameterType: NUMBER_INTEGER
+        run_id:
+          defaultValue: ''
+          description: 'An earlier run to resume. Default: Kubeflow''s id for this
+            run.'
+          isOptional: true
+          parameterType: STRING
+        scheduled_at:
+          defaultValue: ''
+          description: Pass dsl.PIPELINE_JOB_SCHEDULE_TIME_UTC_PLACEHOLDER.
+          isOptional: true
+          parameterType: STRING
+        settings:
+          defaultValue: []
+          description: KEY=VALUE overrides, as for --set. The same for every step.
+          isOptional: true
+          parameterType: LIST
+        store:
+          defaultValue: ''
+          description: 'Where runs are kept. Default: TRIMTAB_STORE.'
+          isOptional: true
+          parameterType: STRING
+    outputDefinitions:
+      artifacts:
+        metrics:
+          artifactType:
+            schemaTitle: system.Metrics
+            schemaVersion: 0.0.1
+        registered:
+          artifactType:
+            schemaTitle: system.Model
+            schemaVersion: 0.0.1
+        report:
+          artifactType:
+            schemaTitle: system.HTML
+            schemaVersion: 0.0.1
   comp-trimtab-scan-data:
     executorLabel: exec-trimtab-scan-data
     inputDefinitions:
@@ -652,6 +743,11 @@ deploymentSpec:
         - name: TRIMTAB_ENVIRONMENT_FOLDERS
           value: /etc/trimtab/config:/etc/trimtab/secrets/trimtab-credentials
         image: localhost/trimtab-tensorflow:0.3.0
+        resources:
+          cpuRequest: 0.1
+          memoryRequest: 0.536870912
+          resourceCpuRequest: 100m
+          resourceMemoryRequest: 512Mi
     exec-trimtab-compare:
       container:
         args:
@@ -675,6 +771,11 @@ deploymentSpec:
         - name: TRIMTAB_ENVIRONMENT_FOLDERS
           value: /etc/trimtab/config:/etc/trimtab/secrets/trimtab-credentials
         image: localhost/trimtab-tensorflow:0.3.0
+        resources:
+          cpuRequest: 0.1
+          memoryRequest: 0.536870912
+          resourceCpuRequest: 100m
+          resourceMemoryRequest: 512Mi
     exec-trimtab-materialize:
       container:
         args:
@@ -695,6 +796,11 @@ deploymentSpec:
         - name: TRIMTAB_ENVIRONMENT_FOLDERS
           value: /etc/trimtab/config:/etc/trimtab/secrets/trimtab-credentials
         image: localhost/trimtab-spark:0.3.0
+        resources:
+          cpuRequest: 0.1
+          memoryRequest: 0.536870912
+          resourceCpuRequest: 100m
+          resourceMemoryRequest: 512Mi
     exec-trimtab-parity:
       container:
         args:
@@ -718,6 +824,11 @@ deploymentSpec:
         - name: TRIMTAB_ENVIRONMENT_FOLDERS
           value: /etc/trimtab/config:/etc/trimtab/secrets/trimtab-credentials
         image: localhost/trimtab-tensorflow:0.3.0
+        resources:
+          cpuRequest: 0.1
+          memoryRequest: 0.536870912
+          resourceCpuRequest: 100m
+          resourceMemoryRequest: 512Mi
     exec-trimtab-publish:
       container:
         args:
@@ -741,6 +852,39 @@ deploymentSpec:
         - name: TRIMTAB_ENVIRONMENT_FOLDERS
           value: /etc/trimtab/config:/etc/trimtab/secrets/trimtab-credentials
         image: localhost/trimtab-light:0.3.0
+        resources:
+          cpuRequest: 0.1
+          memoryRequest: 0.536870912
+          resourceCpuRequest: 100m
+          resourceMemoryRequest: 512Mi
+    exec-trimtab-publish-2:
+      container:
+        args:
+        - publish
+        - --executor-input
+        - '{{$}}'
+        - --output
+        - registered
+        - '{{$.outputs.artifacts[''registered''].path}}'
+        - --output
+        - metrics
+        - '{{$.outputs.artifacts[''metrics''].path}}'
+        - --output
+        - report
+        - '{{$.outputs.artifacts[''report''].path}}'
+        command:
+        - python
+        - -m
+        - trimtab.runners.kubeflow.task
+        env:
+        - name: TRIMTAB_ENVIRONMENT_FOLDERS
+          value: /etc/trimtab/config:/etc/trimtab/secrets/trimtab-credentials
+        image: localhost/trimtab-light:0.3.0
+        resources:
+          cpuRequest: 0.1
+          memoryRequest: 0.536870912
+          resourceCpuRequest: 100m
+          resourceMemoryRequest: 512Mi
     exec-trimtab-scan-data:
       container:
         args:
@@ -767,6 +911,11 @@ deploymentSpec:
         - name: TRIMTAB_ENVIRONMENT_FOLDERS
           value: /etc/trimtab/config:/etc/trimtab/secrets/trimtab-credentials
         image: localhost/trimtab-light:0.3.0
+        resources:
+          cpuRequest: 0.1
+          memoryRequest: 0.536870912
+          resourceCpuRequest: 100m
+          resourceMemoryRequest: 512Mi
     exec-trimtab-scan-model:
       container:
         args:
@@ -790,6 +939,11 @@ deploymentSpec:
         - name: TRIMTAB_ENVIRONMENT_FOLDERS
           value: /etc/trimtab/config:/etc/trimtab/secrets/trimtab-credentials
         image: localhost/trimtab-tensorflow:0.3.0
+        resources:
+          cpuRequest: 0.1
+          memoryRequest: 0.536870912
+          resourceCpuRequest: 100m
+          resourceMemoryRequest: 512Mi
     exec-trimtab-shard:
       container:
         args:
@@ -813,6 +967,11 @@ deploymentSpec:
         - name: TRIMTAB_ENVIRONMENT_FOLDERS
           value: /etc/trimtab/config:/etc/trimtab/secrets/trimtab-credentials
         image: localhost/trimtab-light:0.3.0
+        resources:
+          cpuRequest: 0.1
+          memoryRequest: 0.536870912
+          resourceCpuRequest: 100m
+          resourceMemoryRequest: 512Mi
     exec-trimtab-train:
       container:
         args:
@@ -839,6 +998,11 @@ deploymentSpec:
         - name: TRIMTAB_ENVIRONMENT_FOLDERS
           value: /etc/trimtab/config:/etc/trimtab/secrets/trimtab-credentials
         image: localhost/trimtab-light:0.3.0
+        resources:
+          cpuRequest: 0.1
+          memoryRequest: 0.536870912
+          resourceCpuRequest: 100m
+          resourceMemoryRequest: 512Mi
 pipelineInfo:
   description: From a Spark table to a validated Keras model in MLflow.
   name: churn
@@ -949,10 +1113,6 @@ platforms:
             secretNameParameter:
               runtimeValue:
                 constant: trimtab-credentials
-          securityContext:
-            runAsGroup: '10001'
-            runAsNonRoot: true
-            runAsUser: '10001'
         exec-trimtab-compare:
           configMapAsVolume:
           - configMapName: trimtab-env
@@ -983,10 +1143,6 @@ platforms:
             secretNameParameter:
               runtimeValue:
                 constant: trimtab-credentials
-          securityContext:
-            runAsGroup: '10001'
-            runAsNonRoot: true
-            runAsUser: '10001'
         exec-trimtab-materialize:
           configMapAsVolume:
           - configMapName: trimtab-env
@@ -1017,10 +1173,6 @@ platforms:
             secretNameParameter:
               runtimeValue:
                 constant: trimtab-credentials
-          securityContext:
-            runAsGroup: '10001'
-            runAsNonRoot: true
-            runAsUser: '10001'
         exec-trimtab-parity:
           configMapAsVolume:
           - configMapName: trimtab-env
@@ -1051,10 +1203,6 @@ platforms:
             secretNameParameter:
               runtimeValue:
                 constant: trimtab-credentials
-          securityContext:
-            runAsGroup: '10001'
-            runAsNonRoot: true
-            runAsUser: '10001'
         exec-trimtab-publish:
           configMapAsVolume:
           - configMapName: trimtab-env
@@ -1085,10 +1233,36 @@ platforms:
             secretNameParameter:
               runtimeValue:
                 constant: trimtab-credentials
-          securityContext:
-            runAsGroup: '10001'
-            runAsNonRoot: true
-            runAsUser: '10001'
+        exec-trimtab-publish-2:
+          configMapAsVolume:
+          - configMapName: trimtab-env
+            configMapNameParameter:
+              runtimeValue:
+                constant: trimtab-env
+            mountPath: /etc/trimtab/config
+            optional: false
+          emptyDirMounts:
+          - mountPath: /tmp
+            volumeName: trimtab-scratch
+          fieldPathAsEnv:
+          - fieldPath: metadata.name
+            name: TRIMTAB_POD_NAME
+          podMetadata:
+            labels:
+              app.kubernetes.io/part-of: trimtab
+          pvcMount:
+          - constant: trimtab-store
+            mountPath: /store
+            pvcNameParameter:
+              runtimeValue:
+                constant: trimtab-store
+          secretAsVolume:
+          - mountPath: /etc/trimtab/secrets/trimtab-credentials
+            optional: false
+            secretName: trimtab-credentials
+            secretNameParameter:
+              runtimeValue:
+                constant: trimtab-credentials
         exec-trimtab-scan-data:
           configMapAsVolume:
           - configMapName: trimtab-env
@@ -1119,10 +1293,6 @@ platforms:
             secretNameParameter:
               runtimeValue:
                 constant: trimtab-credentials
-          securityContext:
-            runAsGroup: '10001'
-            runAsNonRoot: true
-            runAsUser: '10001'
         exec-trimtab-scan-model:
           configMapAsVolume:
           - configMapName: trimtab-env
@@ -1153,10 +1323,6 @@ platforms:
             secretNameParameter:
               runtimeValue:
                 constant: trimtab-credentials
-          securityContext:
-            runAsGroup: '10001'
-            runAsNonRoot: true
-            runAsUser: '10001'
         exec-trimtab-shard:
           configMapAsVolume:
           - configMapName: trimtab-env
@@ -1187,10 +1353,6 @@ platforms:
             secretNameParameter:
               runtimeValue:
                 constant: trimtab-credentials
-          securityContext:
-            runAsGroup: '10001'
-            runAsNonRoot: true
-            runAsUser: '10001'
         exec-trimtab-train:
           configMapAsVolume:
           - configMapName: trimtab-env
@@ -1221,7 +1383,3 @@ platforms:
             secretNameParameter:
               runtimeValue:
                 constant: trimtab-credentials
-          securityContext:
-            runAsGroup: '10001'
-            runAsNonRoot: true
-            runAsUser: '10001'

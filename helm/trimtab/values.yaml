@@ -109,6 +109,9 @@ runs:
   resources:
     requests: {cpu: 100m, memory: 512Mi}
 
+# The user, the group and the volumes' group of every pod. 0 leaves them to the platform, as OpenShift needs.
+userId: 10001
+
 # For workers under `train.device: gpu`.
 gpu:
   # Each worker asks for one of these.

@@ -12,6 +12,7 @@ from airflow.sdk import DAG
 from airflow.sdk.exceptions import AirflowException, AirflowFailException
 from kubernetes.client import ApiClient, ApiException, V1Pod, V1PodStatus
 
+from support.pod_settings import SETTINGS, assert_applied
 from support.projects import project, trimtab
 from trimtab.runners.airflow import Deployment, parity_group, pipeline_dag, scan_task
 from trimtab.spec.graph import STEPS
@@ -106,6 +107,13 @@ def file(tmp_path):
 @pytest.fixture
 def dag(file):
     return pipeline_dag(file, deployment=DEPLOYMENT)
+
+
+def test_a_pod_gets_the_platforms_settings_and_sparks_driver_a_token_for_its_executors(tmp_path):
+    file = project(tmp_path, kubernetes=SETTINGS, spark={"master": "k8s://https://api.example"})
+    pod = rendered(pipeline_dag(file, deployment=DEPLOYMENT).get_task("materialize"))
+    assert_applied(pod, *pod["spec"]["containers"])
+    assert pod["spec"]["automountServiceAccountToken"]
 
 
 def test_with_gpus_the_steps_that_hand_their_work_to_a_pod_get_a_token(file):

@@ -3,6 +3,8 @@
 import pytest
 import yaml
 
+from support.pod_settings import SETTINGS as PLATFORM
+from support.pod_settings import assert_applied
 from trimtab.errors import EXIT_FAILED, EXIT_REJECTED, InputError
 from trimtab.runners.deployment import Deployment
 from trimtab.spec import yaml_text
@@ -123,6 +125,21 @@ def test_each_step_gets_its_own_settings_and_the_pod_those_of_all(render):
     assert {"budget": "20260301", POD_LABEL: "ml"}.items() <= pod["metadata"]["labels"].items()
 
 
+def test_the_pod_gets_the_platforms_settings_and_a_step_its_own_volume(render):
+    own = {"steps": {"shard": {"volumes": [{"name": "fast", "mountPath": "/fast", "emptyDir": {}}]}}}
+    release = render(pipelines=churn(yaml.safe_dump({"kubernetes": PLATFORM | own})))
+    for name, container in release.containers("ml-churn").items():
+        assert_applied(release.pods()["ml-churn"], container)
+        assert ("/fast" in [mount["mountPath"] for mount in container["volumeMounts"]]) == (name == "shard")
+
+
+@pytest.mark.parametrize(("given", "expected"), [(1000650000, 1000650000), (0, None)])
+def test_every_pod_takes_any_user_id_or_leaves_it_to_the_platform(render, given, expected):
+    for pod in render(pipelines=churn(), userId=given).pods().values():
+        found = [pod["spec"]["securityContext"].get(key) for key in ("runAsUser", "runAsGroup", "fsGroup")]
+        assert found == [expected] * 3 and pod["spec"]["securityContext"]["runAsNonRoot"]
+
+
 def test_a_default_request_is_never_put_beside_a_files_lower_limit(render):
     more = "kubernetes: {steps: {shard: {resources: {limits: {memory: 300Mi}}}}}"
     containers = render(pipelines=churn(more)).containers("ml-churn")
@@ -159,6 +176,7 @@ def test_only_steps_that_start_pods_get_the_token(render, more, steps):
         (churn("kubernetes: {steps: {blend: {secrets: [ml-mlflow-admin]}}}"), "holds MLflow's administrator"),
         (churn(overrides={"source.options.password": "hunter22"}), "overrides holds a password"),
         (churn(overrides={"source": {"options": {"url": "mysql://me:hunter22@db"}}}), "overrides holds a password"),
+        (churn("kubernetes: {volumes: [{name: a, secret: {secretName: ml-mlflow-admin}}]}"), "MLflow's administrator"),
         (churn("kubernetes: {node_selector: {gpu: yes}}"), "Put it in quotes"),
         (
             churn("kubernetes: {node_selector: {pool: a}, steps: {parity: {node_selector: {pool: b}}}}"),

@@ -6,6 +6,7 @@ import yaml
 
 from kubeflow_suite.backend import IMAGE_BIN, ROOT
 from kubeflow_suite.projects import REGISTRY, project, trimtab
+from support.pod_settings import SETTINGS
 from trimtab.errors import InputError
 from trimtab.runners.deployment import Deployment
 from trimtab.runners.kubeflow.components import Steps, component_yamls, pipeline_yaml
@@ -50,6 +51,8 @@ def test_the_tasks_follow_the_step_graph_with_caching_off(tmp_path):
     tasks = spec["components"][f"comp-{group}"]["dag"]["tasks"]
     assert spec["pipelineInfo"]["name"] == "my-model-v2"
     assert publish["triggerPolicy"] == {"strategy": "ALL_UPSTREAM_TASKS_COMPLETED"}
+    # An exit task's failure would not fail the run.
+    assert set(tasks.pop("trimtab-publish-2")["dependentTasks"]) == {f"trimtab-{name}" for name in STEPS[-1].after}
     assert tasks.keys() == {f"trimtab-{step.name}" for step in STEPS if not step.always}
     for step in STEPS:
         task = publish if step.always else tasks[f"trimtab-{step.name}"]
@@ -83,20 +86,30 @@ def test_pods_get_the_release_and_the_files_settings(tmp_path):
         },
     }
     spec, pods = compile_project(tmp_path, Deployment(REGISTRY, release="ml"), kubernetes=settings)
-    assert len(pods) == len(STEPS)
+    assert len(pods) == len(STEPS) + 1
     for name, pod in pods.items():
         secrets = ["ml-credentials", *(["warehouse"] if name.endswith("materialize") else [])]
         assert [volume["secretName"] for volume in pod["secretAsVolume"]] == secrets
         assert pod["configMapAsVolume"][0]["configMapName"] == "ml-env"
         assert [(mount["constant"], mount["mountPath"]) for mount in pod["pvcMount"]] == [("ml-store", "/store")]
         assert pod["podMetadata"]["labels"] == {"team": "risk", "app.kubernetes.io/part-of": "ml"}
-        assert pod["securityContext"] == {"runAsUser": "10001", "runAsGroup": "10001", "runAsNonRoot": True}
+        assert "securityContext" not in pod, "Servers before 2.16 refuse it"
         assert pod["tolerations"] == [{**toleration, "tolerationSeconds": "30"}]
         assert pod.get("nodeSelector") == ({"labels": {"pool": "gpu"}} if name.endswith("parity") else None)
     resources = container(spec, "parity")["resources"]
     assert (resources["resourceCpuRequest"], resources["resourceMemoryRequest"]) == ("500m", "1Gi")
     assert [resources["accelerator"][key] for key in ("resourceType", "resourceCount")] == ["nvidia.com/gpu", "1"]
     assert "accelerator" not in container(spec, "train")["resources"]
+
+
+def test_pods_get_those_of_the_platforms_settings_that_kubeflow_has(tmp_path):
+    settings = {key: SETTINGS[key] for key in ("annotations", "affinity", "volumes", "security_context")}
+    spec, pods = compile_project(tmp_path, kubernetes=settings)
+    pod = pods["exec-trimtab-train"]
+    assert pod["podMetadata"]["annotations"] == settings["annotations"] and "pool" in str(pod["nodeAffinity"])
+    assert [volume["mountPath"] for volume in pod["configMapAsVolume"]][1:] == ["/certs"]
+    assert pod["securityContext"] == {"runAsUser": "1000650000"}
+    assert container(spec, "train")["resources"]["resourceMemoryRequest"] == "512Mi"
 
 
 def test_a_store_on_s3_mounts_no_claim(tmp_path):
@@ -109,7 +122,7 @@ def test_a_claim_of_your_own_is_mounted(tmp_path):
     done = trimtab("kubeflow", "compile", project(tmp_path), "--registry", REGISTRY, "--store-claim", "ours")
     _, platform = yaml.safe_load_all(done.stdout)
     pods = platform["platforms"]["kubernetes"]["deploymentSpec"]["executors"].values()
-    assert [mount["constant"] for pod in pods for mount in pod["pvcMount"]] == ["ours"] * len(STEPS)
+    assert [mount["constant"] for pod in pods for mount in pod["pvcMount"]] == ["ours"] * (len(STEPS) + 1)
 
 
 @pytest.mark.parametrize(
@@ -119,6 +132,9 @@ def test_a_claim_of_your_own_is_mounted(tmp_path):
         ({"resources": {"requests": {"nvidia.com/gpu": 1}}}, "resources.requests.nvidia.com/gpu of"),
         ({"steps": {"blend": {"resources": {"limits": {"memory": "1.5Gi"}}}}}, "limits.memory of blend is '1.5Gi'"),
         ({"tolerations": [{"keys": "spot"}]}, "the toleration"),
+        ({"priority_class": "batch"}, "cannot set priority_class on the pod of"),
+        ({"security_context": {"fsGroup": 1}}, "cannot set security_context.fsGroup"),
+        ({"volumes": [{"name": "v", "mountPath": "/v", "nfs": {}}]}, "cannot mount the volume 'v'"),
         ({"secrets": ["a.b"]}, "the Secret 'a.b'"),
         ({"secrets": ["trimtab-mlflow-admin"]}, "holds MLflow's administrator"),
     ],

@@ -166,7 +166,7 @@ def test_as_of_replaces_the_scheduled_time(tmp_path):
     assert datetime.fromisoformat(record["as_of"]) == datetime(2025, 1, 1, tzinfo=UTC)
 
 
-@pytest.mark.parametrize("scheduled_at", ["{{$.not_known_to_this_server}}", "1970-01-01T00:00:00Z"])
+@pytest.mark.parametrize("scheduled_at", ["{{$.not_known_to_this_server}}", "", "1970-01-01T00:00:00Z"])
 def test_with_no_scheduled_time_a_run_is_as_of_its_start(tmp_path, scheduled_at):
     _, (record,) = materialize_alone(tmp_path, scheduled_at=scheduled_at)
     assert record["as_of"] == record["started"]

@@ -92,7 +92,9 @@ def test_blend_parity_and_compare_work_in_pods_with_the_workers_image_and_a_gpu(
     blend, parity, compare = (step(run, name) for name in ("blend", "parity", "compare"))
     assert (blend.result["best"], parity.verdict.passed, compare.result["outcome"]) == ("m", True, "first"), parity
     assert compare.result["message"] in capfd.readouterr().err
-    asked = [(one["image"], one["resources"], one["envFrom"][-1]["secretRef"]["name"]) for one in node.containers]
-    gpu = "trimtab-tensorflow-cuda", {"limits": {"nvidia.com/gpu": "1"}}
+    asked = [
+        (one["image"], one["resources"]["limits"], one["envFrom"][-1]["secretRef"]["name"]) for one in node.containers
+    ]
+    gpu = "trimtab-tensorflow-cuda", {"nvidia.com/gpu": "1"}
     assert asked == [(*gpu, "hub"), (*gpu, "hub"), (*gpu, "mlflow")]
     assert not [name for name in run.location.files() if PASSWORD.encode() in (run.location / name).read_bytes()]

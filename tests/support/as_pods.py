@@ -26,8 +26,8 @@ def run_as_pods(folder, start):
     all_running = threading.Event()
     all_running.set()
     command = ["unshare", "--map-root-user", "--net", sys.executable, "-P", __file__, folder.uri, str(start)]
-    # With no proxy, as none can be reached from there.
     environment = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
+    environment["grpc_proxy"] = "http://127.0.0.1:3128"  # Nothing listens there, so the workers must bypass it.
     with heartbeat.beating(folder, start, all_running):
         done = subprocess.run(command, capture_output=True, text=True, env=environment)
     assert done.returncode == 0, done.stderr

@@ -11,6 +11,7 @@ from trimtab.runs.context import Outcome
 from trimtab.runs.results import Verdict
 from trimtab.spec.pipeline import Standalone
 from trimtab.store.location import Location
+from trimtab.tracking.fitness import require_fit
 from trimtab.tracking.server import is_new_database, limit_waiting, tracking_uri
 
 AWAY_REMEDY = "Start the server, or correct MLFLOW_TRACKING_URI."
@@ -52,6 +53,10 @@ def check(uri: str) -> Verdict:
         if problem := _database_problem(uri.removeprefix(_SQLITE)):
             remedy = "Restore the file and this user's right to write it, or set MLFLOW_TRACKING_URI."
             return unsound("mlflow", "bad_database", f"Cannot use {uri}: {problem}.", remedy)
+    try:
+        require_fit(uri)
+    except InputError as error:
+        return unsound("mlflow", "unsupported", str(error), "See the MLflow servers that Trimtab supports.")
     try:
         # A client of a database may make a folder for artifacts where it stands.
         with tempfile.TemporaryDirectory(prefix="trimtab-") as scratch, chdir(scratch):

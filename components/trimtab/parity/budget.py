@@ -8,7 +8,7 @@ from trimtab.runs.results import ModelEntry
 from trimtab.training.job import Job
 
 LEAST_SECONDS, _SHARE_OF_TRAINING = 60.0, 0.3
-_PLANNED_SHARE = 0.85
+_PLANNED_SHARE = 0.8
 """The rest is for scoring, and for a machine whose pace changes."""
 
 

@@ -18,6 +18,7 @@ from trimtab.spec.secrets import credential_keys
 from trimtab.store import builder_code
 from trimtab.store.model_code import builder_signature, find_model, has_own_inputs, models_of
 from trimtab.store.source_files import detect_format, find_files
+from trimtab.tracking.fitness import check_tracking
 
 _INFO = "info"
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
@@ -82,6 +83,7 @@ def check_before_start(pipeline: Pipeline) -> None:
     check_installed("tensorflow")
     check_reader(pipeline)
     check_gpus(pipeline)
+    check_tracking(pipeline)
 
 
 def check_call(model: Model, signature: Signature, own_inputs: bool = False) -> None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from trimtab import __version__
 from trimtab.spec.graph import Step
+from trimtab.spec.pods import USER_ID
 
 SCAN = Step("scan", "Scans any dataset or model.", (), "tensorflow")
 """`trimtab scan` as a task. It is in no run's graph, and whether it gets a model shows only once it runs."""
@@ -20,6 +21,8 @@ class Deployment:
     """False where the store is on S3, so that there is no volume to mount."""
     claim: str | None = None
     """The chart's `store.volume.existingClaim`, if it has one."""
+    user_id: int | None = USER_ID
+    """The chart's `userId`, for Airflow's pods. None leaves it to the platform, as OpenShift needs."""
 
     def image(self, step: Step) -> str:
         return f"{self.registry}/trimtab-{step.needs}:{self.tag}"

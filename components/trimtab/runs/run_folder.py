@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel
 
-from trimtab.errors import InputError
+from trimtab.errors import InputError, StepFailed
 from trimtab.runs.results import FORMAT, Fingerprint, Manifest
 from trimtab.spec.graph import Step, step_named
 from trimtab.spec.pipeline import Pipeline
@@ -19,6 +19,7 @@ RUN_FILE, MANIFEST_FILE, FILES_FILE = "run.json", "manifest.json", "files.json"
 _STARTED_FILE = "started.json"
 JOB_FILE = "job.json"
 """In an attempt of the train step."""
+_REFUSAL = re.compile("ACCESS_DENIED|INVALID_ACCESS_KEY|SIGNATURE_DOES_NOT|NO_SUCH_BUCKET|not found|does not exist")
 ATTEMPT = re.compile(r"\d{4,}-[0-9a-f]{6}")
 
 
@@ -81,6 +82,8 @@ class RunFolder:
                 ).model_dump(mode="json")
                 file.write_json(stored)
         except OSError as error:
+            if not store.is_local and not _REFUSAL.search(str(error)):
+                raise StepFailed(f"The store {store} does not answer: {error}. Try again.") from None
             raise InputError(f"Cannot use the store {store}: {error}. Give a writable one with --store.") from None
         record = RunRecord.model_validate(stored)
         if as_of and as_of != record.as_of:

@@ -1,12 +1,18 @@
 """Settings for the pods of a run on Kubernetes. A local run does not read them."""
 
-from typing import Literal, Self
+import json
+from typing import Any, Literal, Self
 
 from pydantic import JsonValue, NonNegativeInt, PositiveInt, field_validator
 
-from trimtab.errors import suggest
+from trimtab.errors import InputError, suggest
 from trimtab.spec.graph import STEPS
+from trimtab.spec.pods import patched
 from trimtab.spec.section import Section
+
+Spelled = dict[str, JsonValue]
+
+_MOUNT = frozenset(("name", "mountPath", "subPath", "readOnly"))
 
 
 class Pod(Section):
@@ -22,17 +28,88 @@ class Pod(Section):
     """Names of Secrets whose keys become environment variables."""
     labels: dict[str, str] = {}
     """Added to the pod."""
+    annotations: dict[str, str] = {}
+    """Added to the pod."""
+    priority_class: str | None = None
+    """The name of a PriorityClass."""
+    affinity: Spelled = {}
+    """As Kubernetes spells it."""
+    topology_spread: list[Spelled] = []
+    """`topologySpreadConstraints`, as Kubernetes spells them."""
+    volumes: list[Spelled] = []
+    """As Kubernetes spells them, each with its `mountPath`, and perhaps `subPath` and `readOnly`."""
+    security_context: Spelled = {}
+    """The pod's, as Kubernetes spells it. `null` removes a default, such as `runAsUser`."""
+    patch: dict[Literal["metadata", "spec", "container"], Spelled] = {}
+    """[Any other change](cluster.md#pod-settings) to the pod, or to its container."""
+
+    @field_validator("volumes")
+    @classmethod
+    def _volumes_are_mounted(cls, volumes: list[Spelled]) -> list[Spelled]:
+        for volume in volumes:
+            if not (volume.get("name") and str(volume.get("mountPath")).startswith("/") and volume.keys() - _MOUNT):
+                raise ValueError("give each a name, a mountPath and a source: {name: x, mountPath: /x, emptyDir: {}}")
+        return volumes
 
     def under(self, shared: "Pod") -> Self:
         kinds = {*shared.resources, *self.resources}
-        merged = {
+        merged: dict[str, Any] = {
             "resources": {k: {**shared.resources.get(k, {}), **self.resources.get(k, {})} for k in sorted(kinds)},
             "node_selector": {**shared.node_selector, **self.node_selector},
             "tolerations": [*shared.tolerations, *self.tolerations],
             "secrets": list(dict.fromkeys([*shared.secrets, *self.secrets])),
             "labels": {**shared.labels, **self.labels},
+            "priority_class": self.priority_class or shared.priority_class,
+        }
+        merged |= {
+            name: patched(getattr(shared, name), getattr(self, name), keeps_null=True)
+            for name in ("annotations", "affinity", "topology_spread", "volumes", "security_context", "patch")
         }
         return self.model_copy(update=merged)
+
+    def applied(self, template: dict[str, Any], default_requests: dict[str, str]) -> dict[str, Any]:
+        """A pod's template, with one container, under these settings. The template's own labels stay."""
+        spec = {
+            "nodeSelector": self.node_selector,
+            "tolerations": self.tolerations,
+            "priorityClassName": self.priority_class,
+            "affinity": self.affinity,
+            "topologySpreadConstraints": self.topology_spread,
+            "securityContext": self.security_context,
+            "volumes": [{key: one[key] for key in one if key == "name" or key not in _MOUNT} for one in self.volumes],
+        }
+        named = {
+            "metadata": _given({"labels": self.labels, "annotations": self.annotations}),
+            "spec": _given(spec),
+            "container": {
+                "resources": self.resources_or(default_requests),
+                "volumeMounts": [{key: one[key] for key in one if key in _MOUNT} for one in self.volumes],
+            },
+        }
+        [container] = template["spec"]["containers"]
+        parts = {"metadata": template["metadata"], "spec": {**template["spec"], "containers": []}}
+        made = patched(patched({**parts, "container": container}, named), self.patch)
+        made["spec"]["containers"] = [made.pop("container"), *made["spec"].get("containers", [])]
+        return dict(patched(made, {"metadata": {"labels": template["metadata"]["labels"]}}))
+
+    def refuse_admin_secret(self, release: str) -> None:
+        """Builders' code can read whatever its pod gets, so no pod of a run gets MLflow's administrator."""
+        name = f"{release}-mlflow-admin"
+        if json.dumps(name) in json.dumps([self.secrets, self.volumes, self.patch]):
+            raise InputError(
+                f"kubernetes: the Secret '{name}' holds MLflow's administrator, which no run may have. "
+                f"Remove it: runs get an MLflow account of their own from {release}-credentials."
+            )
+
+    def resources_or(self, default_requests: dict[str, str]) -> dict[str, dict[str, str]]:
+        """A quota refuses a pod with no requests. Kubernetes takes a limit for the request, so that needs none."""
+        resources = {str(kind): amounts for kind, amounts in self.resources.items()}
+        lacking = {name: amount for name, amount in default_requests.items() if name not in resources.get("limits", {})}
+        return _given({**resources, "requests": lacking | resources.get("requests", {})})
+
+
+def _given(values: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value}
 
 
 class Workers(Pod):

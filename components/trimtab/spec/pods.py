@@ -1,23 +1,21 @@
 """What the pods of steps and of workers have in common with those of the Helm chart."""
 
-from collections.abc import Collection
 from typing import Any
-
-from trimtab.errors import InputError
 
 STORE_MOUNT = "/store"
 SCRATCH_MOUNT = "/tmp"
 USER_ID = 10001
+STEP_REQUESTS = {"cpu": "100m", "memory": "512Mi"}
+WORKER_REQUESTS = {"cpu": "250m", "memory": "1Gi"}
 POD_LABEL = "app.kubernetes.io/part-of"
 """With the release's name as its value, it lets a pod through the chart's NetworkPolicy."""
 
 
-def pod_security() -> dict[str, Any]:
+def pod_security(user_id: int | None = USER_ID) -> dict[str, Any]:
+    """With no `user_id`, the platform or the image chooses it."""
     return {
         "runAsNonRoot": True,
-        "runAsUser": USER_ID,
-        "runAsGroup": USER_ID,
-        "fsGroup": USER_ID,
+        **dict.fromkeys(("runAsUser", "runAsGroup", "fsGroup") if user_id else (), user_id),
         # Or every pod would wait while each file in the store is given to the group again.
         "fsGroupChangePolicy": "OnRootMismatch",
         "seccompProfile": {"type": "RuntimeDefault"},
@@ -28,13 +26,15 @@ def container_security() -> dict[str, Any]:
     return {"allowPrivilegeEscalation": False, "readOnlyRootFilesystem": True, "capabilities": {"drop": ["ALL"]}}
 
 
-def refuse_admin_secret(release: str, secrets: Collection[str]) -> None:
-    """Builders' code can read whatever its pod gets, so no pod of a run gets MLflow's administrator."""
-    if (name := f"{release}-mlflow-admin") in secrets:
-        raise InputError(
-            f"kubernetes: the Secret '{name}' holds MLflow's administrator, which no run may have. "
-            f"Remove it from `secrets`: runs get an MLflow account of their own from {release}-credentials."
-        )
+def patched(value: Any, patch: Any, keeps_null: bool = False) -> Any:
+    """Mappings are merged, lists are extended, and null removes a key. `keeps_null` makes one patch of two."""
+    if isinstance(patch, dict):
+        own = value if isinstance(value, dict) else {}
+        merged = own | {key: patched(own.get(key), item, keeps_null) for key, item in patch.items()}
+        return {key: item for key, item in merged.items() if item is not None or keeps_null}
+    if isinstance(patch, list) and isinstance(value, list):
+        return [*value, *(item for item in patch if item not in value)]
+    return patch
 
 
 def literal(argument: str) -> str:

@@ -23,6 +23,7 @@ from trimtab.spec.secrets import Scrubber
 from trimtab.store.builder_code import BuilderCode
 from trimtab.store.events import EventReader
 from trimtab.store.model_code import find_model
+from trimtab.tracking.fitness import check_tracking
 from trimtab.tracking.relay import Relay
 from trimtab.training.checkpoints.files import plan_resume
 from trimtab.training.job import Job
@@ -40,7 +41,8 @@ _FEW_STEPS = 250
 
 
 def run(context: StepContext) -> Outcome:
-    # Before any GPU is taken: a file may have been damaged since the data scan.
+    # Before any GPU is taken: an orchestrator has checked nothing, and a file may have been damaged since the scan.
+    check_tracking(context.pipeline)
     for split in ("train", "validation"):
         context.split(split).verify()
     job, searches, imports = _prepare(context)
@@ -123,6 +125,9 @@ def _train(context: StepContext, job: Job, searches: Searches, relay: Relay, bes
                 raise error_for(error["exit_status"], message) from None
             account = f"worker {death.index} {death}"
             account += f"\nIt was {doing}" if (doing := watchdog.doing(death.index)) else ""
+            if death.is_preempted:
+                context.say(f"{account}; the workers wait for a place again")
+                continue
             if lost == restarts:
                 raise StepFailed(
                     f"{account}. Run again with the same --run-id to go on from the checkpoints."

@@ -3,7 +3,8 @@
 import os
 import secrets
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,7 @@ LOCAL_UI = "http://127.0.0.1:5000"
 TRAINING_VIEW = "?workflowType=machine_learning"
 """Ends a link, which would otherwise open among MLflow's pages for language models."""
 _SQLITE = "sqlite:///"
+_WAITING = "MLFLOW_HTTP_REQUEST_MAX_RETRIES", "MLFLOW_HTTP_REQUEST_TIMEOUT"
 
 
 def store_database_uri(store: Location) -> str:
@@ -30,7 +32,7 @@ def tracking_uri(pipeline: Settings, store: Location) -> str:
     if (uri := pipeline.tracking.uri) and is_sqlite(uri):
         return _SQLITE + pipeline.resolve(uri.removeprefix(_SQLITE))
     if uri := uri or os.environ.get("MLFLOW_TRACKING_URI"):
-        if uri.startswith("file:") or not ("://" in uri or uri.startswith("databricks")):
+        if uri.startswith("file:") or not ("://" in uri or uri.startswith(("databricks", "arn:"))):
             raise InputError(
                 f"The MLflow tracking URI '{uri}' is a folder, which MLflow no longer accepts. "
                 "Use http://HOST or sqlite:///FILE, in tracking.uri or MLFLOW_TRACKING_URI."
@@ -54,7 +56,7 @@ def run_link(mlflow: Mapping[str, Any], fallback: str | None = None) -> str | No
 
 def has_artifact_store(uri: str) -> bool:
     """A server has one. A bare database would put artifacts in the working folder."""
-    return uri.startswith(("http", "databricks"))
+    return uri.startswith(("http", "databricks", "arn:", "azureml:"))
 
 
 def is_sqlite(uri: str) -> bool:
@@ -67,8 +69,20 @@ def is_new_database(uri: str) -> bool:
 
 def limit_waiting(retries: int, seconds: int, unless_set: bool = False) -> None:
     """Bounds each request to a server, in this process. By default MLflow's client keeps trying for minutes."""
-    limits = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": str(retries), "MLFLOW_HTTP_REQUEST_TIMEOUT": str(seconds)}
+    limits = dict(zip(_WAITING, map(str, (retries, seconds)), strict=True))
     os.environ.update({name: value for name, value in limits.items() if not (unless_set and name in os.environ)})
+
+
+@contextmanager
+def waiting_limited(retries: int, seconds: int) -> Iterator[None]:
+    """As `limit_waiting`, for the while."""
+    before = {name: os.environ.get(name) for name in _WAITING}
+    limit_waiting(retries, seconds)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            os.environ.pop(name) if value is None else os.environ.update({name: value})
 
 
 def connect(uri: str) -> "MlflowClient":

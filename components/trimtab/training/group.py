@@ -1,5 +1,6 @@
 """The workers' one way of talking: a sum over all of them."""
 
+import os
 from collections.abc import Sequence
 from functools import cache
 from typing import Self
@@ -15,6 +16,7 @@ PEER_LOST = (PeerLost, tf.errors.UnavailableError, tf.errors.AbortedError, tf.er
 """What a sum, or in a pod any operation, may raise once another worker has died. That one's end is to be reported."""
 
 _GROUP_KEY, _TYPES = 1000, 32
+_NO_PROXY = "no_grpc_proxy"
 
 
 class Group:
@@ -95,6 +97,8 @@ class Collectives:
 
     def __init__(self, addresses: Sequence[str], index: int) -> None:
         """Waits for the other workers. Call it before any other use of TensorFlow."""
+        direct = os.environ.get(_NO_PROXY) or os.environ.get("no_proxy") or "localhost"
+        os.environ[_NO_PROXY] = ",".join([direct, *(address.rpartition(":")[0] for address in addresses)])
         gpus = len(tf.config.get_visible_devices("GPU"))
         cluster = tf.distribute.cluster_resolver.SimpleClusterResolver(
             tf.train.ClusterSpec({"worker": list(addresses)}),

@@ -64,6 +64,7 @@ def log_file(folder: Location, worker: int, start: int = 0) -> Location:
 
 
 class WorkerDied(Exception):
-    def __init__(self, index: int, account: str) -> None:
+    def __init__(self, index: int, account: str, is_preempted: bool = False) -> None:
+        """A preemption is no failure, and so uses up no restart."""
         super().__init__(account)
-        self.index = index
+        self.index, self.is_preempted = index, is_preempted

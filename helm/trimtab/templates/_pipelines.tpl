@@ -137,3 +137,38 @@
     {{- include "trimtab.tokenMount" .root | nindent 4 }}
     {{- end }}
 {{- end }}
+
+{{/* Takes (list $ NAME STEP_CONTEXT POD_SETTINGS OWN_LABELS STEPS). Gives the template of a run's pod, as YAML. */}}
+{{- define "trimtab.runPod" -}}
+{{- $root := first . }}{{ $name := index . 1 }}{{ $context := index . 2 }}{{ $pod := index . 3 }}{{ $labels := index . 4 }}{{ $steps := last . -}}
+{{- $entry := $context.entry -}}
+metadata:
+  labels:
+    {{- mergeOverwrite $pod.labels $labels | toYaml | nindent 4 }}
+spec:
+  restartPolicy: Never
+  serviceAccountName: {{ $root.Release.Name }}-runner
+  {{- include "trimtab.pod" $root | nindent 2 }}
+  {{- with $pod.node_selector }}
+  nodeSelector: {{ toJson . }}
+  {{- end }}
+  {{- with $pod.tolerations }}
+  tolerations: {{ toJson . }}
+  {{- end }}
+  initContainers:
+    {{- range initial $steps }}
+    {{- include "trimtab.stepContainer" (set (set $context "step" .) "last" false) | nindent 4 }}
+    {{- end }}
+  containers:
+    {{- include "trimtab.stepContainer" (set (set $context "step" (last $steps)) "last" true) | nindent 4 }}
+  volumes:
+    {{- include "trimtab.volumes" $root | nindent 4 }}
+    - name: project
+      secret:
+        secretName: {{ $root.Release.Name }}-pipeline-{{ $name }}
+        items:
+          {{- range $key, $file := include "trimtab.projectFiles" (list $name $entry) | fromJson }}
+          - {key: {{ quote $key }}, path: {{ quote $file.path }}}
+          {{- end }}
+    {{- include "trimtab.tokenVolume" $root | nindent 4 }}
+{{- end }}

@@ -44,34 +44,6 @@ spec:
           {{- /* The step that failed has had its retries inside the pod. */}}
           - action: FailJob
             onExitCodes: {containerName: {{ (last $steps).name }}, operator: In, values: [1]}
-      template:
-        metadata:
-          labels:
-            {{- mergeOverwrite $pod.labels $labels | toYaml | nindent 12 }}
-        spec:
-          restartPolicy: Never
-          serviceAccountName: {{ $.Release.Name }}-runner
-          {{- include "trimtab.pod" $ | nindent 10 }}
-          {{- with $pod.node_selector }}
-          nodeSelector: {{ toJson . }}
-          {{- end }}
-          {{- with $pod.tolerations }}
-          tolerations: {{ toJson . }}
-          {{- end }}
-          initContainers:
-            {{- range initial $steps }}
-            {{- include "trimtab.stepContainer" (set (set $context "step" .) "last" false) | nindent 12 }}
-            {{- end }}
-          containers:
-            {{- include "trimtab.stepContainer" (set (set $context "step" (last $steps)) "last" true) | nindent 12 }}
-          volumes:
-            {{- include "trimtab.volumes" $ | nindent 12 }}
-            - name: project
-              secret:
-                secretName: {{ $.Release.Name }}-pipeline-{{ $name }}
-                items:
-                  {{- range $key, $file := include "trimtab.projectFiles" (list $name $entry) | fromJson }}
-                  - {key: {{ quote $key }}, path: {{ quote $file.path }}}
-                  {{- end }}
-            {{- include "trimtab.tokenVolume" $ | nindent 12 }}
+      {{- $template := include "trimtab.runPod" (list $ $name $context $pod $labels $steps) }}
+      template: {{ include "trimtab.patchedPod" (list $ $template ($document.kubernetes | default dict) $labels) }}
 {{- end }}

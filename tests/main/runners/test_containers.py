@@ -7,13 +7,14 @@ import threading
 
 import pytest
 
+from support.pod_settings import SETTINGS, assert_applied
 from support.projects import project, table, trimtab
 from trimtab import InputError
 from trimtab.spec.loading import load_pipeline
 from trimtab.store.location import Location
 from trimtab.store.packing import pack_project, unpack_project
 from trimtab.workers.kubernetes import heartbeat
-from trimtab.workers.kubernetes.objects import GroupPlan, first_loss, waits_for
+from trimtab.workers.kubernetes.objects import GroupPlan, first_loss, is_preempted, waits_for
 
 FOLLOWER = """
 import sys, time
@@ -141,3 +142,35 @@ def test_a_pending_group_says_what_it_waits_for():
     assert waits_for(job, [pod(0), unplaced], 2) == "worker 1: Insufficient gpu"
     assert "queue" in waits_for({**job, "spec": {"suspend": True}}, [], 2)
     assert waits_for(job, [pod(0), pod(1)], 2) is first_loss([pod(0), pod(1)], {0, 1}) is None
+
+
+def test_workers_get_the_platforms_settings_and_their_job_kueues_labels(tmp_path):
+    workers = {"labels": {"kueue.x-k8s.io/priority-class": "high"}}
+    settings = load_pipeline(project(tmp_path, kubernetes={**SETTINGS, "workers": workers})).kubernetes.for_workers()
+    owner = {"metadata": {"name": "step", "uid": "1"}, "spec": {"securityContext": {"fsGroup": 7}}}
+    job = GroupPlan("group", "run", 0, 2, ["python"], settings, "cpu", owner, {"TRIMTAB_WORKER_IMAGE": "cpu"}).job()
+    assert_applied(template := job["spec"]["template"], *template["spec"]["containers"])
+    assert job["metadata"]["labels"]["kueue.x-k8s.io/priority-class"] == "high"
+    assert template["metadata"]["labels"]["sidecar.istio.io/inject"] == "false"
+
+
+@pytest.mark.parametrize(
+    ("settings", "said"),
+    [
+        ({"volumes": [{"name": "x", "emptyDir": {}}]}, "give each a name, a mountPath and a source"),
+        ({"patch": {"container": {"envFrom": [{"secretRef": {"name": "ml-mlflow-admin"}}]}}}, "administrator"),
+    ],
+)
+def test_a_volume_with_no_place_and_the_administrators_secret_are_refused(tmp_path, settings, said):
+    with pytest.raises(InputError, match=said):
+        load_pipeline(project(tmp_path, kubernetes=settings)).kubernetes.refuse_admin_secret("ml")
+
+
+def test_a_preemption_is_told_from_an_eviction():
+    def disrupted(reason):
+        return [pod(0, deleted="now", conditions=[{"type": "DisruptionTarget", "reason": reason}])]
+
+    assert is_preempted({"spec": {"suspend": True}}, []) and is_preempted(
+        {"spec": {}}, disrupted("PreemptionByScheduler")
+    )
+    assert not is_preempted({"spec": {}}, disrupted("EvictionByEvictionAPI"))

@@ -29,7 +29,7 @@ class Api:
 
     def __init__(self):
         self.kept, self.changes = {"job": {}, "service": {}, "network_policy": {}}, []
-        self.refusals, self.pods = {}, lambda selector: []
+        self.refusals, self.reasons, self.pods = {}, [], lambda selector: []
 
     def __getattr__(self, method):
         verb, kind = method.split("_namespaced_")
@@ -39,7 +39,11 @@ class Api:
         if kind == "pod":
             return OWNER if verb == "read" else {"items": self.pods(label_selector)}
         if status := self.refusals.get((verb, kind)):
-            raise client.ApiException(status)
+            error = client.ApiException(status)
+            error.body = json.dumps({"reason": self.reasons.pop(0) if self.reasons else "AlreadyExists"})
+            if "Conflict" in error.body and not self.reasons:
+                self.refusals.clear()
+            raise error
         kept = self.kept[kind]
         if verb == "list":
             key, _, value = label_selector.partition("=")
@@ -70,7 +74,7 @@ def run_group(group=None):
 def test_the_fence_stands_before_the_job_and_until_its_pods_have_stopped(api):
     def stopping(_):
         api.changes.append("look")
-        return [{"status": RUNNING}] * (api.changes.count("look") < 2)
+        return [{"metadata": {}, "status": RUNNING}] * (api.changes.count("look") < 2)
 
     api.pods = stopping
     with kubernetes_api.Cluster().running(plan(labels={GROUP_LABEL: "forged"})):
@@ -87,7 +91,7 @@ def test_the_fence_stands_before_the_job_and_until_its_pods_have_stopped(api):
 
 
 def test_the_fence_stays_around_a_pod_that_does_not_stop(api):
-    api.kept["network_policy"]["group"], api.pods = plan().policy(), lambda _: [{"status": RUNNING}]
+    api.kept["network_policy"]["group"], api.pods = plan().policy(), lambda _: [{"metadata": {}, "status": RUNNING}]
     assert kubernetes_api.Cluster().remove(f"{GROUP_LABEL}=group", 0) and not api.changes
 
 
@@ -104,6 +108,18 @@ def test_no_worker_starts_without_its_fence(api, verb, status, error, said):
     with pytest.raises(error, match=said):
         run_group()
     assert "create job" not in api.changes
+
+
+def test_a_conflict_over_a_quota_is_tried_again_and_not_taken_for_a_creation(api):
+    api.refusals["create", "job"], api.reasons = 409, ["Conflict", "Conflict"]
+    run_group()
+    assert "create job" in api.changes
+
+
+def test_the_pod_of_a_dead_node_is_not_waited_for_and_stays_fenced(api):
+    api.kept["network_policy"]["group"] = plan().policy()
+    api.pods = lambda _: [{"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}, "status": RUNNING}]
+    assert kubernetes_api.Cluster().remove(f"{GROUP_LABEL}=group", 3600) == [] and not api.changes
 
 
 def test_the_charts_switch_needs_no_rights_and_is_a_warning_of_the_doctors(api, monkeypatch):

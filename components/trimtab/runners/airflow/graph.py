@@ -200,8 +200,9 @@ def _task_maker(
         if deployment:
             task_args.setdefault("name", f"{pipeline.name[:40]}-{step.name}")
             task_args["settings"] = pipeline.kubernetes.for_step(step.name)
+            has_executors = step.needs == "spark" and (pipeline.spark.master or "").startswith("k8s://")
             hands_over = pipeline.hands_over(step) and "subject" not in task_args
-            task_args["starts_pods"] = step.name == "train" or hands_over
+            task_args["starts_pods"] = step.name == "train" or hands_over or has_executors
         return kinds["subject" in task_args](step=step, options=[*options, *more_options], **shared, **task_args)
 
     return make_task

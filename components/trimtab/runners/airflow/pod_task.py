@@ -101,7 +101,7 @@ def pod_report(step: Step, pod: Any, failure: BaseException | None) -> Report:
 
 def pod_template(deployment: Deployment, step: Step, settings: Pod, project: str) -> dict[str, Any]:
     """All but the arguments, which depend on the run. `project` is from `pack_project`."""
-    pods.refuse_admin_secret(deployment.release, settings.secrets)
+    settings.refuse_admin_secret(deployment.release)
     volumes: list[dict[str, Any]] = [{"name": "scratch", "emptyDir": {}}]
     mounts = [{"name": "scratch", "mountPath": pods.SCRATCH_MOUNT}]
     if deployment.store_volume:
@@ -119,20 +119,16 @@ def pod_template(deployment: Deployment, step: Step, settings: Pod, project: str
             {"configMapRef": {"name": deployment.config_map}},
             *({"secretRef": {"name": name}} for name in (deployment.secret, *settings.secrets)),
         ],
-        "resources": settings.resources,
         "volumeMounts": mounts,
         "securityContext": pods.container_security(),
     }
-    return {
-        "apiVersion": "v1",
-        "kind": "Pod",
-        "metadata": {"labels": {**settings.labels, pods.POD_LABEL: deployment.release}},
+    template = {
+        "metadata": {"labels": {pods.POD_LABEL: deployment.release}},
         "spec": {
             "containers": [container],
             "volumes": volumes,
-            "nodeSelector": settings.node_selector,
-            "tolerations": settings.tolerations,
             "serviceAccountName": deployment.service_account,
-            "securityContext": pods.pod_security(),
+            "securityContext": pods.pod_security(deployment.user_id),
         },
     }
+    return {"apiVersion": "v1", "kind": "Pod", **settings.applied(template, pods.STEP_REQUESTS)}

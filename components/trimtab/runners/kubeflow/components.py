@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from kfp import compiler, dsl, kubernetes
+from kfp import compiler, dsl
 from kfp.dsl.pipeline_channel import PipelineArtifactChannel
 from pydantic.fields import FieldInfo
 
@@ -16,17 +16,15 @@ from trimtab.errors import InputError
 from trimtab.runners.deployment import SCAN, Deployment
 from trimtab.runners.kubeflow import interfaces
 from trimtab.runners.kubeflow.interfaces import Parameters
+from trimtab.runners.kubeflow.placing import place
 from trimtab.spec.graph import STEPS, Step, step_named
 from trimtab.spec.kubernetes import Pod
 from trimtab.spec.loading import load_pipeline, parse_assignments
-from trimtab.spec.pods import POD_LABEL, SCRATCH_MOUNT, STORE_MOUNT, USER_ID, refuse_admin_secret
 from trimtab.store.packing import pack_project
 
 _REQUIRED = ("project", "job_id", "target")
 # Kubeflow, Argo and Kubernetes each rewrite one of these in a container's arguments.
 _REWRITTEN = re.compile(r"\{\{|\$[($]")
-
-_ENVIRONMENT_MOUNT = "/etc/trimtab"
 
 
 class Steps:
@@ -146,7 +144,11 @@ def kubeflow_name(name: str) -> str:
 
 
 def whole_pipeline(steps: Steps) -> Any:
-    """Publish is the exit task: it runs however the others end, and so can take none of their outputs."""
+    """Publish is the exit task, which runs however the others end, and so can take none of their outputs.
+
+    An exit task's failure does not fail the run. So publish is also the last of the others, and the exit task then
+    finds its work done.
+    """
 
     # The project is a parameter, and not each task's constant, so that the workflow holds it once.
     def run(run_id: str = "", as_of: str = "", settings: list = steps.settings, project: str = steps.project) -> None:  # type: ignore[type-arg]
@@ -164,8 +166,7 @@ def whole_pipeline(steps: Steps) -> Any:
         (last,) = (step for step in STEPS if step.always)
         with dsl.ExitHandler(add(last), name="steps"):
             for step in STEPS:
-                if not step.always:
-                    tasks[step.name] = add(step).after(*(tasks[name] for name in step.after))
+                tasks[step.name] = add(step).after(*(tasks[name] for name in step.after))
 
     names = ("run_id", "as_of", "settings", "project")
     described = "".join(f"\n    {name}: {Parameters.model_fields[name].description}" for name in names)
@@ -190,72 +191,3 @@ def _compiled(definition: Any) -> str:
         file = Path(folder, "compiled.yaml")
         compiler.Compiler().compile(definition, str(file))
         return file.read_text()
-
-
-def place(task: dsl.PipelineTask, step_name: str, pod: Pod, deployment: Deployment) -> None:
-    """Gives a task's pod what the chart provides, and the pipeline file's `kubernetes` settings."""
-    _mount_environment(task, step_name, pod, deployment)
-    _request_resources(task, step_name, pod)
-    if deployment.store_volume:
-        kubernetes.mount_pvc(task, deployment.store_claim, STORE_MOUNT)
-    kubernetes.empty_dir_mount(task, "trimtab-scratch", SCRATCH_MOUNT)
-    kubernetes.set_security_context(task, run_as_user=USER_ID, run_as_group=USER_ID, run_as_non_root=True)
-    kubernetes.use_field_path_as_env(task, "TRIMTAB_POD_NAME", "metadata.name")
-    for key, value in {**pod.labels, POD_LABEL: deployment.release}.items():
-        kubernetes.add_pod_label(task, key, value)
-    for key, value in pod.node_selector.items():
-        kubernetes.add_node_selector(task, key, value)
-    for toleration in pod.tolerations:
-        spelled = {key.replace("tolerationSeconds", "toleration_seconds"): value for key, value in toleration.items()}
-        try:
-            kubernetes.add_toleration(task, **spelled)
-        except (TypeError, ValueError):
-            raise InputError(
-                f"kubernetes: the toleration {toleration} of {step_name} is not valid. "
-                "Give key, operator, value and effect as text, and tolerationSeconds as a number."
-            ) from None
-
-
-def _mount_environment(task: dsl.PipelineTask, step_name: str, pod: Pod, deployment: Deployment) -> None:
-    """As files, since Kubeflow must know a key's name to make a variable of it.
-
-    That also keeps the store's AWS keys from Kubeflow's launcher, which has an object store of its own.
-    """
-    refuse_admin_secret(deployment.release, pod.secrets)
-    folders = [f"{_ENVIRONMENT_MOUNT}/config"]
-    kubernetes.use_config_map_as_volume(task, deployment.config_map, folders[0])
-    for secret in dict.fromkeys([deployment.secret, *pod.secrets]):
-        if "." in secret:
-            raise InputError(
-                f"kubernetes: the Secret '{secret}' of {step_name} has a dot in its name. Kubeflow names the volume "
-                "after it, where a dot is not allowed. Use a Secret with another name."
-            )
-        folders.append(f"{_ENVIRONMENT_MOUNT}/secrets/{secret}")
-        kubernetes.use_secret_as_volume(task, secret, folders[-1])
-    task.set_env_variable(interfaces.ENVIRONMENT_FOLDERS, ":".join(folders))
-
-
-def _request_resources(task: dsl.PipelineTask, step_name: str, pod: Pod) -> None:
-    setters = {
-        ("requests", "cpu"): task.set_cpu_request,
-        ("requests", "memory"): task.set_memory_request,
-        ("limits", "cpu"): task.set_cpu_limit,
-        ("limits", "memory"): task.set_memory_limit,
-    }
-    limits = pod.resources.get("limits", {})
-    accelerator = next((name for name in limits if "/" in name), "")
-    for kind, amounts in pod.resources.items():
-        for name, amount in amounts.items():
-            where = f"kubernetes: resources.{kind}.{name} of {step_name} is '{amount}'"
-            try:
-                if (kind, name) in setters:
-                    setters[kind, name](amount)
-                elif name == accelerator and amount == limits[name]:
-                    task.set_accelerator_type(name).set_accelerator_limit(amount)
-                else:
-                    raise InputError(
-                        f"{where}, but Kubeflow sets only cpu, memory, and a limit on one accelerator such as "
-                        "nvidia.com/gpu. Remove it."
-                    )
-            except ValueError as error:
-                raise InputError(f"{where}, which Kubeflow refuses. {error}") from None

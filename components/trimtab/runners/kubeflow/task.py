@@ -120,9 +120,9 @@ def _as_of(given: Parameters) -> datetime | None:
     """None is the time that the run id first started."""
     if given.as_of:
         return _time("as_of", given.as_of)
-    if given.run_id or not given.scheduled_at:
+    if given.run_id:
         return None
-    if _UNFILLED in given.scheduled_at:
+    if not given.scheduled_at or _UNFILLED in given.scheduled_at:
         print("This Kubeflow server gives no scheduled time, so as_of is the run's start.", file=sys.stderr)
         return None
     scheduled = _time("scheduled_at", given.scheduled_at)

@@ -6,6 +6,7 @@ import socket
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from urllib3.exceptions import HTTPError
 
 from trimtab.errors import InputError, StepFailed
 from trimtab.workers.kubernetes import fence
-from trimtab.workers.kubernetes.objects import GROUP_LABEL, IMAGE_VARIABLE, GroupPlan, Object
+from trimtab.workers.kubernetes.objects import GROUP_LABEL, IMAGE_VARIABLE, GroupPlan, Object, is_beyond_reach
 from trimtab.workers.protocol import SAVING_SECONDS
 
 POLL_SECONDS = 1.0
@@ -51,9 +52,10 @@ class Cluster:
                 return found
             except (client.ApiException, HTTPError) as error:
                 status = getattr(error, "status", None) or 500
-                if status in (404, 409):  # 409: a creation that was repeated after its answer got lost.
+                # A creation may be repeated after its answer got lost. Any other conflict is over a quota's count.
+                if status == 404 or (status == 409 and _field(error, "reason") == "AlreadyExists"):
                     return {}
-                if status < 500 and status != 429:
+                if status < 500 and status not in (409, 429):
                     raise InputError(f"Kubernetes refused the workers: {_reason(error)}. {remedy}") from None
                 if time.monotonic() > deadline:
                     raise StepFailed(f"The Kubernetes API does not answer: {_reason(error)}") from None
@@ -88,7 +90,7 @@ class Cluster:
         """Deletes the Jobs with their pods, the Services and the policies. Returns the pods that did not stop in time.
 
         A pod that is stopping still listens, and needs its peers in order to save. So the policies go last, and
-        stay while any pod is left; they then go with the pod that owns them.
+        stay while any pod is left; they then go with the pod that owns them. A dead node's pods are not waited for.
         """
         for listing, delete in (
             (self.batch.list_namespaced_job, self.batch.delete_namespaced_job),
@@ -98,6 +100,8 @@ class Cluster:
                 self.call(delete, name=found["metadata"]["name"], propagation_policy="Background")
         deadline = time.monotonic() + wait_seconds
         while left := [pod for pod in self.pods(selector) if pod["status"]["phase"] in ("Pending", "Running")]:
+            if all(is_beyond_reach(pod, datetime.now(UTC)) for pod in left):
+                return []
             if time.monotonic() > deadline:
                 return left
             time.sleep(POLL_SECONDS)
@@ -112,6 +116,10 @@ class Cluster:
 
 
 def _reason(error: Exception) -> str:
+    return _field(error, "message") or str(error)
+
+
+def _field(error: Exception, name: str) -> str:
     with suppress(AttributeError, KeyError, TypeError, ValueError):
-        return str(json.loads(error.body)["message"])  # type: ignore[attr-defined]
-    return str(error)
+        return str(json.loads(error.body)[name])  # type: ignore[attr-defined]
+    return ""

@@ -3,18 +3,19 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from typing import Any
 
 from trimtab.errors import InputError
-from trimtab.spec.kubernetes import Workers
+from trimtab.spec.kubernetes import Pod, Workers
 from trimtab.spec.pods import (
     POD_LABEL,
     SCRATCH_MOUNT,
     STORE_MOUNT,
+    WORKER_REQUESTS,
     container_security,
     literal,
     pod_security,
-    refuse_admin_secret,
 )
 from trimtab.workers.protocol import EXIT_PEER_LOST, INDEX_VARIABLE, SAVING_SECONDS, Place
 
@@ -25,6 +26,8 @@ IMAGE_VARIABLE = "TRIMTAB_WORKER_IMAGE"
 RUN_LABEL, GROUP_LABEL = "trimtab/run", "trimtab/group"
 PORT = 2222
 _INDEX = "batch.kubernetes.io/job-completion-index"
+_LATE_TO_STOP = timedelta(seconds=30)
+_KUEUE = "kueue.x-k8s.io/"
 _UNPLACED = ("PodScheduled", "False")
 
 
@@ -59,7 +62,12 @@ class GroupPlan:
         return {"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": metadata, "spec": spec}
 
     def job(self) -> Object:
-        queue = {"kueue.x-k8s.io/queue-name": self.settings.queue} if self.settings.queue else {}
+        # Kueue reads its labels from the Job, and not from the pods.
+        queue = {key: value for key, value in self.settings.labels.items() if key.startswith(_KUEUE)}
+        queue |= {f"{_KUEUE}queue-name": self.settings.queue} if self.settings.queue else {}
+        # A mesh's sidecar would keep the Job from ending, and stand between the workers.
+        settings = self.settings.under(Pod(labels={"sidecar.istio.io/inject": "false"}))
+        template = {"metadata": {"labels": self._labels()}, "spec": self._pod()}
         spec = {
             "completionMode": "Indexed",
             "completions": self.size,
@@ -68,7 +76,7 @@ class GroupPlan:
             "backoffLimit": 0,
             "podReplacementPolicy": "Failed",
             "ttlSecondsAfterFinished": 600,
-            "template": {"metadata": {"labels": {**self.settings.labels, **self._labels()}}, "spec": self._pod()},
+            "template": settings.applied(template, WORKER_REQUESTS),
         }
         return {"apiVersion": "batch/v1", "kind": "Job", "metadata": self._metadata(queue), "spec": spec}
 
@@ -100,8 +108,8 @@ class GroupPlan:
         own = self.owner["spec"]
         return {
             **({"runtimeClassName": for_gpus["runtimeClassName"]} if for_gpus.get("runtimeClassName") else {}),
-            "nodeSelector": {**(for_gpus.get("nodeSelector") or {}), **self.settings.node_selector},
-            "tolerations": [*(for_gpus.get("tolerations") or []), *self.settings.tolerations],
+            "nodeSelector": for_gpus.get("nodeSelector") or {},
+            "tolerations": for_gpus.get("tolerations") or [],
             "subdomain": self.name,
             "restartPolicy": "Never",
             "terminationGracePeriodSeconds": SAVING_SECONDS,
@@ -110,29 +118,29 @@ class GroupPlan:
             "automountServiceAccountToken": False,
             "enableServiceLinks": False,
             "imagePullSecrets": own.get("imagePullSecrets", []),
-            "securityContext": pod_security() | own.get("securityContext", {}),
+            "securityContext": pod_security(None) | own.get("securityContext", {}),
             "volumes": list(volumes.values()),
             "containers": [{**self._container(), "volumeMounts": mounts}],
         }
 
     def _container(self) -> Object:
         environment = self.environment
-        resources = {kind: dict(amounts) for kind, amounts in self.settings.resources.items()}
+        resources: Object = {}
         image = environment[IMAGE_VARIABLE]
         if self.device == "gpu":
             image = environment.get("TRIMTAB_WORKER_GPU_IMAGE") or image
-            resources.setdefault("limits", {})[environment.get("TRIMTAB_GPU_RESOURCE") or "nvidia.com/gpu"] = "1"
+            resources["limits"] = {environment.get("TRIMTAB_GPU_RESOURCE") or "nvidia.com/gpu": "1"}
         addresses = [f"{self.host(index)}:{PORT}" for index in range(self.size)]
         place = Place(0, addresses, start=self.start, in_pod=True).environment()
         variables: list[Object] = [{"name": k, "value": v} for k, v in place.items() if k != INDEX_VARIABLE]
         index = {"fieldRef": {"fieldPath": f"metadata.annotations['{_INDEX}']"}}
         variables.append({"name": INDEX_VARIABLE, "valueFrom": index})
-        if "cpu" in resources.get("limits", {}):
+        if "cpu" in self.settings.resources.get("limits", {}):
             # TensorFlow counts the node's cores, not the pod's.
             cores = {"name": "TRIMTAB_THREADS", "valueFrom": {"resourceFieldRef": {"resource": "limits.cpu"}}}
             variables = [cores if variable["name"] == cores["name"] else variable for variable in variables]
         release = environment.get("TRIMTAB_RELEASE", "trimtab")
-        refuse_admin_secret(release, self.settings.secrets)
+        self.settings.refuse_admin_secret(release)
         return {
             "name": "worker",
             "image": self.settings.image or image,
@@ -186,6 +194,18 @@ def group_is_done(job: Object, pods: Sequence[Object]) -> bool:
     """
     ends = [container_state(pod).get("terminated", {}).get("exitCode") for pod in pods]
     return 0 in ends or bool(job["status"].get("succeeded"))
+
+
+def is_preempted(job: Object, pods: Sequence[Object]) -> bool:
+    """By Kueue, which suspends the Job, or by the scheduler."""
+    reasons = (one.get("reason") for pod in pods for one in pod["status"].get("conditions") or ())
+    return bool(job["spec"].get("suspend")) or "PreemptionByScheduler" in reasons
+
+
+def is_beyond_reach(pod: Object, now: datetime) -> bool:
+    """The pod of a dead node stays Running for good, though its time to stop is long past."""
+    deadline = pod["metadata"].get("deletionTimestamp")
+    return bool(deadline) and now > datetime.fromisoformat(deadline) + _LATE_TO_STOP
 
 
 def first_loss(pods: Sequence[Object], seen: set[int]) -> tuple[int, str] | None:
