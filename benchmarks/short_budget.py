@@ -1,6 +1,6 @@
 """Parity's verdicts where its budget is 30% of a whole fit, beside those that whole fits give.
 
-Each data set has a sound model, and one that is stopped after a quarter of its epochs. Time is counted in steps.
+Each data set has a sound model, and one that got a third of the steps, through larger batches. Time is counted in steps.
 Exits with 1 if the short budget rejects a model that whole fits pass, or passes one that they reject.
 """
 
@@ -31,8 +31,10 @@ def verdicts(run: RunFolder) -> tuple[bool | None, bool | None, float]:
     from trimtab.parity.experiments import Experiments
     from trimtab.steps import parity
 
-    context = context_for(run, run.location / "unused")
-    context.trained["models"][0]["rows_per_epoch"][:] = [rows := context.materialized["rows"]["train"]] * EPOCHS
+    context = context_for(run, run.location / "proofs")
+    job, rows = (file := context.folder("train") / "job.json").read_json(), context.materialized["rows"]["train"]
+    job["recipes"][0]["batch_size"] = BATCH_SIZE
+    file.write_json(job)
     budget, found = 0.3 * EPOCHS * math.ceil(rows / BATCH_SIZE), []
     for seconds in (budget, math.inf):
         settings = run.pipeline.parity.model_copy(update={"seconds": seconds, "reuse_days": 0})
@@ -49,12 +51,12 @@ def main() -> None:
         for name in names:
             healthy_runs.write_project(name, Path(scratch, name))
         with spark_session(load_pipeline(Path(scratch, names[0], "pipeline.yaml"))) as spark:
-            for name, epochs in ((name, epochs) for name in names for epochs in (EPOCHS // 4, EPOCHS)):
+            for name, size in ((name, size) for name in names for size in (3 * BATCH_SIZE, BATCH_SIZE)):
                 settings = {
                     "seed": 7,
                     "models": [{"name": "mlp"}],
-                    "train.epochs": epochs,
-                    "train.batch_size": BATCH_SIZE,
+                    "train.epochs": EPOCHS,
+                    "train.batch_size": size,
                 }
                 pipeline = load_pipeline(Path(scratch, name, "pipeline.yaml"), settings)
                 run = RunFolder.open(pipeline, Location.of(Path(scratch, name, "store")), "one")
@@ -64,7 +66,7 @@ def main() -> None:
                 short, whole, spent = verdicts(run)
                 is_wrong |= {short, whole} == {True, False}
                 told = f"{WORDS[short]:12} in {spent:.1f} budgets; with whole fits {WORDS[whole]}"
-                print(f"{name:15} {epochs} of {EPOCHS} epochs: {told}", flush=True)
+                print(f"{name:15} in batches of {size}: {told}", flush=True)
     sys.exit(is_wrong)
 
 

@@ -4,9 +4,11 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from trimtab.parity.causes import Finding
 from trimtab.parity.comparison import Comparison
-from trimtab.parity.fits import LEAST_SCALE, MOST_SCALE
+from trimtab.parity.fits import LEAST_SCALE, MOST_SCALE, Fit
 from trimtab.parity.shortfalls import ALL_ROWS
 from trimtab.parity.suspects import suspected, suspects
 from trimtab.parity.trial import Contender, Trial
@@ -15,6 +17,7 @@ from trimtab.training.job import Job
 
 _LEAST_GROWTH = 1.5
 """Between two shortened fits. With less, their difference is mostly noise."""
+_LEAST_PACE, _GAIN_AT_PACE = 0.8, 0.5
 
 
 class Judged(NamedTuple):
@@ -63,12 +66,16 @@ def _why_only_a_whole_fit_proves(trial: Trial, job: Job) -> str:
 
 
 def _against_the_expected(trial: Trial, streamed: Contender) -> Comparison | None:
-    """Each further doubling of the steps is taken to gain as much as the last did."""
+    """Each further doubling of the steps is taken to gain as much as the last did.
+
+    Most curves flatten sooner. So for a model that has been seen to keep pace, it is taken to gain half as much.
+    """
     pair = trial.fits.shortened[-2:]
     shorter, longer = (trial.compare_with([streamed], [trial.reference(fit)]) for fit in pair)
     if longer.share is None or not shorter.reference_losses:
         return None
     further = math.log(1 / pair[1].scale) / math.log(pair[1].scale / pair[0].scale)
+    further *= _GAIN_AT_PACE if _has_kept_pace(trial, *pair) else 1
 
     def lowest(before: float, after: float) -> float:
         return max(0.0, min(before, after) - further * max(0.0, before - after))
@@ -84,3 +91,17 @@ def _against_the_expected(trial: Trial, streamed: Contender) -> Comparison | Non
         pooled = one.against(usual * one.theirs, 1 - usual * missed[1])
         parts.append(own if one.part == ALL_ROWS or own.is_gross else pooled)
     return replace(longer, shortfalls=parts).against(loss)
+
+
+def _has_kept_pace(trial: Trial, shorter: Fit, longer: Fit) -> bool:
+    """Whether, after an epoch that ends between the two fits' lengths, training was about as far as they."""
+    [history] = (one["history"] for one in trial.context.trained["models"] if one["name"] == trial.recipe.name)
+    view = trial.judged.encoding
+    name = view.prefix + ("log_loss" if view.label.values else "rmse")
+    own = {entry["epoch"] / len(history): entry["validation"].get(name) for entry in history}
+    places = [place for place, loss in own.items() if loss is not None and shorter.scale <= place <= longer.scale]
+    if not places:
+        return False
+    theirs = [trial.fits.scores(fit.network, trial.validation)[name] for fit in (shorter, longer)]
+    reached = np.interp(math.log(_LEAST_PACE * max(places)), np.log([shorter.scale, longer.scale]), theirs)
+    return bool(min(own[place] for place in places) <= reached)
