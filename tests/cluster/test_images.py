@@ -8,7 +8,7 @@ from support.projects import ROOT
 from trimtab import __version__
 
 LOOK_AROUND = """
-import importlib.metadata, importlib.util, json, os, pwd, subprocess, sys
+import importlib.metadata, importlib.util, json, os, pwd, re, subprocess, sys
 
 def printed(*command):
     return subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True).stdout.strip()
@@ -16,7 +16,7 @@ def printed(*command):
 traced = printed("python", "-v", "-c", "import trimtab.cli.main, pydantic, yaml")
 print(json.dumps({
     "user": [os.getuid(), os.getgid(), pwd.getpwuid(os.getuid()).pw_dir, os.environ["HOME"]],
-    "packages": [f"{d.name.lower().replace('_', '-')}=={d.version}" for d in importlib.metadata.distributions()],
+    "packages": [f"{re.sub('[_.]', '-', d.name.lower())}=={d.version}" for d in importlib.metadata.distributions()],
     "pip": printed("pip", "--no-cache-dir", "check"),
     "version": printed("trimtab", "--version"),
     "from_bytecode": [line.endswith(".pyc'") for line in traced.splitlines() if "code object from" in line],
