@@ -133,6 +133,15 @@ def test_the_pod_gets_the_platforms_settings_and_a_step_its_own_volume(render):
         assert ("/fast" in [mount["mountPath"] for mount in container["volumeMounts"]]) == (name == "shard")
 
 
+def test_a_patched_init_container_comes_before_the_steps_and_a_steps_volume_replaces_its_namesake(render):
+    own = {"steps": {"shard": {"volumes": [{"name": "certs", "mountPath": "/certs", "emptyDir": {}}]}}}
+    own["patch"] = {"spec": {"initContainers": [{"name": "proxy"}, {"name": "wait"}]}}
+    release = render(pipelines=churn(yaml.safe_dump({"kubernetes": PLATFORM | own})))
+    assert list(release.containers("ml-churn"))[:3] == ["proxy", "wait", "materialize"]
+    volumes = release.pods()["ml-churn"]["spec"]["volumes"]
+    assert [one for one in volumes if one["name"] == "certs"] == [{"name": "certs", "emptyDir": {}}]
+
+
 @pytest.mark.parametrize(("given", "expected"), [(1000650000, 1000650000), (0, None)])
 def test_every_pod_takes_any_user_id_or_leaves_it_to_the_platform(render, given, expected):
     for pod in render(pipelines=churn(), userId=given).pods().values():

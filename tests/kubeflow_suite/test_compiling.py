@@ -135,6 +135,8 @@ def test_a_claim_of_your_own_is_mounted(tmp_path):
         ({"priority_class": "batch"}, "cannot set priority_class on the pod of"),
         ({"security_context": {"fsGroup": 1}}, "cannot set security_context.fsGroup"),
         ({"volumes": [{"name": "v", "mountPath": "/v", "nfs": {}}]}, "cannot mount the volume 'v'"),
+        ({"volumes": [{"name": "v", "mountPath": "/v", "configMap": {"name": "ca.crt"}}]}, "after 'ca.crt'"),
+        ({"security_context": {"runAsUser": "me"}}, "refuses security_context or affinity"),
         ({"secrets": ["a.b"]}, "the Secret 'a.b'"),
         ({"secrets": ["trimtab-mlflow-admin"]}, "holds MLflow's administrator"),
     ],

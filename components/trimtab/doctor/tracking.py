@@ -56,7 +56,7 @@ def check(uri: str) -> Verdict:
     try:
         require_fit(uri)
     except InputError as error:
-        return unsound("mlflow", "unsupported", str(error), "See the MLflow servers that Trimtab supports.")
+        return unsound("mlflow", "unsupported", str(error), "docs/review.md says which MLflow servers work.")
     try:
         # A client of a database may make a folder for artifacts where it stands.
         with tempfile.TemporaryDirectory(prefix="trimtab-") as scratch, chdir(scratch):

@@ -3,12 +3,12 @@
 import json
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from trimtab.errors import EXIT_FAILED
+from trimtab.errors import EXIT_FAILED, StepFailed
 from trimtab.runners.local import run_step
 from trimtab.runs.run_folder import RunFolder
 from trimtab.runs.summary import SUMMARY_FILE
@@ -32,6 +32,15 @@ def project_pipeline(
             unpack_project(packed, Path(folder))
         pipeline = load_pipeline(Path(folder, file) if packed else file, overrides)
         yield pipeline.located(pipeline.folder, data)
+
+
+def opened(open_run: Callable[[], RunFolder], retries: int) -> RunFolder:
+    """A store that does not answer is tried again, as a step is."""
+    for attempt in range(retries):
+        with suppress(StepFailed):
+            return open_run()
+        time.sleep(_RETRY_SECONDS * (attempt + 1))
+    return open_run()
 
 
 def run_with_retries(run: RunFolder, step: Step, retries: int) -> tuple[int, str]:

@@ -19,7 +19,8 @@ RUN_FILE, MANIFEST_FILE, FILES_FILE = "run.json", "manifest.json", "files.json"
 _STARTED_FILE = "started.json"
 JOB_FILE = "job.json"
 """In an attempt of the train step."""
-_REFUSAL = re.compile("ACCESS_DENIED|INVALID_ACCESS_KEY|SIGNATURE_DOES_NOT|NO_SUCH_BUCKET|not found|does not exist")
+_PASSING = re.compile("NETWORK_CONNECTION|REQUEST_TIMEOUT|SLOW_DOWN|THROTTLING|INTERNAL_FAILURE|UNAVAILABLE|status 5")
+"""Arrow tells S3's errors apart only in their text."""
 ATTEMPT = re.compile(r"\d{4,}-[0-9a-f]{6}")
 
 
@@ -82,7 +83,7 @@ class RunFolder:
                 ).model_dump(mode="json")
                 file.write_json(stored)
         except OSError as error:
-            if not store.is_local and not _REFUSAL.search(str(error)):
+            if not store.is_local and _PASSING.search(str(error)):
                 raise StepFailed(f"The store {store} does not answer: {error}. Try again.") from None
             raise InputError(f"Cannot use the store {store}: {error}. Give a writable one with --store.") from None
         record = RunRecord.model_validate(stored)

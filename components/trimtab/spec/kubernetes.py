@@ -1,6 +1,7 @@
 """Settings for the pods of a run on Kubernetes. A local run does not read them."""
 
 import json
+import re
 from typing import Any, Literal, Self
 
 from pydantic import JsonValue, NonNegativeInt, PositiveInt, field_validator
@@ -13,6 +14,11 @@ from trimtab.spec.section import Section
 Spelled = dict[str, JsonValue]
 
 _MOUNT = frozenset(("name", "mountPath", "subPath", "readOnly"))
+_MERGED_AS = {"volumes": "volumeMounts", "topology_spread": "topologySpreadConstraints"}
+_OUR_OWN = re.compile(
+    r'"(automountServiceAccountToken|serviceAccount(?:Name|Token)?|TRIMTAB_(?:RELEASE|NETWORK_POLICY))"'
+)
+_MEANT_AS_OCTAL = re.compile(r'"(?:defaultMode|mode)": (4[04][04]|5[05][05]|[67][0-7][0-7])\b')
 
 
 class Pod(Section):
@@ -49,7 +55,16 @@ class Pod(Section):
         for volume in volumes:
             if not (volume.get("name") and str(volume.get("mountPath")).startswith("/") and volume.keys() - _MOUNT):
                 raise ValueError("give each a name, a mountPath and a source: {name: x, mountPath: /x, emptyDir: {}}")
+        if found := _MEANT_AS_OCTAL.search(json.dumps(volumes)):
+            raise ValueError(f"a file's mode is read as a decimal number. For 0{found[1]}, write {int(found[1], 8)}")
         return volumes
+
+    @field_validator("volumes", "patch")
+    @classmethod
+    def _rights_stay(cls, given: Any) -> Any:
+        if found := _OUR_OWN.search(json.dumps(given)):
+            raise ValueError(f"{found[1]} decides what a run may do, and is the deployment's to set. Remove it")
+        return given
 
     def under(self, shared: "Pod") -> Self:
         kinds = {*shared.resources, *self.resources}
@@ -62,8 +77,8 @@ class Pod(Section):
             "priority_class": self.priority_class or shared.priority_class,
         }
         merged |= {
-            name: patched(getattr(shared, name), getattr(self, name), keeps_null=True)
-            for name in ("annotations", "affinity", "topology_spread", "volumes", "security_context", "patch")
+            field: patched(getattr(shared, field), getattr(self, field), True, _MERGED_AS.get(field, ""))
+            for field in ("annotations", "affinity", "topology_spread", "volumes", "security_context", "patch")
         }
         return self.model_copy(update=merged)
 

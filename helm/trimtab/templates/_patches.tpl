@@ -11,8 +11,15 @@
 {{- $own = kindIs "map" $own | ternary $own dict -}}
 {{- include "trimtab.patch" (list $own $value) -}}
 {{- $_ := set $object $key $own -}}
-{{- else if and (kindIs "slice" $value) (kindIs "slice" $own) -}}
-{{- range $value }}{{ if not (has . $own) }}{{ $own = append $own . }}{{ end }}{{ end -}}
+{{- else if and (kindIs "slice" $value) (kindIs "slice" $own) (ne $key "nodeSelectorTerms") -}}
+{{- $by := get (dict "volumes" "name" "env" "name" "volumeMounts" "mountPath" "topologySpreadConstraints" "topologyKey") $key -}}
+{{- /* The steps are init containers themselves, and must come after any other. */ -}}
+{{- $isFirst := eq $key "initContainers" -}}
+{{- range $item := $isFirst | ternary (reverse $value) $value -}}
+{{- $others := list -}}
+{{- range $own }}{{ if not (or (deepEqual . $item) (and $by (eq (get . $by) (get $item $by)))) }}{{ $others = append $others . }}{{ end }}{{ end -}}
+{{- $own = $isFirst | ternary (prepend $others $item) (append $others $item) -}}
+{{- end -}}
 {{- $_ := set $object $key $own -}}
 {{- else -}}
 {{- $_ := set $object $key $value -}}

@@ -4,12 +4,17 @@ import json
 import subprocess
 import sys
 import threading
+from unittest import mock
 
 import pytest
 
 from support.pod_settings import SETTINGS, assert_applied
 from support.projects import project, table, trimtab
 from trimtab import InputError
+from trimtab.errors import StepFailed
+from trimtab.runners import container
+from trimtab.runs.run_folder import RunFolder
+from trimtab.spec.kubernetes import Pod
 from trimtab.spec.loading import load_pipeline
 from trimtab.store.location import Location
 from trimtab.store.packing import pack_project, unpack_project
@@ -78,6 +83,16 @@ def test_a_step_reports_its_real_status_and_does_not_retry_bad_input(tmp_path):
     assert (done.returncode, report["exit_status"], report["retry"]) == (0, 2, False)
     assert f"{tmp_path}/data/data.csv does not exist" in report["message"]
     assert len(list(tmp_path.glob("runs/test/a/materialize/*"))) == 1
+
+
+@pytest.mark.parametrize(("said", "error", "tries"), [("SLOW_DOWN", StepFailed, 3), ("ACCESS_DENIED", InputError, 1)])
+def test_a_store_is_tried_again_only_after_a_passing_error(tmp_path, monkeypatch, said, error, tries):
+    pipeline, read = load_pipeline(project(tmp_path)), mock.Mock(side_effect=OSError(f"AWS Error {said} during"))
+    monkeypatch.setattr(Location, "read_json", read)
+    monkeypatch.setattr(container, "_RETRY_SECONDS", 0)
+    with pytest.raises(error):
+        container.opened(lambda: RunFolder.open(pipeline, Location.of("s3://bucket/store"), "a"), 2)
+    assert read.call_count == tries
 
 
 def test_a_worker_stops_once_the_train_step_falls_silent(tmp_path):
@@ -158,12 +173,24 @@ def test_workers_get_the_platforms_settings_and_their_job_kueues_labels(tmp_path
     ("settings", "said"),
     [
         ({"volumes": [{"name": "x", "emptyDir": {}}]}, "give each a name, a mountPath and a source"),
+        ({"volumes": [{"name": "x", "mountPath": "/x", "secret": {"defaultMode": 400}}]}, "For 0400, write 256"),
+        ({"workers": {"patch": {"spec": {"automountServiceAccountToken": True}}}}, "the deployment's to set"),
         ({"patch": {"container": {"envFrom": [{"secretRef": {"name": "ml-mlflow-admin"}}]}}}, "administrator"),
     ],
 )
-def test_a_volume_with_no_place_and_the_administrators_secret_are_refused(tmp_path, settings, said):
+def test_a_faulty_volume_and_a_way_to_more_rights_are_refused(tmp_path, settings, said):
     with pytest.raises(InputError, match=said):
         load_pipeline(project(tmp_path, kubernetes=settings)).kubernetes.refuse_admin_secret("ml")
+
+
+def test_a_narrower_setting_replaces_its_namesake():
+    term = {"matchFields": []}
+    affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}}
+    volumes = [{"name": "certs", "mountPath": path, "emptyDir": {}} for path in ("/certs", "/more")]
+    settings = Pod(affinity=affinity, volumes=volumes).under(Pod(**SETTINGS))
+    spec = settings.applied({"metadata": {"labels": {}}, "spec": {"volumes": [], "containers": [{}]}}, {})["spec"]
+    assert (spec["affinity"], spec["volumes"]) == (affinity, [{"name": "certs", "emptyDir": {}}])
+    assert [mount["mountPath"] for mount in spec["containers"][0]["volumeMounts"]] == ["/certs", "/more"]
 
 
 def test_a_preemption_is_told_from_an_eviction():

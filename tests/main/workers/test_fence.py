@@ -110,6 +110,13 @@ def test_no_worker_starts_without_its_fence(api, verb, status, error, said):
     assert "create job" not in api.changes
 
 
+@pytest.mark.parametrize("patch", [{"spec": {"hostNetwork": True}}, {"container": {"ports": [{"name": "http"}]}}])
+def test_no_worker_starts_with_a_way_past_its_fence(api, patch):
+    with pytest.raises(InputError, match="would let others past"):
+        run_group(plan(patch=patch))
+    assert "create job" not in api.changes
+
+
 def test_a_conflict_over_a_quota_is_tried_again_and_not_taken_for_a_creation(api):
     api.refusals["create", "job"], api.reasons = 409, ["Conflict", "Conflict"]
     run_group()

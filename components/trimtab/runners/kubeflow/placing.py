@@ -23,10 +23,13 @@ def place(task: dsl.PipelineTask, step_name: str, pod: Pod, deployment: Deployme
         kubernetes.mount_pvc(task, deployment.store_claim, STORE_MOUNT)
     kubernetes.empty_dir_mount(task, "trimtab-scratch", SCRATCH_MOUNT)
     # Only where it is asked for, since servers before 2.16 refuse it. The images have a user of their own.
-    if security := {_SECURITY[key]: value for key, value in pod.security_context.items() if value is not None}:
-        kubernetes.set_security_context(task, **security)
-    if pod.affinity:
-        kubernetes.add_node_affinity_json(task, pod.affinity["nodeAffinity"])
+    try:
+        if security := {_SECURITY[key]: value for key, value in pod.security_context.items() if value is not None}:
+            kubernetes.set_security_context(task, **security)
+        if pod.affinity:
+            kubernetes.add_node_affinity_json(task, pod.affinity["nodeAffinity"])
+    except (TypeError, ValueError) as error:
+        raise InputError(f"kubernetes: Kubeflow refuses security_context or affinity of {step_name}. {error}") from None
     for key, value in pod.annotations.items():
         kubernetes.add_pod_annotation(task, key, value)
     kubernetes.use_field_path_as_env(task, "TRIMTAB_POD_NAME", "metadata.name")
@@ -102,15 +105,26 @@ def _refuse_what_kubeflow_lacks(step_name: str, pod: Pod) -> None:
 
 def _mount_volumes(task: dsl.PipelineTask, step_name: str, pod: Pod) -> None:
     """Kubeflow names each volume itself, and can make none read-only but a Secret or a ConfigMap."""
+    taken = set(pod.secrets)
+
+    def named(name: object) -> str:
+        if "." in str(name) or name in taken:
+            raise InputError(
+                f"kubernetes: Kubeflow names a volume of {step_name} after '{name}', which must so have no dot and "
+                "be mounted once. Use another."
+            )
+        taken.add(str(name))
+        return str(name)
+
     for volume in pod.volumes:
         path, rest = volume["mountPath"], {k: v for k, v in volume.items() if k not in ("name", "mountPath")}
         match rest:
             case {"persistentVolumeClaim": {"claimName": name, **more}, **others} if not (more or others):
-                kubernetes.mount_pvc(task, name, path)
+                kubernetes.mount_pvc(task, named(name), path)
             case {"secret": {"secretName": name, **more}, **others} if not more and others.keys() <= {"readOnly"}:
-                kubernetes.use_secret_as_volume(task, name, path)
+                kubernetes.use_secret_as_volume(task, named(name), path)
             case {"configMap": {"name": name, **more}, **others} if not more and others.keys() <= {"readOnly"}:
-                kubernetes.use_config_map_as_volume(task, name, path)
+                kubernetes.use_config_map_as_volume(task, named(name), path)
             case {"emptyDir": dict(given), **others} if not others:
                 kubernetes.empty_dir_mount(task, volume["name"], path, given.get("medium"), given.get("sizeLimit"))
             case _:

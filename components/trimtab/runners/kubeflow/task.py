@@ -18,7 +18,7 @@ from pydantic import ValidationError
 from trimtab.errors import EXIT_FAILED, InputError, StepFailed, TrimtabError, describe
 from trimtab.models.locating import model_suffix
 from trimtab.process.progress import printable
-from trimtab.runners.container import project_pipeline, run_with_retries
+from trimtab.runners.container import opened, project_pipeline, run_with_retries
 from trimtab.runners.kubeflow import artifacts, interfaces
 from trimtab.runners.kubeflow.artifacts import Ending, Origin, Paths
 from trimtab.runners.kubeflow.interfaces import Parameters, ParityParameters, ScanParameters
@@ -73,7 +73,8 @@ def _in_a_run(name: str, given: Parameters, inputs: Paths, outputs: Paths) -> En
         if isinstance(given, ParityParameters):
             return _parity(pipeline, given, inputs, outputs)
         origins = {key: artifacts.read_origin(key, path) for key, path in inputs.items()}
-        step, run = step_named(name), _join_run(pipeline, origins) if origins else _open_run(pipeline, given)
+        open_run = partial(_join_run, pipeline, origins) if origins else partial(_open_run, pipeline, given)
+        step, run = step_named(name), opened(open_run, given.retries)
         status, message = run_with_retries(run, step, given.retries)
         return status, message, artifacts.write_outputs(run, step, outputs, given.copy_files)
 

@@ -29,7 +29,13 @@ def require_closed(plan: GroupPlan, policies: Sequence[Object]) -> None:
     others = {policy["metadata"]["name"]: policy["spec"] for policy in policies}
     if not others.pop(plan.name, None):
         raise StepFailed(f"Kubernetes did not keep the NetworkPolicy {plan.name}, so no worker was started.")
-    labels = plan.job()["spec"]["template"]["metadata"]["labels"]
+    template = plan.job()["spec"]["template"]
+    labels, containers = template["metadata"]["labels"], template["spec"]["containers"]
+    if template["spec"].get("hostNetwork") or any(one.get("ports") for one in containers):
+        raise InputError(
+            "kubernetes: hostNetwork or a container's ports would let others past the workers' NetworkPolicy, and so "
+            f"run code in them. Remove that from the workers' patch. {OPT_OUT}"
+        )
     if opening := [name for name, spec in others.items() if _opens(spec, labels)]:
         raise InputError(
             f"The NetworkPolicy {' and '.join(opening)} would let other pods reach the workers' port {PORT}, and so "

@@ -93,7 +93,7 @@ class PodLauncher:
             if loss or is_done:
                 for relay in relays.values():
                     relay.join(2 * POLL_SECONDS)
-                if loss and not is_done and objects.is_preempted(job, pods):
+                if loss and not is_done and all_running.is_set() and objects.is_preempted(job, pods):
                     raise WorkerDied(loss[0], "was preempted", is_preempted=True)
                 if loss and not is_done:
                     raise WorkerDied(loss[0], self._scrub(loss[1]))

@@ -12,6 +12,7 @@ from trimtab.spec.pods import (
     POD_LABEL,
     SCRATCH_MOUNT,
     STORE_MOUNT,
+    USER_ID,
     WORKER_REQUESTS,
     container_security,
     literal,
@@ -106,6 +107,8 @@ class GroupPlan:
         mounts = [{"name": volume["name"], "mountPath": path} for path, volume in volumes.items()]
         for_gpus = json.loads(self.environment.get("TRIMTAB_GPU_POD") or "{}") if self.device == "gpu" else {}
         own = self.owner["spec"]
+        security = own.get("securityContext", {})
+        has_chosen = security.keys() & {"runAsNonRoot", "fsGroup"}  # Kubeflow's pods say nothing of their user.
         return {
             **({"runtimeClassName": for_gpus["runtimeClassName"]} if for_gpus.get("runtimeClassName") else {}),
             "nodeSelector": for_gpus.get("nodeSelector") or {},
@@ -118,7 +121,7 @@ class GroupPlan:
             "automountServiceAccountToken": False,
             "enableServiceLinks": False,
             "imagePullSecrets": own.get("imagePullSecrets", []),
-            "securityContext": pod_security(None) | own.get("securityContext", {}),
+            "securityContext": pod_security(None if has_chosen else USER_ID) | security,
             "volumes": list(volumes.values()),
             "containers": [{**self._container(), "volumeMounts": mounts}],
         }
