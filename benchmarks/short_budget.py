@@ -1,6 +1,6 @@
 """Parity's verdicts where its budget is 30% of a whole fit, beside those that whole fits give.
 
-Each data set has a sound model, and one that got a third of the steps, through larger batches. Time is counted in steps.
+Each data set has a sound model, and one that got a third of the steps, in larger batches. Time is counted in steps.
 Exits with 1 if the short budget rejects a model that whole fits pass, or passes one that they reject.
 """
 
