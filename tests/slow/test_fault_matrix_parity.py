@@ -139,8 +139,8 @@ def test_skewed_shards_are_told_from_the_order(tmp_path):
 
 
 def test_rounds_that_are_too_long_are_named(tmp_path, monkeypatch):
-    sound, rounds = Trainee.apply, []
-    monkeypatch.setattr(Trainee, "apply", lambda *args: rounds.append(None) or sound(*args))
+    sound, rounds = Trainee.exchange, []
+    monkeypatch.setattr(Trainee, "exchange", lambda *args: rounds.append(None) or sound(*args))
     train = {"epochs": 2, "batch_size": 16, "xla": False, "averaging": {"steps": "epoch", "rate": 1, "momentum": 0}}
     run = trained(prepared(tmp_path, shards=4, train=train))
     assert len(rounds) == 2
@@ -152,4 +152,4 @@ def test_rounds_that_are_too_long_are_named(tmp_path, monkeypatch):
 def test_too_few_rows_a_shard_are_named(tmp_path):
     run = trained(prepared(tmp_path, rows=1000, shards=8, train={"epochs": 3}))
     assert max(run.current("shard").result["shard_rows"]) == 125
-    assert_rejected(judged(run), "few_rows", "only 6 steps", "train.strategy: hop")
+    assert_rejected(judged(run), "few_rows", "only 6 steps", "train.strategy: auto or hop, or shards: 1")

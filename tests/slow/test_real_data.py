@@ -66,6 +66,7 @@ def test_images_sorted_by_label_train_within_a_point_of_in_memory_accuracy(passe
     layers = keras.layers
     model = keras.Sequential([keras.Input((28, 28)), layers.Flatten(), layers.Dense(128, "relu"), layers.Dense(10)])
     model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True), metrics=["accuracy"])
+    model.steps_per_execution = 64
     model.fit(train["image"] / np.float32(255), train["label"], batch_size=64, epochs=5, verbose=0)
     _, in_memory = model.evaluate(test["image"] / np.float32(255), test["label"], verbose=0)
     streamed = summary["models"][0]["test"]["accuracy"]
