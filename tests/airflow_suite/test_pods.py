@@ -154,7 +154,8 @@ def test_each_pod_keeps_the_contract_with_the_chart(dag, step):
         "capabilities": {"drop": ["ALL"]},
     }
     is_big = step.name == "materialize"
-    assert container["resources"] == {"requests": {"cpu": "1"}} | ({"limits": {"memory": "8Gi"}} if is_big else {})
+    limited = {"requests": {"cpu": "1"}, "limits": {"memory": "8Gi"}}
+    assert container["resources"] == (limited if is_big else {"requests": {"cpu": "1", "memory": "512Mi"}})
     assert spec["nodeSelector"] == {"pool": "big" if is_big else "cpu"}
     assert spec["tolerations"] == KUBERNETES["tolerations"]
 

@@ -71,7 +71,8 @@ def pipeline(folder):
 def passed(folder, backend, pipeline):
     table(4000).to_csv(folder / "data/data.csv", index=False)
     run = backend.run(pipeline, "2026-03-01T03:00:00Z")
-    assert run.statuses() == {step.name: 0 for step in STEPS}, run.logs()
+    assert run.statuses() == {step.name: 0 for step in STEPS} | {"publish-2": 0}, run.logs()
+    assert "publish: reused" in run.tasks["trimtab-publish"].log
     return run
 
 
