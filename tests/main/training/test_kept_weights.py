@@ -128,5 +128,5 @@ def test_an_optimizer_with_less_momentum_goes_as_far_on_a_steady_gradient():
 
 def test_the_epochs_that_training_began_with_decide_the_rule_for_good(tmp_path):
     models = {"m": ("linear", {})}
-    jobs = [TrainingJob(tmp_path, blobs(9), models, shards=8, epochs=epochs).job for epochs in (1, 1000)]
+    jobs = [TrainingJob(tmp_path, blobs(9), models, shards=8, epochs=epochs).job for epochs in (5, 1000)]
     assert jobs[0].rule(100) == jobs[1].rule(100) != jobs[1].model_copy(update={"first_epochs": 1000}).rule(100)

@@ -11,6 +11,8 @@ _MOST_SCALED_SHARDS, _SCALED_MOMENTUM = 8, 0.8
 _MOST_SMOOTHED_ROUNDS = 4
 _SHORTEST_ROUND, _ROUNDS_A_REPLICA, _LEAST_ROUNDS = 3, 10, 160
 _HURRIED_SCALE, _HURRIED_SMOOTHED_ROUNDS = 2.0, 16
+_LEAST_HURRIED_STEPS = 400
+"""With fewer, so strong a momentum has not settled when training ends."""
 
 
 def is_plain(settings: Averaging) -> bool:
@@ -43,7 +45,8 @@ class Rule:
         steps = epoch_steps if settings.steps == "epoch" else settings.steps
         if replicas == 1:
             return cls(USUAL_ROUND if steps == "auto" else steps)
-        is_hurried = replicas > FEW_REPLICAS and 0 < epochs * epoch_steps < _ROUNDS_A_REPLICA * replicas * USUAL_ROUND
+        enough = _ROUNDS_A_REPLICA * replicas * USUAL_ROUND
+        is_hurried = replicas > FEW_REPLICAS and _LEAST_HURRIED_STEPS <= epochs * epoch_steps < enough
         if steps == "auto":
             wanted = min(USUAL_ROUND, max(SHORT_ROUND, epoch_steps / _ROUNDS_AN_EPOCH))
             steps = math.ceil(epoch_steps / max(1, round(epoch_steps / wanted)))
