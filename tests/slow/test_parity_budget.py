@@ -97,9 +97,9 @@ def test_a_diagnosis_ends_with_twice_the_budget_and_names_the_likeliest_setting(
     off = {"shuffle": False}
     run = trained(prepared(tmp_path, by_label=True, materialize=off, train={"epochs": 2, **off}))
     clock.now = 0
-    verdict = judged(run, seconds=1.2 * 126)
+    verdict = judged(run, seconds=0.8 * 126)
     assert (verdict.passed, verdict.details["setting"]) == (False, "materialize.shuffle"), verdict.message
-    assert "no time for the experiments" in verdict.message and verdict.details["seconds"] <= 2.4 * 126 + 63  # A block.
+    assert "no time for the experiments" in verdict.message and verdict.details["seconds"] <= 1.6 * 126 + 63  # A block.
 
 
 def test_a_later_run_builds_on_the_proof_and_makes_no_fit(first, proved):
