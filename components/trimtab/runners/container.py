@@ -1,25 +1,30 @@
 """One step as a container runs it: with a packed project, retries, and a short report for the orchestrator."""
 
 import json
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from trimtab.errors import EXIT_FAILED, StepFailed
+from trimtab.errors import EXIT_FAILED, StepFailed, describe
+from trimtab.process.progress import printable
 from trimtab.runners.local import run_step
 from trimtab.runs.run_folder import RunFolder
 from trimtab.runs.summary import SUMMARY_FILE
 from trimtab.spec.graph import Step
 from trimtab.spec.loading import load_pipeline
 from trimtab.spec.pipeline import Pipeline
+from trimtab.spec.secrets import Scrubber
 from trimtab.store.packing import unpack_project
 from trimtab.tracking.server import LOCAL_UI, run_link
 
 _MOST_REPORT_BYTES = 4000  # Kubernetes keeps 4,096 of a termination message.
 _RETRY_SECONDS = 5
+
+Result = TypeVar("Result")
 
 
 @contextmanager
@@ -34,13 +39,15 @@ def project_pipeline(
         yield pipeline.located(pipeline.folder, data)
 
 
-def opened(open_run: Callable[[], RunFolder], retries: int) -> RunFolder:
-    """A store that does not answer is tried again, as a step is."""
+def tried(work: Callable[[], Result], retries: int) -> Result:
+    """Only an unexpected failure is tried again."""
     for attempt in range(retries):
-        with suppress(StepFailed):
-            return open_run()
-        time.sleep(_RETRY_SECONDS * (attempt + 1))
-    return open_run()
+        try:
+            return work()
+        except (StepFailed, OSError) as error:
+            print(printable(Scrubber()(f"{describe(error)}\nTrying again.")), file=sys.stderr)
+            time.sleep(_RETRY_SECONDS * (attempt + 1))
+    return work()
 
 
 def run_with_retries(run: RunFolder, step: Step, retries: int) -> tuple[int, str]:

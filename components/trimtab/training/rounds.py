@@ -52,15 +52,13 @@ class Cutting:
     def stretches(self, start: int) -> Iterator[Stretch]:
         while start < self.steps:
             round_end = min(self.steps, (start // self.round_steps + 1) * self.round_steps)
-            stop = min(round_end, start + (self.overlap_steps if self._overlaps_at(start) else self.block_steps))
+            stop = min(round_end, start + (self.overlap_steps if self.overlaps_at(start) else self.block_steps))
             yield Stretch(start, stop, stop == round_end)
             start = stop
 
-    def is_overlapped(self, stretch: Stretch | None) -> bool:
-        return stretch is not None and self._overlaps_at(stretch.start)
-
-    def _overlaps_at(self, step: int) -> bool:
-        return bool(self.overlap_steps and step and step % self.round_steps == 0)
+    def overlaps_at(self, step: int) -> bool:
+        """Whether a stretch starts there during which the round before it is exchanged."""
+        return bool(self.overlap_steps) and 0 < step < self.steps and step % self.round_steps == 0
 
     def rounds_after(self, stretch: Stretch) -> int:
         """How many rounds of this epoch follow a stretch that ends one."""

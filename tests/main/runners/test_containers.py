@@ -91,7 +91,7 @@ def test_a_store_is_tried_again_only_after_a_passing_error(tmp_path, monkeypatch
     monkeypatch.setattr(Location, "read_json", read)
     monkeypatch.setattr(container, "_RETRY_SECONDS", 0)
     with pytest.raises(error):
-        container.opened(lambda: RunFolder.open(pipeline, Location.of("s3://bucket/store"), "a"), 2)
+        container.tried(lambda: RunFolder.open(pipeline, Location.of("s3://bucket/store"), "a"), 2)
     assert read.call_count == tries
 
 

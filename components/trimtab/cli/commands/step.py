@@ -22,7 +22,7 @@ def step(
     keep_going: Annotated[bool, typer.Option("--keep-going", help="Exits with 0, and leaves it to publish.")] = False,
 ) -> None:
     """Runs one step, as an orchestrator does. publish exits with the whole run's status."""
-    from trimtab.runners.container import opened, project_pipeline, run_with_retries, write_report
+    from trimtab.runners.container import project_pipeline, run_with_retries, tried, write_report
     from trimtab.runs.run_folder import RunFolder
     from trimtab.spec.graph import step_named
     from trimtab.spec.loading import parse_assignments
@@ -33,7 +33,7 @@ def step(
     try:
         chosen = step_named(name)
         with project_pipeline(file, project, data, parse_assignments(assignments or [])) as pipeline:
-            folder = opened(lambda: RunFolder.open(pipeline, Location.of(store), run_id, parse_time(as_of)), retries)
+            folder = tried(lambda: RunFolder.open(pipeline, Location.of(store), run_id, parse_time(as_of)), retries)
             status, message = run_with_retries(folder, chosen, retries)
     except TrimtabError as error:
         status, message = error.exit_status, Scrubber()(str(error))

@@ -6,19 +6,16 @@ import os
 import signal
 import sys
 import tempfile
-import time
-from collections.abc import Callable
 from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from pydantic import ValidationError
 
-from trimtab.errors import EXIT_FAILED, InputError, StepFailed, TrimtabError, describe
+from trimtab.errors import EXIT_FAILED, InputError, TrimtabError, describe
 from trimtab.models.locating import model_suffix
 from trimtab.process.progress import printable
-from trimtab.runners.container import opened, project_pipeline, run_with_retries
+from trimtab.runners.container import project_pipeline, run_with_retries, tried
 from trimtab.runners.kubeflow import artifacts, interfaces
 from trimtab.runners.kubeflow.artifacts import Ending, Origin, Paths
 from trimtab.runners.kubeflow.interfaces import Parameters, ParityParameters, ScanParameters
@@ -30,7 +27,6 @@ from trimtab.spec.secrets import Scrubber
 from trimtab.store.location import Location
 
 _UNFILLED = "{{"
-_RETRY_SECONDS = 5
 
 
 def run_task(name: str, executor_input: str, inputs: dict[str, str], outputs: dict[str, str]) -> tuple[int, str]:
@@ -63,7 +59,7 @@ def _scan(given: ScanParameters, inputs: Paths, outputs: Paths) -> Ending:
     if not target:
         raise InputError("The parameter target is empty. Give a dataset or a model.")
     options = given.model_dump(exclude={"target", "job_id", "retries"})
-    result = _tried(partial(scan, target, **options), given.retries)
+    result = tried(partial(scan, target, **options), given.retries)
     return artifacts.write_check_outputs(result, outputs, Scrubber())
 
 
@@ -74,7 +70,7 @@ def _in_a_run(name: str, given: Parameters, inputs: Paths, outputs: Paths) -> En
             return _parity(pipeline, given, inputs, outputs)
         origins = {key: artifacts.read_origin(key, path) for key, path in inputs.items()}
         open_run = partial(_join_run, pipeline, origins) if origins else partial(_open_run, pipeline, given)
-        step, run = step_named(name), opened(open_run, given.retries)
+        step, run = step_named(name), tried(open_run, given.retries)
         status, message = run_with_retries(run, step, given.retries)
         return status, message, artifacts.write_outputs(run, step, outputs, given.copy_files)
 
@@ -90,19 +86,8 @@ def _parity(pipeline: Pipeline, given: ParityParameters, inputs: Paths, outputs:
             os.symlink(os.path.abspath(model), model := f"{scratch}/model{suffix}")
         subject = model or None, given.loader or None, given.against or None
         check = partial(check_parity, pipeline, *subject, run.store.uri, run_id=run.record.run_id)
-        result = _tried(check, given.retries)
+        result = tried(check, given.retries)
     return artifacts.write_check_outputs(result, outputs, Scrubber(pipeline.model_dump()))
-
-
-def _tried(check: Callable[[], dict[str, Any]], retries: int) -> dict[str, Any]:
-    """Only an unexpected failure is tried again."""
-    for attempt in range(retries):
-        try:
-            return check()
-        except (StepFailed, OSError) as error:
-            print(printable(Scrubber()(f"{describe(error)}\nTrying again.")), file=sys.stderr)
-            time.sleep(_RETRY_SECONDS * (attempt + 1))
-    return check()
 
 
 def _open_run(pipeline: Pipeline, given: Parameters) -> RunFolder:

@@ -31,13 +31,13 @@ class Average(InStep):
         return self._context.blocks(cutting, self._shards, epoch, step, goes_on=True)
 
     def _train(self, trainees: Sequence[Trainee], cutting: Cutting, stretch: Stretch, blocks: Blocks) -> None:
-        if cutting.is_overlapped(stretch):
+        if cutting.overlaps_at(stretch.start):
             self._train_during_exchange(trainees, cutting, stretch, blocks)
         merged = trainees if stretch.ends_round and self._context.job.shards > 1 else ()
         self._sums = {trainee.name: RoundSum(trainee.trainer.layout.buckets) for trainee in merged}
-        goes_on = cutting.is_overlapped(next(cutting.stretches(stretch.stop), None))
+        goes_on = cutting.overlaps_at(stretch.stop)
         for shard in self._shards:
-            if not cutting.is_overlapped(stretch):
+            if not cutting.overlaps_at(stretch.start):
                 self._context.train(trainees, shard, cutting, stretch, blocks)
             for trainee in merged:
                 if trainee not in self._context.lost:
@@ -65,7 +65,7 @@ class Average(InStep):
     def _merge(self, trainee: Trainee, tallies: Tallies, cutting: Cutting, stretch: Stretch) -> bool:
         if total := self._sums.get(trainee.name):
             total.tallies, rounds_after = tallies, cutting.rounds_after(stretch)
-            if cutting.is_overlapped(next(cutting.stretches(stretch.stop), None)):
+            if cutting.overlaps_at(stretch.stop):
                 self._due.append((trainee, total, rounds_after))
                 return True
             is_finite = trainee.exchange(total, self._context.group, rounds_after)
