@@ -63,7 +63,7 @@ soak: setup  ## A long run
 petastorm: .venvs/petastorm/.installed  ## The environment for `train.reader: petastorm`
 
 requirements: $(UV)  ## Pin again after a change to pyproject.toml
-	$(PIN) --universal --extra all --extra airflow --group dev -o requirements/dev.txt
+	$(PIN) --universal --extra all --extra connect --extra airflow --group dev -o requirements/dev.txt
 	$(PIN) --extra petastorm -o requirements/petastorm.txt
 	$(PIN) --extra kubeflow --group dev -o requirements/kubeflow.txt
 	$(MAKE) image-requirements mosaic-requirements

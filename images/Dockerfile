@@ -13,6 +13,8 @@ RUN groupadd --gid 10001 trimtab \
 COPY images/install-pinned.sh /usr/local/bin/install-pinned
 ENV PATH=/opt/trimtab/bin:$PATH \
     HOME=/tmp \
+    USER=trimtab \
+    NSS_UNKNOWN_HOME=/tmp \
     LANG=C.UTF-8 \
     PYTHONUNBUFFERED=1 \
     GIT_PYTHON_REFRESH=quiet \
@@ -25,9 +27,10 @@ COPY requirements/image-light.txt /opt/trimtab/requirements/
 RUN install-pinned -r /opt/trimtab/requirements/image-light.txt
 
 FROM light-packages AS spark-packages
-# Spark's launch scripts call ps.
+# Spark's launch scripts call ps. Hadoop needs a name for its user id, and libnss-unknown has one for any.
 RUN apt-get update -qq \
- && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends openjdk-17-jre-headless procps >/dev/null \
+ && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
+      libnss-unknown openjdk-17-jre-headless procps >/dev/null \
  && apt-get clean && rm -rf /var/lib/apt/lists/* /tmp/hsperfdata_root
 COPY requirements/image-spark.txt /opt/trimtab/requirements/
 RUN install-pinned -r /opt/trimtab/requirements/image-spark.txt

@@ -13,7 +13,8 @@ push-images: images  ## Build the images and push them to REGISTRY
 
 image-requirements: $(UV)  ## Pin the images' packages again, to the versions in requirements/dev.txt
 	$(PIN_IMAGE) -o requirements/image-light.txt
-	$(PIN_IMAGE) --constraints requirements/image-light.txt --extra spark -o requirements/image-spark.txt
+	$(PIN_IMAGE) --constraints requirements/image-light.txt --extra spark --extra connect \
+		-o requirements/image-spark.txt
 	$(PIN_IMAGE) --constraints requirements/image-light.txt --extra train -o requirements/image-tensorflow.txt
 	$(PIN_IMAGE) --constraints requirements/image-tensorflow.txt --extra gpu -o requirements/image-tensorflow-cuda.txt
 	$(PIN) images/server.in --python-platform linux --constraints requirements/petastorm.txt --extra petastorm \
