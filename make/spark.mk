@@ -1,6 +1,4 @@
-setup: .venv/.precompiled
+.PHONY: test-spark-versions
 
-# Only a matter of speed, so a Java that cannot do it does not fail the set-up.
-.venv/.precompiled: .venv/.installed | java
-	-$(BIN)/trimtab precompile
-	@touch $@
+test-spark-versions: setup .venvs/lowest-all/.installed  ## A frame to a scored frame on Spark 3.5, the pinned Spark and Connect
+	$(PYTEST) tests/spark_versions $(PYTEST_FLAGS)

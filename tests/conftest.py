@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, settings
 
 from trimtab.process.launching import collect_garbage_less_often
 
-for name in [name for name in os.environ if name.startswith(("MLFLOW_", "TRIMTAB_", "AWS_"))]:
+for name in [name for name in os.environ if name.startswith(("MLFLOW_", "TRIMTAB_", "AWS_", "AZURE_", "GOOGLE_"))]:
     del os.environ[name]
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
@@ -50,7 +50,8 @@ def spark():
     from trimtab.ingest.spark.session import spark_session
     from trimtab.spec.pipeline import Pipeline
 
-    pipeline = Pipeline(name="tests", source=__file__, label="y", task="regression", spark={"master": "local[2]"})
+    master = os.environ.get("TEST_SPARK_MASTER", "local[2]")  # Such as sc://127.0.0.1:15002, for a server of your own.
+    pipeline = Pipeline(name="tests", source=__file__, label="y", task="regression", spark={"master": master})
     with spark_session(pipeline) as session:
         yield session
 

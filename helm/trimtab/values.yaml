@@ -10,7 +10,7 @@ image:
 
 # Where runs are kept: a volume mounted at /store, unless `uri` is set.
 store:
-  # s3://BUCKET/PREFIX. No volume is made then.
+  # s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or abfss://CONTAINER@ACCOUNT.dfs.core.windows.net/PREFIX. No volume is made then.
   uri: ""
   # Where the pipeline files' relative source paths start. Default: data/ in the store.
   data: ""
@@ -126,12 +126,33 @@ toolbox:
   resources:
     requests: {cpu: 10m, memory: 32Mi}
 
+# A pod that removes the release's pods from a dead node. Without it, they hold up their run and every later one.
+sweeper:
+  enabled: true
+
+# A pod and a Service, RELEASE-metrics:9464, that give each pipeline's last run to Prometheus. See files/alerts.yaml.
+metrics:
+  enabled: false
+
+# The CronJob RELEASE-cleaning removes old runs from the store, as `trimtab clean` does. MLflow keeps its own.
+cleaning:
+  # In UTC. With none, no run is removed.
+  schedule: ""
+  # A run goes if it was last written this long ago, and is not among its pipeline's newest `keep`.
+  olderThan: 30d
+  keep: 10
+
+# Changes the `metadata`, `spec` and `container` of the chart's pods that are no run's, as `kubernetes.patch` does for a run's.
+podPatch: {}
+
 serviceAccount:
   # For RELEASE-runner, such as a cloud role.
   annotations: {}
 
 rbac:
-  # More rules for RELEASE-runner's Role, such as those that `spark.master: k8s://` needs.
+  # Lets RELEASE-runner start Spark's executors as pods, for `spark.master: k8s://`.
+  sparkExecutors: false
+  # More rules for its Role.
   extraRules: []
   # ServiceAccounts ({name, namespace}) that may run steps' pods in this namespace, such as that of Airflow's workers.
   orchestrators: []

@@ -15,3 +15,26 @@ wait_for() {
     sleep 0.5
   done
 }
+
+# start NAME COMMAND...: in the background, with its output in the state's log folder.
+start() { local n=$1; shift; "$@" >"$S/log/$n.log" 2>&1 & }
+t() { echo "== ${SECONDS}s $*"; }
+
+# isolated NAME FOLDER COMMAND...: runs it as PID 1 of new namespaces, in the network namespace NAME.
+# It gets one new child of our CURRENT cgroup in each hierarchy, so the caller's limits still apply.
+isolated() {
+  local name=$1 folder=$2 ctl path parent d; shift 2
+  : >"$folder/cgroups"
+  while IFS=: read -r _ ctl path; do
+    ctl=${ctl#name=}; parent=/sys/fs/cgroup/${ctl:-unified}${path%/}; d=$parent/$name
+    mkdir -p "$d"; echo "$d" >>"$folder/cgroups"
+    if [ "$ctl" = cpuset ]; then cat "$parent/cpuset.cpus" >"$d/cpuset.cpus"; cat "$parent/cpuset.mems" >"$d/cpuset.mems"; fi
+  done </proc/self/cgroup
+  (
+    while read -r d; do echo $BASHPID >"$d/cgroup.procs"; done <"$folder/cgroups"
+    exec setsid ip netns exec "$name" unshare --mount --propagation private --pid --fork --kill-child --mount-proc \
+      --uts --ipc --cgroup "${CLEAN_ENV[@]}" "$@"
+  ) </dev/null &
+  OUTER=$!
+  wait_for 5 pgrep -P $OUTER; pgrep -P $OUTER >"$folder/init.pid"
+}

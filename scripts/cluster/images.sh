@@ -1,5 +1,5 @@
 #!/bin/bash
-# Builds localhost/trimtab-{light,spark,tensorflow}:dev without a registry, and leaves them where load.sh finds them.
+# Builds localhost/trimtab-{light,spark,tensorflow}:{dev,released} without a registry, and leaves them where load.sh finds them.
 # It runs outside the cluster's network namespace, because builds install packages.
 set -euo pipefail; . "$(dirname "$0")/common.sh"
 B=$W/build; mkdir -p "$B"
@@ -22,15 +22,24 @@ if ! has localhost/pause:dev; then     # what holds each pod's namespaces
 fi
 
 CA=/etc/ssl/certs/ca-certificates.crt  # this machine's CA bundle, for RUN steps only
-make -C "$HERE/../.." --no-print-directory images REGISTRY=localhost TAG=dev IMAGES="light spark tensorflow" \
-  BUILDER="$HERE/buildah" BASE_IMAGE=localhost/base:dev \
-  BUILD_FLAGS="--isolation chroot --network host --pull-never --volume $CA:$CA:ro"
+build() {
+  make -C "$1" --no-print-directory images REGISTRY=localhost TAG="$2" IMAGES="light spark tensorflow" \
+    BUILDER="$HERE/buildah" BASE_IMAGE=localhost/base:dev \
+    BUILD_FLAGS="--isolation chroot --network host --pull-never --volume $CA:$CA:ro"
+}
+build "$HERE/../.." dev
+
+# The last release, to upgrade from. Its code goes on today's packages, which spares building and loading them twice.
+rm -rf --one-file-system "$W/released"; mkdir "$W/released"
+git -C "$HERE/../.." archive 18bf043 | tar -x -C "$W/released"
+cp -r "$HERE"/../../{images,requirements} "$W/released"
+build "$W/released" released
 
 # One OCI layout for all, uncompressed: a layer is written once, however many images and builds share it.
 # `buildah push` would compress every layer again each time.
-for name in pause trimtab-light trimtab-spark trimtab-tensorflow; do
+for name in pause:dev trimtab-{light,spark,tensorflow}:{dev,released}; do
   unshare --mount --propagation private skopeo copy --quiet --dest-oci-accept-uncompressed-layers \
-    "containers-storage:[overlay@$B/store+$B/run]localhost/$name:dev" "oci:$LAYOUT:localhost/$name:dev"
+    "containers-storage:[overlay@$B/store+$B/run]localhost/$name" "oci:$LAYOUT:localhost/$name"
 done
 
 # Drop what only earlier builds used.

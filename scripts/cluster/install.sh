@@ -15,7 +15,7 @@ if [ ! -x "$W/env/bin/coredns" ]; then
 fi
 
 packages=(buildah containerd runc containernetworking-plugins debootstrap iptables conntrack catatonit iproute2 jq openssl procps
-  skopeo)
+  skopeo fuse3)
 if ! dpkg --status "${packages[@]}" >/dev/null 2>&1; then
   apt-get update -qq
   DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends --no-upgrade "${packages[@]}"

@@ -1,7 +1,7 @@
 #!/bin/bash
 # Hands the node the layers that it lacks. up.sh does this; after another images.sh, run `in.sh load.sh`.
 set -euo pipefail; . "$(dirname "$0")/common.sh"
-[ "$(hostname)" = node1 ] || { echo "run this through in.sh" >&2; exit 1; }
+[[ "$(hostname)" = node[12] ]] || { echo "run this through in.sh" >&2; exit 1; }
 cd "$LAYOUT"
 present=$(ctr -n k8s.io content ls -q)
 files=(oci-layout index.json)

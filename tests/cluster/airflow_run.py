@@ -23,6 +23,8 @@ dag = pipeline_dag(
     deployment=Deployment("localhost", tag="dev", release={release!r}, namespace={namespace!r}),
     task_args={{"retry_delay": timedelta(seconds=1), "image_pull_policy": "Never"}},
 )
+for name in ("train", "publish"):  # The others hold their slot.
+    dag.get_task(name).deferrable = True
 """
 
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from cluster.kube import name_of, until
-from support.projects import ROOT
+from support.projects import ROOT, table
 from trimtab.workers.kubernetes.objects import GROUP_LABEL
 
 NAME = "shop"
@@ -28,35 +28,52 @@ print(json.dumps([answer.status, answer.read().decode()]))
 
 
 class Release:
-    def __init__(self, namespace):
-        self.namespace = namespace
-        self._volumes = {}
+    def __init__(self, namespace, *values, user=10001, is_shared=False):
+        """`values` are as for --set. With `is_shared`, every node has the store, as they would from an NFS server."""
+        self.namespace, self._values, self._volumes = namespace, list(values), {}
         for claim, mode in (("store", "ReadWriteMany"), ("mlflow", "ReadWriteOnce")):
             # The node has a /var/lib of its own, which goes when it is taken down.
             name = f"{namespace.name}-{claim}"
-            folder = self._volumes[claim] = Path("/var/lib", name)
+            folder = mounted = Path("/var/lib", name)
+            if is_shared and claim == "store":
+                folder, mounted = Path(os.environ["CLUSTER_DIR"], "state/shared", name), Path("/var/lib/shared", name)
             folder.mkdir()
-            os.chown(folder, 10001, 10001)
-            spec = {"capacity": {"storage": "100Gi"}, "accessModes": [mode], "hostPath": {"path": str(folder)}}
+            os.chown(folder, user, user)
+            self._volumes[claim] = folder
+            spec = {"capacity": {"storage": "100Gi"}, "accessModes": [mode], "hostPath": {"path": str(mounted)}}
             namespace.create("v1", "PersistentVolume", name, spec=spec)
 
-    def deploy(self, action, *options):
-        """`action` is install or upgrade."""
+    def deploy(self, action, *options, chart=CHART, pipelines=None):
+        """`action` is install or upgrade. `pipelines` has each one's file; they all start suspended."""
         values = [
             "image.registry=localhost,image.tag=dev,image.pullPolicy=Never",
-            "pipelines.churn.suspend=true",
             f"rbac.orchestrators[0].name=airflow,rbac.orchestrators[0].namespace={self.namespace.name}",
             *(f"{claim}.volume.volumeName={folder.name}" for claim, folder in self._volumes.items()),
+            *self._values,
         ]
-        files = f"pipelines.churn.file={PROJECT}/pipeline.yaml,pipelines.churn.code.models.py={PROJECT}/models.py"
-        self.namespace.helm(action, NAME, CHART, "--wait", "--set", ",".join(values), "--set-file", files, *options)
+        files = []
+        for name, file in (pipelines or {"churn": PROJECT / "pipeline.yaml"}).items():
+            values.append(f"pipelines.{name}.suspend=true")
+            files += [f"pipelines.{name}.file={file}", f"pipelines.{name}.code.models.py={PROJECT}/models.py"]
+        given = "--set", ",".join(values), "--set-file", ",".join(files)
+        self.namespace.helm(action, NAME, chart, "--wait", *given, *options)
+
+    def copy_data(self):
+        copy = 'mkdir -p "$TRIMTAB_DATA" && cat > "$TRIMTAB_DATA/churn.csv"'
+        self.in_toolbox("sh", "-c", copy, stdin=table(12_001).to_csv(index=False))
+
+    def start_run(self, pipeline, job):
+        """Returns the name of its pod."""
+        self.namespace.kubectl("create", "job", job, f"--from=cronjob/{NAME}-{pipeline}")
+        (pod,) = until("the run's pod", lambda: self.namespace.find("pods", f"batch.kubernetes.io/job-name={job}"))
+        return name_of(pod)
 
     def in_toolbox(self, *command, stdin=""):
         return self.namespace.kubectl("exec", "-i", f"deployment/{NAME}-toolbox", "--", *command, stdin=stdin)
 
     def summaries(self):
         """Every finished run in the store, by its id."""
-        found = (json.loads(file.read_text()) for file in self._volumes["store"].glob("runs/churn/*/summary.json"))
+        found = (json.loads(file.read_text()) for file in self._volumes["store"].glob("runs/*/*/summary.json"))
         return {summary["run_id"]: summary for summary in found}
 
     def credentials(self):

@@ -90,6 +90,15 @@ def test_a_cronjobs_run_with_two_worker_pods_registers_a_model(namespace, releas
     release.wait_until_workers_are_gone()
 
 
+def test_the_last_run_can_be_scraped_and_old_ones_cleaned(namespace, release, scheduled):
+    fetch = f"import urllib.request as r; print(r.urlopen('http://{NAME}-metrics:9464/metrics').read().decode())"
+    scraped = release.in_toolbox("python", "-c", fetch).splitlines()
+    assert 'trimtab_run_status{pipeline="churn",status="passed"} 1.0' in scraped
+    assert 'trimtab_run_rows{pipeline="churn",split="source"} 12001.0' in scraped
+    namespace.wait_for_success(pod := release.start_run("cleaning", "cleaning"))
+    assert "No run is old enough" in namespace.log(pod)
+
+
 def test_only_its_own_group_reaches_a_worker(scheduled):
     assert scheduled.reach == {"worker": True, "toolbox": False}
 
@@ -131,6 +140,10 @@ def test_an_airflow_run_with_a_pod_a_step_registers_a_model(release, scheduled, 
     assert summary["models"][0]["weights_sha256"] == scheduled.summary["models"][0]["weights_sha256"]
 
 
+def test_airflow_defers_while_a_pod_works(orchestrated):
+    assert set(re.findall(r"Pausing task as DEFERRED.*task_id=(\w+)", orchestrated.log())) == {"train", "publish"}
+
+
 def test_airflow_replaces_a_steps_pod_that_was_deleted(release, orchestrated):
     assert {task: tries for task, (_, tries) in orchestrated.tasks().items() if tries != 1} == {"train": 2}
     assert re.search(r"train: .*(deleted|stopped|status 143)", orchestrated.log())
@@ -151,14 +164,33 @@ def one_gpu(namespace):
         advertise("0")
 
 
-def test_workers_wait_for_gpus_say_why_and_go_with_their_step(namespace, release, scheduled):
-    # The CronJob's own train step, on the datasets that the scheduled run made. No CUDA image is built.
+def start_train_step(namespace, scheduled, name, *settings):
+    """The CronJob's own train step, on the datasets that the scheduled run made."""
     spec = namespace.get("cronjob", f"{NAME}-churn")["spec"]["jobTemplate"]["spec"]["template"]["spec"]
     spec["containers"] = [step for step in spec.pop("initContainers") if step["name"] == "train"]
-    spec["containers"][0]["args"] += ["--set=train.device=gpu", f"--set=kubernetes.workers.image={image('tensorflow')}"]
+    spec["containers"][0]["args"] += [f"--set={setting}" for setting in settings]
     labels = {"app.kubernetes.io/part-of": NAME, "batch.kubernetes.io/job-name": scheduled.job}
+    namespace.create("v1", "Pod", name, metadata={"name": name, "labels": labels}, spec=spec)
+
+
+def test_a_quota_that_refuses_the_workers_is_named_at_once(namespace, release, scheduled):
+    namespace.create("scheduling.k8s.io/v1", "PriorityClass", namespace.name, value=1)
+    of_class = {"scopeName": "PriorityClass", "operator": "In", "values": [namespace.name]}
+    spec = {"hard": {"limits.cpu": "8"}, "scopeSelector": {"matchExpressions": [of_class]}}
+    namespace.create("v1", "ResourceQuota", "rationed", spec=spec)
+    until("the quota's count", lambda: namespace.get("resourcequota", "rationed").get("status"))
+    settings = "train.epochs=5", f"kubernetes.workers.priority_class={namespace.name}"
+    start_train_step(namespace, scheduled, "rationed", *settings)
+    said = namespace.wait_for_line("rationed", "train", "Kubernetes refuses the workers' pods")
+    assert "rationed: must specify limits.cpu" in said
+    release.wait_until_workers_are_gone()
+
+
+def test_workers_wait_for_gpus_say_why_and_go_with_their_step(namespace, release, scheduled):
     with one_gpu(namespace):
-        namespace.create("v1", "Pod", "needs-gpus", metadata={"name": "needs-gpus", "labels": labels}, spec=spec)
+        # No CUDA image is built.
+        settings = "train.device=gpu", f"kubernetes.workers.image={image('tensorflow')}"
+        start_train_step(namespace, scheduled, "needs-gpus", *settings)
         said = namespace.wait_for_line("needs-gpus", "train", "Insufficient nvidia.com/gpu")
         assert re.search(r"waiting: .*Insufficient nvidia.com/gpu", said)
         until(

@@ -27,7 +27,7 @@ Trust = Annotated[bool, typer.Option("--trust", help="Runs the code stored in a 
 Store = Annotated[str, typer.Option(metavar="URI", envvar="TRIMTAB_STORE", help="Where runs are kept.")]
 AssetStore = Annotated[
     str | None,
-    typer.Option(metavar="URI", envvar="TRIMTAB_STORE", help="The runs' store; large assets are sent there."),
+    typer.Option(metavar="URI", envvar="TRIMTAB_STORE", help="The runs' store; large assets and projects go there."),
 ]
 Report = Annotated[Path | None, typer.Option(metavar="FILE", help="Gets the outcome, as short JSON.")]
 

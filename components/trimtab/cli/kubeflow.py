@@ -18,7 +18,7 @@ app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Compiles an
 Registry = Annotated[str, typer.Option(metavar="NAME", help="What comes before /trimtab-light in the images' names.")]
 Tag = Annotated[str, typer.Option(metavar="TEXT", help="The images' tag.")]
 Release = Annotated[str, typer.Option(metavar="NAME", help="The Helm release, in the namespace where runs start.")]
-StoreVolume = Annotated[bool, typer.Option(help="Mounts the chart's store. Turn it off for a store on S3.")]
+StoreVolume = Annotated[bool, typer.Option(help="Mounts the chart's store. Turn it off for an object store.")]
 StoreClaim = Annotated[str | None, typer.Option(metavar="NAME", help="The chart's store.volume.existingClaim.")]
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from trimtab.doctor.findings import DeviceRequest, sound, unmet_requirement, unsound
-from trimtab.doctor.store import LOCAL_REMEDY, REMOTE_REMEDY
+from trimtab.doctor.store import remedy_for
 from trimtab.doctor.tracking import AWAY_REMEDY
 from trimtab.errors import EXIT_BAD_INPUT, EXIT_PASSED, EXIT_REJECTED, InputError, TrimtabError, suggest
 from trimtab.preflight.machine import GET_JAVA, check_java
@@ -54,7 +54,7 @@ def _checks(store: Location, wanted: Collection[str], is_quick: bool, say: Say) 
     if {"tensorflow", "gpus", "device"} & set(wanted):
         yield from _devices("device" in wanted, is_quick, say)
     if "store" in wanted:
-        yield from _ask("store", "store", store, LOCAL_REMEDY if store.is_local else REMOTE_REMEDY, say)[0]
+        yield from _ask("store", "store", store, remedy_for(store), say)[0]
     if "mlflow" in wanted:
         yield from _ask("mlflow", "tracking", store, AWAY_REMEDY, say)[0]
     if "network" in wanted:

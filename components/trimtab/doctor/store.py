@@ -8,13 +8,9 @@ from trimtab.doctor.findings import findings, sound, unsound
 from trimtab.errors import InputError, describe
 from trimtab.runs.context import Outcome
 from trimtab.runs.results import Verdict
+from trimtab.store.clouds import cloud_of
 from trimtab.store.location import Location
 
-REMOTE_REMEDY = (
-    "Check the bucket's name, AWS_ENDPOINT_URL and AWS_REGION, and that AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY "
-    "may list, read, write and delete there."
-)
-LOCAL_REMEDY = "Give a folder that this user can write, with --store or TRIMTAB_STORE."
 _LITTLE_BYTES = 1 << 30
 
 
@@ -22,8 +18,14 @@ def run(store: Location) -> Outcome:
     try:
         return findings(_check(store))
     except (OSError, InputError) as error:
-        remedy = LOCAL_REMEDY if store.is_local else REMOTE_REMEDY
-        return findings(unsound("store", "unusable", f"Cannot use {store}: {describe(error).rstrip('.')}.", remedy))
+        problem = f"Cannot use {store}: {describe(error).rstrip('.')}."
+        return findings(unsound("store", "unusable", problem, remedy_for(store)))
+
+
+def remedy_for(store: Location) -> str:
+    if cloud := cloud_of(store.uri):
+        return f"Check the bucket's name and {cloud.variables}. A run must list, read, write and delete there."
+    return "Give a folder that this user can write, with --store or TRIMTAB_STORE."
 
 
 def _check(store: Location) -> Verdict:

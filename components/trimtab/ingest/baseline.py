@@ -11,6 +11,7 @@ from trimtab.errors import InputError
 from trimtab.ingest.selection import Selected, find_column
 from trimtab.ingest.spark.errors import worded_errors
 from trimtab.ingest.spark.names import quoted
+from trimtab.ingest.spark.versions import to_arrow
 from trimtab.serving import columns
 from trimtab.serving.kinds import column as kinds
 from trimtab.spec.source import TEST
@@ -53,7 +54,7 @@ def check_values(held_out: DataFrame, label: kinds.Column, column: str) -> None:
         raise InputError("baseline: it is infinite in some held-out rows. Make those null, or correct them.")
     if label.kind != "class" or (is_number and len(label.values) == 2 and ends[0] >= 0 and ends[1] <= 1):
         return
-    found = known.distinct().orderBy(values).limit(len(label.values) + 1).toArrow()[column]
+    found = to_arrow(known.distinct().orderBy(values).limit(len(label.values) + 1))[column]
     if odd := [value for value in found.to_pylist() if not _is_class(value, label)]:
         probability = ", or a probability" * (len(label.values) == 2)
         raise InputError(

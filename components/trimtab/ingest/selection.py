@@ -10,6 +10,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from trimtab.errors import InputError, suggest
+from trimtab.ingest.spark.versions import try_cast
 from trimtab.runs.summary import BASELINE_COLUMN, GROUP_COLUMN, baseline_columns
 from trimtab.serving import folded
 from trimtab.serving.columns import NULL_WORDS
@@ -285,7 +286,7 @@ def is_bad(values: Column, kind: T.DataType, column: Selected) -> Column:
     if column.has_tokens:
         return F.exists(values, lambda token: is_missing(token, column))
     if column.kind == "weight":
-        return _not_finite(values, kind) | (values.try_cast("double") < 0)
+        return _not_finite(values, kind) | (try_cast(values, "double") < 0)
     if isinstance(kind, T.ArrayType) and is_vector(kind.elementType):
         values, kind = for_arrow(values, kind), T.ArrayType(T.ArrayType(T.DoubleType()))
     return _not_finite(values, kind)
@@ -301,5 +302,5 @@ def _not_finite(values: Column, kind: T.DataType, inside: bool = False) -> Colum
     if isinstance(kind, T.ArrayType):
         element = kind.elementType
         return F.exists(values, lambda item: item.isNull() | _not_finite(item, element, inside=True))
-    number = values.try_cast("double")
+    number = try_cast(values, "double")
     return (F.abs(number) == float("inf")) | (F.isnan(number) & F.lit(inside))

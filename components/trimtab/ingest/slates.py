@@ -11,6 +11,7 @@ from trimtab.errors import InputError
 from trimtab.ingest.fitting.statistics import SPLIT
 from trimtab.ingest.selection import Selected, find_column
 from trimtab.ingest.spark.names import at
+from trimtab.ingest.spark.versions import try_cast
 from trimtab.ingest.splitting.ordering import group_key
 from trimtab.serving import Encoding
 from trimtab.serving.encoder import SLATE
@@ -40,7 +41,7 @@ def with_slates(
     # A row with no group is ranked against no other. Workers exchange slates as float64, which holds 52 bits.
     rows = rows.withColumn(SLATE, F.shiftrightunsigned(F.xxhash64(F.coalesce(SLATE, ROW_ID), SPLIT), 12))
     values = F.col(at(label.index))
-    values = values if encoding.is_classification else values.try_cast("double")
+    values = values if encoding.is_classification else try_cast(values, "double")
     slates = (
         rows.where(F.col(SPLIT) > 0).groupBy(SPLIT, SLATE).agg(F.min(values).alias("low"), F.max(values).alias("high"))
     )

@@ -19,16 +19,18 @@ from trimtab.dataset.metadata import STARTED_FILE
 from trimtab.dataset.reader import Dataset
 from trimtab.dataset.writer import Columns, FileWriter, WrittenFile
 from trimtab.errors import InputError
+from trimtab.ingest.spark.connect import with_columns
 from trimtab.ingest.spark.errors import worded_errors
 from trimtab.ingest.spark.internals import to_arrow_schema
 from trimtab.ingest.spark.names import at, positional
 from trimtab.ingest.spark.session import same_python_locally
+from trimtab.ingest.spark.versions import in_partitions, to_arrow
 from trimtab.ingest.splitting import ordering
 from trimtab.ingest.splitting.ordering import ORDER
 from trimtab.store.location import Location
 
 FILE_BYTES = 64 << 20
-_FILE, _ATTEMPT = "_file", "_attempt-"
+_ATTEMPT = "_attempt-"
 _RENAMES_AT_ONCE = 32
 """An object store renames by copying, which takes it a while."""
 
@@ -72,7 +74,7 @@ def write_parts(
         for target in part.targets:
             writer.start_dataset(target.root)
     file = F.get(F.lit(firsts), part_index) + F.floor(share * F.get(F.lit(counts), part_index))
-    ordered = frame.withColumn(_FILE, file.cast("int")).repartitionById(firsts[-1], _FILE).sortWithinPartitions(ORDER)
+    ordered = in_partitions(frame, firsts[-1], file.cast("int")).sortWithinPartitions(ORDER)
     results = [pickle.loads(row[0]) for row in ordered.mapInArrow(write_file, "written binary").collect()]
 
     layouts = []
@@ -109,7 +111,7 @@ def _finish(root: Location, accepted: Sequence[WrittenFile]) -> Layout:
 
     def renamed(written: WrittenFile) -> WrittenFile:
         name = written.file.path.removeprefix(_ATTEMPT).partition("-")[2]
-        root.filesystem.move((root / written.file.path).path, (root / name).path)
+        (root / written.file.path).move_to(root / name)
         return replace(written, file=replace(written.file, path=name))
 
     with ThreadPoolExecutor(_RENAMES_AT_ONCE) as pool:
@@ -159,12 +161,12 @@ def write_dataset(frame: DataFrame, uri: str | os.PathLike[str], shuffle: bool =
 
 def _row_bytes(rows: DataFrame) -> float:
     """From the first rows in the order, so it does not depend on partitioning."""
-    sample = rows.orderBy(ordering.ORDER).limit(_SAMPLE_ROWS).toArrow()
+    sample = to_arrow(rows.orderBy(ordering.ORDER).limit(_SAMPLE_ROWS))
     return float(sample.nbytes / max(1, sample.num_rows))
 
 
 def _with_arrays(rows: DataFrame, vectors: list[str]) -> DataFrame:
-    return rows.withColumns({name: F.when(F.col(name).isNotNull(), vector_to_array(F.col(name))) for name in vectors})
+    return with_columns(rows, {name: F.when(F.col(name).isNotNull(), vector_to_array(F.col(name))) for name in vectors})
 
 
 def _refuse_wide_vectors(rows: DataFrame, names: dict[str, str]) -> None:

@@ -9,8 +9,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pyspark.sql import SparkSession
-
 from trimtab.dataset.pandas_frames import is_pandas
 from trimtab.errors import InputError, error_for
 from trimtab.ingest.selection import find_column
@@ -143,8 +141,8 @@ def _check_columns(pipeline: Pipeline, names: list[str]) -> None:
 
 
 def _calls(frame: Any, project: Project) -> dict[str, Call]:
-    """A frame's own Spark does the work, unless `spark` asks for another or it is reached through Spark Connect."""
-    if is_pandas(frame) or not isinstance(frame.sparkSession, SparkSession) or "spark" in project.settings:
+    """A frame's own Spark does the work, unless `spark` asks for another."""
+    if is_pandas(frame) or "spark" in project.settings:
         return {}
     return {"materialize": partial(materialize_on, frame.sparkSession)}
 

@@ -3,7 +3,6 @@
 import hashlib
 import secrets
 import sys
-from collections.abc import Mapping
 from typing import Any
 
 import pyarrow.parquet as pq
@@ -14,10 +13,12 @@ from pyspark.sql import types as T
 from trimtab.dataset.pandas_frames import is_pandas, to_arrow
 from trimtab.errors import InputError
 from trimtab.ingest.sources.connectors import connector_path
+from trimtab.ingest.spark.connect import with_columns
 from trimtab.ingest.spark.errors import worded_errors
 from trimtab.ingest.spark.names import positional, quoted
 from trimtab.ingest.spark.session import is_on_this_machine
 from trimtab.ingest.splitting.ordering import content_hash
+from trimtab.store.clouds import cloud_of
 from trimtab.store.json_values import digest
 from trimtab.store.location import Location
 
@@ -31,6 +32,8 @@ def as_frame(frame: Any, place: str, may_stream: bool = False) -> Any:
         return frame.to_spark()
     if is_pandas(frame):
         return frame
+    if type(frame).__module__.startswith("pyspark.sql.connect.") and not hasattr(frame.sparkSession, "cloneSession"):
+        raise InputError(f"{place} is of Spark Connect, and this client is too old. Install Trimtab's `connect` extra.")
     if not isinstance(frame, DataFrame):
         way = "For files or a table, pass spark.read's frame of them, or call trimtab.run."
         raise InputError(
@@ -82,9 +85,9 @@ def _write_spark(frame: DataFrame, folder: Location) -> None:
         raise InputError(f"The frame has two columns named '{repeated[0]}'. Rename or drop one.")
     # Parquet has no type for a column of nulls alone.
     untyped = [column.name for column in frame.schema if isinstance(column.dataType, T.NullType)]
-    casts: Mapping[str, Any] = {name: F.col(quoted(name)).cast("double") for name in untyped}
+    casts = {name: F.col(quoted(name)).cast("double") for name in untyped}
     with worded_errors("The frame"):
-        (frame.withColumns(dict(casts)) if casts else frame).write.parquet(_for_spark(frame, folder))
+        with_columns(frame, casts).write.parquet(_for_spark(frame, folder))
     if not any(name.endswith(".parquet") for name in folder.files()):
         raise InputError(
             f"Spark wrote the frame to {folder}, and this machine finds no rows there. Pass a `store` that the "
@@ -96,9 +99,11 @@ def _for_spark(frame: DataFrame, folder: Location) -> str:
     # With no scheme, a cluster would take the path for one in HDFS.
     if path := f"file://{folder}" if folder.is_local else connector_path(frame.sparkSession, folder.uri):
         return path
+    cloud = cloud_of(folder.uri)
     raise InputError(
-        f"This Spark session has no connector for {folder.uri.partition(':')[0]}://. Start it with one, such as "
-        "org.apache.hadoop:hadoop-aws in spark.jars.packages, or pass a `store` on a volume that the executors share."
+        f"This Spark session has no connector for {folder.uri.partition(':')[0]}://. Start it with one"
+        f"{f', such as {cloud.connector} in spark.jars.packages' if cloud else ''}, or pass a `store` on a volume that "
+        "the executors share."
     )
 
 

@@ -6,13 +6,14 @@ import secrets
 import threading
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
 from pyspark.sql import SparkSession
 
 from trimtab.errors import EXIT_FAILED, StepFailed, TrimtabError, describe, error_for
+from trimtab.ingest.spark.connect import cancel_jobs, tagged_jobs
 from trimtab.ingest.spark.session import session_beside
 from trimtab.process import isolation
 from trimtab.runs.context import Outcome, StepContext
@@ -43,8 +44,8 @@ def materialize_on(
     )
     context = replace(context, say=lambda text: listener.say(scrub(text)), advance=listener.advance)
     try:
-        with _cancelled_by(listener.stopping, spark):
-            return materialize.write(context, prepared, session_beside(spark, context.pipeline))
+        with session_beside(spark, context.pipeline) as beside, _cancelled_by(listener.stopping, beside):
+            return materialize.write(context, prepared, nullcontext(beside))
     except Exception as error:
         if listener.stopping.is_set():
             raise StepFailed("it was stopped.") from None
@@ -56,16 +57,16 @@ def materialize_on(
 @contextmanager
 def _cancelled_by(stopping: threading.Event, spark: SparkSession) -> Iterator[None]:
     """An interrupt cancels the jobs that this thread starts, and no others."""
-    context, tag, done = spark.sparkContext, f"trimtab-{secrets.token_hex(4)}", threading.Event()
+    tag, done = f"trimtab-{secrets.token_hex(4)}", threading.Event()
 
     def watch() -> None:
         while not done.wait(_POLL_SECONDS):
             if stopping.is_set():
-                context.cancelJobsWithTag(tag)
+                cancel_jobs(spark, tag)
 
-    context.addJobTag(tag)
     threading.Thread(target=watch, daemon=True).start()
     try:
-        yield
+        with tagged_jobs(spark, tag):
+            yield
     finally:
         done.set()

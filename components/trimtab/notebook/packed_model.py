@@ -25,6 +25,7 @@ from trimtab.ingest.selection import for_arrow
 from trimtab.ingest.spark.internals import from_arrow_type
 from trimtab.ingest.spark.names import quoted
 from trimtab.ingest.spark.session import same_python_locally
+from trimtab.ingest.spark.versions import with_computed
 from trimtab.models.saved_model import Predict, SavedModel
 from trimtab.notebook.frames import as_frame
 from trimtab.prediction.scoring import MLFLOW_TYPES, predicted_columns
@@ -91,9 +92,9 @@ class PackedModel:
         result = T.StructType([T.StructField(name, from_arrow_type(kind)) for name, kind in types.items()])
         given = F.struct(*(_readable(rows, name).alias(f"c{index}") for index, name in enumerate(inputs.values())))
         with same_python_locally(rows.sparkSession):
-            scores = F.arrow_udf(score, result)(given)  # type: ignore[attr-defined]
+            scored = with_computed(rows, T.StructField(_SCORES, result), score, given)
         added = [F.col(_SCORES).getField(name).alias(prefix + name) for name in types]
-        return rows.withColumn(_SCORES, scores).select("*", *added).drop(_SCORES)
+        return scored.select("*", *added).drop(_SCORES)
 
     def _scored(self, given: pa.Table, types: Mapping[str, pa.DataType], untyped: set[str]) -> pa.Array:
         """Runs on an executor. A TIMESTAMP arrives as an instant, whatever the session's zone."""

@@ -80,6 +80,7 @@ def refuse_secrets(settings: Mapping[str, Any]) -> None:
     source = settings.get("source")
     sections = {
         "tracking": settings.get("tracking"),
+        "spark": {"master": (settings.get("spark") or {}).get("master")},
         "spark.conf": (settings.get("spark") or {}).get("conf"),
         "source.options": source.get("options") if isinstance(source, dict) else None,
     }

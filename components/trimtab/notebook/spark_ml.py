@@ -11,6 +11,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from trimtab.errors import InputError
+from trimtab.ingest.spark.connect import with_columns
 from trimtab.ingest.spark.names import quoted
 from trimtab.ingest.spark.session import same_python_locally
 from trimtab.notebook.fitted import Fitted
@@ -95,7 +96,7 @@ class Model(_Stage, ml.Model):
         # Spark's evaluators take a class only as a double.
         added = scored.schema.fields[len(dataset.columns) :]
         numbers = [column.name for column in added if isinstance(column.dataType, T.LongType | T.FloatType)]
-        return scored.withColumns({name: F.col(quoted(name)).cast("double") for name in numbers})
+        return with_columns(scored, {name: F.col(quoted(name)).cast("double") for name in numbers})
 
     def _state(self) -> tuple[Any, dict[str, bytes]]:
         return self.summary, {"model.zip": self._packed.archive}
@@ -103,6 +104,11 @@ class Model(_Stage, ml.Model):
     @classmethod
     def _from_state(cls, state: Any, files: dict[str, bytes]) -> Self:
         return cls(PackedModel.of_archive(files["model.zip"]), state)
+
+
+def _for_metadata(spark: Any) -> Any:
+    """Spark 3.5 reads and writes a stage's metadata through the context, and Spark 4 through the session."""
+    return spark.sparkContext if spark.version.startswith("3.") else spark
 
 
 class _Writer(MLWriter):
@@ -120,7 +126,7 @@ class _Writer(MLWriter):
         with same_python_locally(spark):
             spark.createDataFrame(pieces, "name string, start long, content binary").write.parquet(f"{path}/files")
             extra = {"trimtab": {"format": _FORMAT, "state": state}}
-            DefaultParamsWriter.saveMetadata(self._stage, path, spark, extra)
+            DefaultParamsWriter.saveMetadata(self._stage, path, _for_metadata(spark), extra)
 
 
 class _Reader(MLReader[Any]):
@@ -130,7 +136,7 @@ class _Reader(MLReader[Any]):
 
     def load(self, path: str) -> Any:
         spark, name = self.sparkSession, self._kind.__name__
-        metadata: Mapping[str, Any] = DefaultParamsReader.loadMetadata(path, spark)
+        metadata: Mapping[str, Any] = DefaultParamsReader.loadMetadata(path, _for_metadata(spark))
         if metadata["class"] != f"{self._kind.__module__}.{name}":
             raise InputError(f"{path} holds a {metadata['class']}, not a trimtab.{name}. Load it with that class.")
         if (found := metadata["trimtab"]["format"]) != _FORMAT:

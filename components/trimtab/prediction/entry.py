@@ -59,7 +59,7 @@ def predict(
     target = ScoredTable(Location.of(output), overwrite)
     check_sources(settings)
     _check_output(target, settings)
-    check_installed("spark")
+    check_installed("spark", settings.spark)
     location = Location.of(store or settings.default_store)
     request = Request(os.fspath(model_uri), settings, location, target, prefix, isolation.say, allow_out_of_range)
     try:

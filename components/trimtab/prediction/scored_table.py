@@ -57,17 +57,17 @@ class ScoredTable:
                 raise InputError(f"CSV cannot hold the column '{column.name}'. Write to a folder or a .jsonl file.")
 
     def commit(self, parts: Sequence[Location]) -> None:
-        earlier, filesystem = self.replaced_files(), self.location.filesystem
+        earlier = self.replaced_files()
         if self.format != "parquet":
             whole = self.aside / "whole"
             with whole.open_write() as file:
                 (_write_csv if self.format == "csv" else _write_json)(parts, file)
-            filesystem.move(whole.path, self.location.path)
+            whole.move_to(self.location)
             return
         for old in earlier:  # The mark of a whole table sorts first.
             old.delete_file()
         for index, part in enumerate(parts):
-            filesystem.move(part.path, (self.location / f"predictions-{index:05d}.parquet").path)
+            part.move_to(self.location / f"predictions-{index:05d}.parquet")
         (self.location / _DONE).write_bytes(b"")
 
     def tidy(self) -> None:

@@ -21,7 +21,9 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
+from trimtab.dataset.parquet.arrow_types import nullable
 from trimtab.errors import InputError, describe
+from trimtab.ingest.spark.connect import send_archive
 from trimtab.ingest.spark.internals import from_arrow_schema, to_arrow_schema
 from trimtab.ingest.spark.names import positional
 from trimtab.models.saved_model import Predict, SavedModel, without_quoted_rows
@@ -73,7 +75,7 @@ def score_rows(
 
     with tempfile.TemporaryDirectory(prefix="trimtab-") as scratch:
         archive = shutil.make_archive(f"{scratch}/{scorer.archive.removesuffix('.zip')}", "zip", model.folder)
-        rows.sparkSession.sparkContext.addArchive(archive)
+        send_archive(rows.sparkSession, archive)
         written = sorted(positional(wide).mapInArrow(scorer.write_part, _WRITTEN).collect())
     parts = [output.aside / part for part, *_ in written]
     if not parts:
@@ -132,7 +134,8 @@ class _Scorer:
                 counts.update(imputed_counts.count(self.features, given))
                 if writer is None:
                     file = stack.enter_context((self.output.aside / name).open_write())
-                    schema = self._with_spark_types(pa.schema(map(_nullable, table.schema)))
+                    # Spark gives a null struct, such as a missing vector, nulls even in its required fields.
+                    schema = self._with_spark_types(pa.schema(map(nullable, table.schema)))
                     writer = stack.enter_context(pq.ParquetWriter(file, schema))
                 writer.write_table(table.cast(writer.schema))
                 rows += len(table)
@@ -190,18 +193,6 @@ def in_utc(table: pa.Table) -> pa.Table:
     """Says that times with no zone are UTC, or the model would take them for what Spark gives a pandas UDF."""
     naive, utc = pa.timestamp("us"), pa.timestamp("us", "UTC")
     return pa.table([column.cast(utc) if column.type == naive else column for column in table], table.column_names)
-
-
-def _nullable(field: pa.Field) -> pa.Field:
-    """Spark gives a null struct, such as a missing vector, nulls even in its required fields, which Parquet refuses."""
-    kind = field.type
-    if pa.types.is_struct(kind):
-        kind = pa.struct(map(_nullable, kind))
-    elif pa.types.is_map(kind):
-        kind = pa.map_(kind.key_field, _nullable(kind.item_field))
-    elif pa.types.is_list(kind):
-        kind = pa.list_(_nullable(kind.value_field))
-    return field.with_type(kind).with_nullable(True)
 
 
 def _one_line(error: Exception) -> str:

@@ -79,7 +79,7 @@ def _check_builder(pipeline: Pipeline, model: Model) -> None:
 def check_before_start(pipeline: Pipeline) -> None:
     check_sources(pipeline)
     check_builders(pipeline)
-    check_installed("spark")
+    check_installed("spark", pipeline.spark)
     check_installed("tensorflow")
     check_reader(pipeline)
     check_gpus(pipeline)

@@ -13,6 +13,7 @@ from trimtab.dataset.readers import GET_PETASTORM, worker_python
 from trimtab.errors import InputError, StepFailed
 from trimtab.process.launching import python_command
 from trimtab.spec.pipeline import Pipeline
+from trimtab.spec.source import Spark
 
 _EXTRAS = {"spark": ("pyspark", "spark"), "tensorflow": ("tensorflow", "train")}
 _PETASTORM_PROBE = f"""
@@ -30,11 +31,11 @@ GET_JAVA = (
 )
 
 
-def check_installed(needs: str) -> None:
+def check_installed(needs: str, spark: Spark | None = None) -> None:
     if needs in _EXTRAS and not importlib.util.find_spec(_EXTRAS[needs][0]):
         module, extra = _EXTRAS[needs]
         raise InputError(f"{module} is not installed. Install Trimtab with its `{extra}` extra, or with `all`.")
-    if needs == "spark":
+    if needs == "spark" and not (spark and spark.is_connect):
         check_java()
 
 

@@ -14,6 +14,7 @@ from trimtab.ingest.fitting.unscaled import with_unscaled
 from trimtab.ingest.labels import values_of, with_hot_widths
 from trimtab.ingest.selection import Selected, is_missing
 from trimtab.ingest.spark.names import at, positional
+from trimtab.ingest.spark.versions import to_arrow
 from trimtab.serving import Encoding, columns
 from trimtab.spec.pipeline import Pipeline
 from trimtab.store.model_code import needs_unscaled
@@ -53,5 +54,5 @@ def sample_encoding(source: DataFrame, selected: Sequence[Selected], pipeline: P
 
 def _classes(rows: DataFrame, label: Selected) -> list[str]:
     keys = rows.select((F.explode if label.kind == "tags" else F.col)(at(label.index))).dropna().distinct()
-    found = columns.keys(keys.limit(MAX_CLASSES + 1).toArrow().column(0), label.name, label.value_type)
+    found = columns.keys(to_arrow(keys.limit(MAX_CLASSES + 1)).column(0), label.name, label.value_type)
     return list(found.drop_null().to_pylist())

@@ -17,6 +17,7 @@ from trimtab.ingest.sources.source_table import version_in_words
 from trimtab.ingest.spark.errors import worded_errors
 from trimtab.ingest.spark.names import positional
 from trimtab.ingest.spark.session import spark_session
+from trimtab.ingest.spark.versions import to_arrow
 from trimtab.ingest.splitting.splits import check_splits
 from trimtab.preflight.sample_encoding import TooFewRows, sample_encoding
 from trimtab.runs.context import Outcome
@@ -72,7 +73,7 @@ def describe(spark: SparkSession, pipeline: Pipeline, with_encoding: bool = Fals
 def _sample(rows: DataFrame) -> tuple[int, list[tuple[int, str]]]:
     """How many rows were looked at; and for each column, how many of them lack it, and its first value."""
     rows = positional(rows)
-    texts = rows.select(*(_as_text(field).alias(field.name) for field in rows.schema)).limit(_SAMPLE_ROWS).toArrow()
+    texts = to_arrow(rows.select(*(_as_text(field).alias(field.name) for field in rows.schema)).limit(_SAMPLE_ROWS))
     return texts.num_rows, [(cells.null_count, "".join(cells.drop_null()[:1].to_pylist())) for cells in texts.columns]
 
 

@@ -18,7 +18,7 @@ class Deployment:
     release: str = "trimtab"
     namespace: str = "trimtab"
     store_volume: bool = True
-    """False where the store is on S3, so that there is no volume to mount."""
+    """False where the store is an object store, so that there is no volume to mount."""
     claim: str | None = None
     """The chart's `store.volume.existingClaim`, if it has one."""
     user_id: int | None = USER_ID

@@ -15,6 +15,7 @@ from trimtab.process import forking, isolation
 from trimtab.process.forking import Forks
 from trimtab.process.progress import PlainReporter
 from trimtab.runs.context import Outcome, StepContext
+from trimtab.runs.latest import record_latest
 from trimtab.runs.results import Manifest, Manifests, Summary
 from trimtab.runs.run_folder import RunFolder
 from trimtab.runs.summary import SUMMARY_FILE, current_manifests, outcome, outdated_comparisons, summarise
@@ -87,7 +88,7 @@ def _execute(
     try:
         if problem:
             raise problem
-        check_installed(step.needs)
+        check_installed(step.needs, run.pipeline.spark)
         context = StepContext(run, folder, before, isolation.say, isolation.advance)
         if forks and step.needs == "spark":
             # Spark starts at once, and the server imports meanwhile what the later steps need.
@@ -137,6 +138,7 @@ def execute_alone(
 def write_summary(run: RunFolder) -> Summary:
     summary = summarise(run, current_manifests(run))
     (run.location / SUMMARY_FILE).write_json(summary)
+    record_latest(run, summary)
     return summary
 
 

@@ -96,7 +96,7 @@ class Lease:
             file.delete_file()
 
     def _keep_beating(self, done: threading.Event) -> None:
-        while not done.wait(_BEAT_SECONDS):
+        while not done.wait(_BEAT_SECONDS if self._file.is_local else SILENCE_SECONDS / 3):
             with suppress(OSError):  # One missed beat is harmless.
                 self._beat()
 

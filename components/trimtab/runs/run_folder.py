@@ -12,6 +12,7 @@ from trimtab.errors import InputError, StepFailed
 from trimtab.runs.results import FORMAT, Fingerprint, Manifest
 from trimtab.spec.graph import Step, step_named
 from trimtab.spec.pipeline import Pipeline
+from trimtab.store.clouds import PASSING_ERROR
 from trimtab.store.json_values import digest
 from trimtab.store.location import Location
 
@@ -19,8 +20,6 @@ RUN_FILE, MANIFEST_FILE, FILES_FILE = "run.json", "manifest.json", "files.json"
 _STARTED_FILE = "started.json"
 JOB_FILE = "job.json"
 """In an attempt of the train step."""
-_PASSING = re.compile("NETWORK_CONNECTION|REQUEST_TIMEOUT|SLOW_DOWN|THROTTLING|INTERNAL_FAILURE|UNAVAILABLE|status 5")
-"""Arrow tells S3's errors apart only in their text."""
 ATTEMPT = re.compile(r"\d{4,}-[0-9a-f]{6}")
 
 
@@ -83,7 +82,7 @@ class RunFolder:
                 ).model_dump(mode="json")
                 file.write_json(stored)
         except OSError as error:
-            if not store.is_local and _PASSING.search(str(error)):
+            if not store.is_local and PASSING_ERROR.search(str(error)):
                 raise StepFailed(f"The store {store} does not answer: {error}. Try again.") from None
             raise InputError(f"Cannot use the store {store}: {error}. Give a writable one with --store.") from None
         record = RunRecord.model_validate(stored)

@@ -3,6 +3,8 @@
 Stored models look their terms up by these spellings, so the rules must never change.
 """
 
+import unicodedata
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -23,12 +25,19 @@ def words(text: pa.Array) -> tuple[Array, pa.Array]:
 
     An emoji, a currency sign, `!` and `?` are words, and so is each character of a script without spaces.
     """
-    text = pc.utf8_lower(pc.utf8_normalize(text.cast(pa.large_string()).fill_null(""), "NFKC"))
+    text = pc.utf8_lower(_normalised(text.cast(pa.large_string()).fill_null("")))
     text = pc.replace_substring_regex(pc.replace_substring_regex(text, _BETWEEN_WORDS, " "), _ALONE, r" \0 ")
     lists = pc.ascii_split_whitespace(text)
     rows, found = np.repeat(np.arange(len(text)), columns.lengths(lists)), lists.flatten()
     is_word = pc.binary_length(found).to_numpy() > 0
     return rows[is_word], pc.utf8_slice_codeunits(found.filter(pa.array(is_word)), 0, _LONGEST_WORD)
+
+
+def _normalised(text: pa.Array) -> pa.Array:
+    """In the form NFKC. An older Arrow's own function leaves letters and their marks apart."""
+    is_other = pc.invert(pc.string_is_ascii(text))
+    others = [unicodedata.normalize("NFKC", one) for one in text.filter(is_other).to_pylist()]
+    return pc.replace_with_mask(text, is_other, pa.array(others, text.type)) if others else text
 
 
 def terms(text: pa.Array) -> tuple[Array, pa.Array]:

@@ -139,7 +139,9 @@ class Workers(Pod):
     restarts: NonNegativeInt = 3
     """How often the group starts again after one of its pods is lost. If set, it overrides `train.restarts`."""
     wait_seconds: PositiveInt = 3600
-    """How long the workers may wait for a place before the step fails."""
+    """How long the workers may wait for a place. Then those that have one go on alone; if none has, the step fails."""
+    shrink_seconds: PositiveInt = 300
+    """The same wait for a group that starts again, as after the loss of a node, and has a place for some workers."""
 
 
 class Kubernetes(Pod):

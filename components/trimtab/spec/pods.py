@@ -9,6 +9,8 @@ STEP_REQUESTS = {"cpu": "100m", "memory": "512Mi"}
 WORKER_REQUESTS = {"cpu": "250m", "memory": "1Gi"}
 POD_LABEL = "app.kubernetes.io/part-of"
 """With the release's name as its value, it lets a pod through the chart's NetworkPolicy."""
+NO_SIDECAR = {"sidecar.istio.io/inject": "false"}
+"""A mesh's sidecar would keep a pod from ending, and stand between it and its peers."""
 _TOLD_APART_BY = {
     "volumes": "name",
     "env": "name",

@@ -143,9 +143,13 @@ class Spark(Section):
     """The Spark session of the materialize step."""
 
     master: str = "local[*]"
-    """Spark's master URL."""
+    """Spark's master URL, or `sc://HOST:PORT` for [Spark Connect](spark.md#spark-connect)."""
     conf: dict[str, Scalar] = {}
     """Spark settings, such as `spark.driver.memory`. `${env:NAME}` in a value is taken from the environment."""
+
+    @property
+    def is_connect(self) -> bool:
+        return self.master.startswith("sc://")
 
 
 class Split(Section):

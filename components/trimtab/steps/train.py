@@ -33,7 +33,7 @@ from trimtab.training.search import Searches
 from trimtab.workers.kubernetes.objects import IMAGE_VARIABLE
 from trimtab.workers.liveness import Watchdog
 from trimtab.workers.local import run_group
-from trimtab.workers.protocol import WorkerDied, events_folder, log_file
+from trimtab.workers.protocol import FewerPlaces, WorkerDied, events_folder, log_file
 
 _WORKER = "trimtab.training.worker"
 _FEW_STEPS = 250
@@ -92,6 +92,8 @@ def _train(context: StepContext, job: Job, searches: Searches, relay: Relay, bes
                 beside.stop()
             pods.clear_earlier_groups()
         job, resumed = _with_due_rounds(context, job, searches, start, records)
+        if pods:
+            pods.is_resuming = bool(start or resumed)
         relay.add(job.recipes)
         _tell_resume(context, job, {name: one for name, one in resumed.items() if records.get(name) != one}, relay)
         results, events = Results(job, folder, results), events_folder(folder, start)
@@ -111,6 +113,9 @@ def _train(context: StepContext, job: Job, searches: Searches, relay: Relay, bes
             if not job.search_epochs:
                 return results, lost
             records = {name: checkpoint.progress() for name, checkpoint in results.checkpoints.items()}
+        except FewerPlaces as room:
+            context.say(f"Only {room.count} of {job.workers} workers have a place ({room}); they take over all shards")
+            (job := job.model_copy(update={"workers": room.count})).save(folder)
         except WorkerDied as death:
             follow()
             if results.to_watch:

@@ -1,6 +1,7 @@
 """What workers tell the train step, as small files: an object store has no append."""
 
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -13,7 +14,7 @@ Event = dict[str, Any]
 class EventWriter:
     def __init__(self, folder: Location, worker: int) -> None:
         self._folder, self._worker, self._count = folder, worker, 0
-        self._reporting = threading.Lock()
+        self._next_report = time.monotonic()
 
     def emit(self, kind: str, **fields: Any) -> None:
         event = {"kind": kind, "worker": self._worker, **fields}
@@ -21,17 +22,17 @@ class EventWriter:
         self._count += 1
 
     def progress(self, done: int, total: int, text: str) -> None:
-        """Replaces the last progress report. Training does not wait for a remote store to take it."""
+        """Replaces the last progress report. A remote store gets few of them, and training does not wait for it."""
 
         def write() -> None:
-            try:
-                with suppress(OSError):  # One missed report is harmless.
-                    (self._folder / "progress.json").write_json({"done": done, "total": total, "text": text})
-            finally:
-                self._reporting.release()
+            with suppress(OSError):  # One missed report is harmless.
+                (self._folder / "progress.json").write_json({"done": done, "total": total, "text": text})
 
-        if self._reporting.acquire(blocking=False):
-            write() if self._folder.is_local else threading.Thread(target=write, daemon=True).start()
+        if self._folder.is_local:
+            write()
+        elif time.monotonic() >= self._next_report:
+            self._next_report = time.monotonic() + self._folder.beat_seconds
+            threading.Thread(target=write, daemon=True).start()
 
 
 class EventReader:

@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.fs as pafs
 
 from trimtab.errors import InputError
+from trimtab.store.clouds import AZURE, AZURE_ROOT, GCS, S3, cloud_of
 
 
 @dataclass(frozen=True)
@@ -32,10 +33,12 @@ class Location:
             text = unquote(re.sub(r"^file:(//[^/]*)?", "", text))
         if "://" not in text:
             return cls(os.path.abspath(os.path.expanduser(text)))
-        if "?" in text or "@" in text.split("/")[2]:
+        root = "/".join(text.split("/")[:3])
+        if "?" in text or ("@" in root and not AZURE_ROOT.fullmatch(root)):
+            cloud = cloud_of(text) or S3
+            form = "Write abfss://CONTAINER@ACCOUNT.dfs.core.windows.net/PATH. " * (cloud is AZURE)
             raise InputError(
-                "A URI cannot hold credentials or options. Put them in the environment: AWS_ACCESS_KEY_ID, "
-                "AWS_SECRET_ACCESS_KEY, AWS_REGION and AWS_ENDPOINT_URL."
+                f"A URI cannot hold credentials or options. {form}Put them in the environment: {cloud.variables}."
             )
         return cls(text.rstrip("/"))
 
@@ -59,7 +62,12 @@ class Location:
 
     @property
     def filesystem(self) -> pafs.FileSystem:
-        return _filesystem("" if self.is_local else "/".join(self.uri.split("/")[:3]), os.getpid())
+        return _filesystem("" if self.is_local else self.root, os.getpid())
+
+    @property
+    def root(self) -> str:
+        """`SCHEME://BUCKET`."""
+        return "/".join(self.uri.split("/")[:3])
 
     @property
     def path(self) -> str:
@@ -67,17 +75,34 @@ class Location:
         scheme, _, rest = self.uri.partition("://")
         if self.is_local:
             return self.uri
+        if scheme in AZURE.schemes:
+            return re.sub(r"^([^/@]*)@[^/]*", r"\1", rest)
         return "/" + rest.partition("/")[2] if scheme in ("hdfs", "viewfs") else rest
 
+    @property
+    def beat_seconds(self) -> float:
+        """How often a sign of life is written here. Object stores bill each write, and limit those to one name."""
+        return 1.0 if self.is_local else 10.0
+
     def info(self) -> pafs.FileInfo:
-        return self.filesystem.get_file_info(self.path)
+        found = self.filesystem.get_file_info(self.path)
+        if found.type == pafs.FileType.NotFound and self.is_local:
+            self._forget_absence()
+            return self.filesystem.get_file_info(self.path)
+        return found
+
+    def _forget_absence(self) -> None:
+        """An NFS client goes on saying for up to a minute that a name is absent, unless its folder is opened."""
+        for folder in Path(self.uri).parents:
+            with suppress(OSError):
+                return os.close(os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
 
     def exists(self) -> bool:
         return bool(self.info().type != pafs.FileType.NotFound)
 
     def is_file(self) -> bool:
         """Cheaper than `exists` on S3, where that goes on to look for a folder."""
-        if not self.uri.startswith(("s3://", "s3a://")) or "/" not in self.path:
+        if cloud_of(self.uri) is not S3 or "/" not in self.path:
             return bool(self.info().is_file)
         try:
             self.open_read().close()
@@ -87,6 +112,8 @@ class Location:
 
     def children(self) -> list[str]:
         """Names directly inside this folder, sorted. A folder that does not exist is empty."""
+        if cloud_of(self.uri) is GCS:  # Arrow lists only those folders there that an object of their own marks.
+            return sorted({name.partition("/")[0] for name in self.files()})
         return sorted(info.base_name for info in self._listing(recursive=False))
 
     def files(self) -> dict[str, pafs.FileInfo]:
@@ -97,12 +124,18 @@ class Location:
 
     def _listing(self, recursive: bool) -> list[pafs.FileInfo]:
         selector = pafs.FileSelector(self.path, allow_not_found=True, recursive=recursive)
+        if self.is_local and not self.exists():
+            return []
         # Arrow raises if another step makes the folder between its failed listing and its check that none exists.
         with suppress(FileNotFoundError):
             return list(self.filesystem.get_file_info(selector))
         return list(self.filesystem.get_file_info(selector))
 
     def open_read(self) -> pa.NativeFile:
+        if self.is_local:
+            with suppress(FileNotFoundError):
+                return self.filesystem.open_input_file(self.path)
+            self._forget_absence()
         return self.filesystem.open_input_file(self.path)
 
     def open_write(self) -> pa.NativeFile:
@@ -128,13 +161,23 @@ class Location:
     def write_json(self, value: Any) -> None:
         self.write_bytes(json.dumps(value, indent=1, allow_nan=False).encode() + b"\n")
 
+    def move_to(self, target: "Location") -> None:
+        """Within one store. An object store may copy the file, so this is no atomic step."""
+        # Without a hierarchical namespace, Arrow's Azure client takes half a minute for a move.
+        if cloud_of(self.uri) is AZURE:
+            self.filesystem.copy_file(self.path, target.path)
+            self.delete_file()
+        else:
+            self.filesystem.move(self.path, target.path)
+
     def delete_file(self) -> None:
         self.filesystem.delete_file(self.path)
 
     def delete_folder(self) -> None:
         """Deletes it and all that it holds, if it exists. S3 takes as few requests for many files as for one."""
         with suppress(FileNotFoundError):
-            self.filesystem.delete_dir(self.path)
+            if cloud_of(self.uri) is not GCS or self.exists():  # There, Arrow's error does not tell what is wrong.
+                self.filesystem.delete_dir(self.path)
 
     def delete_empty_folders(self) -> None:
         """This folder and those below it, where they hold no file. Links are not followed."""
@@ -143,7 +186,7 @@ class Location:
                 with suppress(OSError):
                     os.rmdir(folder)
         elif self.exists() and not self.files():
-            self.filesystem.delete_dir(self.path)
+            self.delete_folder()
 
     def copy_to(self, target: "Location") -> None:
         """Copies the files below this folder."""
@@ -166,33 +209,12 @@ class Location:
             yield Path(scratch)
 
 
-def s3_settings() -> tuple[str | None, str | None]:
-    """Returns the endpoint and the region that the environment names."""
-    endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
-    return endpoint, os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
-
-
 @lru_cache
 def _filesystem(root: str, process: int) -> pafs.FileSystem:
     """A forked process gets its own, or it would read answers from its parent's open connections."""
     if not root:
         return pafs.LocalFileSystem()
-    endpoint, region = s3_settings()
-    scheme, _, bucket = root.partition("://")
-    if scheme in ("s3", "s3a") and (endpoint or region):
-        # From a bare URI, Arrow would ask AWS for the bucket's region, even where the server is another.
-        return _s3(endpoint, region or "us-east-1")
     try:
-        if scheme in ("s3", "s3a"):
-            return _s3(None, pafs.resolve_s3_region(bucket))
-        return pafs.FileSystem.from_uri(root)[0]
-    except (pa.ArrowException, OSError) as error:
-        raise InputError(f"Cannot open {root}: {error}. Use a path, or a URI that PyArrow can open.") from None
-
-
-def _s3(endpoint: str | None, region: str) -> pafs.FileSystem:
-    try:
-        # A small file is then written in one request, and not in three.
-        return pafs.S3FileSystem(endpoint_override=endpoint, region=region, allow_delayed_open=True)
-    except TypeError:  # An older PyArrow, such as Petastorm's.
-        return pafs.S3FileSystem(endpoint_override=endpoint, region=region)
+        return cloud.filesystem(root) if (cloud := cloud_of(root)) else pafs.FileSystem.from_uri(root)[0]
+    except (pa.ArrowException, OSError, AttributeError, ImportError, TypeError) as error:
+        raise InputError(f"Cannot open {root}: {error}. Use a path, or a URI that this PyArrow can open.") from None

@@ -3,11 +3,14 @@
 import base64
 import binascii
 import gzip
+import hashlib
 import json
 import os
 import re
+import tempfile
 import zlib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,15 +18,18 @@ from trimtab.errors import InputError
 from trimtab.spec.loading import load_pipeline
 from trimtab.spec.pipeline import Pipeline
 from trimtab.spec.secrets import written_secrets
-from trimtab.store.assets import LISTING_FILE, Asset, find_assets, path_in_project, send
+from trimtab.store.assets import LISTING_FILE, STORE_FOLDER, Asset, find_assets, path_in_project, send
 from trimtab.store.builder_code import find_builder
 from trimtab.store.location import Location
 from trimtab.store.tokenizer_files import tokenizer_paths
 
 MOST_CHARACTERS = 120_000
 """Linux takes 128 KiB in one argument or environment variable."""
-_MOST_INLINE_BYTES, _MOST_INLINE_CHARACTERS = 1 << 20, 30_000
-"""Assets are packed only while the string stays short, since Kubeflow copies it into every pod's patch."""
+MOST_FOR_KUBEFLOW = 30_000
+"""It copies the string several times into each pod's patch, and Argo takes 1 MiB for all of them."""
+_MOST_INLINE_BYTES = 1 << 20
+_REFERENCE_FILE = ".trimtab-project.json"
+"""All that a string holds whose project went through the store: its `sha256`, and the `store` that it was sent to."""
 
 
 def pack_project(
@@ -32,12 +38,13 @@ def pack_project(
     loaders: Sequence[str] = (),
     store: str | None = None,
     sends: bool = True,
+    most_characters: int = MOST_CHARACTERS,
 ) -> str:
     """The same files always give the same string. The pipeline file keeps its name; data is not packed.
 
     `overrides` only decide which builders are packed: hand them to each step too. `loaders` are for `trimtab parity`.
     Of assets that are too large, the string has only the checksums. They are sent to `store`, if that is given,
-    unless `sends` leaves that to a later call.
+    unless `sends` leaves that to a later call. So is a whole project that packs to more than `most_characters`.
     """
     pipeline = load_pipeline(file, overrides)
     _refuse_secrets(pipeline)
@@ -60,12 +67,20 @@ def pack_project(
             raise InputError(f"{key}: {reference} lies outside the pipeline file's folder. Move it inside.")
         files |= {os.path.join(folder, name): text for name, text in code.files.items()}
     packed = _with_assets(files, _own_assets(pipeline), store, sends)
-    if len(packed) > MOST_CHARACTERS:
+    if len(packed) <= most_characters:
+        return packed
+    if not store:
         raise InputError(
-            f"{file} and its builders' code pack to {len(packed):,} characters, and a container takes "
-            f"{MOST_CHARACTERS:,}. Install the code in the TensorFlow image, and name it as package.module:function."
+            f"{file} and its builders' code pack to {len(packed):,} characters, and at most {most_characters:,} "
+            "travel with a pod. Give the runs' store (--store) to send them through it, or install the code in the "
+            "TensorFlow image and name it as package.module:function."
         )
-    return packed
+    place, sha256 = Location.of(store), hashlib.sha256(packed.encode()).hexdigest()
+    if sends:
+        with tempfile.NamedTemporaryFile(prefix="trimtab-", buffering=0) as draft:
+            draft.write(packed.encode())
+            send(Asset(draft.name), place)
+    return _packed({_REFERENCE_FILE: json.dumps({"sha256": sha256, "store": place.uri}).encode()})
 
 
 def left_behind(packed: str) -> list[str]:
@@ -94,7 +109,7 @@ def _with_assets(files: Mapping[str, bytes], assets: Mapping[str, Asset], store:
     places = {name: Location(asset.source) for name, asset in assets.items()}
     if sum(place.info().size for place in places.values()) <= _MOST_INLINE_BYTES:
         packed = _packed({**files, **{name: place.read_bytes() for name, place in places.items()}})
-        if not assets or len(packed) <= _MOST_INLINE_CHARACTERS:
+        if not assets or len(packed) <= MOST_FOR_KUBEFLOW:
             return packed
     if store and sends:
         for asset in assets.values():
@@ -130,7 +145,8 @@ def _refuse_secrets(pipeline: Pipeline) -> None:
     source = pipeline.source
     tables = {"source": source, "source.test": source.test} | {f"source.views.{k}": v for k, v in source.views.items()}
     sections: dict[str, dict[str, Any]] = {f"{key}.options": table.options for key, table in tables.items() if table}
-    sections |= {"spark.conf": pipeline.spark.conf, "tracking": {"uri": pipeline.tracking.uri}}
+    sections |= {"spark": {"master": pipeline.spark.master}, "spark.conf": pipeline.spark.conf}
+    sections |= {"tracking": {"uri": pipeline.tracking.uri}}
     for place, settings in sections.items():
         for key in written_secrets(settings):
             way = "Leave it out, put MLFLOW_TRACKING_URI" if place == "tracking" else "Write ${env:NAME}, put NAME"
@@ -140,8 +156,22 @@ def _refuse_secrets(pipeline: Pipeline) -> None:
             )
 
 
+def _fetched(sha256: str, store: str) -> str:
+    """The store may be mounted elsewhere than it was when the project was sent."""
+    for place in filter(None, (os.environ.get("TRIMTAB_STORE"), store)):
+        with suppress(FileNotFoundError):
+            if hashlib.sha256(found := (Location.of(place) / STORE_FOLDER / sha256).read_bytes()).hexdigest() == sha256:
+                return found.decode()
+    raise InputError(
+        f"The project travels through the store, which lacks {STORE_FOLDER}/{sha256}. It was sent to {store}: "
+        f"copy {STORE_FOLDER}/ from there, or compile again with the runs' own store as --store."
+    )
+
+
 def unpack_project(packed: str, folder: Path) -> None:
-    for name, text in _unpacked(packed).items():
+    if reference := (files := _unpacked(packed)).get(_REFERENCE_FILE):
+        files = _unpacked(_fetched(**json.loads(reference)))
+    for name, text in files.items():
         target = (folder / name).resolve()
         if not target.is_relative_to(folder.resolve()):
             raise InputError(f"--project names the file {name}, outside its folder. Make it with `trimtab pack FILE`.")

@@ -1,7 +1,7 @@
 """What `source.sql` made of the source's columns. It is stored with a model, in `Encoding.query`."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Self
@@ -25,6 +25,12 @@ class Definition:
     def plain(cls, name: str) -> Self:
         """The definition of a source's own column. Spark ignores the letter case of names."""
         return cls("`" + name.lower().replace("`", "``") + "`", [name])
+
+
+def either(sides: Sequence[Definition]) -> Definition:
+    """Of a column whose rows come from several queries."""
+    texts = dict.fromkeys(side.text for side in sides)
+    return sides[0] if len(texts) == 1 else Definition(" UNION ".join(texts))
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ import pyarrow.fs as pafs
 from trimtab.errors import InputError, suggest
 from trimtab.spec.pipeline import SourceSettings
 from trimtab.spec.source import FILE_FORMATS, key_of
+from trimtab.store.clouds import GCS, cloud_of
 from trimtab.store.json_values import digest
 from trimtab.store.location import Location
 from trimtab.store.partitions import as_folders, is_hidden
@@ -40,17 +41,13 @@ def source_path(pipeline: SourceSettings, table_name: str) -> str:
     return pipeline.resolve_source(table.path) if table.path and not table.is_jdbc else ""
 
 
-def is_on_s3(path: str) -> bool:
-    return path.startswith(("s3://", "s3a://"))
-
-
 def find_files(pipeline: SourceSettings, table_name: str, as_of: datetime | None = None) -> Files | None:
     """The files that will be read, or None where there is no path or only Spark may be able to list it.
 
     With `as_of`, partition folders outside the window are left out.
     """
     path = source_path(pipeline, table_name)
-    if is_on_s3(path) and not any(".fs.s3" in key for key in pipeline.spark.conf):
+    if (cloud := cloud_of(path)) and not any(cloud.hadoop_prefix in key for key in pipeline.spark.conf):
         try:
             return list_files(pipeline, table_name, as_of)
         except TableRefused:
@@ -63,9 +60,7 @@ def find_files(pipeline: SourceSettings, table_name: str, as_of: datetime | None
 
 
 def access_advice(path: str) -> str:
-    if is_on_s3(path):
-        return "Check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_REGION and AWS_ENDPOINT_URL."
-    return "Check that it is readable."
+    return f"Check {cloud.variables}." if (cloud := cloud_of(path)) else "Check that it is readable."
 
 
 def find_snapshot(pipeline: SourceSettings, table_name: str, as_of: datetime | None = None) -> Snapshot | None:
@@ -197,7 +192,9 @@ def _matches(table_name: str, path: str) -> list[Location]:
     location = _location(path)
     if matches := [location] if location.exists() else list(_glob(location)):
         return matches
-    near = location.parent.children() if location.parent.info().type == pafs.FileType.Directory else []
+    # On GCS, a folder's names cost a listing of all that lies below it.
+    can_list = cloud_of(path) is not GCS and location.parent.info().type == pafs.FileType.Directory
+    near = location.parent.children() if can_list else []
     hint = "A relative path starts at the pipeline file's folder." if location.is_local else "Check the path."
     advice = suggest(location.name, near) if near else hint
     raise InputError(f"{key_of(table_name)}.path: {location} does not exist. {advice}")

@@ -13,7 +13,7 @@ from trimtab.store.location import Location
 from trimtab.training.checkpoints.files import Damaged
 from trimtab.training.job import Job
 from trimtab.training.signals import Stopped
-from trimtab.workers.kubernetes import heartbeat
+from trimtab.workers.kubernetes import heartbeat, links
 from trimtab.workers.liveness import Pulse
 from trimtab.workers.protocol import EXIT_PEER_LOST, EXIT_STOPPED, Place, events_folder
 
@@ -40,7 +40,7 @@ def work(folder: Location, place: Place, events: EventWriter) -> int:
     if all_running:
         # TensorFlow gives up on a peer sooner than a cluster may take to find it a GPU.
         all_running.wait()
-        heartbeat.wait_for_names(place.addresses)
+        links.watch_links(heartbeat.wait_for_names(place.addresses), pulse)
     try:
         group = Group.join(place)
         require_sound(device)

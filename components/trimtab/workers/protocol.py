@@ -63,6 +63,13 @@ def log_file(folder: Location, worker: int, start: int = 0) -> Location:
     return folder / (f"worker-{worker}-{start}.log" if start else f"worker-{worker}.log")
 
 
+class FewerPlaces(Exception):
+    def __init__(self, count: int, reason: str) -> None:
+        """The cluster has room for only `count` of a group's workers."""
+        super().__init__(reason)
+        self.count = count
+
+
 class WorkerDied(Exception):
     def __init__(self, index: int, account: str, is_preempted: bool = False) -> None:
         """A preemption is no failure, and so uses up no restart."""

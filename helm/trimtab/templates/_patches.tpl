@@ -71,3 +71,16 @@
 {{- include "trimtab.patch" (list $template (dict "metadata" (dict "labels" (last .)))) -}}
 {{ toJson $template }}
 {{- end }}
+
+{{/* Takes (list $ COMPONENT TEMPLATE_AS_YAML), for a pod that is no run's. Gives JSON, with its labels and `podPatch`. */}}
+{{- define "trimtab.ownPod" -}}
+{{- $root := first . -}}
+{{- $template := fromYaml (last .) -}}
+{{- with $template.Error }}{{ fail . }}{{ end -}}
+{{- $patch := $root.Values.podPatch | default dict | deepCopy -}}
+{{- include "trimtab.patch" (list $template (dict "metadata" (dict "labels" (include "trimtab.noSidecar" . | fromYaml)))) -}}
+{{- range $template.spec.containers }}{{ include "trimtab.patch" (list . ($patch.container | default dict)) }}{{ end -}}
+{{- include "trimtab.patch" (list $template (pick $patch "metadata" "spec")) -}}
+{{- include "trimtab.patch" (list $template (dict "metadata" (dict "labels" (include "trimtab.labels" (initial .) | fromYaml)))) -}}
+{{ toJson $template }}
+{{- end }}

@@ -113,6 +113,10 @@
     {{- if not .last }}
     - --keep-going
     {{- end }}
+    {{- /* So that the metrics know when the next run is due. */}}
+    {{- if or .entry.schedule .entry.suspend }}
+    - {{ printf "--set=schedule=%s" (eq .entry.suspend true | ternary "null" (toJson .entry.schedule)) | quote }}
+    {{- end }}
     {{- range $key, $value := .entry.overrides }}
     - {{ include "trimtab.literal" (printf "--set=%s=%s" $key (toJson $value)) }}
     {{- end }}
@@ -144,7 +148,7 @@
 {{- $entry := $context.entry -}}
 metadata:
   labels:
-    {{- mergeOverwrite $pod.labels $labels | toYaml | nindent 4 }}
+    {{- mergeOverwrite (include "trimtab.noSidecar" . | fromYaml) $pod.labels $labels | toYaml | nindent 4 }}
 spec:
   restartPolicy: Never
   serviceAccountName: {{ $root.Release.Name }}-runner

@@ -15,6 +15,11 @@ app.kubernetes.io/instance: {{ $root.Release.Name | quote }}
 app.kubernetes.io/managed-by: {{ $root.Release.Service }}
 {{- end }}
 
+{{/* Under Istio's policy for a Kubeflow profile, a sidecar would refuse the steps, which have none. It also keeps a Job from ending. */}}
+{{- define "trimtab.noSidecar" -}}
+sidecar.istio.io/inject: "false"
+{{- end }}
+
 {{/* Takes (list $ NAME COMPONENT), for the object RELEASE-NAME. */}}
 {{- define "trimtab.metadata" -}}
 {{- $root := first . -}}
@@ -74,7 +79,7 @@ securityContext:
 - secretRef: {name: {{ .Release.Name }}-credentials}
 {{- end }}
 
-{{/* Empty with a store on S3. */}}
+{{/* Empty with an object store. */}}
 {{- define "trimtab.storeClaim" -}}
 {{- if not .Values.store.uri }}{{ .Values.store.volume.existingClaim | default (printf "%s-store" .Release.Name) }}{{ end }}
 {{- end }}
@@ -91,6 +96,43 @@ securityContext:
 {{- if include "trimtab.storeClaim" . }}
 - {name: store, mountPath: /store}
 {{- end }}
+{{- end }}
+
+{{/* The next two are for a pod that only looks after the store. It has the runs' account for their cloud role, but no token. */}}
+{{- define "trimtab.storePod" -}}
+serviceAccountName: {{ .Release.Name }}-runner
+{{ include "trimtab.pod" . }}
+volumes:
+  {{- include "trimtab.volumes" . | nindent 2 }}
+{{- end }}
+
+{{- define "trimtab.storeContainer" -}}
+{{ include "trimtab.container" (list . "light") }}
+envFrom:
+  {{- include "trimtab.envFrom" . | nindent 2 }}
+resources:
+  requests: {cpu: 10m, memory: 192Mi}
+volumeMounts:
+  {{- include "trimtab.mounts" . | nindent 2 }}
+{{- end }}
+
+{{- define "trimtab.settingsChecksum" -}}
+{{ list (include (print .Template.BasePath "/env.yaml") .) (include "trimtab.runCredentials" .) | toJson | sha256sum | quote }}
+{{- end }}
+
+{{/* Takes (list $ COMPONENT TEMPLATE_AS_YAML). An old pod goes first: MLflow's must let go of the database before the new one migrates it. */}}
+{{- define "trimtab.deployment" -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "trimtab.metadata" (append (initial .) (index . 1)) | nindent 2 }}
+spec:
+  replicas: 1
+  strategy: {type: Recreate}
+  selector:
+    matchLabels:
+      {{- include "trimtab.selector" (initial .) | nindent 6 }}
+  template: {{ include "trimtab.ownPod" . }}
 {{- end }}
 
 {{/* What automountServiceAccountToken would give, but only to containers that run no builders' code. */}}

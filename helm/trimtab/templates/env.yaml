@@ -5,6 +5,7 @@
 {{- $_ = set $env "TRIMTAB_STORE_CLAIM" (include "trimtab.storeClaim" .) }}
 {{- /* Spark reads the sources, and knows S3 only as s3a. */}}
 {{- $_ = set $env "TRIMTAB_DATA" (.Values.store.data | default (print $store "/data") | replace "s3://" "s3a://") }}
+{{- $_ = set $env "TRIMTAB_SPARK_IMAGE" (include "trimtab.image" (list . "spark")) }}
 {{- $_ = set $env "TRIMTAB_WORKER_IMAGE" (include "trimtab.image" (list . "tensorflow")) }}
 {{- $_ = set $env "TRIMTAB_WORKER_GPU_IMAGE" (include "trimtab.image" (list . "tensorflow-cuda")) }}
 {{- $_ = set $env "TRIMTAB_GPU_RESOURCE" .Values.gpu.resource }}

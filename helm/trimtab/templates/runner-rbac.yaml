@@ -22,6 +22,12 @@ rules:
   - {apiGroups: [""], resources: [services], verbs: [create, list, delete]}
   - {apiGroups: [""], resources: [pods], verbs: [get, list]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+  - {apiGroups: [""], resources: [events], verbs: [list]}
+  {{- if .Values.rbac.sparkExecutors }}
+  - {apiGroups: [""], resources: [pods, configmaps], verbs: [create, get, list, watch, patch, delete, deletecollection]}
+  {{- /* Spark asks to remove these when it stops, though it has made none. */}}
+  - {apiGroups: [""], resources: [services, persistentvolumeclaims], verbs: [list, deletecollection]}
+  {{- end }}
   {{- if .Values.networkPolicy.enabled }}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [create, list, delete]}
   {{- end }}

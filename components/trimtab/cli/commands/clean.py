@@ -1,5 +1,6 @@
 """`trimtab clean`."""
 
+import os
 import sys
 from typing import Annotated
 
@@ -26,7 +27,8 @@ def clean(
         raise InputError("Say which runs are old: --older-than 30d, --keep 10, or both.")
     age = None if older_than is None else parse_duration(older_than, "--older-than")
     place = Location.of(store)
-    if not (place / "runs").exists():
+    # A deployment's own store is no slip of the hand, and may be cleaned on a schedule before its first run.
+    if not (place / "runs").exists() and store != os.environ.get("TRIMTAB_STORE"):
         raise InputError(f"{place} holds no runs. Give the store with --store.")
     runs = old_runs(place, age, keep)
     if not runs:

@@ -162,3 +162,15 @@ def _nested(tensors: pa.ExtensionArray) -> pa.Array:
         return values
     is_null = tensors.is_null().to_numpy(zero_copy_only=False)
     return values.take(pa.array(np.cumsum(~is_null) - 1, mask=is_null))
+
+
+def nullable(field: pa.Field) -> pa.Field:
+    """The field with no part of it required, but a map's keys."""
+    kind = field.type
+    if pa.types.is_struct(kind):
+        kind = pa.struct(map(nullable, kind))
+    elif pa.types.is_map(kind):
+        kind = pa.map_(kind.key_field, nullable(kind.item_field))
+    elif pa.types.is_list(kind):
+        kind = pa.list_(nullable(kind.value_field))
+    return field.with_type(kind).with_nullable(True)

@@ -1,4 +1,4 @@
-"""Sources that Spark reads through a connector's jar: S3, tables with a log, and databases."""
+"""Sources that Spark reads through a connector's jar: object stores, tables with a log, and databases."""
 
 import re
 import shutil
@@ -15,8 +15,12 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from trimtab.errors import InputError, suggest
-from trimtab.ingest.spark.internals import has_file_system, quoted_for_database
+from trimtab.ingest.spark.connect import analysed, has_connector, is_connect, parallelism
+from trimtab.ingest.spark.internals import quoted_for_database
+from trimtab.ingest.spark.names import quoted
+from trimtab.ingest.spark.session import is_on_this_machine
 from trimtab.serving import ColumnError
+from trimtab.store.clouds import cloud_of
 from trimtab.store.location import Location
 from trimtab.store.tables.discovery import ICEBERG_FILE, MARKERS
 
@@ -34,15 +38,16 @@ _READ_HERE = (*_PARTITIONING, *_DEFAULTS, "url", "dbtable", "query", "customsche
 def connector_path(spark: SparkSession, path: str) -> str | None:
     """The path as Spark's connector takes it, or None if there is no connector."""
     scheme, _, rest = path.partition("://")
-    return next((f"{one}://{rest}" for one in dict.fromkeys([scheme, "s3a"]) if has_file_system(spark, one)), None)
+    spellings = [path, f"s3a://{rest}"] if scheme == "s3" else [path]
+    return next((uri for uri in spellings if has_connector(spark, uri)), None)
 
 
 def local_copy(spark: SparkSession, root: Location, files: Sequence[Location], kind: str) -> Location:
     """A folder that stands for `root`, among Spark's scratch files, which go when it stops."""
-    if not str(spark.sparkContext.master).startswith("local"):
+    if not is_on_this_machine(spark) and (cloud := cloud_of(root.uri)):
         raise ColumnError(
-            f"a Spark cluster reads {kind} on S3 only through the S3A connector, which it lacks. Add "
-            "org.apache.hadoop:hadoop-aws to spark.jars.packages in spark.conf, or store the rows as Parquet."
+            f"a Spark cluster reads {kind} on {cloud.name} only through a connector, which it lacks. Add "
+            f"{cloud.connector} to spark.jars.packages in spark.conf, or store the rows as Parquet."
         )
     folder = Location(tempfile.mkdtemp(dir=SparkFiles.getRootDirectory()))
 
@@ -60,7 +65,7 @@ def local_copy(spark: SparkSession, root: Location, files: Sequence[Location], k
 
 def has_jar(spark: SparkSession, kind: str) -> bool:
     try:
-        spark.read.format(kind).load()
+        analysed(spark.read.format(kind).load())
     except (PySparkException, Py4JJavaError) as error:  # A format that Spark has complains of the missing path.
         return "DATA_SOURCE_NOT_FOUND" not in str(error)
     return True
@@ -70,7 +75,7 @@ def refuse_table(spark: SparkSession, path: str) -> None:
     """For a folder that only Spark can list, and that is about to be read as plain Parquet."""
     for kind, log in _LOGS.items():
         try:
-            spark.read.format("binaryFile").load(f"{path.rstrip('/')}/{log}")
+            analysed(spark.read.format("binaryFile").load(f"{path.rstrip('/')}/{log}"))
         except AnalysisException:
             continue
         raise ColumnError(f"as Parquet, the table at {path} would give its deleted rows too. Set format: {kind}.")
@@ -85,7 +90,7 @@ def read_jdbc(spark: SparkSession, options: dict[str, Any], place: str) -> DataF
     if query := options.pop("query", None):
         # Spark partitions only a table or a subquery.
         options["dbtable"] = f"({re.sub(r'[; ]+$', '', query.strip())}\n) trimtab_query"
-    options.setdefault("numpartitions", min(_MOST_CONNECTIONS, spark.sparkContext.defaultParallelism))
+    options.setdefault("numpartitions", min(_MOST_CONNECTIONS, parallelism(spark)))
     if "lowerbound" in options and "upperbound" in options:
         return _load(spark, options)
     whole = {key: value for key, value in options.items() if key not in _PARTITIONING}
@@ -94,7 +99,10 @@ def read_jdbc(spark: SparkSession, options: dict[str, Any], place: str) -> DataF
 
 
 def _bounds(spark: SparkSession, options: dict[str, Any], name: str, place: str) -> dict[str, str]:
-    """The database works them out. There are none if the column has no value."""
+    """The database works them out, unless only a Connect server knows how it quotes a name.
+
+    There are none if the column has no value.
+    """
     schema = _load(spark, options).schema
     column = next((column for column in schema if column.name.lower() == name.strip('"`[]').lower()), None)
     if not column:
@@ -106,13 +114,17 @@ def _bounds(spark: SparkSession, options: dict[str, Any], name: str, place: str)
             f"{place}.options.partitionColumn: '{column.name}' has type {column.dataType.simpleString()}. "
             "Choose a column of numbers, dates or timestamps."
         )
-    quoted = quoted_for_database(spark, options["url"], column.name)
-    query = f"(SELECT MIN({quoted}) AS lowest, MAX({quoted}) AS highest FROM {options['dbtable']}) trimtab_bounds"
-    ends = _load(spark, {**options, "dbtable": query, "customschema": ""}).toDF("lowerbound", "upperbound")
+    if is_connect(spark):
+        ends = _load(spark, options).agg(F.min(quoted(column.name)), F.max(quoted(column.name)))
+    else:
+        own = quoted_for_database(spark, options["url"], column.name)
+        query = f"(SELECT MIN({own}) AS lowest, MAX({own}) AS highest FROM {options['dbtable']}) trimtab_bounds"
+        ends = _load(spark, {**options, "dbtable": query, "customschema": ""})
+    ends = ends.toDF("lowerbound", "upperbound")
     texts = [(F.floor(end).cast("long") if is_number else F.col(end)).cast("string") for end in ends.columns]
     [row] = ends.select(*texts).collect()
     return {} if None in row else dict(zip(ends.columns, row, strict=True))
 
 
 def _load(spark: SparkSession, options: dict[str, Any]) -> DataFrame:
-    return spark.read.format("jdbc").options(**options).load()
+    return analysed(spark.read.format("jdbc").options(**options).load())

@@ -11,26 +11,37 @@ from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from trimtab.ingest.spark.connect import is_connect
 from trimtab.ingest.spark.internals import analysed_plan, frame_of_plan, scala_sequence
 from trimtab.ingest.spark.names import quoted
 from trimtab.serving import folded
 from trimtab.spec.secrets import Scrubber, is_secret
-from trimtab.store.query import Definition, Query
+from trimtab.store.query import Definition, Query, either
 
 _ATTRIBUTE = re.compile(r"(.*)#(\d+)\D*", re.DOTALL)
 _LITERAL = r"'(?:[^'\\]|\\.)*'"
 _OVER_ONE_CHILD = ("Sort", "GlobalLimit", "LocalLimit", "Offset", "Filter", "SubqueryAlias", "WithCTE", "Repartition")
 
 
-def traced(rows: DataFrame, source: DataFrame, sql: str, parameters: Mapping[str, Any], scrub: Scrubber) -> Query:
-    """`rows` is the result of `sql`, in which the view `source` is `source`. The result holds no secret."""
-    walked = _Walk().over(analysed_plan(rows))
+def traced(
+    rows: DataFrame, views: Mapping[str, DataFrame], sql: str, parameters: Mapping[str, Any], scrub: Scrubber
+) -> Query:
+    """`rows` is the result of `sql` over `views`, of which one is `source`. The result holds no secret."""
+    source = views["source"]
     # A window's ends are another time in every run, and its features are the same ones nevertheless.
     unbound = {name: value for name, value in parameters.items() if name in ("start", "end") or is_secret(name)}
-    literals = {name: _as_sql(source, value) for name, value in unbound.items()}
+    if is_connect(rows.sparkSession):
+        from trimtab.ingest.sources.parsed_lineage import definitions_in
+
+        bound = {name: value for name, value in parameters.items() if name not in unbound}
+        tables, literals = {name: view.columns for name, view in views.items()}, {}
+        definitions = definitions_in(sql, bound, tables, rows.columns)
+    else:
+        walked = _Walk().over(analysed_plan(rows))
+        definitions = [walked.definitions[key] for key in walked.outputs]
+        literals = {name: _as_sql(source, value) for name, value in unbound.items()}
     names, derived = set(map(folded, source.columns)), {}
-    for column, key in zip(rows.schema, walked.outputs, strict=True):
-        found = walked.definitions[key]
+    for column, found in zip(rows.schema, definitions, strict=True):
         if found.text == Definition.plain(column.name).text:
             continue
         text = found.text
@@ -42,13 +53,17 @@ def traced(rows: DataFrame, source: DataFrame, sql: str, parameters: Mapping[str
     return Query(scrub(sql), derived)
 
 
-def with_definitions(rows: DataFrame, wanted: Mapping[str, Definition], is_queried: bool) -> DataFrame:
-    """Adds those of `wanted` that can be computed, even from source columns that the query does not select."""
+def with_definitions(rows: DataFrame, wanted: Mapping[str, Definition], query: Query) -> DataFrame:
+    """Adds those of `wanted` that can be computed, even from source columns that the query does not select.
+
+    Spark Connect reaches only those that it selects unchanged.
+    """
     inputs = list(dict.fromkeys(name for one in wanted.values() for name in one.inputs or []))
-    if is_queried:
+    if query.sql and not is_connect(rows.sparkSession):
         wide, reached = _with_source_columns(rows, inputs)
     else:
-        reached = [name for name in inputs if name.lower() in map(str.lower, rows.columns)]
+        plain = {name.lower() for name in rows.columns if name not in query.derived}
+        reached = [name for name in inputs if name.lower() in plain]
         wide = rows.select("*", *map(quoted, reached))
     own = [f"_result_{index}" for index in range(len(rows.columns))]
     wide, added = wide.toDF(*own, *reached), {}
@@ -91,7 +106,7 @@ class _Walk:
             return children[-1]
         if kind == "Union":
             sides = zip(*([child.definitions[key] for key in child.outputs] for child in children), strict=True)
-            return _Walked(ids, dict(zip(ids, map(_either, sides), strict=True)), children[0].has_source_rows)
+            return _Walked(ids, dict(zip(ids, map(either, sides), strict=True)), children[0].has_source_rows)
         known: dict[int, Definition] = {}
         for index, child in enumerate(children):
             if child.has_source_rows and any(other.has_source_rows for other in children[:index]):
@@ -128,11 +143,6 @@ def _substituted(expression: Any, known: Mapping[int, Definition]) -> Definition
     if any(one.inputs is None for one in used.values()):
         return Definition(text)
     return Definition(text, sorted({name for one in used.values() for name in one.inputs or []}))
-
-
-def _either(sides: Sequence[Definition]) -> Definition:
-    texts = dict.fromkeys(side.text for side in sides)
-    return sides[0] if len(texts) == 1 else Definition(" UNION ".join(texts))
 
 
 def _with_source_columns(rows: DataFrame, names: Sequence[str]) -> tuple[DataFrame, list[str]]:

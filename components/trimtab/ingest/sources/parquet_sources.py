@@ -18,6 +18,7 @@ from trimtab.dataset.parquet.table import ParquetTable, open_files
 from trimtab.dataset.stream.data_files import OpenFiles, naming_damage
 from trimtab.ingest.sources.pieces import MOST_DIGITS, in_runs, read_pieces, spark_type
 from trimtab.ingest.sources.source_table import Reading, SourceTable
+from trimtab.ingest.spark.connect import is_connect, with_columns
 from trimtab.ingest.spark.names import quoted
 from trimtab.store.location import Location
 from trimtab.store.partitions import depth_of, partition_texts, partition_values, segments, typed
@@ -125,7 +126,7 @@ def _with_times(read: SourceTable, headers: Sequence[Header]) -> SourceTable:
     times = {column.name for header in headers for column in header.schema if _is_in_nanoseconds(column.type)}
     as_integers = [name for name, kind in read.rows.dtypes if kind == "bigint" and name in times]
     as_times = {name: F.expr(f"timestamp_micros({quoted(name)} div 1000)") for name in as_integers}
-    return replace(read, rows=read.rows.withColumns(as_times))
+    return replace(read, rows=with_columns(read.rows, as_times))
 
 
 def read_parquet(spark: SparkSession, table: ParquetTable) -> DataFrame:
@@ -169,8 +170,11 @@ def with_partition_types(
 
     `files` is empty where only Spark can list them. `declared` has the types of columns that are in the files too.
     """
+    # A server reads the files anew at each use of the frame, so there the setting must never change back.
+    if is_lazy := is_connect(spark):
+        spark.conf.set(_INFERENCE, "false")
     table, depth = read(), depth_of(base)
-    if not table.has_files or str(spark.conf.get(_INFERENCE)).lower() != "true":
+    if not table.has_files or not (is_lazy or str(spark.conf.get(_INFERENCE)).lower() == "true"):
         return table
     uris = [file.uri for file in files] or map(unquote, table.rows.inputFiles())
     texts = partition_texts(["/".join(segments(uri)[depth:]) for uri in uris])
@@ -178,10 +182,11 @@ def with_partition_types(
     types = {name: spark_type(name, typed(name, texts[name], declared.get(name)).type) for name in found}
     if types == found:
         return table
-    spark.conf.set(_INFERENCE, "false")
-    try:
-        table = read()
-    finally:
-        spark.conf.set(_INFERENCE, "true")
+    if not is_lazy:
+        spark.conf.set(_INFERENCE, "false")
+        try:
+            table = read()
+        finally:
+            spark.conf.set(_INFERENCE, "true")
     casts = {name: F.col(quoted(name)).cast(kind) for name, kind in types.items() if kind != T.StringType()}
-    return replace(table, rows=table.rows.withColumns(casts))
+    return replace(table, rows=with_columns(table.rows, casts))

@@ -7,6 +7,8 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import types as T
 
+from trimtab.dataset.parquet.arrow_types import nullable
+from trimtab.ingest.spark.connect import parallelism, shared
 from trimtab.ingest.spark.internals import from_arrow_type, to_arrow_schema
 from trimtab.serving import ColumnError
 
@@ -28,15 +30,15 @@ def read_pieces(
     total_bytes: int,
 ) -> DataFrame:
     """Rows keep the order of the pieces. Columns are cast to the schema's types."""
-    shared, target = spark.sparkContext.broadcast(list(pieces)), to_arrow_schema(schema)
+    everywhere, target = shared(spark, list(pieces)), to_arrow_schema(schema)
 
     def read_all(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
             for index in batch.column(0).to_pylist():
-                for table in read(shared.value[index]):
+                for table in read(everywhere.value[index]):
                     yield from pa.table([_cast(table, column) for column in target], schema=target).to_batches()
 
-    tasks = min(len(pieces), max(spark.sparkContext.defaultParallelism, total_bytes // _TASK_BYTES))
+    tasks = min(len(pieces), max(parallelism(spark), total_bytes // _TASK_BYTES))
     return spark.range(len(pieces), numPartitions=max(1, tasks)).mapInArrow(read_all, schema)
 
 
@@ -76,6 +78,8 @@ def spark_type(name: str, kind: pa.DataType) -> T.DataType:
         raise ColumnError(f"Column '{name}' has type {kind}, which Spark cannot hold. Write it as another.") from None
 
 
-def _cast(table: pa.Table, column: pa.Field) -> pa.Array | pa.ChunkedArray:
+def _cast(table: pa.Table, column: pa.Field) -> pa.ChunkedArray:
     # Unsafe only in that nanoseconds are cut to microseconds: the type is as wide as any file's.
-    return table[column.name].cast(column.type, safe=False)
+    # An older Arrow casts no optional member of a struct to a required one, such as a vector's `type`.
+    values = table[column.name].cast(nullable(column).type, safe=False)
+    return pa.chunked_array([chunk.view(column.type) for chunk in values.chunks], column.type)

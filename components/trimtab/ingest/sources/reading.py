@@ -23,12 +23,14 @@ from trimtab.ingest.sources.source_table import Conventions, SourceTable
 from trimtab.ingest.sources.test_set import with_same_types
 from trimtab.ingest.sources.text.column_roles import role_of
 from trimtab.ingest.sources.text.files import TEXT_FORMATS, read_text_files
+from trimtab.ingest.spark import connect
 from trimtab.ingest.spark.errors import worded_errors
 from trimtab.serving import folded
 from trimtab.spec.pipeline import Pipeline, SourceSettings
 from trimtab.spec.secrets import Scrubber, from_environment
 from trimtab.spec.source import FILE_FORMATS, TEST, Table, key_of
 from trimtab.store import source_files
+from trimtab.store.clouds import cloud_of
 from trimtab.store.location import Location
 from trimtab.store.query import Kept, Query
 
@@ -142,13 +144,11 @@ def read_rows(
         rows = table.in_file_order() if keeps_order else table.rows
         if not sql:
             return rows
-        for name, view in {**views, "source": rows}.items():
-            view.createOrReplaceTempView(name)
         with worded_errors(place):
-            return spark.sql(sql, args=parameters)
+            return connect.queried(spark, sql, {**views, "source": rows}, parameters)
 
     def traced(rows: DataFrame, sql: str, parameters: dict[str, Any]) -> Query:
-        return lineage.traced(rows, source.rows, sql, parameters, Scrubber(pipeline.model_dump()))
+        return lineage.traced(rows, {**views, "source": source.rows}, sql, parameters, Scrubber(pipeline.model_dump()))
 
     rows, test = queried(source, "source.sql", sql, parameters), None
     query, logged, definitions = traced(rows, sql, parameters) if sql else Query(), None, kept.definitions
@@ -160,11 +160,11 @@ def read_rows(
     given = {query.definition(name).text for name in rows.columns}
     lacking = {one.text: one for one in definitions.values() if one.text not in given}
     wanted = {f"_champion_{index}": one for index, one in enumerate(lacking.values())}
-    rows = lineage.with_definitions(rows, wanted, bool(sql)) if wanted else rows
+    rows = lineage.with_definitions(rows, wanted, query) if wanted else rows
     wanted = {name: one for name, one in wanted.items() if name in rows.columns}
     if TEST in tables:
         test = queried(tables[TEST], f"source.sql, on {TEST}", sql, parameters)
-        test = lineage.with_definitions(test, wanted, bool(sql)) if wanted else test
+        test = lineage.with_definitions(test, wanted, query) if wanted else test
         with worded_errors(TEST):
             rows, test = with_same_types(rows, test)
     table, query = source if source.has_files and not sql else None, replace(query, derived=query.derived | wanted)
@@ -204,12 +204,12 @@ class _Reader:
                 reader = self.spark.read.options(**options)
                 reader = reader.format(table.format) if table.format else reader
                 rows = reader.table(table.table) if table.table else reader.load()
-            return SourceTable(rows, has_files=False)
+            return SourceTable(connect.analysed(rows), has_files=False)
 
     def _files(self, table: Table) -> SourceTable:
         spark, pipeline, name = self.spark, self.pipeline, self.name
         path = source_files.source_path(pipeline, name)
-        for_spark = connectors.connector_path(spark, path) if source_files.is_on_s3(path) else path
+        for_spark = connectors.connector_path(spark, path) if cloud_of(path) else path
         is_ours = not for_spark or (table.format or "").lower() in ("images", "petastorm")
         listing = (source_files.list_files if is_ours else source_files.find_files)(pipeline, name, self.as_of)
         kind = source_files.detect_format(pipeline, name, listing)

@@ -7,7 +7,9 @@ from pyspark.sql import types as T
 
 from trimtab.errors import InputError
 from trimtab.ingest.selection import Selected
+from trimtab.ingest.spark.connect import analysed
 from trimtab.ingest.spark.names import at, positional, quoted
+from trimtab.ingest.spark.versions import try_cast
 from trimtab.serving import folded
 from trimtab.spec.source import TEST
 
@@ -28,7 +30,7 @@ def with_same_types(rows: DataFrame, test: DataFrame) -> tuple[DataFrame, DataFr
     for name, count in zip(changes, counts, strict=True):
         values = F.col(quoted(name))
         if not count:
-            test = test.withColumn(name, values.try_cast(kinds[name]))
+            test = test.withColumn(name, try_cast(values, kinds[name]))
         elif all(isinstance(_leaf(kind), T.NumericType) for kind in (kinds[name], test.schema[name].dataType)):
             wider = rows.select(values).union(test.select(values)).schema[0].dataType
             rows, test = (frame.withColumn(name, values.cast(wider)) for frame in (rows, test))
@@ -65,16 +67,16 @@ def _with_names_of(rows: DataFrame, test: DataFrame) -> DataFrame:
 
 
 def _changes(values: Column, kind: T.DataType, wanted: T.DataType) -> Column:
-    converted = values.try_cast(wanted)
+    converted = try_cast(values, wanted)
     # Rounding to the source's floats, or parsing text, is no loss.
     if isinstance(_leaf(wanted), T.FloatType | T.DoubleType) or isinstance(_leaf(kind), T.StringType):
         return values.isNotNull() & converted.isNull()
-    return ~converted.try_cast(kind).eqNullSafe(values)
+    return ~try_cast(converted, kind).eqNullSafe(values)
 
 
 def _is_valid(frame: DataFrame, expression: Column) -> bool:
     try:
-        frame.select(expression)
+        analysed(frame.select(expression))
     except AnalysisException:
         return False
     return True

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 from py4j.protocol import Py4JError, Py4JJavaError
 from pyspark.errors import PySparkException
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import types as T
 from pyspark.sql.pandas import types as conversions
 
@@ -22,12 +22,46 @@ def to_arrow_schema(schema: T.StructType) -> pa.Schema:
 
 
 def from_arrow_schema(schema: pa.Schema) -> T.StructType:
-    return conversions.from_arrow_schema(schema)
+    return conversions.from_arrow_schema(schema, prefer_timestamp_ntz=True)
 
 
 def from_arrow_type(kind: pa.DataType) -> T.DataType:
     """Raises a TypeError for a type that Spark lacks."""
-    return conversions.from_arrow_type(kind)
+    return conversions.from_arrow_type(kind, prefer_timestamp_ntz=True)
+
+
+def cast_or_null(values: Column, kind: T.DataType | str) -> Column:
+    """`Column.try_cast`, for Spark 3.5."""
+    java, cast = _java(SparkSession.active()), values.cast(kind)._jc.expr()  # type: ignore[operator]
+    expressions: Any = java.org.apache.spark.sql.catalyst.expressions
+    lenient = expressions.Cast(cast.child(), cast.dataType(), cast.timeZoneId(), expressions.EvalMode.TRY())
+    return Column(java.org.apache.spark.sql.Column(lenient))
+
+
+def collected_as_arrow(frame: Any) -> pa.Table:
+    """`DataFrame.toArrow`, for Spark 3.5."""
+    batches = frame._collect_as_arrow()
+    return pa.Table.from_batches(batches) if batches else to_arrow_schema(frame.schema).empty_table()
+
+
+def session_settings(spark: SparkSession) -> dict[str, str]:
+    if hasattr(spark.conf, "getAll"):
+        return dict(spark.conf.getAll)
+    settings = spark._jsparkSession.conf().getAll()
+    return dict(_java(spark).scala.collection.JavaConverters.mapAsJavaMap(settings))
+
+
+@contextmanager
+def impatient(spark: Any) -> Iterator[None]:
+    """A Connect server that does not answer is given up after some seconds, and not after ten minutes."""
+    from pyspark.sql.connect.client.retries import DefaultPolicy
+
+    usual = spark.client.get_retry_policies()
+    spark.client.set_retry_policies([DefaultPolicy(max_retries=5)])
+    try:
+        yield
+    finally:
+        spark.client.set_retry_policies(usual)
 
 
 def java_process(spark: SparkSession) -> "subprocess.Popen[bytes] | None":
@@ -78,7 +112,9 @@ def analysed_plan(frame: DataFrame) -> Any:
 
 
 def frame_of_plan(spark: SparkSession, plan: Any) -> DataFrame:
-    return DataFrame(_java(spark).org.apache.spark.sql.classic.Dataset.ofRows(spark._jsparkSession, plan), spark)
+    package = _java(spark).org.apache.spark.sql
+    datasets = package.Dataset if spark.version.startswith("3.") else package.classic.Dataset
+    return DataFrame(datasets.ofRows(spark._jsparkSession, plan), spark)
 
 
 def scala_sequence(spark: SparkSession, items: Sequence[Any]) -> Any:

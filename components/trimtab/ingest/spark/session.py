@@ -1,4 +1,4 @@
-"""Starts and stops Spark, or borrows the one that a user has started."""
+"""Starts and stops Spark, reaches one through Spark Connect, or borrows the one that a user has started."""
 
 import os
 import re
@@ -8,13 +8,16 @@ import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 
+import pyspark
 from py4j.protocol import Py4JError, Py4JJavaError
-from pyspark.errors import PySparkException
+from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import SparkSession
 
 from trimtab.errors import InputError, StepFailed
+from trimtab.ingest.spark.connect import is_connect
 from trimtab.ingest.spark.errors import account_of_exit, first_line
-from trimtab.ingest.spark.internals import java_process, worker_python
+from trimtab.ingest.spark.executor_pods import executor_settings
+from trimtab.ingest.spark.internals import impatient, java_process, session_settings, worker_python
 from trimtab.ingest.spark.java_options import java_options
 from trimtab.spec.pipeline import Settings, SourceSettings
 from trimtab.spec.secrets import from_environment
@@ -24,6 +27,8 @@ _DEFAULTS = {
     "spark.driver.memory": "3g",
     "spark.ui.enabled": "false",
     "spark.ui.showConsoleProgress": "false",
+    # Or Spark 3.5 would turn a value that does not fit its type into a null.
+    "spark.sql.ansi.enabled": "true",
     # Or a timestamp in a file would mean another time on each machine.
     "spark.sql.session.timeZone": "UTC",
     # Or a CSV row with too many cells would pass whenever the query leaves some columns out.
@@ -58,6 +63,42 @@ _TUNING = ("spark.sql.shuffle.", "spark.sql.adaptive.", "spark.sql.files.max", "
 
 @contextmanager
 def spark_session(pipeline: Settings) -> Iterator[SparkSession]:
+    if pipeline.spark.is_connect:
+        with _connected(pipeline) as spark:
+            yield spark
+    else:
+        with executor_settings(pipeline) as for_executors, _started(pipeline, for_executors) as spark:
+            yield spark
+
+
+@contextmanager
+def _connected(pipeline: Settings) -> Iterator[SparkSession]:
+    url = from_environment({"master": pipeline.spark.master}, "spark", only_prefixed=True)["master"]
+    try:
+        spark = SparkSession.builder.remote(url).create()
+    except ImportError as error:
+        raise InputError(f"spark.master: {first_line(error)} Install Trimtab with its `connect` extra.") from None
+    except PySparkException as error:
+        raise InputError(f"spark.master: {first_line(error)} Write it as sc://HOST:PORT.") from None
+    with impatient(spark):
+        try:
+            _ = spark.version
+        except PySparkException as error:
+            raise StepFailed(f"Spark Connect at {pipeline.spark.master} fails: {first_line(error)}") from None
+    try:
+        _read_as_usual(spark, pipeline)
+        for key, value in from_environment(pipeline.spark.conf, "spark.conf", only_prefixed=True).items():
+            try:
+                spark.conf.set(key, str(value).lower() if isinstance(value, bool) else str(value))
+            except AnalysisException:
+                raise InputError(f"spark.conf: {key} is fixed when a Connect server starts. Remove it.") from None
+        yield spark
+    finally:
+        spark.stop()
+
+
+@contextmanager
+def _started(pipeline: Settings, for_executors: dict[str, str]) -> Iterator[SparkSession]:
     is_local = pipeline.spark.master.startswith("local")
     if is_local:
         os.environ["PYSPARK_PYTHON"] = sys.executable
@@ -69,7 +110,9 @@ def spark_session(pipeline: Settings) -> Iterator[SparkSession]:
     settings = {
         **_DEFAULTS,
         **(_local_defaults(pipeline) if is_local else _cluster_defaults()),
+        **for_executors,
         **_catalog_defaults(pipeline),
+        **_role_defaults(pipeline),
         **from_environment(pipeline.spark.conf, "spark.conf", only_prefixed=True),
     }
     for key, value in settings.items():
@@ -97,18 +140,29 @@ def spark_session(pipeline: Settings) -> Iterator[SparkSession]:
 @contextmanager
 def session_beside(theirs: SparkSession, pipeline: SourceSettings) -> Iterator[SparkSession]:
     """A session on the executors of `theirs` that reads values as `spark_session` does. `theirs` is not changed."""
-    spark = theirs.newSession()
-    for key in spark.conf.getAll:
+    spark = theirs.cloneSession() if is_connect(theirs) else theirs.newSession()  # type: ignore[attr-defined]
+    for key in session_settings(spark):
         if key.startswith("spark.sql.") and not key.startswith(_TUNING) and spark.conf.isModifiable(key):
             spark.conf.unset(key)
-    settings = {"spark.sql.shuffle.partitions": "16"} if _is_small(_listings(pipeline)) else {}
+    _read_as_usual(spark, pipeline)
     # A new session starts without what was set on theirs, where the keys of an object store may be.
-    settings |= {k: v for k, v in theirs.conf.getAll.items() if k.startswith("fs.")}
-    settings |= {k: v for k, v in theirs.conf.getAll.items() if k.startswith(_TUNING) and spark.conf.isModifiable(k)}
-    for key, value in (settings | {k: v for k, v in _DEFAULTS.items() if spark.conf.isModifiable(k)}).items():
-        spark.conf.set(key, value)
-    with same_python_locally(spark):
-        yield spark
+    for key, value in session_settings(theirs).items():
+        if key.startswith("fs.") or (key.startswith(_TUNING) and spark.conf.isModifiable(key)):
+            spark.conf.set(key, value)
+    try:
+        with same_python_locally(spark):
+            yield spark
+    finally:
+        if is_connect(spark):
+            spark.client.release_session()
+
+
+def _read_as_usual(spark: SparkSession, pipeline: Settings) -> None:
+    """Gives a Spark that is running already those of our settings that it can still take."""
+    small = {"spark.sql.shuffle.partitions": "16"} if _is_small(_listings(pipeline)) else {}
+    for key, value in (_DEFAULTS | small).items():
+        if spark.conf.isModifiable(key):
+            spark.conf.set(key, value)
 
 
 def same_python_locally(spark: SparkSession) -> AbstractContextManager[None]:
@@ -128,6 +182,17 @@ def _catalog_defaults(pipeline: Settings) -> dict[str, str]:
     names_tables = any(table.table and not table.is_jdbc for table in tables)
     has_catalog = any(re.match(r"spark\.sql\.catalog\.(?!spark_catalog)", key) for key in pipeline.spark.conf)
     return {"spark.sql.catalogImplementation": "hive"} if names_tables and not has_catalog else {}
+
+
+def _role_defaults(pipeline: Settings) -> dict[str, str]:
+    """Hadoop's own list of ways to sign in to S3 lacks those of a pod's role, and the AWS SDK's has them."""
+    has_role = os.environ.keys() & {"AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_CREDENTIALS_FULL_URI"}
+    if not has_role or any(key.endswith(".access.key") for key in pipeline.spark.conf):
+        return {}
+    provider = "software.amazon.awssdk.auth.credentials.DefaultCredentialsProvider"
+    if pyspark.__version__.startswith("3."):
+        provider = "com.amazonaws.auth.DefaultAWSCredentialsProviderChain"
+    return {"spark.hadoop.fs.s3a.aws.credentials.provider": provider}
 
 
 def _listings(pipeline: Settings) -> list[Files]:

@@ -7,6 +7,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from trimtab.errors import InputError
+from trimtab.ingest.spark.versions import try_cast
 
 
 def time_key(values: Column, column: T.StructField) -> Column:
@@ -16,7 +17,7 @@ def time_key(values: Column, column: T.StructField) -> Column:
         return F.when(~F.isnan(values), values) if isinstance(kind, T.FloatType | T.DoubleType) else values
     if isinstance(kind, T.StringType):
         compact = F.regexp_replace(values, r"^(\d{4})(\d\d)(\d\d)$", "$1-$2-$3")
-        return F.unix_micros(compact.try_cast("timestamp"))
+        return F.unix_micros(try_cast(compact, "timestamp"))
     if isinstance(kind, T.DateType | T.TimestampType | T.TimestampNTZType):
         return F.unix_micros(values.cast("timestamp"))
     raise InputError(

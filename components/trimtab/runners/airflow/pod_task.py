@@ -1,9 +1,11 @@
 """A step as a pod, as the Helm chart's release expects it."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from airflow.providers.cncf.kubernetes.operators.pod import KubernetesPodOperator
+from airflow.providers.cncf.kubernetes.utils.pod_manager import PodNotFoundException
 from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowException
 from airflow.sdk.log import mask_secret
@@ -22,9 +24,11 @@ _DEFAULTS: dict[str, Any] = {
     "startup_check_interval_seconds": 2,
     "log_pod_spec_on_failure": False,
     "container_name_log_prefix_enabled": False,
+    # Or a task that defers would show no log until its pod ends.
+    "logging_interval": 30,
 }
-# The report is read from the ended pod, by the process that started it, with no sidecar.
-_FIXED = {"deferrable": False, "do_xcom_push": False, "termination_message_policy": "FallbackToLogsOnError"}
+# The report is read from the ended pod, with no sidecar.
+_FIXED = {"do_xcom_push": False, "termination_message_policy": "FallbackToLogsOnError"}
 
 CONTAINER = "base"
 """The name under which `KubernetesPodOperator` follows a container."""
@@ -58,18 +62,27 @@ class TrimtabPodOperator(StepTask, KubernetesPodOperator):
         # The provider logs the whole manifest of a pod that is refused, and a pipeline file may hold a password.
         if self.project:
             mask_secret(self.project)
-        if self._send_assets and self.step.name in ("train", "parity"):
+        if self._send_assets and self.step.name in ("materialize", "train", "parity"):
             try:
                 self._send_assets()
             except InputError as error:  # The pod may find them all the same, and says so if it does not.
                 self.log.warning("The project's assets were not sent: %s", error)
         self.set_arguments(arguments)
+        return self._followed(partial(KubernetesPodOperator.execute, self, context))
+
+    def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> None:
+        """Where a task that has deferred goes on, in another process."""
+        if self.project:
+            mask_secret(self.project)
+        self.conclude(self._followed(partial(super().resume_execution, next_method, next_kwargs, context)), context)
+
+    def _followed(self, follow: Callable[[], object]) -> Report:
         failure: BaseException | None = None
         try:
-            KubernetesPodOperator.execute(self, context)
+            follow()
         except (AirflowException, ApiException) as error:
             failure = error
-        return pod_report(self.step, self.remote_pod, failure)
+        return pod_report(self.step, self.pod if self.deferrable else self.remote_pod, failure)
 
 
 class TrimtabCheckPodOperator(CheckTask, TrimtabPodOperator):
@@ -94,7 +107,7 @@ def pod_report(step: Step, pod: Any, failure: BaseException | None) -> Report:
         is_gone = pod and failure.status == 404
         account = "It was deleted." if is_gone else f"Kubernetes answered {failure.status}: {failure.body}"
     else:
-        account = str(failure)
+        account = "It was deleted." if isinstance(failure, PodNotFoundException | None) else str(failure)
     message = " ".join([f"{name} did not finish.", *remarks, account])
     return Report(exit_status=EXIT_FAILED, retry=True, message=message)
 

@@ -81,7 +81,9 @@ class StepTask(BaseOperator):
     def execute(self, context: Context) -> None:
         if self.step.always and self._pipeline_was_skipped(context):
             raise AirflowSkipException("The pipeline was skipped, so there is nothing to publish.")
-        report = self.run_step(self.step_arguments(context), context)
+        self.conclude(self.run_step(self.step_arguments(context), context), context)
+
+    def conclude(self, report: Report, context: Context) -> None:
         if report.url:
             self.mlflow_url = report.url
             self.log.info("MLflow run: %s", report.url)

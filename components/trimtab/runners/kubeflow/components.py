@@ -5,6 +5,7 @@ import os
 import re
 import tempfile
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from trimtab.runners.kubeflow.placing import place
 from trimtab.spec.graph import STEPS, Step, step_named
 from trimtab.spec.kubernetes import Pod
 from trimtab.spec.loading import load_pipeline, parse_assignments
-from trimtab.store.packing import pack_project
+from trimtab.store.packing import MOST_FOR_KUBEFLOW, pack_project
 
 _REQUIRED = ("project", "job_id", "target")
 # Kubeflow, Argo and Kubernetes each rewrite one of these in a container's arguments.
@@ -37,8 +38,7 @@ class Steps:
         settings: Sequence[str] = (),
         store: str | None = None,
     ) -> None:
-        """`store` is the runs' own, as this machine reaches it. Large assets are sent there."""
-        self._store = store
+        """`store` is the runs' own, as this machine reaches it. Large assets and projects are sent there."""
         self.file_name, self.deployment, self.settings = Path(file).name, deployment, list(settings)
         if found := _REWRITTEN.search(self.file_name):
             raise InputError(f"Kubeflow would rewrite the '{found[0]}' in the name {self.file_name}. Rename the file.")
@@ -48,8 +48,9 @@ class Steps:
                     f"--set {setting.partition('=')[0]}: Kubeflow would rewrite the '{found[0]}' in it. "
                     "Put this value in the pipeline file, which travels packed."
                 )
-        self._file, overrides = file, parse_assignments(self.settings)
-        self.pipeline, self.project = load_pipeline(file, overrides), pack_project(file, overrides, store=store)
+        overrides = parse_assignments(self.settings)
+        self._pack = partial(pack_project, file, overrides, store=store, most_characters=MOST_FOR_KUBEFLOW)
+        self.pipeline, self.project = load_pipeline(file, overrides), self._pack()
 
     def task(self, name: str, **inputs: Any) -> dsl.PipelineTask:
         """Call it inside a `dsl.pipeline`, with the step's input artifacts and any parameters to change."""
@@ -73,11 +74,7 @@ class Steps:
         """
         if (model is None) == (loader is None):
             raise InputError("Give parity_of either model= or loader=.")
-        project = (
-            pack_project(self._file, parse_assignments(self.settings), [loader], self._store)
-            if loader
-            else self.project
-        )
+        project = self._pack([loader]) if loader else self.project
         given = {"project": project, "file": self.file_name, "settings": self.settings, "dataset": dataset}
         given |= {"loader": loader} if loader else {"model": model}
         name = "parity-of-artifact" if isinstance(model, PipelineArtifactChannel) else "parity-of"

@@ -1,6 +1,7 @@
 """Reads a Delta table's log, through the deltalake library."""
 
 import os
+import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -14,7 +15,8 @@ from deltalake import DeltaTable
 from deltalake.exceptions import DeltaError
 
 from trimtab.errors import brief
-from trimtab.store.location import Location, s3_settings
+from trimtab.store.clouds import cloud_of
+from trimtab.store.location import Location
 from trimtab.store.tables import snapshot
 from trimtab.store.tables.snapshot import Deleted, Snapshot, TableFile, TableRefused
 
@@ -62,12 +64,10 @@ def _refusing(root: Location) -> Iterator[None]:
 
 
 def _opened(root: Location, options: Mapping[str, Any]) -> DeltaTable:
-    storage = {}
-    if root.uri.startswith(("s3://", "s3a://")):
-        endpoint, region = s3_settings()[0], root.filesystem.region
-        storage = {"AWS_REGION": region} | ({"AWS_ENDPOINT_URL": endpoint} if endpoint else {})
-        storage["AWS_ALLOW_HTTP"] = str(bool(endpoint and endpoint.startswith("http:"))).lower()
-    table = DeltaTable(root.uri, storage_options=storage)
+    cloud = cloud_of(root.uri)
+    # The library knows Azure only under this scheme.
+    uri = re.sub(r"^wasbs?:(//[^/.]+)\.blob\.", r"abfss:\1.dfs.", root.uri)
+    table = DeltaTable(uri, storage_options=cloud.delta_options(root.root) if cloud else {})
     try:
         if "versionasof" in options:
             table.load_as_version(int(options["versionasof"]))

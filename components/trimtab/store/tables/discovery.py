@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
+from trimtab.store.clouds import REFUSED_ACCESS
 from trimtab.store.location import Location
 from trimtab.store.tables.snapshot import Snapshot, TableRefused, refusal
 
@@ -93,7 +94,7 @@ def _has_log(look: tuple[str, Location]) -> bool:
         return kind != "iceberg" or any(ICEBERG_FILE in name for name in log.children())
     except OSError as error:
         # A user may have rights to one folder of a store, and none above it.
-        if isinstance(error, PermissionError | NotADirectoryError) or "ACCESS_DENIED" in str(error):
+        if isinstance(error, PermissionError | NotADirectoryError) or REFUSED_ACCESS.search(str(error)):
             return False
         raise
 

@@ -70,6 +70,21 @@ class Cluster:
     def pods(self, selector: str) -> list[Object]:
         return list(self.call(self.core.list_namespaced_pod, label_selector=selector)["items"])
 
+    def last_refusal(self, job: str) -> str:
+        """Why Kubernetes last declined to make a pod of the Job. Empty also for an account that may not read events."""
+        with suppress(InputError):
+            selector = f"involvedObject.name={job},reason=FailedCreate"
+            if events := self.call(self.core.list_namespaced_event, field_selector=selector)["items"]:
+                return str(max(events, key=lambda event: event.get("lastTimestamp") or "")["message"])
+        return ""
+
+    def may(self, verb: str, kind: str) -> bool:
+        def review(namespace: str, **options: Any) -> Any:
+            asked = {"resourceAttributes": {"namespace": namespace, "verb": verb, "resource": kind}}
+            return client.AuthorizationV1Api().create_self_subject_access_review({"spec": asked}, **options)
+
+        return bool(self.call(review)["status"]["allowed"])
+
     def create_policy(self, policy: Object) -> None:
         self.call(self.network.create_namespaced_network_policy, fence.RIGHTS_REMEDY, body=policy)
 

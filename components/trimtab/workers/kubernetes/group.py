@@ -14,12 +14,12 @@ from urllib3.exceptions import HTTPError
 from trimtab.errors import StepFailed
 from trimtab.spec.kubernetes import Workers
 from trimtab.store.location import Location
-from trimtab.workers.kubernetes import heartbeat, objects
+from trimtab.workers.kubernetes import heartbeat, links, objects
 from trimtab.workers.kubernetes.api import POLL_SECONDS, Cluster
 from trimtab.workers.kubernetes.fence import UNFENCED
-from trimtab.workers.kubernetes.objects import GROUP_LABEL, RUN_LABEL, GroupPlan
+from trimtab.workers.kubernetes.objects import GROUP_LABEL, RUN_LABEL, GroupPlan, Object
 from trimtab.workers.liveness import Watchdog
-from trimtab.workers.protocol import WorkerDied, log_file
+from trimtab.workers.protocol import FewerPlaces, WorkerDied, log_file
 
 _LATE_STATUS_SECONDS = 2.0
 _REMOVAL_SECONDS = 300
@@ -34,13 +34,19 @@ class PodLauncher:
         self._run_uid, self._settings, self._device, self._scrub, self._say = run_uid, settings, device, scrub, say
         self._cluster = Cluster()
         self._owner = self._cluster.own_pod()
+        self._avoided_nodes: list[str] = []
+        self.is_resuming = False
+        """Then a group waits less long for all its places."""
         if not self._cluster.fences:
             say(UNFENCED)
 
     def run_group(
         self, module: str, folder: Location, workers: int, start: int, watchdog: Watchdog, on_poll: Callable[[], None]
     ) -> None:
-        """Returns when all have done their work, and raises `WorkerDied` if one is lost. Removes the group."""
+        """Returns when all have done their work, and raises `WorkerDied` if one is lost. Removes the group.
+
+        Raises `FewerPlaces` once it has waited long enough for a place for every worker, and has one for some.
+        """
         name, command = f"trimtab-{self._run_uid}-{secrets.token_hex(3)}", ["python", "-P", "-u", "-m", module]
         plan = GroupPlan(
             name,
@@ -52,6 +58,7 @@ class PodLauncher:
             self._device,
             self._owner,
             os.environ,
+            self._avoided_nodes,
         )
         all_running = threading.Event()
         with heartbeat.beating(folder, start, all_running), self._cluster.running(plan):
@@ -99,21 +106,41 @@ class PodLauncher:
                     raise WorkerDied(loss[0], self._scrub(loss[1]))
                 return
             seen.update(map(objects.index_of, pods))
-            if reason := objects.waits_for(job, pods, plan.size):
+            refusal = self._cluster.last_refusal(plan.name) if len(pods) < plan.size else ""
+            if reason := objects.waits_for(job, pods, plan.size, refusal):
                 # A Job that is a moment old has no pods yet, which is not worth a line.
-                if reason != said and (pods or time.monotonic() > began + 5 * POLL_SECONDS):
+                if reason != said and (pods or refusal or time.monotonic() > began + 5 * POLL_SECONDS):
                     self._say(f"waiting: {reason}")
                     said = reason
-                if time.monotonic() > began + self._settings.wait_seconds:
-                    raise StepFailed(
-                        f"The workers found no place in {self._settings.wait_seconds} s: {reason}. "
-                        "Ask for less, or raise kubernetes.workers.wait_seconds."
-                    )
+                self._give_up_if_due(time.monotonic() - began, plan, pods, reason)
             else:
                 all_running.set()
                 if frozen := watchdog.check():
                     raise WorkerDied(*frozen)
+                if unreachable := watchdog.unreachable():
+                    raise self._cut_off(unreachable, pods)
             time.sleep(POLL_SECONDS)
+
+    def _give_up_if_due(self, waited_seconds: float, plan: GroupPlan, pods: list[Object], reason: str) -> None:
+        most = self._settings.wait_seconds
+        placed = sum(bool(pod["spec"].get("nodeName")) for pod in pods)
+        for_all = min(most, self._settings.shrink_seconds) if self.is_resuming else most
+        if 0 < placed < plan.size and waited_seconds > for_all:
+            raise FewerPlaces(placed, reason)
+        if waited_seconds > most:
+            raise StepFailed(
+                f"The workers found no place in {most} s: {reason}. "
+                "Ask for less, or raise kubernetes.workers.wait_seconds."
+            )
+
+    def _cut_off(self, unreachable: dict[int, list[int]], pods: list[Object]) -> WorkerDied:
+        """Later groups keep off the node on the far side of the cut, which Kubernetes still takes for sound."""
+        nodes = {objects.index_of(pod): pod["spec"].get("nodeName", "") for pod in pods}
+        worker = links.worker_to_leave(unreachable, nodes, self._owner["spec"].get("nodeName", ""))
+        if len(set(nodes.values())) == 1:
+            return WorkerDied(worker, "is cut off from other workers on its node. Check the network policies")
+        self._avoided_nodes.append(nodes[worker])
+        return WorkerDied(worker, f"is cut off from other workers, so its node {nodes[worker]} is left out")
 
     def _relay_log(self, pod: str, index: int, file: Location) -> None:
         """All of it goes to the file; all but TensorFlow's noise also to the step's own output.

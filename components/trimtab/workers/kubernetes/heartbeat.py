@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 
 from trimtab.store.location import Location
 
-BEAT_SECONDS = 2.0
+_POLL_SECONDS = 1.0
 SILENCE_SECONDS = 90.0
 _FILE = "heartbeat.json"
 _DNS_SECONDS = 120
@@ -25,7 +25,7 @@ def beating(folder: Location, start: int, all_running: threading.Event) -> Itera
         for count in itertools.count():
             with suppress(OSError):  # One missed beat is harmless.
                 (folder / _FILE).write_json({"beat": count, "start": start, "all_running": all_running.is_set()})
-            if done.wait(BEAT_SECONDS):
+            if done.wait(folder.beat_seconds):
                 return
 
     thread = threading.Thread(target=beat, daemon=True)
@@ -49,11 +49,14 @@ def follow(folder: Location, start: int) -> threading.Event:
         while time.monotonic() - heard < SILENCE_SECONDS:
             with suppress(OSError):
                 beat = (folder / _FILE).read_json()
+                if beat and beat["start"] > start:  # Its node was cut off, and has come back.
+                    print("A later group has replaced this worker's, so it stops.", flush=True)
+                    os._exit(1)
                 if beat and beat["start"] == start and beat != last:
                     last, heard = beat, time.monotonic()
                     if beat["all_running"]:
                         all_running.set()
-            time.sleep(BEAT_SECONDS / 2)
+            time.sleep(_POLL_SECONDS)
         print(f"The train step has been silent for {SILENCE_SECONDS:g} s, so this worker stops.", flush=True)
         os._exit(1)
 
@@ -61,16 +64,15 @@ def follow(folder: Location, start: int) -> threading.Event:
     return all_running
 
 
-def wait_for_names(addresses: Sequence[str]) -> None:
-    """A new pod's name takes a moment to reach the cluster's DNS."""
-    deadline = time.monotonic() + _DNS_SECONDS
-    for address in addresses:
-        host = address.rpartition(":")[0]
-        while True:
-            try:
-                socket.getaddrinfo(host, None)
-                break
-            except socket.gaierror as error:
-                if time.monotonic() > deadline:
-                    raise OSError(f"{host} does not resolve ({error}). Check the cluster's DNS.") from None
-                time.sleep(1)
+def wait_for_names(addresses: Sequence[str]) -> list[tuple[str, int]]:
+    """Returns each one's IP address and port. A new pod's name takes a moment to reach the cluster's DNS."""
+    deadline, found = time.monotonic() + _DNS_SECONDS, list[tuple[str, int]]()
+    while len(found) < len(addresses):
+        host, _, port = addresses[len(found)].rpartition(":")
+        try:
+            found.append((str(socket.getaddrinfo(host, None)[0][4][0]), int(port)))
+        except socket.gaierror as error:
+            if time.monotonic() > deadline:
+                raise OSError(f"{host} does not resolve ({error}). Check the cluster's DNS.") from None
+            time.sleep(1)
+    return found

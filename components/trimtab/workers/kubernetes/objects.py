@@ -1,6 +1,7 @@
 """The Indexed Job, headless Service and NetworkPolicy of a group of workers, and what their pods' states mean."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -9,6 +10,7 @@ from typing import Any
 from trimtab.errors import InputError
 from trimtab.spec.kubernetes import Pod, Workers
 from trimtab.spec.pods import (
+    NO_SIDECAR,
     POD_LABEL,
     SCRATCH_MOUNT,
     STORE_MOUNT,
@@ -16,6 +18,7 @@ from trimtab.spec.pods import (
     WORKER_REQUESTS,
     container_security,
     literal,
+    patched,
     pod_security,
 )
 from trimtab.workers.protocol import EXIT_PEER_LOST, INDEX_VARIABLE, SAVING_SECONDS, Place
@@ -29,6 +32,11 @@ PORT = 2222
 _INDEX = "batch.kubernetes.io/job-completion-index"
 _LATE_TO_STOP = timedelta(seconds=30)
 _KUEUE = "kueue.x-k8s.io/"
+_COMBINED = "(combined from similar events): "
+_LASTING_REFUSAL = re.compile(
+    r"must specify|violates PodSecurity|usage per (Container|Pod)|is invalid|no PriorityClass|context constraint"
+)
+"""Waiting helps where a quota is used up, but not against these."""
 _UNPLACED = ("PodScheduled", "False")
 
 
@@ -45,6 +53,7 @@ class GroupPlan:
     """The train step's pod. Deleting it deletes the group."""
     environment: Mapping[str, str]
     """The train step's, which holds the chart's settings."""
+    avoided_nodes: Sequence[str] = ()
 
     def service(self) -> Object:
         spec = {
@@ -66,8 +75,7 @@ class GroupPlan:
         # Kueue reads its labels from the Job, and not from the pods.
         queue = {key: value for key, value in self.settings.labels.items() if key.startswith(_KUEUE)}
         queue |= {f"{_KUEUE}queue-name": self.settings.queue} if self.settings.queue else {}
-        # A mesh's sidecar would keep the Job from ending, and stand between the workers.
-        settings = self.settings.under(Pod(labels={"sidecar.istio.io/inject": "false"}))
+        settings = self.settings.under(Pod(labels=NO_SIDECAR))
         template = {"metadata": {"labels": self._labels()}, "spec": self._pod()}
         spec = {
             "completionMode": "Indexed",
@@ -77,7 +85,7 @@ class GroupPlan:
             "backoffLimit": 0,
             "podReplacementPolicy": "Failed",
             "ttlSecondsAfterFinished": 600,
-            "template": settings.applied(template, WORKER_REQUESTS),
+            "template": _kept_off(settings.applied(template, WORKER_REQUESTS), self.avoided_nodes),
         }
         return {"apiVersion": "batch/v1", "kind": "Job", "metadata": self._metadata(queue), "spec": spec}
 
@@ -98,32 +106,18 @@ class GroupPlan:
         return {"name": self.name, "labels": {**self._labels(), **labels}, "ownerReferences": [owner]}
 
     def _pod(self) -> Object:
-        volumes: dict[str, Object] = {
-            SCRATCH_MOUNT: {"name": "scratch", "emptyDir": {}},
-            "/dev/shm": {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": self.settings.shared_memory}},
-        }
-        if claim := self.environment.get("TRIMTAB_STORE_CLAIM"):
-            volumes[STORE_MOUNT] = {"name": "store", "persistentVolumeClaim": {"claimName": claim}}
-        mounts = [{"name": volume["name"], "mountPath": path} for path, volume in volumes.items()]
+        pod = companion_pod(self.owner, self.environment, self.settings, self._container())
+        memory = {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": self.settings.shared_memory}}
+        pod["volumes"].append(memory)
+        pod["containers"][0]["volumeMounts"].append({"name": "shm", "mountPath": "/dev/shm"})
         for_gpus = json.loads(self.environment.get("TRIMTAB_GPU_POD") or "{}") if self.device == "gpu" else {}
-        own = self.owner["spec"]
-        security = own.get("securityContext", {})
-        has_chosen = security.keys() & {"runAsNonRoot", "fsGroup"}  # Kubeflow's pods say nothing of their user.
         return {
             **({"runtimeClassName": for_gpus["runtimeClassName"]} if for_gpus.get("runtimeClassName") else {}),
             "nodeSelector": for_gpus.get("nodeSelector") or {},
             "tolerations": for_gpus.get("tolerations") or [],
             "subdomain": self.name,
-            "restartPolicy": "Never",
             "terminationGracePeriodSeconds": SAVING_SECONDS,
-            # The same account, for a cloud identity that reaches the store; but no token for the cluster's API.
-            "serviceAccountName": own.get("serviceAccountName", "default"),
-            "automountServiceAccountToken": False,
-            "enableServiceLinks": False,
-            "imagePullSecrets": own.get("imagePullSecrets", []),
-            "securityContext": pod_security(None if has_chosen else USER_ID) | security,
-            "volumes": list(volumes.values()),
-            "containers": [{**self._container(), "volumeMounts": mounts}],
+            **pod,
         }
 
     def _container(self) -> Object:
@@ -142,23 +136,58 @@ class GroupPlan:
             # TensorFlow counts the node's cores, not the pod's.
             cores = {"name": "TRIMTAB_THREADS", "valueFrom": {"resourceFieldRef": {"resource": "limits.cpu"}}}
             variables = [cores if variable["name"] == cores["name"] else variable for variable in variables]
-        release = environment.get("TRIMTAB_RELEASE", "trimtab")
-        self.settings.refuse_admin_secret(release)
         return {
             "name": "worker",
             "image": self.settings.image or image,
-            "imagePullPolicy": environment.get("TRIMTAB_IMAGE_PULL_POLICY") or "IfNotPresent",
             "command": list(map(literal, self.command)),
             "env": variables,
-            "envFrom": [
-                {"configMapRef": {"name": f"{release}-env", "optional": True}},
-                {"secretRef": {"name": f"{release}-credentials", "optional": True}},
-                *({"secretRef": {"name": name}} for name in self.settings.secrets),
-            ],
             "resources": resources,
-            "terminationMessagePolicy": "FallbackToLogsOnError",
-            "securityContext": container_security(),
         }
+
+
+def companion_pod(owner: Object, environment: Mapping[str, str], settings: Pod, container: Object) -> Object:
+    """The spec of a pod that works for the step in `owner`, as the same user and with the same store and settings."""
+    volumes: dict[str, Object] = {SCRATCH_MOUNT: {"name": "scratch", "emptyDir": {}}}
+    if claim := environment.get("TRIMTAB_STORE_CLAIM"):
+        volumes[STORE_MOUNT] = {"name": "store", "persistentVolumeClaim": {"claimName": claim}}
+    own, release = owner["spec"], environment.get("TRIMTAB_RELEASE", "trimtab")
+    security = own.get("securityContext", {})
+    has_chosen = security.keys() & {"runAsNonRoot", "fsGroup"}  # Kubeflow's pods say nothing of their user.
+    settings.refuse_admin_secret(release)
+    container = {
+        **container,
+        "imagePullPolicy": environment.get("TRIMTAB_IMAGE_PULL_POLICY") or "IfNotPresent",
+        "envFrom": [
+            {"configMapRef": {"name": f"{release}-env", "optional": True}},
+            {"secretRef": {"name": f"{release}-credentials", "optional": True}},
+            *({"secretRef": {"name": name}} for name in settings.secrets),
+        ],
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "securityContext": container_security(),
+        "volumeMounts": [{"name": volume["name"], "mountPath": path} for path, volume in volumes.items()],
+    }
+    return {
+        "restartPolicy": "Never",
+        # The same account, for a cloud identity that reaches the store; but no token for the cluster's API.
+        "serviceAccountName": own.get("serviceAccountName", "default"),
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        "imagePullSecrets": own.get("imagePullSecrets", []),
+        "securityContext": pod_security(None if has_chosen else USER_ID) | security,
+        "volumes": list(volumes.values()),
+        "containers": [container],
+    }
+
+
+def _kept_off(template: Object, nodes: Sequence[str]) -> Object:
+    """A node need match only one of an affinity's terms, so each of them gets the condition."""
+    if not nodes:
+        return template
+    required = "requiredDuringSchedulingIgnoredDuringExecution"
+    own = template["spec"].get("affinity", {}).get("nodeAffinity", {}).get(required, {})
+    fields = [{"key": "metadata.name", "operator": "NotIn", "values": [node]} for node in nodes]
+    terms = [patched(term, {"matchFields": fields}) for term in own.get("nodeSelectorTerms") or [{}]]
+    return dict(patched(template, {"spec": {"affinity": {"nodeAffinity": {required: {"nodeSelectorTerms": terms}}}}}))
 
 
 def index_of(pod: Object) -> int:
@@ -172,10 +201,18 @@ def container_state(pod: Object) -> Object:
     return state
 
 
-def waits_for(job: Object, pods: Sequence[Object], size: int) -> str | None:
-    """Why the group does not run yet. Read from conditions, since an event can keep an old message."""
+def waits_for(job: Object, pods: Sequence[Object], size: int, refusal: str = "") -> str | None:
+    """Why the group does not run yet. Read from conditions, since an event can keep an old message.
+
+    `refusal` is why Kubernetes last declined to make one of the pods.
+    """
     if job["spec"].get("suspend"):
         return "the queue has not admitted the workers"
+    if refusal and len(pods) < size:
+        reason = re.sub(r'^Error creating: (pods "[^"]*" is forbidden: )?', "", refusal.removeprefix(_COMBINED))
+        if _LASTING_REFUSAL.search(reason):
+            raise InputError(f"Kubernetes refuses the workers' pods: {reason}. Correct kubernetes.workers.")
+        return reason
     for pod in sorted(pods, key=index_of):
         if pod["status"].get("phase") != "Pending":
             continue
@@ -208,7 +245,8 @@ def is_preempted(job: Object, pods: Sequence[Object]) -> bool:
 def is_beyond_reach(pod: Object, now: datetime) -> bool:
     """The pod of a dead node stays Running for good, though its time to stop is long past."""
     deadline = pod["metadata"].get("deletionTimestamp")
-    return bool(deadline) and now > datetime.fromisoformat(deadline) + _LATE_TO_STOP
+    is_running = pod["status"].get("phase") not in ("Succeeded", "Failed")
+    return bool(deadline) and is_running and now > datetime.fromisoformat(deadline) + _LATE_TO_STOP
 
 
 def first_loss(pods: Sequence[Object], seen: set[int]) -> tuple[int, str] | None:

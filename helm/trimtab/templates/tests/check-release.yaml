@@ -1,7 +1,7 @@
-apiVersion: v1
-kind: Pod
+{{- define "trimtab.testPod" -}}
 metadata:
-  {{- include "trimtab.metadata" (list . "test" "test") | nindent 2 }}
+  name: {{ .Release.Name }}-test
+  namespace: {{ quote .Release.Namespace }}
   annotations:
     helm.sh/hook: test
     {{- /* Kept after it ends, or `helm test --logs` would find nothing to read. */}}
@@ -28,3 +28,6 @@ spec:
   volumes:
     {{- include "trimtab.volumes" . | nindent 4 }}
     {{- include "trimtab.tokenVolume" . | nindent 4 }}
+{{- end -}}
+
+{{ include "trimtab.ownPod" (list . "test" (include "trimtab.testPod" .)) | fromJson | merge (dict "apiVersion" "v1" "kind" "Pod") | toYaml }}

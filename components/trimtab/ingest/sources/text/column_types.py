@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any
 from unicodedata import normalize
 
-import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
@@ -19,6 +18,7 @@ from trimtab.ingest.sources.text.cell_profiles import Profile, summarise
 from trimtab.ingest.sources.text.column_roles import Role, is_named, role_of
 from trimtab.ingest.sources.text.lines import CORRUPT
 from trimtab.ingest.spark.names import positional, quoted
+from trimtab.ingest.spark.versions import converted_text, try_cast
 from trimtab.serving import ColumnError, folded
 from trimtab.serving.columns import NULL_WORDS
 from trimtab.serving.spellings import RARE_NULL_WORDS, SPELLINGS, SWITCHES, standard
@@ -202,19 +202,16 @@ class Typing:
     def _merges_codes(self, name: str) -> bool:
         """Whether different values, such as 1 and 01, are one number. 1 and 1.0 are not different."""
         text = F.regexp_replace(F.col(quoted(name)), r"\.0*$", "")
-        number = F.coalesce(text.try_cast("bigint").cast("string"), text.try_cast("double").cast("string"))
-        numbers = self._rows.where(~F.isnan(text.try_cast("double")) & number.isNotNull())
+        number = F.coalesce(try_cast(text, "bigint").cast("string"), try_cast(text, "double").cast("string"))
+        numbers = self._rows.where(~F.isnan(try_cast(text, "double")) & number.isNotNull())
         return bool(numbers.agg(F.count_distinct(text) > F.count_distinct(number)).collect()[0][0])
 
     def _values(self, name: str, sql: str, spelling: str) -> Column:
-        def convert(text: pa.Array) -> pa.Array:
-            return standard(text, spelling)
-
         values, examples = F.col(quoted(name)), self.profiles[name].examples
         if sql != "string" or spelling not in ("", "switch"):
             values = F.when(~values.isin(*NULL_WORDS, *RARE_NULL_WORDS * ("rare null word" in examples)), values)
             if spelling and not SPELLINGS[spelling].is_standard:
-                values = F.arrow_udf(convert, "string")(values)  # type: ignore[attr-defined]
+                values = converted_text(values, lambda text: standard(text, spelling))
             return values.cast(sql)
         if self.separator or spelling:
             values = F.when(~values.isin("", *NULL_WORDS * self._takes_words_as_missing(name)), values)

@@ -12,7 +12,9 @@ from trimtab.ingest.sources.source_table import Reading, SourceTable, first_plac
 from trimtab.ingest.sources.text.cell_profiles import DATA
 from trimtab.ingest.sources.text.column_types import Typing
 from trimtab.ingest.sources.text.lines import CORRUPT, LINE, UTF_8, TextFiles
+from trimtab.ingest.spark.connect import is_connect
 from trimtab.ingest.spark.names import quoted
+from trimtab.ingest.spark.versions import made_valid_utf8
 from trimtab.serving import ColumnError
 
 _STRING = r""""(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'"""
@@ -61,13 +63,15 @@ def read_json(files: TextFiles, typing: Typing) -> SourceTable | None:
 
 def _tidied(files: TextFiles, options: dict[str, Any], is_whole: bool) -> DataFrame:
     lines = files.lines(whole=is_whole or files.is_wide)
-    text = F.decode(F.col(LINE).cast("binary"), files.encoding) if files.encoding != UTF_8 else F.make_valid_utf8(LINE)
+    text = F.col(LINE)
+    text = F.decode(text.cast("binary"), files.encoding) if files.encoding != UTF_8 else made_valid_utf8(text)
     lines = lines.withColumn(LINE, F.explode(F.split(text, r"[\r\n]")) if files.is_wide and not is_whole else text)
     text = F.col(LINE)
     for pattern, replacement in _TIDYING:
         text = F.regexp_replace(text, pattern, replacement)
     lines = lines.withColumn(LINE, text).where(F.col(LINE).rlike(r"\S"))
-    schema = files.spark.read.options(**options).json(lines.select(LINE).rdd.map(lambda row: row[0])).schema
+    texts: Any = lines.select(LINE) if is_connect(files.spark) else lines.select(LINE).rdd.map(lambda row: row[0])
+    schema = files.spark.read.options(**options).json(texts).schema
     parsed = F.from_json(LINE, T.ArrayType(schema), options)
     if CORRUPT in schema.names:
         parsed = F.coalesce(parsed, F.array(F.from_json(LINE, schema, options)))

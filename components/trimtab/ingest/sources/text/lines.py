@@ -11,6 +11,7 @@ from urllib.parse import unquote
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from trimtab.ingest.spark.versions import is_valid_utf8
 from trimtab.serving import ColumnError
 from trimtab.spec.encodings import WINDOWS, encoding_of
 from trimtab.store.location import Location
@@ -75,7 +76,7 @@ class TextFiles:
         if is_all and not re.search(signs, self.text(self.names[0])):
             return [0] * len(sums)
         line = F.col(LINE)
-        is_valid, is_ascii = F.is_valid_utf8(line), F.octet_length(line) == F.length(line)
+        is_valid, is_ascii = is_valid_utf8(line), F.octet_length(line) == F.length(line)
         odd = F.max(F.when(~is_valid, line.cast("binary"))), F.bool_or(is_valid & ~is_ascii)
         [(invalid, has_utf_8, *found)] = self.lines(whole).agg(*odd, *(F.sum(n.cast("long")) for n in sums)).collect()
         if invalid and not self.is_wide and "encoding" not in self.given:
