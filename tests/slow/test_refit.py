@@ -2,20 +2,24 @@
 
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from in_process import run_step
+from support.jobs import TrainingJob, assert_same_weights, blobs, dense
 from support.projects import project
 from trimtab.runs.context import Outcome
 from trimtab.runs.run_folder import RunFolder
 from trimtab.runs.summary import current_manifests, shipped_model, summarise
 from trimtab.serving.model import ServedModel
 from trimtab.spec.loading import load_pipeline
+from trimtab.spec.training import Blend
 from trimtab.store.location import Location
 from trimtab.tracking.headline import decide
+from trimtab.training.blend.refitting import Refitter
 
 WILD_IN_THE_REFIT = """
 import keras
@@ -71,6 +75,17 @@ def test_the_refitted_model_knows_the_new_rule_and_later_runs_meet_it_fairly(spa
     both = run(spark, tmp_path, 3400, "both")[0]["comparison"]
     assert both["outcome"] == "better" and "as they were before their refit" in " ".join(both["notes"])
     assert both["metrics"]["rmse"]["champion"] == pytest.approx(future_error(folder / "checked"), rel=0.15)
+
+
+def test_an_optimizer_that_has_taken_steps_refits_as_a_new_one(tmp_path):
+    stepped = "model.optimizer.apply([ops.ones_like(w) for w in model.trainable_weights], model.trainable_weights)"
+    job = TrainingJob(tmp_path, blobs(30), {"new": (dense(), {}), "used": (dense(after=stepped), {})}, epochs=1)
+    job.train_here()
+    best = SimpleNamespace(weights=job.weights("new"), entry=job.models()["new"])
+    refitter = Refitter(job.job, job.folder, job.code, Blend(), lambda *_: None)
+    new, used = (refitter._trained_on(best, recipe, 1, ["validation"], "")[0] for recipe in job.job.recipes)
+    assert np.abs(new[0] - best.weights[0]).max() > 1e-3
+    assert_same_weights(used, new)
 
 
 def test_a_refit_that_does_harm_does_not_ship(spark, tmp_path):

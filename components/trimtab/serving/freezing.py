@@ -5,7 +5,7 @@ from typing import Any
 
 import keras
 
-from .keras_internals import all_layers, trainable_when_unfrozen
+from .keras_internals import all_layers, build_again, trainable_when_unfrozen, weights_with_slots
 
 
 def trainable_flags(model: keras.Model) -> list[bool]:
@@ -28,8 +28,14 @@ def allow_unfreezing(model: keras.Model, callbacks: Sequence[Any]) -> None:
     )
     optimizer, weights = model.optimizer, trainable_when_unfrozen(model)
     has_ema = getattr(optimizer, "inner_optimizer", optimizer).use_ema
-    if any(own) and not (optimizer.built or has_ema) and len(weights) > len(model.trainable_variables):
+    if not any(own) or has_ema or len(weights) <= len(model.trainable_variables):
+        return
+    known = set(map(id, weights_with_slots(optimizer)))
+    if not optimizer.built:
         optimizer.build(weights)
+    elif more := [weight for weight in weights if id(weight) not in known]:  # As after `load_model`.
+        for old, new in build_again(optimizer, more):
+            new.assign(old)
 
 
 class Retracing(keras.callbacks.Callback):  # type: ignore[misc]

@@ -1,6 +1,7 @@
 """All that Trimtab needs of Keras's private API. A test fails when any of it moves."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -38,6 +39,46 @@ def trainable_when_unfrozen(model: keras.Model) -> list[Any]:
     """Returns the weights that train once every layer is trainable, in the model's order."""
     made_to_train = {id(weight) for layer in all_layers(model) for weight in layer._trainable_variables}
     return [weight for weight in model.weights if weight.trainable or id(weight) in made_to_train]
+
+
+def weights_with_slots(optimizer: keras.Optimizer) -> list[Any]:
+    """Returns the weights that the optimizer was built for."""
+    return list(optimizer._trainable_variables) if optimizer.built else []
+
+
+def build_again(optimizer: keras.Optimizer, more: Sequence[Any] = ()) -> list[tuple[Any, Any]]:
+    """Gives an optimizer new slots, for its weights and for `more`. Returns each former slot with its new one.
+
+    It stays the same object, since a callback may hold it.
+    """
+    owners = [optimizer, *([optimizer.inner_optimizer] if hasattr(optimizer, "inner_optimizer") else [])]
+    before = [(list(owner._variables), dict(vars(owner))) for owner in owners]
+    weights = [*weights_with_slots(optimizer), *more]
+    for owner in owners:
+        owner.built = False
+    optimizer.build(weights)
+    replaced: dict[int, tuple[Any, Any]] = {}
+    for owner, (variables, attributes) in zip(owners, before, strict=True):
+        # Weights may have the same name. The former ones were built first, so theirs are the first slots of a name.
+        made = defaultdict(list)
+        for new in reversed(owner._variables[len(variables) :]):
+            made[new.name].append(new)
+        pairs = [(old, made[old.name].pop()) for old in variables if made[old.name]]
+        pairs += [(old, vars(owner)[name]) for name, old in attributes.items() if isinstance(old, keras.Variable)]
+        replaced |= {id(old): (old, new) for old, new in pairs if new is not old}
+        for index in reversed(range(len(variables))):
+            if id(variables[index]) in replaced:
+                del owner._variables[index]
+        owner._tracker.stored_ids["variables"] -= replaced.keys()
+    return list(replaced.values())
+
+
+def restart(optimizer: keras.Optimizer) -> None:
+    """Makes an optimizer that has taken steps, such as a saved model's, as it was before its first."""
+    if optimizer.built:
+        build_again(optimizer)
+    for owner in (optimizer, getattr(optimizer, "inner_optimizer", optimizer)):
+        owner._iterations.assign(0)
 
 
 def hasten_schedule(optimizer: keras.Optimizer, factor: float) -> None:

@@ -18,6 +18,7 @@ from trimtab.metrics.scores import MOST_HARM, loss_name
 from trimtab.runs.results import Refit, Scores
 from trimtab.serving import Encoding, Recipe
 from trimtab.serving.encoder import deciding_score
+from trimtab.serving.keras_internals import restart
 from trimtab.serving.recipe import weights_sha256
 from trimtab.spec.training import Blend
 from trimtab.store.location import Location
@@ -74,6 +75,7 @@ class Refitter:
         network = build_network(replace(recipe, steps_per_epoch=epoch_steps, epochs=epochs), job.encoding, self._code)
         model, feeder, steps = network.model, Feeder(job.encoding), epochs * epoch_steps
         model.set_weights(best.weights)
+        restart(model.optimizer)  # A saved model's moments belong to the weights that it was saved with.
 
         def train(*block: tf.Tensor) -> None:
             model.train_step(feeder.batch(network, block, 0, training=True))
