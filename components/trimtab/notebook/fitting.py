@@ -16,7 +16,7 @@ from trimtab.errors import InputError, error_for
 from trimtab.ingest.selection import find_column
 from trimtab.notebook import frames
 from trimtab.notebook.fitted import Fitted
-from trimtab.notebook.given_models import ANY_PIPELINE, given_models
+from trimtab.notebook.given_models import ANY_PIPELINE, given_models, given_weights, live_start
 from trimtab.notebook.live_spark import materialize_on
 from trimtab.notebook.project import Project
 from trimtab.preflight.checks import check_builders
@@ -77,13 +77,13 @@ def fit(
     is_kept = is_resumable
     try:
         try:
-            models = [one.placed(Path(near.path)) for one in project.models]
-            check_builders(pipeline_of(project.document("frame", models), _PLACE))
+            placed = project.placed(Path(near.path))
+            check_builders(pipeline_of(placed.document("frame"), _PLACE))
             for key, one in tables.items():
                 source[key] = frames.stored(one, homes[key], is_resumable and draft.materialize.shuffle).uri
         except OSError as error:
             raise InputError(f"Cannot use the store {location}: {error}. Pass a writable one as `store`.") from None
-        pipeline = pipeline_of(project.document(source, models), _PLACE)
+        pipeline = pipeline_of(placed.document(source), _PLACE)
         summary = run_pipeline(pipeline, location.uri, run_id, as_of, _calls(tables["path"], project))
         # A message may point to a row of the stored frame.
         is_kept |= any(uri in summary["message"] for uri in source.values())
@@ -122,7 +122,15 @@ def project_of(model: Any, settings: Mapping[str, Any]) -> Project:
     labels = labels or [str(rest.get("label"))]
     # Not the label alone, which may be the name of a model in production, whose alias a run can move.
     name = re.sub(r"[^A-Za-z0-9_.-]", "_", "-".join(["notebook", *labels]))[:63]
-    return Project({"name": name, **rest}, given_models(model, labels), Path.cwd())
+    weights = None
+    if (start := live_start(rest.get("warm_start"))) is not None:
+        if model is None:  # As with a Keras file, it is then the model itself.
+            model = start
+            del rest["warm_start"]
+        else:
+            weights = given_weights(start)
+            rest["warm_start"] = weights.entry["file"]
+    return Project({"name": name, **rest}, given_models(model, labels), Path.cwd(), weights)
 
 
 def _test_frame(source: Any) -> dict[str, Any]:

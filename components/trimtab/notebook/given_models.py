@@ -5,6 +5,7 @@ import inspect
 import os
 import re
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,8 @@ from typing import Any
 from trimtab.errors import InputError
 from trimtab.notebook import keras_objects
 from trimtab.notebook.cell_module import cell_module
+from trimtab.notebook.model_parts import unsaved_flags
+from trimtab.notebook.pickling import keras_objects_in
 from trimtab.preflight.checks import check_call
 from trimtab.serving.user_code import MARKER
 from trimtab.spec.loading import as_written, pipeline_of
@@ -21,7 +24,7 @@ from trimtab.store.model_code import takes_no_inputs
 _WAYS = "Pass a compiled Keras model, a function that builds one, a built-in's name such as 'mlp', or a list of those"
 ANY_PIPELINE = {"name": "fit", "source": "frame", "label": "_", "task": "regression"}
 """Stands for the rest of a pipeline while one part is checked."""
-_NOT_SAVED = ("trimtab_callbacks", "to_prediction")
+_WARM_FILE = "warm_start.weights.h5"
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,35 @@ def given_models(model: Any, labels: Collection[str]) -> list[GivenModel]:
         names = ", ".join(str(one.entry["name"]) for one in found if one.files)
         raise InputError(f"Two models have names that are too alike for their files: {names}. Give each its own name.")
     return found
+
+
+def live_start(warm_start: Any) -> Any:
+    """Returns the model or the function that `warm_start` holds, or None where it is as a pipeline file has it."""
+    thing = warm_start["model"] if isinstance(warm_start, Mapping) and warm_start.keys() == {"model"} else warm_start
+    if thing is None or isinstance(thing, str | Mapping):
+        return None
+    if keras_objects.is_model(thing):
+        return thing
+    if _is_builder(thing):
+        with suppress(TypeError, ValueError):
+            inspect.signature(thing).bind()
+            return thing
+    what = "a function that needs arguments" if _is_builder(thing) else f"a {type(thing).__name__}"
+    raise InputError(
+        f"warm_start is {what}. Pass a Keras model, a function with no arguments that returns one, a Keras file's "
+        "path, 'models:/NAME@champion' or {'run': RUN_ID}."
+    )
+
+
+def given_weights(start: Any) -> GivenModel:
+    """The weights of what `live_start` returns, as a `file`. A function is called here, once."""
+    model = start if keras_objects.is_model(start) else start()
+    try:
+        if not keras_objects.is_model(model):
+            raise InputError(f"the function returned a {type(model).__name__}. Have it return a Keras model.")
+        return GivenModel({"file": _WARM_FILE}, {_WARM_FILE: keras_objects.saved_weights(model)})
+    except InputError as error:
+        raise InputError(f"warm_start: {error}") from None
 
 
 def _given(item: Any, taken: Collection[str], labels: Collection[str]) -> GivenModel:
@@ -116,11 +148,12 @@ def _of_function(
 def _of_object(model: Any, stem: str, labels: Collection[str]) -> tuple[dict[str, Any], dict[str, bytes]]:
     """A model of Keras's own parts is a `file`. Any other gets a builder that loads it."""
     content, objects = keras_objects.saved(model)
-    file, extras = f"{stem}.keras", {name: getattr(model, name) for name in _NOT_SAVED if hasattr(model, name)}
+    file, extras = f"{stem}.keras", keras_objects.unsaved_attributes(model)
     if not objects and not extras:
         return {"file": file}, {file: content}
-    if "trimtab_callbacks" in extras:
-        extras["trimtab_callbacks"] = keras_objects.detached(extras["trimtab_callbacks"])
+    entry = {"build": f"{stem}.py:load_saved_model"}
+    if keras_objects_in(extras, labels):  # Only in one pickle with the model do they still refer to its own parts.
+        return entry, cell_module(stem, {"_model": model}, labels, "def load_saved_model():\n    return _model")
     names = {key: re.sub(r"\W", "_", key.rpartition(">")[2]) for key in objects}
     names = {
         key: name if [*names.values()].count(name) == 1 else f"{name}_{i}"
@@ -134,8 +167,9 @@ def _of_object(model: Any, stem: str, labels: Collection[str]) -> tuple[dict[str
         "    from keras.saving import load_model",
         "",
         f"    _model = load_model(Path(__file__).with_name({file!r}), {{{listed}}}, safe_mode=False)",
+        *(f"    {flag.part.as_code('_model')}.trainable = {flag.is_trainable}" for flag in unsaved_flags(model)),
         *(f"    _model.{name} = {name}" for name in extras),
         "    return _model",
     ]
     code = cell_module(stem, {names[key]: one for key, one in objects.items()} | extras, labels, "\n".join(lines))
-    return {"build": f"{stem}.py:load_saved_model"}, {**code, file: content}
+    return entry, {**code, file: content}

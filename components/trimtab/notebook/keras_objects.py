@@ -15,6 +15,7 @@ from typing import Any
 from trimtab.errors import InputError, brief
 
 _AS_A_FUNCTION = "Pass a function that builds and compiles it"
+_NOT_SAVED = ("trimtab_callbacks", "to_prediction")
 
 
 def is_model(value: Any) -> bool:
@@ -26,12 +27,29 @@ def is_saveable(value: Any) -> bool:
     return any(kind.__name__ == "KerasSaveable" for kind in type(value).__mro__)
 
 
+def is_stateful(value: Any) -> bool:
+    """True for what may be a part of a model: a saveable object or a variable."""
+    return is_saveable(value) or ("keras" in sys.modules and isinstance(value, sys.modules["keras"].Variable))
+
+
+def saved_weights(model: Any) -> bytes:
+    """Returns the content of a `.weights.h5` file."""
+    _check_built(model)
+    with tempfile.TemporaryDirectory(prefix="trimtab-") as scratch:
+        model.save_weights(file := Path(scratch, "model.weights.h5"))
+        return file.read_bytes()
+
+
+def _check_built(model: Any) -> None:
+    if not model.built:
+        raise InputError("it does not know its inputs yet. Start it with keras.Input, or call it once on a batch.")
+
+
 def saved(model: Any) -> tuple[bytes, dict[str, Any]]:
     """Returns the content of a `.keras` file, and the `custom_objects` that it loads with."""
     if getattr(model, "optimizer", None) is None:
         raise InputError("it is not compiled. Call model.compile(optimizer, loss) first.")
-    if not model.built:
-        raise InputError("it does not know its inputs yet. Start it with keras.Input, or call it once on a batch.")
+    _check_built(model)
     with tempfile.TemporaryDirectory(prefix="trimtab-") as scratch, warnings.catch_warnings(action="ignore"):
         file = Path(scratch, "model.keras")
         try:
@@ -53,24 +71,34 @@ def saved(model: Any) -> tuple[bytes, dict[str, Any]]:
         return file.read_bytes(), objects
 
 
-def detached(callbacks: Any) -> list[Any]:
-    """Copies of the callbacks, without the model that an earlier `fit` left in them."""
+def unsaved_attributes(value: Any) -> dict[str, Any]:
+    """Returns what was set on a model for Trimtab to read, and is in no `.keras` file."""
+    found = {name: vars(value)[name] for name in _NOT_SAVED if is_model(value) and name in vars(value)}
+    if "trimtab_callbacks" in found:
+        found["trimtab_callbacks"] = _detached(found["trimtab_callbacks"])
+    return found
+
+
+def _detached(callbacks: Any) -> list[Any]:
+    """The callbacks, or copies of them without the model that an earlier `fit` left in them."""
     kind = sys.modules["keras"].callbacks.Callback
     if not isinstance(callbacks, list | tuple) or not all(isinstance(one, kind) for one in callbacks):
         raise InputError("its trimtab_callbacks must be a list of keras.callbacks.Callback.")
-    copies = [copy.copy(callback) for callback in callbacks]
-    for callback in copies:
-        callback.set_model(None)
-    return copies
+    detached = list(callbacks)
+    for index, callback in enumerate(callbacks):
+        if getattr(callback, "model", None) is not None:
+            detached[index] = copy.copy(callback)
+            detached[index].set_model(None)
+    return detached
 
 
 def custom_objects(root: Any) -> list[Any]:
-    """The classes and functions, at any depth of a Keras object, that are not Keras's own."""
+    """The classes and functions, at any depth of a Keras object, that are not Keras's own. Callbacks do not count."""
     found: dict[int, Any] = {}
     seen, waiting = set(), [root]
     while waiting:
         value = waiting.pop()
-        if id(value) in seen:
+        if id(value) in seen or isinstance(value, sys.modules["keras"].callbacks.Callback):
             continue
         seen.add(id(value))
         if isinstance(value, dict | list | tuple | set):
@@ -81,7 +109,7 @@ def custom_objects(root: Any) -> list[Any]:
         elif hasattr(type(value), "get_config") or _is_keras(type(value).__module__):
             if not _is_keras(type(value).__module__):
                 found[id(type(value))] = type(value)
-            waiting += getattr(value, "__dict__", {}).values()
+            waiting += (one for name, one in getattr(value, "__dict__", {}).items() if name not in _NOT_SAVED)
     return list(found.values())
 
 

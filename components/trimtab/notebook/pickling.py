@@ -3,6 +3,7 @@
 import builtins
 import dis
 import io
+import operator
 import os
 import sys
 import types
@@ -16,7 +17,8 @@ import cloudpickle
 
 from trimtab.dataset.pandas_frames import is_pandas
 from trimtab.errors import InputError, brief
-from trimtab.notebook.keras_objects import custom_objects, is_saveable, named_apart
+from trimtab.notebook.keras_objects import is_model, is_saveable, is_stateful, named_apart, unsaved_attributes
+from trimtab.notebook.model_parts import Lookup, lookups_among, unsaved_flags
 from trimtab.spec.secrets import credential_keys
 from trimtab.store.builder_code import module_files
 
@@ -32,8 +34,21 @@ class Pickled:
 
 def pickled(value: Any, labels: Collection[str]) -> Pickled:
     """`labels` are the label columns, by which a table of training rows is known."""
-    with ExitStack() as stack:
-        pickler = _Pickler(buffer := io.BytesIO(), labels, stack)
+    used = keras_objects_in(value, labels)
+    lookups = lookups_among(used, lambda one: keras_objects_in(one, labels)) if len(used) > 1 else {}
+    pickler = _Pickler(buffer := io.BytesIO(), labels, lookups)
+    _dump(pickler, value)
+    return Pickled(buffer.getvalue(), frozenset(pickler.modules), pickler.has_code)
+
+
+def keras_objects_in(value: Any, labels: Collection[str]) -> list[Any]:
+    """The models, layers, optimizers and variables that the value uses, also through a model's callbacks."""
+    _dump(finder := _Finder(labels), value)
+    return finder.found
+
+
+def _dump(pickler: "_Pickler", value: Any) -> None:
+    with pickler.stack:
         try:
             pickler.dump(value)
         except InputError:
@@ -44,7 +59,6 @@ def pickled(value: Any, labels: Collection[str]) -> Pickled:
             raise InputError(
                 f"{what} cannot be sent to the workers ({brief(error, 200)}). Make that object inside the function."
             ) from None
-    return Pickled(buffer.getvalue(), frozenset(pickler.modules), pickler.has_code)
 
 
 def is_installed(module: str) -> bool:
@@ -85,12 +99,13 @@ def _operands(function: types.FunctionType, *operations: str) -> list[str]:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: io.BytesIO, labels: Collection[str], stack: ExitStack) -> None:
+    def __init__(self, file: io.BytesIO, labels: Collection[str], lookups: Mapping[int, Lookup]) -> None:
         super().__init__(file)
         self.used: dict[str, Any] = {}
         self.modules: set[str] = set()
         self.has_code = False
-        self._labels, self._stack = set(labels), stack
+        self.stack = ExitStack()
+        self._labels, self._lookups = set(labels), lookups
 
     def reducer_override(self, value: Any) -> Any:
         self._refuse_data(value)
@@ -103,9 +118,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 getattr(value.__self__, value.__name__, None) == value
             ):  # cloudpickle would copy an installed one's code.
                 return getattr, (value.__self__, value.__name__)
-        elif is_saveable(value) and custom_objects(value):
-            with named_apart(value) as objects:
-                return _loader_among(), (objects, *value.__reduce__())
+        elif is_stateful(value) and id(value) in self._lookups:
+            return self._lookups[id(value)].__reduce__()
+        elif is_saveable(value):
+            return _reduced(value)
         reduced = super().reducer_override(value)
         if reduced is not NotImplemented and isinstance(value, types.FunctionType):
             self._check_function(value)
@@ -118,7 +134,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.has_code = True
         if module in sys.modules and module not in cloudpickle.list_registry_pickle_by_value():
             cloudpickle.register_pickle_by_value(sys.modules[module])
-            self._stack.callback(cloudpickle.unregister_pickle_by_value, sys.modules[module])
+            self.stack.callback(cloudpickle.unregister_pickle_by_value, sys.modules[module])
 
     def _check_function(self, function: types.FunctionType) -> None:
         self.has_code = True
@@ -144,6 +160,30 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return
         name = next((f"'{name}', " for name, used in self.used.items() if used is value), "")
         raise InputError(f"it uses {name}{what}. All that it uses goes to the workers and into the model. {way}.")
+
+
+class _Finder(_Pickler):
+    """Goes where pickling would, and notes each Keras object without saving it."""
+
+    def __init__(self, labels: Collection[str]) -> None:
+        super().__init__(io.BytesIO(), labels, {})
+        self.found: list[Any] = []
+
+    def reducer_override(self, value: Any) -> Any:
+        if not is_stateful(value):
+            return super().reducer_override(value)
+        self.found.append(value)
+        return object, (), unsaved_attributes(value)
+
+
+def _reduced(saveable: Any) -> tuple[Any, ...]:
+    """Keras's own form holds only what a `.keras` file does."""
+    with named_apart(saveable) as objects:
+        rebuild, arguments = (_loader_among(), (objects, *saveable.__reduce__())) if objects else saveable.__reduce__()
+    # Pickle sets a state of this form with `setattr`, once the model exists, so a callback may refer to the model.
+    state = None, unsaved_attributes(saveable)
+    flags = unsaved_flags(saveable) if is_model(saveable) else []
+    return rebuild, arguments, Lookup(operator.getitem, [*flags, state], -1)  # The flags are set on the way to it.
 
 
 def refuse_secrets(values: Mapping[str, Any]) -> None:

@@ -29,6 +29,13 @@ class Project:
     models: list[GivenModel]
     folder: Path
     """Where their relative paths start."""
+    first_weights: GivenModel | None = None
+    """Those of a model or a function that was given as `warm_start`."""
+
+    def placed(self, parent: Path) -> "Project":
+        """Writes the given files below `parent`, and returns the project that finds them there."""
+        start = {"warm_start": self.first_weights.placed(parent)["file"]} if self.first_weights else {}
+        return Project(self.settings | start, [GivenModel(one.placed(parent), {}) for one in self.models], self.folder)
 
     def document(self, source: Any, entries: list[dict[str, Any]] | None = None) -> dict[str, Any]:
         entries = entries or [model.entry for model in self.models]
@@ -40,13 +47,14 @@ class Project:
         def moved(path: str) -> str:
             prefix = _SQLITE * path.startswith(_SQLITE)
             path = path.removeprefix(prefix)
-            is_here = not os.path.isabs(path) and (
+            is_here = not (os.path.isabs(path) or path in own) and (
                 (self.folder / path).exists() or glob.glob(path, root_dir=self.folder)
             )
             return prefix + (os.path.relpath(self.folder / path, file.parent) if is_here else path)
 
         own = {name: content for model in self.models for name, content in model.files.items()}
-        entries = [model.with_paths(lambda path: path if path in own else moved(path)) for model in self.models]
+        own |= self.first_weights.files if self.first_weights and "warm_start" not in changes else {}
+        entries = [model.with_paths(moved) for model in self.models]
         document = copy.deepcopy(self.document(as_written(source), entries) | as_written(changes))
         pipeline_of(document, "write_pipeline")
         refuse_secrets(document)

@@ -15,7 +15,7 @@ from trimtab.ingest.spark.names import quoted
 from trimtab.ingest.spark.session import same_python_locally
 from trimtab.notebook.fitted import Fitted
 from trimtab.notebook.fitting import fit, project_of
-from trimtab.notebook.given_models import GivenModel
+from trimtab.notebook.given_models import GivenModel, live_start
 from trimtab.notebook.packed_model import PackedModel
 from trimtab.notebook.project import refuse_secrets
 from trimtab.runs.results import Summary
@@ -67,6 +67,11 @@ class Estimator(_Stage, ml.Estimator["Model"]):
         refuse_secrets(settings)
         if "source" in settings or "as_of" in settings:
             raise InputError("An Estimator with a test frame or an as_of cannot be saved. Leave those out.")
+        if live_start(settings.get("warm_start")) is not None:
+            raise InputError(
+                "An Estimator with a model or a function as warm_start cannot be saved. Pass that as `model`, or call "
+                "model.save('old.keras') and pass warm_start='old.keras'."
+            )
         models = project_of(self._model, settings).models
         files = {name: content for model in models for name, content in model.files.items()}
         return [{"entry": model.entry, "files": list(model.files)} for model in models], files

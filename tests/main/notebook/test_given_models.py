@@ -68,8 +68,91 @@ def test_a_model_with_a_cells_layers_lambdas_and_loss_loads_as_it_was(tmp_path):
     assert float(loaded.compute_loss(ROWS, ROWS[:, :1], loaded(ROWS))) == float(
         model.compute_loss(ROWS, ROWS[:, :1], model(ROWS))
     )
-    assert [callback.patience for callback in loaded.trimtab_callbacks] == [7]
+    assert [callback.patience for one in (loaded, closed_over) for callback in one.trimtab_callbacks] == [7, 7]
     assert model.layers[1].function.__name__ == "<lambda>" and model.trimtab_callbacks[0].model is model
+
+
+PHASED = """
+import keras
+
+class Block(keras.layers.Layer):
+    def build(self, shape):
+        self.inner = [keras.layers.Dense(2)]
+        self.inner[0].build(shape)
+
+    def call(self, x):
+        return self.inner[0](x)
+
+base, block, optimizer = keras.Sequential([keras.layers.Dense(2)]), Block(), keras.optimizers.SGD(0.5)
+model = keras.Model(x := keras.Input((2,)), block(base(x)))
+base.trainable = block.inner[0].trainable = False
+model.compile(optimizer, "mse")
+inner, bias = block.inner[0], base.weights[1]
+
+def unfreeze(epoch, logs):
+    base.trainable = inner.trainable = True
+    optimizer.learning_rate = model.optimizer.learning_rate / 2
+    bias.assign([3, 4])
+
+model.trimtab_callbacks = [keras.callbacks.LambdaCallback(on_epoch_begin=unfreeze)]
+model.to_prediction = lambda outputs: outputs + bias
+
+def own():
+    return base and model
+"""
+
+
+@pytest.mark.parametrize("given", ["model", "own"])
+def test_a_callback_and_to_prediction_act_on_the_parts_of_the_loaded_model(tmp_path, given):
+    names = run_cell(PHASED)
+    loaded = built(names[given], tmp_path)
+    assert not loaded.trainable_weights
+    loaded.trimtab_callbacks[0].on_epoch_begin(0, {})
+    assert len(loaded.trainable_weights) == 4 and float(loaded.optimizer.learning_rate) == 0.25
+    assert list(loaded.get_weights()[1]) == [3, 4] and list(loaded.to_prediction(1.0)) == [4, 5]
+    assert not names["model"].trainable_weights
+
+
+def test_what_is_frozen_inside_a_cells_layer_stays_frozen(tmp_path):
+    loaded = built(run_cell(PHASED + "del model.trimtab_callbacks, model.to_prediction")["model"], tmp_path)
+    assert loaded.layers[2].trainable and not loaded.layers[2].inner[0].trainable and not loaded.trainable_weights
+
+
+@pytest.mark.parametrize(
+    ("cell", "said"),
+    [
+        ("base = keras.Model(x, block.input, name='start')", "'start', which share weights"),
+        ("model.compile(optimizer, lambda y, predicted: predicted * bias)", "'bias' is used from outside both"),
+    ],
+)
+def test_a_callback_that_could_only_get_a_copy_is_refused(cell, said):
+    with pytest.raises(InputError, match=f"{said}.*Pass a function that builds"):
+        given_models(run_cell(cell, run_cell(PHASED))["model"], [])
+
+
+def test_warm_start_takes_an_object_or_a_function(tmp_path):
+    names = run_cell("""
+        import keras
+
+        def new():
+            model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)], name="old")
+            model.compile("adam", "mse")
+            return model
+    """)
+    old, settings = names["new"](), {"label": "y", "task": "regression"}
+    for start in (old, lambda: old, {"model": old}):
+        project = project_of(names["new"], settings | {"warm_start": start})
+        project.write(file := tmp_path / "job/pipeline.yaml", "rows.csv", {}, True)
+        for pipeline in (load_pipeline(project.placed(tmp_path).document("rows.csv")), load_pipeline(file)):
+            code = find_model(pipeline, pipeline.models[0])
+            assert list(code.assets) == [code.existing["weights"]]
+            (new := names["new"]()).load_weights(pipeline.resolve(pipeline.warm_start.file))
+            assert np.array_equal(new(ROWS), old(ROWS))
+    alone = project_of(None, settings | {"warm_start": old}).placed(tmp_path).document("rows.csv")
+    assert "warm_start" not in alone
+    assert np.array_equal(keras.saving.load_model(alone["models"][0]["file"])(ROWS), old(ROWS))
+    with pytest.raises(InputError, match="Pass that as `model`"):
+        trimtab.Estimator(warm_start=old, **settings)._state()
 
 
 def test_a_list_may_mix_every_form(tmp_path):
@@ -134,6 +217,9 @@ def test_the_written_pipeline_has_its_code_and_finds_the_notebooks_files(tmp_pat
         ({"model": keras.Sequential([keras.Input((1,))])}, r"Call model.compile\("),
         ({"model": lambda x: x}, r"\(inputs, outputs\)"),
         ({"model": [{"name": name, "build": lambda: 0} for name in ("a-b", "a_b")]}, "too alike"),
+        ({"warm_start": lambda inputs, outputs: 0}, "needs arguments. Pass a Keras model, a function with no"),
+        ({"warm_start": lambda: 0}, "warm_start: the function returned a int"),
+        ({"warm_start": keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])}, "it is fed scaled values"),
         ({"label": "Why"}, "the frame has no column 'Why'"),
         ({"label": None}, "Pass label='COLUMN'"),
         ({"label": None, "lable": "y"}, "Did you mean 'label'"),
