@@ -129,3 +129,5 @@ def test_a_rejected_fit_on_pandas_says_so_and_predicts_nothing(tmp_path):
     assert str(fitted).startswith("Rejected: do not ship") and "Rejected: do not ship" in fitted._repr_html_()
     with pytest.raises(trimtab.Rejected, match="'x'"):
         fitted.predict(frame)
+    with pytest.raises(trimtab.Rejected, match="'x'"):  # It ended before it had a model.
+        fitted.despite_rejection().predict(frame)

@@ -44,7 +44,11 @@ def test_init_writes_a_project_that_check_accepts_and_never_overwrites(tmp_path)
     assert trimtab("init", tmp_path).returncode == 0
     done = trimtab("check", tmp_path / "pipeline.yaml")
     assert done.returncode == 0, done.stderr
-    assert ["weekly_hours", "double", "number"] in [line.split() for line in done.stdout.splitlines()]
+    lines = [line.split() for line in done.stdout.splitlines()]
+    assert ["weekly_hours", "double", "number"] in lines
+    built = lines[lines.index(["built", "weights", "trainable"]) + 1 :]
+    counts = {line[0]: int(line[1].replace(",", "")) for line in built if len(line) == 3 and line[1][0].isdigit()}
+    assert list(counts) == ["mlp-1", "own"] and min(counts.values()) > 0
     (tmp_path / "models.py").write_text("mine")
     assert trimtab("init", tmp_path).returncode == 2
     assert (tmp_path / "models.py").read_text() == "mine"
