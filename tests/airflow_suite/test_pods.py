@@ -2,20 +2,24 @@
 
 import json
 import os
+import random
 import re
+from contextlib import nullcontext
 from datetime import UTC, datetime
 from types import SimpleNamespace
 
 import pytest
 from airflow.providers.cncf.kubernetes.operators.pod import KubernetesPodOperator
 from airflow.sdk import DAG
-from airflow.sdk.exceptions import AirflowException, AirflowFailException
+from airflow.sdk.exceptions import AirflowException, AirflowFailException, TaskDeferred
 from kubernetes.client import ApiClient, ApiException, V1Pod, V1PodStatus
+from pyarrow.fs import LocalFileSystem, SubTreeFileSystem
 
 from support.pod_settings import SETTINGS, assert_applied
 from support.projects import project, trimtab
 from trimtab.runners.airflow import Deployment, parity_group, pipeline_dag, scan_task
 from trimtab.spec.graph import STEPS
+from trimtab.store import location
 from trimtab.store.packing import unpack_project
 
 DEPLOYMENT = Deployment("registry.example/ml", "v7", release="team", namespace="training")
@@ -74,7 +78,11 @@ def reported(code, retry=False, message="", **more):
 
 def execute(task, cluster):
     """Renders and executes the task as Airflow's task runner does."""
-    task.hook = SimpleNamespace(core_v1_client=cluster, is_in_cluster=False)
+    task.execute(context_for(task, cluster))
+
+
+def context_for(task, cluster):
+    task.hook = SimpleNamespace(core_v1_client=cluster, is_in_cluster=False, get_pod=cluster.read_namespaced_pod)
     task.get_logs = task.log_events_on_startup = False
     ids = {"dag_id": task.dag_id, "run_id": "scheduled__2026-03-01T03:00:00+00:00"}
     ti = SimpleNamespace(**ids, task_id=task.task_id, map_index=-1, try_number=1, get_task_states=lambda **_: {})
@@ -82,7 +90,7 @@ def execute(task, cluster):
     run = SimpleNamespace(**ids, logical_date=TIME, data_interval_start=TIME, data_interval_end=TIME, run_after=TIME)
     context = {"dag": task.dag, "dag_run": run, "run_id": run.run_id, "ti": ti}
     task.render_template_fields(context)
-    task.execute(context)
+    return context
 
 
 def rendered(task):
@@ -235,3 +243,40 @@ def test_a_rejected_runs_pod_still_gives_the_link(dag):
     with pytest.raises(AirflowFailException):
         execute(task, Cluster(reported(3, url="https://mlflow.example/#/run")))
     assert [link.get_link(task, ti_key=None) for link in task.operator_extra_links] == ["https://mlflow.example/#/run"]
+
+
+@pytest.mark.parametrize(
+    ("event", "last", "error", "message"),
+    [
+        ("success", reported(0, url="https://mlflow.example/#/run"), None, ""),
+        ("failed", reported(3, message="x is infinite"), AirflowFailException, "^x is infinite$"),
+        ("failed", ended(137, None, "OOMKilled"), AirflowException, "OOMKilled"),
+        ("error", None, AirflowException, "It was deleted"),
+        ("success", None, AirflowException, "It was deleted"),
+    ],
+)
+def test_a_task_that_defers_frees_its_slot_and_ends_as_its_pod_reports(file, event, last, error, message):
+    def task():
+        task_args = {"deferrable": True, "kubernetes_conn_id": None}
+        return pipeline_dag(file, deployment=DEPLOYMENT, task_args=task_args).get_task("publish")
+
+    with pytest.raises(TaskDeferred) as deferred:
+        execute(task(), cluster := Cluster(last))
+    assert not cluster.is_deleted
+    resumed, pod = task(), {"name": deferred.value.trigger.pod_name, "namespace": "training"}
+    with pytest.raises(error, match=message) if error else nullcontext() as raised:
+        arguments = {"event": {"status": event, "message": "", **pod}}
+        resumed.resume_execution(deferred.value.method_name, arguments, context_for(resumed, cluster))
+    assert raised.type is error if error else resumed.mlflow_url == "https://mlflow.example/#/run"
+    assert cluster.is_deleted == bool(last)
+
+
+def test_a_large_tokenizer_is_in_the_store_before_the_first_pod_reads_it(tmp_path, monkeypatch):
+    file = project(tmp_path, features={"review": {"kind": "text", "tokenizer": "tokenizer.json"}})
+    (tmp_path / "tokenizer.json").write_text(text := random.Random(0).randbytes(100_000).hex())
+    monkeypatch.setattr(location, "_filesystem", lambda *_: SubTreeFileSystem("/", LocalFileSystem()))
+    (tmp_path / "store/assets").mkdir(parents=True)
+    dag = pipeline_dag(file, deployment=DEPLOYMENT, store=f"s3:/{tmp_path}/store")
+    assert not list(tmp_path.glob("store/assets/*"))
+    rendered(dag.get_task("materialize"))
+    assert [sent.read_text() for sent in tmp_path.glob("store/assets/*")] == [text]

@@ -1,25 +1,16 @@
 """The rendered containers' own commands, run as processes on loopback, with folders in place of their volumes."""
 
-import json
 import os
-import re
-import shutil
-import signal
 import sqlite3
 import subprocess
-import sys
-from contextlib import closing, suppress
-from pathlib import Path
+from contextlib import closing
 
 import pytest
-import requests
 
+from helm.node import PASSWORD, Node
 from remote.postgresql import running_postgresql
-from remote.servers import free_ports, server
-from support.projects import ROOT, project, table
+from support.projects import project, table, trimtab
 
-LIGHT = ROOT / ".venvs" / "light" / "bin"
-PASSWORD = "50% of $(HOME) is 'ours'"
 ADMIN = "admin", PASSWORD
 SEARCH = "/api/2.0/mlflow/experiments/search?max_results=9"
 BUILDER = """
@@ -31,69 +22,6 @@ def build(inputs, outputs):
     model.compile(keras.optimizers.Adam(RATE), "sparse_categorical_crossentropy")
     return model
 """
-
-
-class Node:
-    """Stands in for the kubelet. A light container gets only the light image's packages."""
-
-    def __init__(self, folder):
-        assert LIGHT.is_dir(), "Run `make test-helm`, which installs the light image's packages."
-        self.folder, [self.port] = folder, free_ports(1)
-        self.uri = f"http://127.0.0.1:{self.port}"
-        for name in ("mlflow", "store/data", "tmp"):
-            (folder / name).mkdir(parents=True)
-
-    def process(self, release, container, outside=None):
-        def local(text):
-            text = text.replace("0.0.0.0", "127.0.0.1").replace("--port=5000", f"--port={self.port}")
-            text = text.replace("http://ml-mlflow.team.svc:5000", self.uri).replace("/dev/termination-log", "report")
-            return re.sub(r"(^|=|sqlite:///)(?=/(mlflow|store|project)\b)", rf"\1{self.folder}", text)
-
-        arguments, env = release.process(container, outside)
-        env.pop("TRIMTAB_WORKER_IMAGE", None)  # Without it the workers are processes.
-        is_light = "trimtab-light" in container["image"] and container["name"] != "train"
-        # An MLflow server that finds `docker` on its PATH asks this machine's daemon for containers to remove.
-        path = str(LIGHT) if is_light else f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-        scratch = str(self.folder / "tmp")
-        image = {"PATH": path, "HOME": scratch, "TMPDIR": scratch, "GIT_PYTHON_REFRESH": "quiet"}
-        env = {**os.environ, **image, **{key: local(value) for key, value in env.items()}}
-        return {"args": [local(word) for word in arguments], "env": env, "cwd": scratch}
-
-    def run(self, release, container, outside=None):
-        return subprocess.run(**self.process(release, container, outside), capture_output=True, text=True, timeout=600)
-
-    def mlflow(self, release, outside=None):
-        container = release.containers("ml-mlflow")["mlflow"]
-
-        def is_ready():
-            with suppress(requests.ConnectionError):
-                return self.get(container["startupProbe"]["httpGet"]["path"], None).ok
-
-        process = self.process(release, container, outside)
-        return server(process.pop("args"), self.folder / "mlflow.log", is_ready, stop=signal.SIGTERM, **process)
-
-    def get(self, path, password=PASSWORD, **headers):
-        return requests.get(self.uri + path, auth=password and ("admin", password), headers=headers, timeout=60)
-
-    def call(self, account, method, path, **fields):
-        body = {"params" if method == "GET" else "json": fields}
-        return requests.request(method, f"{self.uri}/api/2.0/mlflow/{path}", auth=account, timeout=60, **body)
-
-    def job(self, release, name):
-        """Runs the CronJob's pod. Returns its exit status, and the last container's report."""
-        mount = self.folder / "project"
-        shutil.rmtree(mount, ignore_errors=True)
-        for path, text in release.project("ml-test-run").items():  # A Secret's volume is made of such links.
-            (mount / "..data" / path).parent.mkdir(parents=True, exist_ok=True)
-            (mount / "..data" / path).write_text(text)
-        for entry in (mount / "..data").iterdir():
-            (mount / entry.name).symlink_to(f"..data/{entry.name}")
-        fields = {"metadata.labels['batch.kubernetes.io/job-name']": name, "metadata.name": f"{name}-abcde"}
-        *first, main = release.containers("ml-test-run").values()
-        for container in first:
-            done = self.run(release, container, fields)
-            assert done.returncode == 0, done.stderr
-        return self.run(release, main, fields).returncode, json.loads((self.folder / "tmp/report").read_text())
 
 
 def runs_account(release):
@@ -137,6 +65,26 @@ def test_runs_cannot_administer_mlflow_or_delete_what_others_made(render, node):
         assert node.call(runs, method, path, **fields).status_code == 403, path
     for kind in ("experiments", "registered-models"):
         node.call(runs, "POST", f"{kind}/create", name="ours").raise_for_status()
+
+
+@pytest.mark.parametrize(
+    ("kind", "key", "said"),
+    [
+        ("experiments", "experiment", "may not write to the"),
+        ("registered-models", "register_as", "may not add versions"),
+    ],
+)
+def test_a_run_that_could_not_publish_under_anothers_name_is_refused_before_it_starts(node, tmp_path, kind, key, said):
+    visitor = f"visitor-{key}", "a long password"
+    node.call(ADMIN, "POST", "users/create", username=visitor[0], password=visitor[1]).raise_for_status()
+    node.call(ADMIN, "POST", f"{kind}/create", name="closed").raise_for_status()
+    file = project(tmp_path, table(5), tracking={"uri": node.uri, key: "closed"})
+    done = trimtab(
+        "run",
+        file,
+        env=os.environ | dict(zip(("MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD"), visitor, strict=True)),
+    )
+    assert done.returncode == 2 and said in done.stderr and not (tmp_path / ".trimtab").exists()
 
 
 def test_helm_test_passes_and_says_what_is_wrong_where_it_does_not(render, node):

@@ -1,5 +1,7 @@
+import random
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import yaml
@@ -11,6 +13,7 @@ from trimtab.errors import InputError
 from trimtab.runners.deployment import Deployment
 from trimtab.runners.kubeflow.components import Steps, component_yamls, pipeline_yaml
 from trimtab.spec.graph import STEPS
+from trimtab.store.packing import unpack_project
 
 EXAMPLE = ROOT / "components/trimtab/examples/table/pipeline.yaml"
 WATCHED = """
@@ -110,6 +113,42 @@ def test_pods_get_those_of_the_platforms_settings_that_kubeflow_has(tmp_path):
     assert [volume["mountPath"] for volume in pod["configMapAsVolume"]][1:] == ["/certs"]
     assert pod["securityContext"] == {"runAsUser": "1000650000"}
     assert container(spec, "train")["resources"]["resourceMemoryRequest"] == "512Mi"
+
+
+def refusal_of(server, text):
+    command = [sys.executable, Path(__file__).with_name("older_server.py"), ROOT / ".venvs/kubeflow-protos" / server]
+    return subprocess.run(command, input=text, capture_output=True, text=True).stderr
+
+
+@pytest.mark.parametrize("server", ["2.5", "2.14.3", "2.15.0", "2.16.0"])
+def test_an_older_server_knows_every_field(tmp_path, server):
+    settings = {key: SETTINGS[key] for key in ("annotations", "volumes")} | {"secrets": ["warehouse"]}
+    settings |= {"resources": {"limits": {"nvidia.com/gpu": 1, "cpu": "2"}}, "node_selector": {"pool": "gpu"}}
+    settings |= {"tolerations": [{"key": "spot", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 9}]}
+
+    def refusal(*more):
+        file = project(tmp_path, kubernetes=settings | {key: SETTINGS[key] for key in more})
+        return refusal_of(server, pipeline_yaml(Steps(file, Deployment(REGISTRY))))
+
+    assert refusal() == ""
+    # The manual names the first server for each of these.
+    assert ('no field named "securityContext"' in refusal("security_context")) == (server != "2.16.0")
+    assert ("no field named" in refusal("affinity")) == (server == "2.5")
+
+
+def test_a_large_project_travels_through_the_store_and_is_refused_without_one(tmp_path, monkeypatch):
+    file = project(tmp_path / "project", models=[{"name": "m", "build": "models.py:build"}])
+    (code := tmp_path / "project/models.py").write_text(f"# {random.Random(0).randbytes(30_000).hex()}")
+    with pytest.raises(InputError, match=r"at most 30,000 travel with a pod\. Give the runs' store"):
+        Steps(file, Deployment(REGISTRY))
+    steps = Steps(file, Deployment(REGISTRY), store=str(tmp_path / "sent"))
+    assert len(steps.project) < 1000 and steps.project in pipeline_yaml(steps)
+    (tmp_path / "sent").rename(tmp_path / "mounted")
+    with pytest.raises(InputError, match="copy assets/ from there"):
+        unpack_project(steps.project, tmp_path / "pod")
+    monkeypatch.setenv("TRIMTAB_STORE", str(tmp_path / "mounted"))
+    unpack_project(steps.project, tmp_path / "pod")
+    assert (tmp_path / "pod/models.py").read_text() == code.read_text()
 
 
 def test_a_store_on_s3_mounts_no_claim(tmp_path):

@@ -1,5 +1,10 @@
+import os
+import sys
+from pathlib import Path
+
 import pytest
 
+from remote.servers import free_ports, listens, server
 from suite.s3 import seaweedfs, variables
 
 
@@ -10,6 +15,17 @@ def s3(tmp_path_factory):
         for name, value in variables(port).items():
             patch.setenv(name, value)
         yield port
+
+
+@pytest.fixture(scope="session")
+def tracking_uri(tmp_path_factory):
+    folder, [port] = tmp_path_factory.mktemp("mlflow"), free_ports(1)
+    command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", port, "--workers", 1]
+    environment = {**os.environ, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    environment["PATH"] = str(Path(sys.executable).parent)  # Or the server would look for a Docker daemon.
+    command += ["--backend-store-uri", "sqlite:///db"]
+    with server(command, folder / "log", lambda: listens(port), env=environment):
+        yield f"http://127.0.0.1:{port}"
 
 
 @pytest.fixture(scope="session")

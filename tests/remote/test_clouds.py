@@ -25,28 +25,32 @@ def bucket(request, tmp_path_factory):
         yield Location.of(clouds.ROOTS[request.param])
 
 
-def test_a_whole_run_reads_its_source_there_and_keeps_its_store_there(bucket, tmp_path):
+def test_a_whole_run_reads_its_source_there_and_keeps_its_store_there(bucket, tracking_uri, tmp_path):
     rows, store = table(3000), bucket / "a store"
     for colour, part in rows.groupby("colour"):
-        (bucket / f"rows/colour={colour}/0.parquet").write_bytes(part.drop(columns=["colour", "y"]).to_parquet())
+        (bucket / f"rows/colour={colour}/0.parquet").write_bytes(part[["id", "x", "count"]].to_parquet(index=False))
     (bucket / "labels.csv").write_bytes(rows[["id", "y"]].to_csv(index=False).encode())
     source = {"path": f"{bucket}/rows", "views": {"labels": f"{bucket}/labels.csv"}}
     file = project(
         tmp_path,
         source=source | {"sql": "SELECT * FROM source JOIN labels USING (id)"},
+        name="clouds",
         exclude=["id"],
         models=[{"name": "m", "build": "linear", "params": {"learning_rate": 0.02}}],
         train={"epochs": 3, "batch_size": 16},
-        tracking={"uri": f"sqlite:///{tmp_path}/mlflow.db"},
     )
     options = "--store", store, "--run-id", "one"
+    refused = trimtab("run", file, *options, "--set", f"tracking.uri=sqlite:///{tmp_path}/mlflow.db")
+    assert refused.returncode == 2 and "which is not installed" in refused.stderr and not store.exists()
+
+    options += "--set", f"tracking.uri={tracking_uri}", "--set", f"tracking.register_as={bucket.uri[:2]}"
     summary, _ = run_json(file, *options)
     assert summary["mlflow"]["promoted"] and summary["dataset"]["rows"]["source"] == 3000
     assert table_in(summary["dataset"]["uri"] + "/train").column_names == ["_row_id", "x", "count", "colour", "y"]
     assert run_json(file, *options)[1].count(": reused") == len(summary["seconds"])
     folder = Location.of(summary["folder"])
     assert not [name for name in folder.files() if clouds.AZURE_KEY.encode() in (folder / name).read_bytes()]
-    assert 'trimtab_run_status{pipeline="test",status="passed"} 1.0' in trimtab("metrics", "--store", store).stdout
+    assert 'trimtab_run_status{pipeline="clouds",status="passed"} 1.0' in trimtab("metrics", "--store", store).stdout
 
     (folder / "notes.txt").write_bytes(b"mine")
     assert trimtab("clean", "--store", store, "--keep", "0", "--yes").returncode == 0

@@ -29,17 +29,6 @@ STORE = "s3://bucket/a store"
 
 
 @pytest.fixture(scope="module")
-def tracking_uri(tmp_path_factory):
-    folder, [port] = tmp_path_factory.mktemp("mlflow"), free_ports(1)
-    command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", port, "--workers", 1]
-    environment = {**os.environ, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    environment["PATH"] = str(Path(sys.executable).parent)  # Or the server would look for a Docker daemon.
-    command += ["--backend-store-uri", "sqlite:///db"]
-    with server(command, folder / "log", lambda: listens(port), env=environment):
-        yield f"http://127.0.0.1:{port}"
-
-
-@pytest.fixture(scope="module")
 def spark_cluster(s3, tmp_path_factory):
     folder, (port, *pages) = tmp_path_factory.mktemp("spark"), free_ports(3)
     home, url = Path(pyspark.__file__).parent, f"spark://127.0.0.1:{port}"

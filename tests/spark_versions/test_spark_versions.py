@@ -73,14 +73,19 @@ def connect_server(tmp_path_factory):
 @pytest.fixture(scope="module")
 def journey(request, sources, tmp_path_factory):
     @cache
-    def folder_of(kind):
+    def made(kind):
         folder, environment = tmp_path_factory.mktemp("journey"), os.environ | QUICK
         del environment["PYSPARK_PYTHON"]
         master = "local[2]"
         if kind == "connect":  # With no Java of its own.
             master, environment["JAVA_HOME"] = request.getfixturevalue("connect_server"), str(folder)
         command = [PYTHONS[kind], Path(__file__).with_name("journey.py"), master, sources]
-        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=1200)
+        return folder, subprocess.run(
+            command, cwd=folder, env=environment, capture_output=True, text=True, timeout=1200
+        )
+
+    def folder_of(kind):
+        folder, done = made(kind)
         assert done.returncode == 0, done.stderr[-6000:]
         return folder
 

@@ -16,6 +16,7 @@ from trimtab.spec.models import BATCH_SIZE, Model
 from trimtab.spec.pipeline import Pipeline, SourceSettings
 from trimtab.spec.secrets import credential_keys
 from trimtab.store import builder_code
+from trimtab.store.location import Location
 from trimtab.store.model_code import builder_signature, find_model, has_own_inputs, models_of
 from trimtab.store.source_files import detect_format, find_files
 from trimtab.tracking.fitness import check_tracking
@@ -76,14 +77,14 @@ def _check_builder(pipeline: Pipeline, model: Model) -> None:
         check_call(model, signature, has_own_inputs(pipeline, model))
 
 
-def check_before_start(pipeline: Pipeline) -> None:
+def check_before_start(pipeline: Pipeline, store: Location | None = None) -> None:
     check_sources(pipeline)
     check_builders(pipeline)
     check_installed("spark", pipeline.spark)
     check_installed("tensorflow")
     check_reader(pipeline)
     check_gpus(pipeline)
-    check_tracking(pipeline)
+    check_tracking(pipeline, store or Location.of(pipeline.default_store))
 
 
 def check_call(model: Model, signature: Signature, own_inputs: bool = False) -> None:

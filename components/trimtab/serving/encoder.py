@@ -143,7 +143,12 @@ class Encoding:
         """A batch of a raw dataset as the pandas frame that the served model takes."""
         import pandas as pd
 
-        return pd.DataFrame({f.name: pd.Series(list(raw[f.name]), dtype=object) for f in self.features})
+        def cells(feature: Column) -> list[Any]:
+            # Beside a None, MLflow would make floats of integers, and so round large ones.
+            missing = pd.NA if feature.is_scalar and feature.value_type == "integer" else None
+            return [missing if cell is None else cell for cell in raw[feature.name]]
+
+        return pd.DataFrame({feature.name: pd.Series(cells(feature), dtype=object) for feature in self.features})
 
     def to_json(self) -> dict[str, Any]:
         own = {"features": [feature.to_json() for feature in self.features], "label": self.label.to_json()}

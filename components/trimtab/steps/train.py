@@ -42,7 +42,7 @@ _FEW_STEPS = 250
 
 def run(context: StepContext) -> Outcome:
     # Before any GPU is taken: an orchestrator has checked nothing, and a file may have been damaged since the scan.
-    check_tracking(context.pipeline)
+    check_tracking(context.pipeline, context.run.store)
     for split in ("train", "validation"):
         context.split(split).verify()
     job, searches, imports = _prepare(context)

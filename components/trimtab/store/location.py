@@ -1,5 +1,6 @@
 """A file or folder on a disk or in an object store."""
 
+import errno
 import json
 import os
 import re
@@ -171,6 +172,8 @@ class Location:
             self.filesystem.move(self.path, target.path)
 
     def delete_file(self) -> None:
+        if cloud_of(self.uri) is AZURE and not self.exists():  # Arrow would find that out only after seconds.
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), self.uri)
         self.filesystem.delete_file(self.path)
 
     def delete_folder(self) -> None:

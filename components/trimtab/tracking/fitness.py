@@ -1,21 +1,52 @@
 """Refuses an MLflow that could not take the run's model, before any long work. One that is merely away passes."""
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from importlib.metadata import entry_points
+from importlib.util import find_spec
+from typing import Any
 
 from trimtab.errors import InputError
-from trimtab.spec.pipeline import Settings
-from trimtab.tracking.server import waiting_limited
+from trimtab.spec.pipeline import Pipeline
+from trimtab.store.location import Location
+from trimtab.tracking.server import (
+    ARTIFACTS_FOLDER,
+    DELETED_EXPERIMENT,
+    connect,
+    has_artifact_store,
+    is_new_database,
+    tracking_uri,
+    waiting_limited,
+)
 
 _PLUG_INS = {"arn": "sagemaker-mlflow", "azureml": "azureml-mlflow"}
+# What MLflow's client writes artifacts with, where no server takes them from it: the module, and its package.
+_UPLOADERS = {
+    "s3": ("boto3", "boto3"),
+    "gs": ("google.cloud.storage", "google-cloud-storage"),
+    "wasbs": ("azure.storage.blob", "azure-storage-blob"),
+    "abfss": ("azure.storage.filedatalake", "azure-storage-file-datalake"),
+}
+_UNKNOWN_CALL = ("ENDPOINT_NOT_FOUND", "NOT_IMPLEMENTED")
+_ABSENT = "trimtab-absent"
 _SECONDS = 5
 _REMEDY = "Set tracking.uri or MLFLOW_TRACKING_URI to an MLflow 3 server."
 
 
-def check_tracking(pipeline: Settings) -> None:
-    if uri := pipeline.tracking.uri or os.environ.get("MLFLOW_TRACKING_URI"):
-        require_fit(uri)
+def check_tracking(pipeline: Pipeline, store: Location | None = None) -> None:
+    """Changes nothing in MLflow. `store` is where a bare database's artifacts would go."""
+    if not (uri := pipeline.tracking.uri or os.environ.get("MLFLOW_TRACKING_URI")):
+        return
+    require_fit(uri)
+    name = pipeline.tracking.experiment or pipeline.name
+    if has_artifact_store(uri):
+        with waiting_limited(retries=0, seconds=_SECONDS):
+            _require_welcome(uri, name, pipeline.model_name)
+    elif store and not store.is_local:
+        uri = tracking_uri(pipeline, store)
+        found = None if is_new_database(uri) else _answer(lambda: connect(uri).get_experiment_by_name(name))[0]
+        _require_uploader(found.artifact_location if found else (store / ARTIFACTS_FOLDER).uri)
 
 
 def require_fit(uri: str) -> None:
@@ -27,19 +58,69 @@ def require_fit(uri: str) -> None:
         )
     if scheme in _PLUG_INS and not entry_points(group="mlflow.tracking_store", name=scheme):
         raise InputError(f"An MLflow at '{scheme}:' needs the package {_PLUG_INS[scheme]}, wherever a step runs.")
-    if scheme in ("http", "https", *_PLUG_INS) and _lacks_logged_models(uri):
-        raise InputError(f"This MLflow has no API for logged models, which came with MLflow 3. {_REMEDY}")
+    if has_artifact_store(uri):
+        with waiting_limited(retries=0, seconds=_SECONDS):
+            _require_calls(uri)
 
 
-def _lacks_logged_models(uri: str) -> bool:
-    """Only where it does answer for experiments: a proxy in front of a server that is down may say 404 too."""
+def _require_calls(uri: str) -> None:
     from mlflow import MlflowClient
-    from mlflow.exceptions import MlflowException
 
-    with suppress(Exception), waiting_limited(retries=0, seconds=_SECONDS):
-        found = (client := MlflowClient(uri)).search_experiments(max_results=1)
-        try:
-            client.search_logged_models([found[0].experiment_id if found else "0"], max_results=1)
-        except MlflowException as error:
-            return error.error_code in ("ENDPOINT_NOT_FOUND", "NOT_IMPLEMENTED")
-    return False
+    found, refusal = _answer(lambda: MlflowClient(uri).search_experiments(max_results=1))
+    if refusal:  # A proxy in front of a server that is down may say 404 to every call.
+        return
+    client, experiment = MlflowClient(uri), found[0].experiment_id if found else "0"
+    if _answer(lambda: client.search_logged_models([experiment], max_results=1))[1] in _UNKNOWN_CALL:
+        raise InputError(f"This MLflow has no API for logged models, which came with MLflow 3. {_REMEDY}")
+    if _answer(lambda: client.get_model_version_by_alias(_ABSENT, _ABSENT))[1] in _UNKNOWN_CALL:
+        raise InputError(f"This MLflow has no model registry with aliases. {_REMEDY}")
+
+
+def _require_welcome(uri: str, experiment_name: str, model_name: str) -> None:
+    """Rights to write are tried by deleting a tag that is not there."""
+    from mlflow import MlflowClient
+
+    client = MlflowClient(uri)
+    experiment, refusal = _answer(lambda: client.get_experiment_by_name(experiment_name))
+    if refusal == "UNAUTHENTICATED":
+        raise InputError(
+            "MLflow refuses this run's credentials. Set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or "
+            "MLFLOW_TRACKING_TOKEN."
+        )
+    if experiment:
+        if experiment.lifecycle_stage != "active":
+            raise InputError(DELETED_EXPERIMENT.format(experiment_name))
+        if _answer(lambda: client.delete_experiment_tag(experiment.experiment_id, _ABSENT))[1] == "PERMISSION_DENIED":
+            raise InputError(
+                f"This account may not write to the MLflow experiment '{experiment_name}'. Have its owner allow "
+                "that, or set tracking.experiment."
+            )
+    if _answer(lambda: client.get_registered_model(model_name))[0] and (
+        _answer(lambda: client.delete_registered_model_tag(model_name, _ABSENT))[1] == "PERMISSION_DENIED"
+    ):
+        raise InputError(
+            f"This account may not add versions to the registered model '{model_name}'. Have its owner allow that, "
+            "or set tracking.register_as."
+        )
+    # A new experiment gets a folder beside those of the newest.
+    if like := experiment or next(iter(_answer(lambda: client.search_experiments(max_results=1))[0] or ()), None):
+        _require_uploader(like.artifact_location)
+
+
+def _require_uploader(artifacts: str) -> None:
+    module, package = _UPLOADERS.get(artifacts.partition("://")[0], ("mlflow", ""))
+    with suppress(ModuleNotFoundError):
+        if find_spec(module):
+            return
+    raise InputError(
+        f"MLflow writes this run's artifacts to {artifacts} with the package {package}, which is not installed. "
+        "Install it wherever a step runs, or use an MLflow server that serves artifacts itself."
+    )
+
+
+def _answer(call: Callable[[], Any]) -> tuple[Any, str]:
+    """What the call returns, or else MLflow's code for its error."""
+    try:
+        return call(), ""
+    except Exception as error:
+        return None, getattr(error, "error_code", "INTERNAL_ERROR")

@@ -19,7 +19,7 @@ from trimtab.store.json_values import digest
 from trimtab.tracking import limits
 from trimtab.tracking.leaderboard import prefixed
 from trimtab.tracking.marks import COLOUR, SOURCE, UNDECIDED_COLOUR, outcome_tags
-from trimtab.tracking.server import ARTIFACTS_FOLDER, connect, has_artifact_store, tracking_uri
+from trimtab.tracking.server import ARTIFACTS_FOLDER, DELETED_EXPERIMENT, connect, has_artifact_store, tracking_uri
 
 _UID, _KEY, _PARENT = "trimtab.uid", "trimtab.key", "mlflow.parentRunId"
 _KIND = {"mlflow.experimentKind": "custom_model_development"}
@@ -119,7 +119,7 @@ class Recorder:
         experiment = self.client.get_experiment_by_name(name)
         assert experiment
         if experiment.lifecycle_stage != "active":
-            raise InputError(f"The MLflow experiment '{name}' is deleted. Restore it, or set tracking.experiment.")
+            raise InputError(DELETED_EXPERIMENT.format(name))
         return str(experiment.experiment_id)
 
     def _search(self, condition: str) -> list[Run]:

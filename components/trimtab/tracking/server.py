@@ -20,6 +20,7 @@ ARTIFACTS_FOLDER = "mlartifacts"
 LOCAL_UI = "http://127.0.0.1:5000"
 TRAINING_VIEW = "?workflowType=machine_learning"
 """Ends a link, which would otherwise open among MLflow's pages for language models."""
+DELETED_EXPERIMENT = "The MLflow experiment '{}' is deleted. Restore it, or set tracking.experiment."
 _SQLITE = "sqlite:///"
 _WAITING = "MLFLOW_HTTP_REQUEST_MAX_RETRIES", "MLFLOW_HTTP_REQUEST_TIMEOUT"
 

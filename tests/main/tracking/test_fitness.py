@@ -12,21 +12,26 @@ from support.projects import project, table
 from trimtab.doctor import tracking
 from trimtab.tracking.fitness import require_fit
 
+ON_GCS = {"lifecycle_stage": "active", "artifact_location": "gs://bucket/1"}
+
 
 @pytest.fixture
 def server(monkeypatch):
-    """Gives its URI, and a mapping from a part of a path to the status that it answers with."""
+    """Gives its URI, and a mapping from a part of a path to the status or the JSON that it answers with."""
     statuses = {}
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_POST(self):
-            self.rfile.read(int(self.headers["Content-Length"]))
+            self.rfile.read(int(self.headers["Content-Length"] or 0))
             status = next((status for part, status in statuses.items() if part in self.path), 200)
-            body = json.dumps({}).encode() if status == 200 else b"<html>Not Found</html>"
+            status, answer = (200, status) if isinstance(status, dict) else (status, {})
+            body = json.dumps(answer).encode() if status == 200 else b"<html>Not Found</html>"
             self.send_response(status)
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
             self.wfile.write(body)
+
+        do_GET = do_POST
 
         def log_message(self, *_):
             pass
@@ -45,6 +50,26 @@ def test_a_server_without_logged_models_stops_a_run_before_it_has_a_folder_and_f
         trimtab.run(project(tmp_path, table(5), tracking={"uri": uri}))
     assert not (tmp_path / ".trimtab/runs").exists()
     assert tracking.check(uri).details["cause"] == "unsupported"
+
+
+@pytest.mark.parametrize(
+    ("answers", "said"),
+    [
+        ({"alias": 404}, "no model registry with aliases"),
+        ({"/": 401}, "refuses this run's credentials"),
+        ({"get-by-name": {"experiment": {"lifecycle_stage": "deleted"}}}, "'test' is deleted"),
+        (
+            {"get-by-name": {"experiment": ON_GCS}},
+            "google-cloud",
+        ),
+    ],
+)
+def test_what_would_first_fail_in_publish_stops_a_run_before_it_starts(server, tmp_path, answers, said):
+    uri, statuses = server
+    statuses |= answers
+    with pytest.raises(trimtab.InputError, match=said):
+        trimtab.run(project(tmp_path, table(5), tracking={"uri": uri}))
+    assert not (tmp_path / ".trimtab/runs").exists()
 
 
 @pytest.mark.parametrize("answers", [{}, {"/": 404}, {"/": 503}, {"logged-models": 403}])

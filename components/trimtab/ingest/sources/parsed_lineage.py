@@ -26,13 +26,25 @@ def definitions_in(
         schema: dict[str, object] = {name: dict.fromkeys(columns, "unknown") for name, columns in tables.items()}
         bound = exp.replace_placeholders(tree.copy(), **values)
         try:
-            scope = build_scope(qualify(bound, dialect="spark", schema=schema))
+            scope = build_scope(_qualified(bound, schema))
             if scope and len(_selected(scope)) == len(names):
                 return [_definition(scope, index) for index in range(len(names))]
         except (SqlglotError, KeyError, ValueError, IndexError, RecursionError):
             pass
     query = digest([sql, repr(sorted(values.items()))])[:16]
     return [Definition(f"query_{query}.{quoted(name)}") for name in names]
+
+
+def _qualified(tree: exp.Expr, schema: dict[str, object]) -> exp.Expr:
+    """sqlglot makes a COALESCE of a USING column, where Spark takes the left side's unless that may be missing."""
+    for written in tree.find_all(exp.Coalesce):
+        written.meta["is_written"] = True
+    tree = qualify(tree, dialect="spark", schema=schema)
+    for made in [one for one in tree.find_all(exp.Coalesce) if "is_written" not in one.meta]:
+        joins = made.parent_select.args.get("joins", ()) if made.parent_select else ()
+        if not any(join.side in ("RIGHT", "FULL") for join in joins):
+            made.replace(made.this)
+    return tree
 
 
 def _selected(scope: Scope) -> list[str]:
