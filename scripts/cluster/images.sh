@@ -32,7 +32,7 @@ build "$HERE/../.." dev
 # The last release, to upgrade from. Its code goes on today's packages, which spares building and loading them twice.
 rm -rf --one-file-system "$W/released"; mkdir "$W/released"
 git -C "$HERE/../.." archive 18bf043 | tar -x -C "$W/released"
-cp -r "$HERE"/../../{images,requirements} "$W/released"
+rm -r "$W"/released/{images,requirements}; cp -r "$HERE"/../../{images,requirements} "$W/released"
 build "$W/released" released
 
 # One OCI layout for all, uncompressed: a layer is written once, however many images and builds share it.

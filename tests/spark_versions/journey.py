@@ -27,7 +27,9 @@ with spark_session(pipelines["csv"]) as own:
         (here / f"{name}.json").write_json(encoding.to_json())
 
 builder = SparkSession.builder.remote(master) if is_connect else SparkSession.builder.master(master)
-spark = builder.config("spark.sql.session.timeZone", "Asia/Tokyo").getOrCreate()
+spark = (
+    builder.config("spark.sql.session.timeZone", "Asia/Tokyo").config("spark.sql.shuffle.partitions", 4).getOrCreate()
+)
 frame = spark.read.parquet(f"file://{sources}/frame.parquet")
 frame = frame.withColumn("pair", array_to_vector("pair"))
 trimtab.write_dataset(frame, "written")

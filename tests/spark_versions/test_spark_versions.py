@@ -63,6 +63,7 @@ def sources(tmp_path_factory):
 def connect_server(tmp_path_factory):
     home, [port] = Path(pyspark.__file__).parent, free_ports(1)
     settings = {"connect.grpc.binding.address": "127.0.0.1", "connect.grpc.binding.port": port, "ui.enabled": "false"}
+    settings |= {"python.daemon.module": "trimtab.ingest.spark.daemon", "sql.shuffle.partitions": 4}  # Both for speed.
     command = [home / "bin/spark-submit", "--class", "org.apache.spark.sql.connect.service.SparkConnectServer"]
     command += ["--master", "local[2]", *(f"--conf=spark.{key}={value}" for key, value in settings.items())]
     log, environment = tmp_path_factory.mktemp("connect") / "log", os.environ | QUICK | {"SPARK_HOME": str(home)}

@@ -77,10 +77,11 @@ def _check_builder(pipeline: Pipeline, model: Model) -> None:
         check_call(model, signature, has_own_inputs(pipeline, model))
 
 
-def check_before_start(pipeline: Pipeline, store: Location | None = None) -> None:
+def check_before_start(pipeline: Pipeline, store: Location | None = None, starts_spark: bool = True) -> None:
     check_sources(pipeline)
     check_builders(pipeline)
-    check_installed("spark", pipeline.spark)
+    if starts_spark:
+        check_installed("spark", pipeline.spark)
     check_installed("tensorflow")
     check_reader(pipeline)
     check_gpus(pipeline)

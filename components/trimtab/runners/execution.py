@@ -88,7 +88,8 @@ def _execute(
     try:
         if problem:
             raise problem
-        check_installed(step.needs, run.pipeline.spark)
+        if call is isolation.call:  # Or the work is done in another pod, or on the caller's Spark.
+            check_installed(step.needs, run.pipeline.spark)
         context = StepContext(run, folder, before, isolation.say, isolation.advance)
         if forks and step.needs == "spark":
             # Spark starts at once, and the server imports meanwhile what the later steps need.

@@ -58,7 +58,7 @@ def run_pipeline(
 ) -> Summary:
     """`calls` has, by a step's name, what does its work in place of a process of its own."""
     location = Location.of(store or pipeline.default_store)
-    check_before_start(pipeline, location)
+    check_before_start(pipeline, location, starts_spark="materialize" not in (calls or {}))
     uri = tracking_uri(pipeline, location)
     folder = RunFolder.open(pipeline, location, new_run_id() if run_id is None else run_id, as_of)
     lease = Lease(folder, WHOLE_RUN)
