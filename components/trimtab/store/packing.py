@@ -75,12 +75,12 @@ def pack_project(
             "travel with a pod. Give the runs' store (--store) to send them through it, or install the code in the "
             "TensorFlow image and name it as package.module:function."
         )
-    place, sha256 = Location.of(store), hashlib.sha256(packed.encode()).hexdigest()
+    target, sha256 = Location.of(store), hashlib.sha256(packed.encode()).hexdigest()
     if sends:
         with tempfile.NamedTemporaryFile(prefix="trimtab-", buffering=0) as draft:
             draft.write(packed.encode())
-            send(Asset(draft.name), place)
-    return _packed({_REFERENCE_FILE: json.dumps({"sha256": sha256, "store": place.uri}).encode()})
+            send(Asset(draft.name), target)
+    return _packed({_REFERENCE_FILE: json.dumps({"sha256": sha256, "store": target.uri}).encode()})
 
 
 def left_behind(packed: str) -> list[str]:

@@ -91,5 +91,5 @@ def _of_column(scope: Scope, column: exp.Column) -> Definition:
 def _has_source_rows(origin: exp.Table | Scope) -> bool:
     if isinstance(origin, exp.Table):
         return origin.name == "source"
-    inner = origin.set_operation_scopes[:1] or [one for _, one in origin.selected_sources.values()]
+    inner = [*origin.set_operation_scopes[:1], *(one for _, one in origin.selected_sources.values())]
     return not origin.expression.args.get("group") and any(map(_has_source_rows, inner))
