@@ -83,7 +83,8 @@ def test_after_the_link_is_cut_one_side_trains_the_same_weights(namespace, relea
             in_mid_training(namespace, release, pod := release.start_run("near", "cut"))
             later.enter_context(second_node.cut_off())
         namespace.wait_for_success(pod)
-    assert "its node node2 is left out" in namespace.log(pod, "train")
+    said = namespace.log(pod, "train")
+    assert "its node node2 is left out" in said and "Traceback" not in said
     assert story(namespace, pod) == ["1", "starting the workers again", "Only 1 of 2", "2", "3", "4"]
     assert weights_of(release.summaries()["cut"]) == weights_of(undisturbed.summary)
 

@@ -41,7 +41,7 @@ def test_a_whole_run_reads_its_source_there_and_keeps_its_store_there(bucket, tr
     )
     options = "--store", store, "--run-id", "one"
     refused = trimtab("run", file, *options, "--set", f"tracking.uri=sqlite:///{tmp_path}/mlflow.db")
-    assert refused.returncode == 2 and "which is not installed" in refused.stderr and not store.exists()
+    assert refused.returncode == 2 and "an MLflow server" in refused.stderr and not store.exists()
 
     options += "--set", f"tracking.uri={tracking_uri}", "--set", f"tracking.register_as={bucket.uri[:2]}"
     summary, _ = run_json(file, *options)
@@ -61,6 +61,16 @@ def test_the_doctor_tries_a_new_store_and_leaves_nothing(bucket):
     [verdict] = doctor.run(bucket / "new/store").result["checks"]
     assert verdict["passed"] and not (bucket / "new").exists()
     (bucket / "new").delete_folder()
+
+
+def test_a_folder_is_found_beside_one_whose_name_starts_alike_and_under_hadoops_mark(bucket):
+    for name in ("alike/churn/run", "alike/churn-v2/run", "marked/rows"):
+        (bucket / name).write_bytes(b"1")
+    (bucket / "empty").write_bytes(b"")
+    assert (bucket / "alike/churn").exists() and not (bucket / "alike/chur").exists() and (bucket / "empty").is_file()
+    if "abfss" in bucket.uri:
+        (bucket / "marked").write_bytes(b"")
+        assert not (bucket / "marked").is_file()
 
 
 def test_signs_of_life_do_not_rewrite_an_object_every_second(bucket):

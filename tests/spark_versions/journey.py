@@ -33,6 +33,8 @@ spark = (
 frame = spark.read.parquet(f"file://{sources}/frame.parquet")
 frame = frame.withColumn("pair", array_to_vector("pair"))
 trimtab.write_dataset(frame, "written")
+drawn = spark.sql("SELECT id, rand() AS draw FROM range(5000) WHERE rand() < 0.5")
+trimtab.write_dataset(drawn, "drawn")
 
 features = {"x": "number", "pair": "tensor", "seen": "time", "shop": "category"}
 settings = {"label": "y", "task": "classification", "features": features}
@@ -43,5 +45,10 @@ PipelineModel.load(f"file://{here}/model").transform(frame).drop("pair").write.p
 if is_connect:  # Any other would start a second Java, and `make test-lowest` does this on Spark 3.5.
     rows = f"{sources}/frame.parquet"
     trimtab.predict("models:/journey/1", rows, "predicted", store=".trimtab", overrides={"spark.master": master})
-found = {"version": spark.version, "zone": spark.conf.get("spark.sql.session.timeZone"), "summary": trained.summary}
+found = {
+    "views": spark.catalog.listTables(),
+    "version": spark.version,
+    "zone": spark.conf.get("spark.sql.session.timeZone"),
+    "summary": trained.summary,
+}
 Path("found.json").write_text(json.dumps(found))

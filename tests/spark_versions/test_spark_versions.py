@@ -99,6 +99,7 @@ def test_a_frame_becomes_a_scored_frame(journey, sources, kind):
     found = json.loads((folder / "found.json").read_text())
     assert found["version"].startswith("3.5." if kind == "3.5" else pyspark.__version__)
     assert found["zone"] == "Asia/Tokyo" and all(check["passed"] for check in found["summary"]["checks"])
+    assert not found["views"] and 2300 < len(table_in(folder / "drawn")) < 2700
     rows, scored = pd.read_parquet(sources / "frame.parquet"), pd.read_parquet(folder / "scored").sort_values("id")
     mlflow.set_tracking_uri(found["summary"]["mlflow"]["tracking_uri"])
     expected = mlflow.pyfunc.load_model("models:/journey/1").predict(rows[["x", "pair", "seen", "shop"]])

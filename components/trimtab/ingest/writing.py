@@ -4,6 +4,7 @@ import os
 import pickle
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -19,7 +20,7 @@ from trimtab.dataset.metadata import STARTED_FILE
 from trimtab.dataset.reader import Dataset
 from trimtab.dataset.writer import Columns, FileWriter, WrittenFile
 from trimtab.errors import InputError
-from trimtab.ingest.spark.connect import with_columns
+from trimtab.ingest.spark.connect import pinned, with_columns
 from trimtab.ingest.spark.errors import worded_errors
 from trimtab.ingest.spark.internals import to_arrow_schema
 from trimtab.ingest.spark.names import at, positional
@@ -142,20 +143,18 @@ def write_dataset(frame: DataFrame, uri: str | os.PathLike[str], shuffle: bool =
     root, names = Location.of(uri), frame.columns
     if repeated := [name for name in names if names.count(name) > 1]:
         raise InputError(f"The frame has two columns named '{repeated[0]}'. Rename or drop one.")
-    with worded_errors("write_dataset"), same_python_locally(frame.sparkSession):
+    with worded_errors("write_dataset"), same_python_locally(frame.sparkSession), ExitStack() as stack:
         vectors = [at(index) for index, column in enumerate(frame.schema) if column.dataType.simpleString() == "vector"]
         for column in to_arrow_schema(_with_arrays(positional(frame), vectors).toDF(*names).schema):
             writer.check_storable(column.name, column.type)
-        held = ordering.numbered(positional(frame), with_content=shuffle).persist()
-        try:
-            count, rows = ordering.in_drawn_order(held, seed) if shuffle else (held.count(), held)
-            _refuse_wide_vectors(held, {at(i): name for i, name in enumerate(names) if at(i) in vectors})
-            target = Target(root, lambda batch: {name: batch.column(at(i)) for i, name in enumerate(names)})
-            row_bytes = _row_bytes(_with_arrays(rows, vectors))
-            share = ordering.order_share(held, shuffle)
-            [layout] = write_parts(_with_arrays(rows, vectors), F.lit(0), share, [Part(count, [target])], row_bytes)
-        finally:
-            held.unpersist()
+        held = stack.enter_context(pinned(ordering.numbered(positional(frame), with_content=shuffle))).persist()
+        stack.callback(held.unpersist)
+        count, rows = ordering.in_drawn_order(held, seed) if shuffle else (held.count(), held)
+        _refuse_wide_vectors(held, {at(i): name for i, name in enumerate(names) if at(i) in vectors})
+        target = Target(root, lambda batch: {name: batch.column(at(i)) for i, name in enumerate(names)})
+        row_bytes = _row_bytes(_with_arrays(rows, vectors))
+        share = ordering.order_share(held, shuffle)
+        [layout] = write_parts(_with_arrays(rows, vectors), F.lit(0), share, [Part(count, [target])], row_bytes)
     return Dataset(root, layout)
 
 

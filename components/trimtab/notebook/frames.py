@@ -13,7 +13,7 @@ from pyspark.sql import types as T
 from trimtab.dataset.pandas_frames import is_pandas, to_arrow
 from trimtab.errors import InputError
 from trimtab.ingest.sources.connectors import connector_path
-from trimtab.ingest.spark.connect import with_columns
+from trimtab.ingest.spark.connect import require_recent, with_columns
 from trimtab.ingest.spark.errors import worded_errors
 from trimtab.ingest.spark.names import positional, quoted
 from trimtab.ingest.spark.session import is_on_this_machine
@@ -32,8 +32,8 @@ def as_frame(frame: Any, place: str, may_stream: bool = False) -> Any:
         return frame.to_spark()
     if is_pandas(frame):
         return frame
-    if type(frame).__module__.startswith("pyspark.sql.connect.") and not hasattr(frame.sparkSession, "cloneSession"):
-        raise InputError(f"{place} is of Spark Connect, and this client is too old. Install Trimtab's `connect` extra.")
+    if type(frame).__module__.startswith("pyspark.sql.connect."):
+        require_recent(frame.sparkSession)
     if not isinstance(frame, DataFrame):
         way = "For files or a table, pass spark.read's frame of them, or call trimtab.run."
         raise InputError(

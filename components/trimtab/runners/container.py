@@ -29,12 +29,12 @@ Result = TypeVar("Result")
 
 @contextmanager
 def project_pipeline(
-    file: Path, packed: str | None, data: str | None, overrides: Mapping[str, Any]
+    file: Path, packed: str | None, data: str | None, overrides: Mapping[str, Any], retries: int = 0
 ) -> Iterator[Pipeline]:
     """With `packed`, `file` is a name inside it. `data` is where relative source paths start."""
     with tempfile.TemporaryDirectory(prefix="trimtab-project-") as folder:
         if packed:
-            unpack_project(packed, Path(folder))
+            tried(lambda: unpack_project(packed, Path(folder)), retries)  # A large one comes from the store.
         pipeline = load_pipeline(Path(folder, file) if packed else file, overrides)
         yield pipeline.located(pipeline.folder, data)
 

@@ -99,7 +99,7 @@ def _execute(
         done = call(module_of(step), context, folder / LOG_FILE, scrub, listener, forks, libraries)
         status, message = (EXIT_PASSED, "") if done.rejection is None else (EXIT_REJECTED, done.rejection)
     except TrimtabError as error:
-        done, status, message = Outcome(), error.exit_status, str(error)
+        done, status, message = Outcome(), error.exit_status, scrub(str(error))
     manifest = Manifest(
         step=step.name,
         attempt=attempt,

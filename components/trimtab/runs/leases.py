@@ -18,6 +18,7 @@ import psutil
 
 from trimtab.errors import InputError, StepFailed
 from trimtab.runs.run_folder import RunFolder
+from trimtab.spec.secrets import Scrubber
 from trimtab.store.location import Location
 
 LEASES_FOLDER = "leases"
@@ -36,10 +37,12 @@ class Lease:
         self._owner["started"] = _start_time(os.getpid())
         self._state, self._beats = "asking", itertools.count()
         self._writing = threading.Lock()
+        # A pod whose node was cut off from Kubernetes is replaced while it still works. That is no mistake of a user's.
+        self._replaces_a_pod = "TRIMTAB_POD_NAME" in os.environ
 
     @contextmanager
     def held(self, say: Callable[[str], None]) -> Iterator[None]:
-        """Raises `InputError` if another start of the same scope, or of the whole run, is alive."""
+        """Raises `InputError` if another start of the same scope, or of the whole run, is alive. A pod waits for it."""
         done = threading.Event()
         thread = threading.Thread(target=self._keep_beating, args=(done,), daemon=True)
         try:
@@ -47,7 +50,7 @@ class Lease:
                 self._beat()
             except OSError as error:
                 raise StepFailed(
-                    f"Cannot write to the store, {self._run.store}: {error}. "
+                    f"Cannot write to the store, {self._run.store}: {Scrubber()(str(error))}. "
                     "If it is full, free some room, as `trimtab clean` does, and run again."
                 ) from None
             thread.start()
@@ -81,7 +84,8 @@ class Lease:
             if other and (is_here or has_moved):
                 changed = time.monotonic()
                 # Of two that ask at once, the one with the later name gives way.
-                if other["state"] == "holding" or (other["state"] == "asking" and file.name < self._file.name):
+                is_first = other["state"] == "holding" or (other["state"] == "asking" and file.name < self._file.name)
+                if is_first and not (self._replaces_a_pod and not is_here and other["state"] == "holding"):
                     raise InputError(
                         f"Run '{self._run.record.run_id}' is already running, as process {other['pid']} on "
                         f"{other['host']}. Wait for it, stop it, or use another run id."

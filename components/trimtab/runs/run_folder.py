@@ -12,6 +12,7 @@ from trimtab.errors import InputError, StepFailed
 from trimtab.runs.results import FORMAT, Fingerprint, Manifest
 from trimtab.spec.graph import Step, step_named
 from trimtab.spec.pipeline import Pipeline
+from trimtab.spec.secrets import Scrubber
 from trimtab.store.clouds import PASSING_ERROR
 from trimtab.store.json_values import digest
 from trimtab.store.location import Location
@@ -82,9 +83,10 @@ class RunFolder:
                 ).model_dump(mode="json")
                 file.write_json(stored)
         except OSError as error:
-            if not store.is_local and PASSING_ERROR.search(str(error)):
-                raise StepFailed(f"The store {store} does not answer: {error}. Try again.") from None
-            raise InputError(f"Cannot use the store {store}: {error}. Give a writable one with --store.") from None
+            said = Scrubber()(str(error))  # Azure's errors have the signed URL.
+            if not store.is_local and PASSING_ERROR.search(said):
+                raise StepFailed(f"The store {store} does not answer: {said}. Try again.") from None
+            raise InputError(f"Cannot use the store {store}: {said}. Give a writable one with --store.") from None
         record = RunRecord.model_validate(stored)
         if as_of and as_of != record.as_of:
             raise InputError(

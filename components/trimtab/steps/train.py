@@ -92,8 +92,8 @@ def _train(context: StepContext, job: Job, searches: Searches, relay: Relay, bes
                 beside.stop()
             pods.clear_earlier_groups()
         job, resumed = _with_due_rounds(context, job, searches, start, records)
-        if pods:
-            pods.is_resuming = bool(start or resumed)
+        if pods and (lost or (resumed and not start)):
+            pods.is_resuming = True
         relay.add(job.recipes)
         _tell_resume(context, job, {name: one for name, one in resumed.items() if records.get(name) != one}, relay)
         results, events = Results(job, folder, results), events_folder(folder, start)
@@ -130,7 +130,7 @@ def _train(context: StepContext, job: Job, searches: Searches, relay: Relay, bes
                 raise error_for(error["exit_status"], message) from None
             account = f"worker {death.index} {death}"
             account += f"\nIt was {doing}" if (doing := watchdog.doing(death.index)) else ""
-            if death.is_preempted:
+            if death.is_free:
                 context.say(f"{account}; the workers wait for a place again")
                 continue
             if lost == restarts:

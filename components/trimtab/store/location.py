@@ -17,7 +17,18 @@ import pyarrow as pa
 import pyarrow.fs as pafs
 
 from trimtab.errors import InputError
-from trimtab.store.clouds import AZURE, AZURE_ROOT, GCS, S3, cloud_of
+from trimtab.store.clouds import AZURE, AZURE_ROOT, GCS, PASSING_ERROR, S3, cloud_of
+
+
+@contextmanager
+def _with_os_errors() -> Iterator[None]:
+    """Arrow has no class for some of a store's errors, such as Azure's for a failed sign-in."""
+    try:
+        yield
+    except pa.ArrowException as error:
+        if type(error) is pa.ArrowException:
+            raise OSError(str(error)) from None
+        raise
 
 
 @dataclass(frozen=True)
@@ -85,11 +96,23 @@ class Location:
         """How often a sign of life is written here. Object stores bill each write, and limit those to one name."""
         return 1.0 if self.is_local else 10.0
 
+    @_with_os_errors()
     def info(self) -> pafs.FileInfo:
-        found = self.filesystem.get_file_info(self.path)
-        if found.type == pafs.FileType.NotFound and self.is_local:
+        cloud, folder = cloud_of(self.uri), pafs.FileInfo(self.path, pafs.FileType.Directory)
+        try:
+            found = self.filesystem.get_file_info(self.path)
+        except PermissionError:
+            if cloud is GCS and self.uri == self.root:  # The roles for objects do not cover asking for their bucket.
+                return folder
+            raise
+        is_absent = found.type == pafs.FileType.NotFound
+        if is_absent and self.is_local:
             self._forget_absence()
             return self.filesystem.get_file_info(self.path)
+        # Arrow misses the folder `a` beside `a-b`, and Hadoop marks a folder with an empty blob.
+        if cloud is AZURE and (is_absent or found.size == 0):
+            with suppress(NotADirectoryError):
+                return folder if self._listing(recursive=False) else found
         return found
 
     def _forget_absence(self) -> None:
@@ -123,6 +146,7 @@ class Location:
         start = len(self.path.rstrip("/")) + 1
         return {info.path[start:]: info for info in found if info.is_file}
 
+    @_with_os_errors()
     def _listing(self, recursive: bool) -> list[pafs.FileInfo]:
         selector = pafs.FileSelector(self.path, allow_not_found=True, recursive=recursive)
         if self.is_local and not self.exists():
@@ -132,6 +156,7 @@ class Location:
             return list(self.filesystem.get_file_info(selector))
         return list(self.filesystem.get_file_info(selector))
 
+    @_with_os_errors()
     def open_read(self) -> pa.NativeFile:
         if self.is_local:
             with suppress(FileNotFoundError):
@@ -139,6 +164,7 @@ class Location:
             self._forget_absence()
         return self.filesystem.open_input_file(self.path)
 
+    @_with_os_errors()
     def open_write(self) -> pa.NativeFile:
         if self.is_local:
             os.makedirs(self.parent.path, exist_ok=True)
@@ -220,4 +246,6 @@ def _filesystem(root: str, process: int) -> pafs.FileSystem:
     try:
         return cloud.filesystem(root) if (cloud := cloud_of(root)) else pafs.FileSystem.from_uri(root)[0]
     except (pa.ArrowException, OSError, AttributeError, ImportError, TypeError) as error:
+        if PASSING_ERROR.search(str(error)):
+            raise
         raise InputError(f"Cannot open {root}: {error}. Use a path, or a URI that this PyArrow can open.") from None

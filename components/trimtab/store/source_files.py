@@ -3,6 +3,7 @@
 import fnmatch
 import hashlib
 import re
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -31,6 +32,9 @@ _FORMATS = {"csv": "csv", "tsv": "csv", "tab": "csv", "psv": "csv", "json": "jso
 _FORMATS |= {"parquet": "parquet", "parq": "parquet", "pq": "parquet", "orc": "orc"}
 _COMPRESSIONS = (".gz", ".bz2", ".zst", ".zstd", ".deflate")
 _HASHED_BYTES = 256 << 20
+_SLOW_SECONDS = 30
+_given_up: set[str] = set()
+"""Paths whose listing failed slowly, as on GCS with no credentials. A run would wait for each several times."""
 
 Files = dict[Location, pafs.FileInfo]
 
@@ -48,11 +52,14 @@ def find_files(pipeline: SourceSettings, table_name: str, as_of: datetime | None
     """
     path = source_path(pipeline, table_name)
     if (cloud := cloud_of(path)) and not any(cloud.hadoop_prefix in key for key in pipeline.spark.conf):
+        began = time.monotonic()
         try:
-            return list_files(pipeline, table_name, as_of)
+            return None if path in _given_up else list_files(pipeline, table_name, as_of)
         except TableRefused:
             raise
         except InputError:
+            if time.monotonic() - began > _SLOW_SECONDS:
+                _given_up.add(path)
             return None  # Spark's connector may have credentials of its own.
     if not path or ("://" in path and not path.startswith("file:")):
         return None

@@ -11,8 +11,8 @@ from trimtab.errors import InputError
 from trimtab.spec.pipeline import Pipeline
 from trimtab.store.location import Location
 from trimtab.tracking.server import (
-    ARTIFACTS_FOLDER,
     DELETED_EXPERIMENT,
+    artifacts_in,
     connect,
     has_artifact_store,
     is_new_database,
@@ -46,7 +46,7 @@ def check_tracking(pipeline: Pipeline, store: Location | None = None) -> None:
     elif store and not store.is_local:
         uri = tracking_uri(pipeline, store)
         found = None if is_new_database(uri) else _answer(lambda: connect(uri).get_experiment_by_name(name))[0]
-        _require_uploader(found.artifact_location if found else (store / ARTIFACTS_FOLDER).uri)
+        _require_uploader(found.artifact_location if found else artifacts_in(store))
 
 
 def require_fit(uri: str) -> None:
@@ -77,7 +77,6 @@ def _require_calls(uri: str) -> None:
 
 
 def _require_welcome(uri: str, experiment_name: str, model_name: str) -> None:
-    """Rights to write are tried by deleting a tag that is not there."""
     from mlflow import MlflowClient
 
     client = MlflowClient(uri)
@@ -87,24 +86,36 @@ def _require_welcome(uri: str, experiment_name: str, model_name: str) -> None:
             "MLflow refuses this run's credentials. Set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or "
             "MLFLOW_TRACKING_TOKEN."
         )
+    if experiment and experiment.lifecycle_stage != "active":
+        raise InputError(DELETED_EXPERIMENT.format(experiment_name))
+    if uri.startswith("http"):  # SageMaker and Azure ML grant each call apart, so that one says nothing of another.
+        _require_rights(client, experiment, model_name)
     if experiment:
-        if experiment.lifecycle_stage != "active":
-            raise InputError(DELETED_EXPERIMENT.format(experiment_name))
-        if _answer(lambda: client.delete_experiment_tag(experiment.experiment_id, _ABSENT))[1] == "PERMISSION_DENIED":
-            raise InputError(
-                f"This account may not write to the MLflow experiment '{experiment_name}'. Have its owner allow "
-                "that, or set tracking.experiment."
-            )
-    if _answer(lambda: client.get_registered_model(model_name))[0] and (
-        _answer(lambda: client.delete_registered_model_tag(model_name, _ABSENT))[1] == "PERMISSION_DENIED"
+        _require_uploader(experiment.artifact_location)
+    # A new experiment gets a folder that is named by its id, as others did that were given none.
+    for other in _answer(lambda: client.search_experiments(max_results=1))[0] or () if not experiment else ():
+        if other.artifact_location.endswith(f"/{other.experiment_id}"):
+            _require_uploader(other.artifact_location)
+
+
+def _require_rights(client: Any, experiment: Any, model_name: str) -> None:
+    """The right to write is tried by deleting a tag that is not there."""
+
+    def is_denied(delete_tag: Callable[[str, str], None], owner: str) -> bool:
+        return _answer(lambda: delete_tag(owner, _ABSENT))[1] == "PERMISSION_DENIED"
+
+    if experiment and is_denied(client.delete_experiment_tag, experiment.experiment_id):
+        raise InputError(
+            f"This account may not write to the MLflow experiment '{experiment.name}'. Have its owner allow that, or "
+            "set tracking.experiment."
+        )
+    if _answer(lambda: client.get_registered_model(model_name))[0] and is_denied(
+        client.delete_registered_model_tag, model_name
     ):
         raise InputError(
             f"This account may not add versions to the registered model '{model_name}'. Have its owner allow that, "
             "or set tracking.register_as."
         )
-    # A new experiment gets a folder beside those of the newest.
-    if like := experiment or next(iter(_answer(lambda: client.search_experiments(max_results=1))[0] or ()), None):
-        _require_uploader(like.artifact_location)
 
 
 def _require_uploader(artifacts: str) -> None:

@@ -19,7 +19,7 @@ from trimtab.store.json_values import digest
 from trimtab.tracking import limits
 from trimtab.tracking.leaderboard import prefixed
 from trimtab.tracking.marks import COLOUR, SOURCE, UNDECIDED_COLOUR, outcome_tags
-from trimtab.tracking.server import ARTIFACTS_FOLDER, DELETED_EXPERIMENT, connect, has_artifact_store, tracking_uri
+from trimtab.tracking.server import DELETED_EXPERIMENT, artifacts_in, connect, has_artifact_store, tracking_uri
 
 _UID, _KEY, _PARENT = "trimtab.uid", "trimtab.key", "mlflow.parentRunId"
 _KIND = {"mlflow.experimentKind": "custom_model_development"}
@@ -110,7 +110,7 @@ class Recorder:
 
     def _experiment(self, name: str) -> str:
         if not self.client.get_experiment_by_name(name):
-            artifacts = None if has_artifact_store(self.uri) else (self._run.store / ARTIFACTS_FOLDER).uri
+            artifacts = None if has_artifact_store(self.uri) else artifacts_in(self._run.store)
             try:
                 self.client.create_experiment(name, artifacts, _KIND)
             except MlflowException:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from trimtab.errors import InputError
 from trimtab.spec.pipeline import Settings
+from trimtab.store.clouds import AZURE, cloud_of
 from trimtab.store.location import Location
 
 if TYPE_CHECKING:
@@ -58,6 +59,17 @@ def run_link(mlflow: Mapping[str, Any], fallback: str | None = None) -> str | No
 def has_artifact_store(uri: str) -> bool:
     """A server has one. A bare database would put artifacts in the working folder."""
     return uri.startswith(("http", "databricks", "arn:", "azureml:"))
+
+
+def artifacts_in(store: Location) -> str:
+    """Where a bare database's artifacts go, under the scheme that MLflow knows."""
+    if (cloud := cloud_of(store.uri)) is AZURE:
+        raise InputError(
+            "MLflow's client signs in to Azure in other ways than the store does, so a bare database cannot keep "
+            "its artifacts there. Set tracking.uri or MLFLOW_TRACKING_URI to an MLflow server."
+        )
+    folder = store / ARTIFACTS_FOLDER
+    return f"{cloud.schemes[0]}://{folder.path}" if cloud else folder.uri
 
 
 def is_sqlite(uri: str) -> bool:

@@ -12,7 +12,13 @@ from trimtab.serving import Array
 from trimtab.workers.protocol import Place
 from trimtab.workers.ring import PeerLost, Ring
 
-PEER_LOST = (PeerLost, tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError)
+PEER_LOST = (
+    PeerLost,
+    tf.errors.UnavailableError,
+    tf.errors.AbortedError,
+    tf.errors.CancelledError,
+    tf.errors.DeadlineExceededError,
+)
 """What a sum, or in a pod any operation, may raise once another worker has died. That one's end is to be reported."""
 
 _GROUP_KEY, _TYPES = 1000, 32

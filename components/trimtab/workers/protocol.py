@@ -71,7 +71,7 @@ class FewerPlaces(Exception):
 
 
 class WorkerDied(Exception):
-    def __init__(self, index: int, account: str, is_preempted: bool = False) -> None:
-        """A preemption is no failure, and so uses up no restart."""
+    def __init__(self, index: int, account: str, is_free: bool = False) -> None:
+        """A free loss uses up no restart: a preemption is no failure, and a node can be left out only once."""
         super().__init__(account)
-        self.index, self.is_preempted = index, is_preempted
+        self.index, self.is_free = index, is_free

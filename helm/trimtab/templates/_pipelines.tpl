@@ -93,9 +93,10 @@
 {{/* Takes a dict of root, entry, document, step and last. Gives one item of a list of containers, as YAML. */}}
 {{- define "trimtab.stepContainer" -}}
 {{- $settings := include "trimtab.stepSettings" (list (.document.kubernetes | default dict) .step.name) | fromJson -}}
-{{- $master := (.document.spark | default dict).master | default "" -}}
-{{- /* The same as Pipeline.hands_over in trimtab.spec.pipeline. */ -}}
 {{- $overrides := .entry.overrides | default dict -}}
+{{- $spark := ternary $overrides.spark .document.spark (hasKey $overrides "spark") | default dict -}}
+{{- $master := get $overrides "spark.master" | default $spark.master | default "" | toString -}}
+{{- /* The same as Pipeline.hands_over in trimtab.spec.pipeline. */ -}}
 {{- $train := ternary $overrides.train .document.train (hasKey $overrides "train") | default dict -}}
 {{- $onGpu := eq (get $overrides "train.device" | default $train.device | toString) "gpu" -}}
 {{- $uri := (.document.tracking | default dict).uri | default "" -}}

@@ -70,8 +70,11 @@ def test_a_start_on_another_host_counts_while_it_beats(run, elsewhere, monkeypat
         assert said == ["Waiting to see whether its earlier start on other-node is alive"]
 
 
-def test_a_start_that_is_leaving_is_waited_for(run, elsewhere):
+@pytest.mark.parametrize("is_in_a_pod", [False, True])
+def test_a_start_that_is_leaving_is_waited_for_and_by_a_pod_any_start(run, elsewhere, monkeypatch, is_in_a_pod):
     order, waits = [], threading.Event()
+    if is_in_a_pod:
+        monkeypatch.setenv("TRIMTAB_POD_NAME", "replacement")
 
     def successor():
         with Lease(run, "train").held(lambda _: waits.set()):
@@ -79,7 +82,8 @@ def test_a_start_that_is_leaving_is_waited_for(run, elsewhere):
 
     with ThreadPoolExecutor() as pool:
         with elsewhere.held(print):
-            elsewhere.leave()
+            if not is_in_a_pod:
+                elsewhere.leave()
             started = pool.submit(successor)
             assert waits.wait(60)
             time.sleep(0.5)

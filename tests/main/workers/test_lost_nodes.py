@@ -24,6 +24,7 @@ class Cluster:
 
     def __init__(self, *nodes, refusal=""):
         self.nodes, self.refusal, self.now, self.jobs = nodes, refusal, 0, []
+        self.is_queued = lambda now: False
 
     def own_pod(self):
         return {"metadata": {"name": "step", "uid": "1"}, "spec": {"nodeName": "a"}}
@@ -33,7 +34,7 @@ class Cluster:
         return nullcontext()
 
     def call(self, *_, **__):
-        return {**self.jobs[-1], "status": {}}
+        return {**self.jobs[-1], "status": {}, "spec": {"suspend": self.is_queued(self.now)}}
 
     def last_refusal(self, _):
         return self.refusal
@@ -47,6 +48,7 @@ class Cluster:
                 "status": {"phase": "Running" if node else "Pending"},
             }
             for index, node in enumerate(self.nodes)
+            if not self.is_queued(self.now)
         ]
 
 
@@ -80,6 +82,24 @@ def test_those_that_have_a_place_go_on_alone_and_sooner_after_a_loss(launch, is_
     with pytest.raises(FewerPlaces) as room:
         launch(cluster := Cluster("a", None, "b"))(3, is_resuming)
     assert (room.value.count, cluster.now) == (2, waited)
+
+
+def test_time_in_a_queue_does_not_count_as_waiting_for_a_node(launch):
+    (cluster := Cluster("a", None)).is_queued = lambda now: now < 1000
+    with pytest.raises(FewerPlaces):
+        launch(cluster)(2, is_resuming=True)
+    assert cluster.now == 1400
+
+
+def test_a_queue_may_take_back_a_group_that_has_not_run_yet_but_not_for_ever(launch):
+    run = launch(cluster := Cluster("a", None), wait_seconds=1000)
+    cluster.is_queued = lambda now: now % 400 in (0, 300)
+    for _ in range(2):
+        with pytest.raises(WorkerDied) as death:
+            run(2)
+        assert death.value.is_free
+    with pytest.raises(StepFailed, match="preempted each time"):
+        run(2)
 
 
 def test_a_group_with_no_place_at_all_waits_its_whole_time(launch):
@@ -121,13 +141,14 @@ def test_the_smaller_side_of_a_cut_is_left_even_where_the_step_is_on_it():
     assert worker_to_leave({0: [1, 2], 1: [0], 2: [0]}, dict(enumerate("abc")), "a") == 0
 
 
-def test_the_sweeper_removes_only_a_pod_that_is_long_overdue_and_not_yet_counted():
-    def pod(name, phase, deadline):
-        return {"metadata": {"name": name, "deletionTimestamp": deadline}, "status": {"phase": phase}}
+def test_the_sweeper_removes_only_a_pod_of_ours_that_is_long_overdue_and_not_yet_counted():
+    def pod(name, phase, deadline, image="registry/trimtab-light:1"):
+        metadata = {"name": name, "deletionTimestamp": deadline, "labels": {}}
+        return {"metadata": metadata, "spec": {"containers": [{"image": image}]}, "status": {"phase": phase}}
 
     past, calls = "2026-01-01T00:00:00Z", []
     pods = [pod("sound", "Running", None), pod("saving", "Running", "2999-01-01T00:00:00Z")]
-    pods += [pod("ended", "Failed", past), pod("stranded", "Pending", past)]
+    pods += [pod("ended", "Failed", past), pod("stranded", "Pending", past), pod("theirs", "Running", past, "jupyter")]
     cluster = SimpleNamespace(
         pods={"app.kubernetes.io/part-of=ml": pods}.get,
         core=SimpleNamespace(patch_namespaced_pod="patch", delete_namespaced_pod="delete"),

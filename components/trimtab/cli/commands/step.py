@@ -32,7 +32,7 @@ def step(
     chosen = folder = None
     try:
         chosen = step_named(name)
-        with project_pipeline(file, project, data, parse_assignments(assignments or [])) as pipeline:
+        with project_pipeline(file, project, data, parse_assignments(assignments or []), retries) as pipeline:
             folder = tried(lambda: RunFolder.open(pipeline, Location.of(store), run_id, parse_time(as_of)), retries)
             status, message = run_with_retries(folder, chosen, retries)
     except TrimtabError as error:

@@ -39,6 +39,7 @@ _Group = tuple[int, int]
 """A row group's index, and how many of its rows to read at a time."""
 
 _INFERENCE = "spark.sql.sources.partitionColumnTypeInference.enabled"
+_WANTED_INFERENCE = "trimtab.partitionColumnTypeInference"
 
 
 def read_parquet_source(
@@ -170,11 +171,13 @@ def with_partition_types(
 
     `files` is empty where only Spark can list them. `declared` has the types of columns that are in the files too.
     """
+    infers = str(spark.conf.get(_WANTED_INFERENCE, None) or spark.conf.get(_INFERENCE)).lower()
     # A server reads the files anew at each use of the frame, so there the setting must never change back.
     if is_lazy := is_connect(spark):
+        spark.conf.set(_WANTED_INFERENCE, infers)
         spark.conf.set(_INFERENCE, "false")
     table, depth = read(), depth_of(base)
-    if not table.has_files or not (is_lazy or str(spark.conf.get(_INFERENCE)).lower() == "true"):
+    if not table.has_files or infers != "true":
         return table
     uris = [file.uri for file in files] or map(unquote, table.rows.inputFiles())
     texts = partition_texts(["/".join(segments(uri)[depth:]) for uri in uris])

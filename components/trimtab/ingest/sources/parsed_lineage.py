@@ -28,7 +28,7 @@ def definitions_in(
         try:
             scope = build_scope(_qualified(bound, schema))
             if scope and len(_selected(scope)) == len(names):
-                return [_definition(scope, index) for index in range(len(names))]
+                return [_definition(scope, index) for index in _places(_selected(scope), names)]
         except (SqlglotError, KeyError, ValueError, IndexError, RecursionError):
             pass
     query = digest([sql, repr(sorted(values.items()))])[:16]
@@ -37,6 +37,9 @@ def definitions_in(
 
 def _qualified(tree: exp.Expr, schema: dict[str, object]) -> exp.Expr:
     """sqlglot makes a COALESCE of a USING column, where Spark takes the left side's unless that may be missing."""
+    is_by_position = tree.find(exp.SetOperation) or any(alias.columns for alias in tree.find_all(exp.TableAlias))
+    if is_by_position and tree.find(exp.Star) and any(j.args.get("using") or j.method for j in tree.find_all(exp.Join)):
+        raise ValueError("Spark puts a join's keys first, and sqlglot does not.")
     for written in tree.find_all(exp.Coalesce):
         written.meta["is_written"] = True
     tree = qualify(tree, dialect="spark", schema=schema)
@@ -45,6 +48,15 @@ def _qualified(tree: exp.Expr, schema: dict[str, object]) -> exp.Expr:
         if not any(join.side in ("RIGHT", "FULL") for join in joins):
             made.replace(made.this)
     return tree
+
+
+def _places(selected: list[str], names: Sequence[str]) -> list[int]:
+    """By name, since the two may order a star's columns differently. Only expressions with no name go in order."""
+    wanted = [name.lower() for name in names]
+    if len(set(wanted)) < len(wanted):
+        raise ValueError("Two columns have one name.")
+    unnamed = [index for index, name in enumerate(selected) if name not in wanted]
+    return [selected.index(name) if name in selected else unnamed.pop(0) for name in wanted]
 
 
 def _selected(scope: Scope) -> list[str]:
@@ -69,7 +81,8 @@ def _definition(scope: Scope, index: int) -> Definition:
         used.append(one := _of_column(scope, node))
         return exp.var(one.text if one == Definition.plain(node.name) else f"({one.text})")
 
-    text = expression.transform(substituted).sql("spark")
+    windows = query.args.get("windows") or () if expression.find(exp.Window) else ()
+    text = " WINDOW ".join(one.transform(substituted).sql("spark") for one in (expression, *windows))
     if expression.find(*_OF_OTHER_ROWS) or any(one.inputs is None for one in used):
         return Definition(text)
     return Definition(text, sorted({name for one in used for name in one.inputs or []}))

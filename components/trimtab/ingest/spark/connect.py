@@ -7,18 +7,31 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any
 
+import pyspark
 from pyspark.errors import PySparkException
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from trimtab.errors import InputError
 from trimtab.ingest.spark import internals
-from trimtab.ingest.spark.names import quoted
+from trimtab.ingest.spark.names import positional
 
+_OLDEST = (4, 2)
 _NO_CONNECTOR = re.compile("No FileSystem for scheme|ClassNotFoundException")
 
 
 def is_connect(spark: object) -> bool:
     return not isinstance(spark, SparkSession)
+
+
+def require_recent(spark: Any) -> None:
+    """A client sends a server whatever it knows itself, so an older server would fail late, and an older client too."""
+    for part, version in (("server", spark.version), ("client", pyspark.__version__)):
+        if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST:
+            raise InputError(
+                f"This Spark Connect {part} is of Spark {version}, and Trimtab needs 4.2 or later on both sides. "
+                "Upgrade it, or use a session that is not of Connect."
+            )
 
 
 def analysed(frame: DataFrame) -> DataFrame:
@@ -58,15 +71,31 @@ def has_connector(spark: SparkSession, uri: str) -> bool:
     return True
 
 
+@contextmanager
+def pinned(frame: DataFrame) -> Iterator[DataFrame]:
+    """For the while, the frame as it is analysed now. Each later analysis would give `rand()` another seed."""
+    if not is_connect(frame.sparkSession):
+        yield frame
+        return
+    name, same = _as_view(frame)
+    try:
+        yield same
+    finally:
+        frame.sparkSession.catalog.dropTempView(name)
+
+
 def queried(spark: SparkSession, sql: str, views: Mapping[str, DataFrame], parameters: dict[str, Any]) -> DataFrame:
     """The result keeps to these views, also once a later query has given their names to other frames."""
-    names = {name: f"_trimtab_{secrets.token_hex(8)}" if is_connect(spark) else name for name in views}
     for name, view in views.items():
-        view.createOrReplaceTempView(names[name])
-    if is_connect(spark):
-        tables = ", ".join(f"{quoted(name)} AS (SELECT * FROM {own})" for name, own in names.items())
-        sql = f"WITH {tables} ({sql.rstrip().rstrip(';')}\n)"
-    return analysed(spark.sql(sql, args=parameters))
+        view.createOrReplaceTempView(name)
+    rows = spark.sql(sql, args=parameters)
+    return _as_view(rows)[1] if is_connect(spark) else rows
+
+
+def _as_view(frame: DataFrame) -> tuple[str, DataFrame]:
+    """A view keeps its analysed plan."""
+    positional(frame).createTempView(name := f"_trimtab_{secrets.token_hex(8)}")
+    return name, frame.sparkSession.table(name).toDF(*frame.columns)
 
 
 @contextmanager

@@ -3,14 +3,15 @@
 import json
 import os
 import re
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.resources import files
 from tempfile import NamedTemporaryFile
 from typing import NoReturn
 
-from trimtab.errors import InputError
-from trimtab.spec.kubernetes import Pod
+from trimtab.errors import InputError, StepFailed
+from trimtab.spec.kubernetes import Pod, Workers
 from trimtab.spec.pipeline import Pipeline, Settings
 from trimtab.spec.pods import NO_SIDECAR, POD_LABEL
 
@@ -18,6 +19,7 @@ IMAGE_VARIABLE = "TRIMTAB_SPARK_IMAGE"
 """Set by the Helm chart."""
 _OWN_PODS = re.compile(r"spark\.kubernetes\.(executor\.)?(container\.image|podTemplateFile)")
 _RIGHTS = (("create", "pods"), ("watch", "pods"), ("deletecollection", "pods"), ("create", "configmaps"))
+_UNMADE_SECONDS = 120
 _BACKEND = "org.apache.spark.scheduler.cluster.k8s.KubernetesExecutorBackend"
 _OPTIONS = {
     "--driver-url": "SPARK_DRIVER_URL",
@@ -51,7 +53,8 @@ def executor_settings(pipeline: Settings) -> Iterator[dict[str, str]]:
     settings = pipeline.kubernetes.for_step("materialize") if isinstance(pipeline, Pipeline) else Pod()
     pod = companion_pod(owner, os.environ, settings, {"name": "executor", "image": image})
     labels = {POD_LABEL: release, "app.kubernetes.io/component": "executor"}
-    # Spark sizes its pods itself, from spark.executor.cores and spark.executor.memory.
+    # Spark sizes its pods itself. It sets no limit on their CPU, which a quota may demand as it did of the step.
+    has_limit, cores = "cpu" in settings.resources.get("limits", {}), str(spark.conf.get("spark.executor.cores", 1))
     settings = settings.under(Pod(labels=NO_SIDECAR)).model_copy(update={"resources": {}})
     with NamedTemporaryFile("w", prefix="trimtab-executor-", suffix=".json") as file:
         template = settings.applied({"metadata": {"labels": labels}, "spec": pod}, {})
@@ -66,7 +69,24 @@ def executor_settings(pipeline: Settings) -> Iterator[dict[str, str]]:
             # Any pod can reach the driver's port, and Spark deserialises what it is sent. It makes the secret.
             "spark.authenticate": "true",
             "spark.python.daemon.module": "trimtab.ingest.spark.daemon",
-        }
+        } | ({"spark.kubernetes.executor.limit.cores": cores} if has_limit else {})
+
+
+def wait_for_an_executor(pipeline: Settings, application: str) -> None:
+    """To Spark, pods that never find a place are no failure, so a job would wait for good."""
+    from trimtab.workers.kubernetes.api import POLL_SECONDS, Cluster
+    from trimtab.workers.kubernetes.objects import why_pending
+
+    cluster, began = Cluster(), time.monotonic()
+    most = (pipeline.kubernetes.workers if isinstance(pipeline, Pipeline) else Workers()).wait_seconds
+    while True:
+        pods = cluster.pods(f"spark-app-selector={application}")
+        if any(pod["status"]["phase"] != "Pending" for pod in pods):
+            return
+        if time.monotonic() > began + (most if pods else _UNMADE_SECONDS):
+            reason = why_pending(pods[0]) if pods else "Kubernetes made none of their pods; the step's log has why"
+            raise StepFailed(f"Spark's executors found no place: {reason}. Ask for less in spark.conf.")
+        time.sleep(POLL_SECONDS)
 
 
 def become_executor() -> NoReturn:

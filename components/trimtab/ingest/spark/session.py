@@ -14,9 +14,9 @@ from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import SparkSession
 
 from trimtab.errors import InputError, StepFailed
-from trimtab.ingest.spark.connect import is_connect
+from trimtab.ingest.spark.connect import is_connect, require_recent
 from trimtab.ingest.spark.errors import account_of_exit, first_line
-from trimtab.ingest.spark.executor_pods import executor_settings
+from trimtab.ingest.spark.executor_pods import executor_settings, wait_for_an_executor
 from trimtab.ingest.spark.internals import impatient, java_process, session_settings, worker_python
 from trimtab.ingest.spark.java_options import java_options
 from trimtab.spec.pipeline import Settings, SourceSettings
@@ -68,6 +68,8 @@ def spark_session(pipeline: Settings) -> Iterator[SparkSession]:
             yield spark
     else:
         with executor_settings(pipeline) as for_executors, _started(pipeline, for_executors) as spark:
+            if for_executors:
+                wait_for_an_executor(pipeline, spark.sparkContext.applicationId)
             yield spark
 
 
@@ -86,10 +88,14 @@ def _connected(pipeline: Settings) -> Iterator[SparkSession]:
         except PySparkException as error:
             raise StepFailed(f"Spark Connect at {pipeline.spark.master} fails: {first_line(error)}") from None
     try:
+        require_recent(spark)
         _read_as_usual(spark, pipeline)
         for key, value in from_environment(pipeline.spark.conf, "spark.conf", only_prefixed=True).items():
             try:
-                spark.conf.set(key, str(value).lower() if isinstance(value, bool) else str(value))
+                # A session hands all its settings to Hadoop, under their own names.
+                spark.conf.set(
+                    key.removeprefix("spark.hadoop."), str(value).lower() if isinstance(value, bool) else str(value)
+                )
             except AnalysisException:
                 raise InputError(f"spark.conf: {key} is fixed when a Connect server starts. Remove it.") from None
         yield spark

@@ -18,6 +18,7 @@ from trimtab.spec.graph import STEPS, Step, step_named
 from trimtab.spec.kubernetes import Pod
 from trimtab.spec.loading import load_pipeline
 from trimtab.spec.pipeline import Pipeline
+from trimtab.spec.pods import NO_SIDECAR
 
 PathText = str | os.PathLike[str]
 
@@ -53,8 +54,9 @@ def pipeline_dag(
         "tags": ["trimtab"],
         "description": f"Trains and checks the model {pipeline.model_name}.",
     }
+    overrides = _unscheduled(pipeline, overrides) if "schedule" in dag_args else overrides or {}
     dag_args = defaults | dag_args
-    make_task = _task_maker(path, pipeline, deployment, overrides or {}, store, data, python)
+    make_task = _task_maker(path, pipeline, deployment, overrides, store, data, python)
     with DAG(**dag_args) as dag:
         dag.fileloc = str(caller)
         _add_tasks(make_task, task_args or {}, dag.task_group)
@@ -75,7 +77,7 @@ def pipeline_group(
     """The tasks of `pipeline_dag` in the DAG being defined, whose schedule holds. `group_args` go to `TaskGroup`."""
     path = _calling_file().parent / file
     pipeline = load_pipeline(path, overrides)
-    make_task = _task_maker(path, pipeline, deployment, overrides or {}, store, data, python)
+    make_task = _task_maker(path, pipeline, deployment, _unscheduled(pipeline, overrides), store, data, python)
     group_args.setdefault("group_id", pipeline.name.replace(".", "_"))
     with TaskGroup(**group_args) as group:
         _add_tasks(make_task, task_args or {}, group)
@@ -154,6 +156,11 @@ def scan_task(
     return TrimtabCheckPodOperator(subject=target, folder=None, **pod | given)
 
 
+def _unscheduled(pipeline: Pipeline, overrides: Mapping[str, Any] | None) -> Mapping[str, Any]:
+    """For a DAG with a schedule of its own. By the file's, the metrics would report runs as missed."""
+    return {**(overrides or {}), **({"schedule": None} if pipeline.schedule else {})}
+
+
 def _refuse_python(python: PathText | None) -> None:
     if python is not None:
         raise InputError("python= is for steps that run as processes, and deployment= runs them as pods. Keep one.")
@@ -201,6 +208,8 @@ def _task_maker(
             task_args.setdefault("name", f"{pipeline.name[:40]}-{step.name}")
             task_args["settings"] = pipeline.kubernetes.for_step(step.name)
             has_executors = step.needs == "spark" and (pipeline.spark.master or "").startswith("k8s://")
+            if has_executors:  # They have no sidecar, so one would refuse their calls.
+                task_args["settings"] = task_args["settings"].under(Pod(labels=NO_SIDECAR))
             hands_over = pipeline.hands_over(step) and "subject" not in task_args
             task_args["starts_pods"] = step.name == "train" or hands_over or has_executors
         return kinds["subject" in task_args](step=step, options=[*options, *more_options], **shared, **task_args)

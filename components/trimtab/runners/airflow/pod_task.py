@@ -62,7 +62,7 @@ class TrimtabPodOperator(StepTask, KubernetesPodOperator):
         # The provider logs the whole manifest of a pod that is refused, and a pipeline file may hold a password.
         if self.project:
             mask_secret(self.project)
-        if self._send_assets and self.step.name in ("materialize", "train", "parity"):
+        if self._send_assets:
             try:
                 self._send_assets()
             except InputError as error:  # The pod may find them all the same, and says so if it does not.

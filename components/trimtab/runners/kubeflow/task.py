@@ -65,7 +65,8 @@ def _scan(given: ScanParameters, inputs: Paths, outputs: Paths) -> Ending:
 
 def _in_a_run(name: str, given: Parameters, inputs: Paths, outputs: Paths) -> Ending:
     data = given.data or os.environ.get("TRIMTAB_DATA")
-    with project_pipeline(Path(given.file), given.project, data, parse_assignments(given.settings)) as pipeline:
+    overrides = parse_assignments(given.settings)
+    with project_pipeline(Path(given.file), given.project, data, overrides, given.retries) as pipeline:
         if isinstance(given, ParityParameters):
             return _parity(pipeline, given, inputs, outputs)
         origins = {key: artifacts.read_origin(key, path) for key, path in inputs.items()}

@@ -39,6 +39,9 @@ class Cluster:
                 f"{IMAGE_VARIABLE} is set, so workers are pods, but the cluster cannot be reached: {error} "
                 "Run this in a pod with the chart's service account and its token."
             ) from None
+        # A proxy in the environment is for the world outside, and cannot reach the cluster's own address.
+        (direct := client.Configuration.get_default_copy()).proxy = None
+        client.Configuration.set_default(direct)
         self.namespace, self.fences = _NAMESPACE_FILE.read_text().strip(), fence.is_wanted()
         self.core, self.batch, self.network = client.CoreV1Api(), client.BatchV1Api(), client.NetworkingV1Api()
 

@@ -1,5 +1,6 @@
 """A group of workers as the pods of an Indexed Job, launched from the train step's own pod."""
 
+import math
 import os
 import re
 import secrets
@@ -24,7 +25,7 @@ from trimtab.workers.protocol import FewerPlaces, WorkerDied, log_file
 _LATE_STATUS_SECONDS = 2.0
 _REMOVAL_SECONDS = 300
 _NOISE = re.compile(r"[IWE]\d{4} |WARNING: ?(All log|tensorflow)|To enable the|=== Source|external/|/job:|\s*$")
-_PEER_LOST = re.compile(r"GRPC error information from remote target .* /tensorflow\.WorkerService/")
+_PEER_LOST = re.compile(r"GRPC error information from remote target |CoordinationService|stopped sending heartbeats")
 
 
 class PodLauncher:
@@ -35,6 +36,8 @@ class PodLauncher:
         self._cluster = Cluster()
         self._owner = self._cluster.own_pod()
         self._avoided_nodes: list[str] = []
+        self._waiting_since: float | None = None
+        """Over all groups since the last one that ran, which a queue may have taken back before they did."""
         self.is_resuming = False
         """Then a group waits less long for all its places."""
         if not self._cluster.fences:
@@ -78,7 +81,8 @@ class PodLauncher:
         watchdog: Watchdog,
         on_poll: Callable[[], None],
     ) -> None:
-        began, said = time.monotonic(), None
+        began, said, was_queued = time.monotonic(), None, False
+        self._waiting_since = began if self._waiting_since is None else self._waiting_since
         seen: set[int] = set()
         relays: dict[int, threading.Thread] = {}
         while True:
@@ -97,11 +101,18 @@ class PodLauncher:
                 time.sleep(_LATE_STATUS_SECONDS)  # A worker that finished just before may not show it yet.
                 pods += self._cluster.pods(f"{GROUP_LABEL}={plan.name}")
             is_done = objects.group_is_done(job, pods)
+            is_queued = bool(job["spec"].get("suspend"))
+            if (
+                is_queued and seen and not (loss or is_done)
+            ):  # The queue has taken it back, and its pods are about to go.
+                loss = 0, ""
             if loss or is_done:
                 for relay in relays.values():
                     relay.join(2 * POLL_SECONDS)
-                if loss and not is_done and all_running.is_set() and objects.is_preempted(job, pods):
-                    raise WorkerDied(loss[0], "was preempted", is_preempted=True)
+                if loss and not is_done and objects.is_preempted(job, pods):
+                    if self._waiting_since is not None:
+                        self._fail_if_due(self._waiting_since, "they were preempted each time before they all ran")
+                    raise WorkerDied(loss[0], "was preempted", is_free=True)
                 if loss and not is_done:
                     raise WorkerDied(loss[0], self._scrub(loss[1]))
                 return
@@ -112,22 +123,28 @@ class PodLauncher:
                 if reason != said and (pods or refusal or time.monotonic() > began + 5 * POLL_SECONDS):
                     self._say(f"waiting: {reason}")
                     said = reason
-                self._give_up_if_due(time.monotonic() - began, plan, pods, reason)
+                if was_queued and not is_queued:  # Only now are nodes looked for.
+                    began = time.monotonic()
+                was_queued = is_queued
+                self._shrink_if_due(began, plan, pods, reason)
+                self._fail_if_due(began, reason)
             else:
                 all_running.set()
+                self._waiting_since = None
                 if frozen := watchdog.check():
                     raise WorkerDied(*frozen)
                 if unreachable := watchdog.unreachable():
                     raise self._cut_off(unreachable, pods)
             time.sleep(POLL_SECONDS)
 
-    def _give_up_if_due(self, waited_seconds: float, plan: GroupPlan, pods: list[Object], reason: str) -> None:
-        most = self._settings.wait_seconds
+    def _shrink_if_due(self, since: float, plan: GroupPlan, pods: list[Object], reason: str) -> None:
+        most = min(self._settings.wait_seconds, self._settings.shrink_seconds if self.is_resuming else math.inf)
         placed = sum(bool(pod["spec"].get("nodeName")) for pod in pods)
-        for_all = min(most, self._settings.shrink_seconds) if self.is_resuming else most
-        if 0 < placed < plan.size and waited_seconds > for_all:
+        if 0 < placed < plan.size and time.monotonic() > since + most:
             raise FewerPlaces(placed, reason)
-        if waited_seconds > most:
+
+    def _fail_if_due(self, since: float, reason: str) -> None:
+        if time.monotonic() > since + (most := self._settings.wait_seconds):
             raise StepFailed(
                 f"The workers found no place in {most} s: {reason}. "
                 "Ask for less, or raise kubernetes.workers.wait_seconds."
@@ -140,7 +157,10 @@ class PodLauncher:
         if len(set(nodes.values())) == 1:
             return WorkerDied(worker, "is cut off from other workers on its node. Check the network policies")
         self._avoided_nodes.append(nodes[worker])
-        return WorkerDied(worker, f"is cut off from other workers, so its node {nodes[worker]} is left out")
+        self.is_resuming = True
+        return WorkerDied(
+            worker, f"is cut off from other workers, so its node {nodes[worker]} is left out", is_free=True
+        )
 
     def _relay_log(self, pod: str, index: int, file: Location) -> None:
         """All of it goes to the file; all but TensorFlow's noise also to the step's own output.

@@ -1,4 +1,4 @@
-"""Finds the peers that a waiting worker cannot reach. A sum across a dead link neither ends nor fails."""
+"""Finds the peers that a waiting worker cannot reach. TensorFlow watches only the links to the first worker."""
 
 import socket
 import threading
@@ -16,17 +16,26 @@ Address = tuple[str, int]
 
 
 def watch_links(peers: Sequence[Address], pulse: Pulse) -> None:
-    """In a worker: tries every peer's port whenever no work was begun for a while, and tells the pulse."""
+    """In a worker: returns once every peer can be reached, and tries them again whenever no work is begun for a while.
+
+    The pulse is told of those that cannot. It would stand still while TensorFlow waits for a peer to join.
+    """
+    pool = ThreadPoolExecutor(max(1, len(peers)))
+
+    def unreachable() -> list[int]:
+        return [index for index, answer in enumerate(pool.map(_answers, peers)) if not answer]
 
     def watch() -> None:
-        with ThreadPoolExecutor(len(peers)) as pool:
-            while True:
-                before = pulse.work
-                time.sleep(_IDLE_SECONDS)
-                answers = pool.map(_answers, peers) if pulse.work == before else ()
-                pulse.unreachable = [index for index, answer in enumerate(answers) if not answer]
+        while True:
+            before = pulse.work
+            time.sleep(_IDLE_SECONDS)
+            pulse.unreachable = unreachable() if pulse.work == before else []
 
     if len(peers) > 1:
+        while found := unreachable():
+            pulse.unreachable = found
+            time.sleep(1)
+        pulse.unreachable = []
         threading.Thread(target=watch, daemon=True).start()
 
 

@@ -201,6 +201,13 @@ def container_state(pod: Object) -> Object:
     return state
 
 
+def why_pending(pod: Object) -> str:
+    unplaced = [c for c in pod["status"].get("conditions", []) if (c["type"], c["status"]) == _UNPLACED]
+    waiting = [status["state"].get("waiting") for status in pod["status"].get("containerStatuses") or ()]
+    cause: Object = next(filter(None, [*unplaced, *waiting]), {})
+    return str(cause.get("message") or cause.get("reason") or "starting")
+
+
 def waits_for(job: Object, pods: Sequence[Object], size: int, refusal: str = "") -> str | None:
     """Why the group does not run yet. Read from conditions, since an event can keep an old message.
 
@@ -219,9 +226,7 @@ def waits_for(job: Object, pods: Sequence[Object], size: int, refusal: str = "")
         waiting = container_state(pod).get("waiting", {})
         if waiting.get("reason") == "InvalidImageName":
             raise InputError(f"The workers' image: {waiting.get('message')}. Correct kubernetes.workers.image.")
-        unplaced = [c for c in pod["status"].get("conditions", []) if (c["type"], c["status"]) == _UNPLACED]
-        cause = unplaced[0] if unplaced else waiting
-        return f"worker {index_of(pod)}: {cause.get('message') or cause.get('reason') or 'starting'}"
+        return f"worker {index_of(pod)}: {why_pending(pod)}"
     if len(pods) < size:
         return f"{len(pods)} of {size} pods exist. If that lasts, see `kubectl describe job {job['metadata']['name']}`"
     return None

@@ -4,6 +4,7 @@ Only its own kubelet ever confirms that a pod has stopped. Until then a Job neit
 CronJob starts no later run, and Airflow and Kubeflow wait too.
 """
 
+import re
 import signal
 import sys
 import time
@@ -12,9 +13,10 @@ from datetime import UTC, datetime
 from trimtab.errors import TrimtabError
 from trimtab.spec.pods import POD_LABEL
 from trimtab.workers.kubernetes.api import Cluster
-from trimtab.workers.kubernetes.objects import is_beyond_reach
+from trimtab.workers.kubernetes.objects import RUN_LABEL, Object, is_beyond_reach
 
 _ROUND_SECONDS = 15
+_OUR_IMAGE = re.compile(r"/trimtab-(light|spark|tensorflow|tensorflow-cuda|petastorm)[:@]")
 # The Job's controller lifts this only from a pod that has ended. Without it, the pod counts as never having run.
 _UNTRACKED = {"metadata": {"$deleteFromPrimitiveList/finalizers": ["batch.kubernetes.io/job-tracking"]}}
 _REMEDY = "The sweeper's account must list, patch and delete pods."
@@ -23,12 +25,20 @@ _REMEDY = "The sweeper's account must list, patch and delete pods."
 def sweep(cluster: Cluster, release: str) -> list[str]:
     """Returns the names of the pods that it removed."""
     pods = cluster.pods(f"{POD_LABEL}={release}")
-    stranded = [pod for pod in pods if is_beyond_reach(pod, datetime.now(UTC))]
+    stranded = [pod for pod in pods if _is_ours(pod) and is_beyond_reach(pod, datetime.now(UTC))]
     for pod in stranded:
         name = pod["metadata"]["name"]
         cluster.call(cluster.core.patch_namespaced_pod, _REMEDY, name=name, body=_UNTRACKED)
         cluster.call(cluster.core.delete_namespaced_pod, _REMEDY, name=name, grace_period_seconds=0)
     return [pod["metadata"]["name"] for pod in stranded]
+
+
+def _is_ours(pod: Object) -> bool:
+    """Others wear the release's label to reach MLflow, and may not bear being replaced while they still run."""
+    images = (container["image"] for container in pod["spec"]["containers"])
+    if any(owner["kind"] == "StatefulSet" for owner in pod["metadata"].get("ownerReferences", ())):
+        return False
+    return RUN_LABEL in pod["metadata"]["labels"] or any(map(_OUR_IMAGE.search, images))
 
 
 def main() -> None:
