@@ -1,6 +1,7 @@
 """Runs Trimtab beside its peers, and writes results.json and chart.png.
 
 Exits with 1 if a target that must hold does not, if contenders delivered different rows, or if one failed.
+A peer that misses a turn's deadline is only reported.
 """
 
 import argparse
@@ -13,13 +14,14 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
 from suite import races as race_modules
 from suite import report, results
-from suite.processes import CORES, ContenderFailed, Processes
-from suite.race import ROOT, Race
+from suite.processes import CORES, ContenderFailed, MissedDeadline, Processes
+from suite.race import ROOT, Race, Turn
 
 
 def known_races() -> dict[str, Callable[[ExitStack], Race]]:
@@ -28,6 +30,19 @@ def known_races() -> dict[str, Callable[[ExitStack], Race]]:
 
 
 def run(race: Race, processes: Processes, turns: int | None = None) -> dict:
+    """After a missed deadline the others start again, since one of them may have shared the process that was killed."""
+    late: list[str] = []
+    while True:
+        left = [contender for contender in race.contenders if contender.name not in late]
+        try:
+            return results.of_race(race, _turns(replace(race, contenders=left), processes, turns), late)
+        except MissedDeadline as missed:
+            print(f"{missed} missed its deadline, and is left out.", flush=True)
+            late.append(str(missed))
+            processes.close()
+
+
+def _turns(race: Race, processes: Processes, turns: int | None) -> dict[str, list[Turn]]:
     """One contender works at a time. Every other turn goes backwards, so that drift favours nobody."""
     taken = {contender.name: [] for contender in race.contenders}
     for turn in range(1 + (turns or race.turns)):
@@ -39,7 +54,7 @@ def run(race: Race, processes: Processes, turns: int | None = None) -> dict:
                     print(f"{contender.name}: ready after {time.monotonic() - started:.0f} s", flush=True)
     for contender in race.contenders:
         processes.end(contender)
-    return results.of_race(race, taken)
+    return taken
 
 
 def main() -> None:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -18,6 +19,10 @@ _QUIET = {"TF_CPP_MIN_LOG_LEVEL": "2", "MLFLOW_DISABLE_TELEMETRY": "true", "AWS_
 
 class ContenderFailed(Exception):
     """Holds the end of its output."""
+
+
+class MissedDeadline(Exception):
+    """Holds the contender's name."""
 
 
 @cache
@@ -51,6 +56,9 @@ class Process:
         self._signal(signal.SIGCONT)
         with suppress(BrokenPipeError):
             print(json.dumps(request, default=str), file=self._process.stdin, flush=True)
+        if not select.select([self._process.stdout], [], [], contender.deadline_seconds)[0]:
+            self._signal(signal.SIGKILL)
+            raise MissedDeadline(contender.name)
         if not (answer := self._process.stdout.readline()):
             self._log.seek(0)
             raise ContenderFailed(f"{contender.name} failed:\n{self._log.read().decode(errors='replace')[-4000:]}")

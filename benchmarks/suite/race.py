@@ -41,6 +41,8 @@ class Contender:
     """For one whose idle threads poll, which would slow the others."""
     most_turns: int | None = None
     """For one that is too slow to take all of the race's turns."""
+    deadline_seconds: float = 600
+    """For each turn. One that misses it is stopped and reported, and the race goes on without it."""
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ def contenders_table(race: dict) -> str:
         ]
         for name, contender in race["contenders"].items()
     ]
+    rows += [[name, "missed its deadline", *[""] * len(names)] for name in race["late"]]
     return _table(["", "rows a second: median (range)", *(name.replace("_", " ") for name in names)], rows)
 
 
@@ -31,6 +32,9 @@ def targets_table(races: Mapping[str, dict]) -> str:
         for race in races.values()
         for row in race["targets"]
     ]
+    for race in races.values():
+        late = f"LATE: {', '.join(race.get('late', ()))}"
+        rows += [[row["work"], row["beside"], "", "", late] for row in race.get("unmeasured", ())]
     return _table(["work", "beside", "target", "measured (range by turn)", ""], rows)
 
 

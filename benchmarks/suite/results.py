@@ -8,15 +8,20 @@ from itertools import zip_longest
 from suite.race import Race, Target, Turn
 
 
-def of_race(race: Race, turns: Mapping[str, Sequence[Turn]]) -> dict:
-    """`turns` are each contender's, with the warm-up first."""
+def of_race(race: Race, turns: Mapping[str, Sequence[Turn]], late: Sequence[str] = ()) -> dict:
+    """`turns` are each contender's, with the warm-up first. Those that were `late` have none."""
     contenders = {name: _of_contender(taken) for name, taken in turns.items()}
     digests = {found for contender in contenders.values() for found in contender["digests"] or [""]}
+    lost = [target for target in race.targets if target.ours in late or set(target.peers) <= set(late)]
     return {
+        "late": list(late),
+        "unmeasured": [
+            {"work": one.work, "beside": one.beside, "is_failure": one.must_hold or one.ours in late} for one in lost
+        ],
         "contenders": contenders,
         "same_rows": "" not in digests and len(digests | {race.digest} - {""}) == 1,
         "digest": race.digest,
-        "targets": [_of_target(target, contenders) for target in race.targets],
+        "targets": [_of_target(target, contenders) for target in race.targets if target not in lost],
     }
 
 
@@ -29,6 +34,8 @@ def failures(races: Mapping[str, dict]) -> list[str]:
         elif not race["same_rows"]:
             digests = {"expected": race["digest"]} | {key: c["digests"] for key, c in race["contenders"].items()}
             found.append(f"{name}: the contenders did not deliver the same rows: {digests}")
+        lost = [row for row in race.get("unmeasured", ()) if row["is_failure"]]
+        found += [f"{row['work']} beside {row['beside']}: a contender missed its deadline" for row in lost]
         for row in race["targets"]:
             if row["must_hold"] and not row["holds"]:
                 found.append(f"{row['work']} beside {row['beside']}: {row['median']:.2f}, below {row['target']:g}")
@@ -49,7 +56,7 @@ def _of_contender(turns: Sequence[Turn]) -> dict:
 
 
 def _of_target(target: Target, contenders: Mapping[str, dict]) -> dict:
-    peer = max(target.peers, key=lambda name: contenders[name]["rows_per_second"]["median"])
+    peer = max(filter(contenders.get, target.peers), key=lambda name: contenders[name]["rows_per_second"]["median"])
     ours, theirs = contenders[target.ours], contenders[peer]
     ratio = ours["rows_per_second"]["median"] / theirs["rows_per_second"]["median"]
     # A peer that takes fewer turns stands with its last one for the rest.

@@ -8,9 +8,10 @@ import requests
 import yaml
 
 from helm.node import Node
-from remote.servers import conda_tool, listens, server
+from remote.servers import listens, server
 from support.projects import ROOT, project, trimtab
 
+PROMTOOL = ROOT / "scripts/promtool.sh"
 PATCH = {"metadata": {"labels": {"team": "ml"}}, "spec": {"priorityClassName": "services"}}
 PATCH["container"] = {"resources": {"limits": {"memory": "2Gi"}}}
 OWN_PODS = {"ml-mlflow", "ml-toolbox", "ml-sweeper", "ml-metrics", "ml-cleaning", "ml-test"}
@@ -64,7 +65,7 @@ def test_the_last_run_is_served_as_prometheus_reads_it_and_only_old_runs_are_cle
     command = [word.replace("9464", str(node.port)) for word in process.pop("args")]
     with server(command, tmp_path / "log", lambda: listens(node.port), **process):
         text = requests.get(f"{node.uri}/metrics", timeout=60).text
-    checked = subprocess.run([conda_tool("prometheus", "promtool"), "check", "metrics"], input=text, text=True)
+    checked = subprocess.run([PROMTOOL, "check", "metrics"], input=text, text=True)
     values = dict(line.rsplit(" ", 1) for line in text.splitlines() if not line.startswith("#"))
     assert checked.returncode == 0 and r'trimtab_run_info{pipeline="churn",run_id="the \"last\""}' in values
     assert values['trimtab_run_status{pipeline="churn",status="failed"}'] == "1.0"
@@ -100,6 +101,6 @@ def test_the_sample_alerts_fire_for_failed_rejected_and_missed_runs_alone(tmp_pa
     }
     document = {"rule_files": [str(ROOT / "helm/trimtab/files/alerts.yaml")], "tests": [case]}
     (tmp_path / "test.yaml").write_text(yaml.safe_dump(document))
-    command = [conda_tool("prometheus", "promtool"), "test", "rules", tmp_path / "test.yaml"]
+    command = [PROMTOOL, "test", "rules", tmp_path / "test.yaml"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

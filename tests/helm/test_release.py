@@ -65,7 +65,7 @@ def option(release, name):
 
 
 def test_names_are_those_that_the_runners_look_for(plain):
-    assert plain.names("ServiceAccount") == {DEPLOYMENT.service_account}
+    assert plain.names("ServiceAccount") == {DEPLOYMENT.service_account, "ml-sweeper"}
     assert plain.names("Secret") == {DEPLOYMENT.secret, "ml-mlflow-admin", "ml-pipeline-churn"}
     assert DEPLOYMENT.store_claim in plain.names("PersistentVolumeClaim")
     assert plain.get("ConfigMap", DEPLOYMENT.config_map)["data"] == {
@@ -73,6 +73,7 @@ def test_names_are_those_that_the_runners_look_for(plain):
         "TRIMTAB_DATA": f"{STORE_MOUNT}/data",
         "TRIMTAB_RELEASE": "ml",
         "TRIMTAB_STORE_CLAIM": DEPLOYMENT.store_claim,
+        "TRIMTAB_SPARK_IMAGE": f"registry.example/ml/trimtab-spark:{__version__}",
         "TRIMTAB_WORKER_IMAGE": f"registry.example/ml/trimtab-tensorflow:{__version__}",
         "TRIMTAB_WORKER_GPU_IMAGE": f"registry.example/ml/trimtab-tensorflow-cuda:{__version__}",
         "TRIMTAB_GPU_RESOURCE": "nvidia.com/gpu",
@@ -109,7 +110,7 @@ def test_every_field_is_one_that_kubernetes_knows(plain, full):
 
 
 def test_every_pod_is_restricted_and_holds_no_token_by_default(full):
-    assert set(full.pods()) == {"ml-mlflow", "ml-toolbox", "ml-test", "ml-churn"}
+    assert set(full.pods()) == {"ml-mlflow", "ml-toolbox", "ml-test", "ml-churn", "ml-sweeper"}
     for name, pod in full.pods().items():
         spec, context = pod["spec"], pod["spec"]["securityContext"]
         assert pod["metadata"]["labels"][POD_LABEL] == "ml"
@@ -136,10 +137,11 @@ def test_the_runner_may_do_only_what_the_launcher_needs(plain, full):
         "services": {"create", "list", "delete"},
         "pods": {"get", "list"},
         "pods/log": {"get"},
+        "events": {"list"},
         "networkpolicies": {"create", "list", "delete"},
     }
     assert allowed(full) == {**allowed(plain), "configmaps": {"create"}}
-    assert plain.names("RoleBinding") == {"ml-runner"}
+    assert plain.names("RoleBinding") == {"ml-runner", "ml-sweeper"}
     assert full.get("RoleBinding", "ml-orchestrator")["subjects"] == [
         {"kind": "ServiceAccount", "name": "airflow-worker", "namespace": "airflow"}
     ]
@@ -210,6 +212,7 @@ def test_existing_claims_and_an_existing_secret_are_used_and_not_made(render):
     assert not release.names("PersistentVolumeClaim") and release.names("Secret") == {"ml-pipeline-churn"}
     assert release.get("ConfigMap", "ml-env")["data"]["TRIMTAB_STORE_CLAIM"] == "ours"
     claims = {name: re.findall(r'"claimName": "(\w+)"', json.dumps(pod)) for name, pod in release.pods().items()}
+    assert claims.pop("ml-sweeper") == []
     assert claims == {"ml-churn": ["ours"], "ml-toolbox": ["ours"], "ml-test": ["ours"], "ml-mlflow": ["theirs"]}
 
 

@@ -35,8 +35,8 @@ def story(namespace, pod):
     return list(map("".join, found))
 
 
-def test_the_shared_store_hides_a_new_file_as_nfs_does_but_not_from_trimtab(second_node):
-    file = Path("/var/lib/shared/new/finished.json")
+def test_the_shared_store_hides_a_new_file_as_nfs_does_but_not_from_trimtab(namespace, second_node):
+    file = Path(f"/var/lib/shared/{namespace.name}/finished.json")
     assert second_node.run("test", "-e", file).returncode
     file.parent.mkdir()
     file.write_text("[1]")

@@ -1,6 +1,7 @@
 """The benchmark's frame can fail: on other rows, on a missed target, and on a contender that breaks."""
 
 import os
+import time
 from contextlib import closing
 
 import numpy as np
@@ -20,6 +21,11 @@ def steady(seconds, delivered="rows"):
     yield Turn(100, 1000, delivered, {"tracing_seconds": 9})
     for taken in seconds:
         yield Turn(100, taken, figures={"cores": len(os.sched_getaffinity(0))})
+
+
+def hanging():
+    time.sleep(3600)
+    yield
 
 
 def test_the_digest_ignores_order_and_batches_and_nothing_else():
@@ -60,3 +66,15 @@ def test_a_race_reports_medians_and_fails_when_it_should(monkeypatch):
     assert "3.00 (2.00 to 5.00)" in report.targets_table({"a": race})
     assert not results.failures({"a": race})
     assert [len(results.failures({"a": race})) for race in failing] == [1, 1, 1, 1]
+
+
+def test_a_peer_that_hangs_is_reported_and_the_race_goes_on(monkeypatch):
+    for turns in (steady, hanging):
+        monkeypatch.setattr(turns, "__module__", "main.benchmarks.test_bench")
+    sound = [Contender(name, steady, {"seconds": [taken]}, process="shared") for name, taken in (("a", 1), ("b", 2))]
+    stuck = Contender("stuck", hanging, process="shared", deadline_seconds=0.5)
+    targets = [Target("work", "both", "a", ["b", "stuck"], 2), Target("work", "it", "a", ["stuck"], 2)]
+    with closing(Processes()) as processes:
+        race = run(Race([*sound, stuck], targets, turns=1), processes)
+    assert [(row["peer"], row["median"]) for row in race["targets"]] == [("b", 2)] and not results.failures({"a": race})
+    assert "LATE: stuck" in report.targets_table({"a": race}) and "missed its deadline" in report.contenders_table(race)

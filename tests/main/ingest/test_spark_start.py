@@ -34,3 +34,13 @@ def test_workers_have_the_installed_pyspark_and_the_libraries_before_their_first
     import pyspark
 
     assert spark.sparkContext.parallelize([0], 1).map(look).collect() == [(pyspark.__file__, True)]
+
+
+def test_a_pods_role_reaches_the_s3a_connector_unless_it_has_keys_of_its_own(tmp_path, monkeypatch):
+    def provider(**conf):
+        return session._role_defaults(load_pipeline(project(tmp_path, spark={"conf": conf})))
+
+    assert not provider()
+    monkeypatch.setenv("AWS_WEB_IDENTITY_TOKEN_FILE", str(tmp_path / "token"))
+    assert provider()["spark.hadoop.fs.s3a.aws.credentials.provider"].endswith(".DefaultCredentialsProvider")
+    assert not provider(**{"spark.hadoop.fs.s3a.access.key": "${env:KEY}"})

@@ -123,6 +123,14 @@ def test_a_conflict_over_a_quota_is_tried_again_and_not_taken_for_a_creation(api
     assert "create job" in api.changes
 
 
+def test_a_proxy_in_the_environment_is_not_asked_for_the_clusters_own_api(api, monkeypatch):
+    monkeypatch.setenv("HTTPS_PROXY", "http://127.0.0.1:9")
+    monkeypatch.setattr(client.Configuration, "_default", None)
+    assert client.Configuration.get_default_copy().proxy
+    kubernetes_api.Cluster()
+    assert not client.ApiClient().configuration.proxy
+
+
 def test_the_pod_of_a_dead_node_is_not_waited_for_and_stays_fenced(api):
     api.kept["network_policy"]["group"] = plan().policy()
     api.pods = lambda _: [{"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}, "status": RUNNING}]
