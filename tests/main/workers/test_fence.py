@@ -125,7 +125,7 @@ def test_a_conflict_over_a_quota_is_tried_again_and_not_taken_for_a_creation(api
 
 def test_a_proxy_in_the_environment_is_not_asked_for_the_clusters_own_api(api, monkeypatch):
     monkeypatch.setenv("HTTPS_PROXY", "http://127.0.0.1:9")
-    monkeypatch.setattr(client.Configuration, "_default", None)
+    monkeypatch.setattr(client.Configuration, "_default", client.Configuration(host="https://10.96.0.1"))
     assert client.Configuration.get_default_copy().proxy
     kubernetes_api.Cluster()
     assert not client.ApiClient().configuration.proxy
