@@ -52,8 +52,9 @@ def save_plain(folder: Path) -> None:
 
     layers = [keras.layers.Dense(units, "relu") for units in UNITS]
     model = keras.Sequential([keras.Input([features().shape[1]]), *layers, keras.layers.Dense(2, "softmax")])
+    signature = mlflow.models.infer_signature(features()[:2].to_numpy(np.float32), np.zeros((2, 2), np.float32))
     for name, is_exported in (("keras", False), ("exported", True)):
-        mlflow.keras.save_model(model, str(folder / name), save_exported_model=is_exported, pip_requirements=[])
+        mlflow.keras.save_model(model, str(folder / name), is_exported, signature=signature, pip_requirements=[])
 
 
 def whole_commands(command: Callable[[Path], list]) -> Iterator[Turn]:

@@ -20,6 +20,7 @@ from .stored_network import StoredNetwork
 DESCRIPTION_FILE = "model.json"
 BATCH_SIZE = 256
 _BYTES_AT_ONCE = 64 << 20
+_SMALL_WEIGHTS, _MOST_ROWS, _MOST_CELLS = 1 << 20, 4096, 1 << 18
 
 
 class ServedModel:
@@ -28,6 +29,15 @@ class ServedModel:
         self.encoding = Encoding.from_json(description["encoding"])
         self.threshold: Thresholds = description.get("threshold")
         self.network = StoredNetwork(folder, self.encoding, description)
+        self._batch_size = self._rows_a_call()
+
+    def _rows_a_call(self) -> int:
+        """A call costs more for each of its inputs than a small model's arithmetic on hundreds of rows."""
+        features, graph = self.encoding.features, self.network.graph
+        is_table = all(feature.is_scalar and feature.fed_shape == (1,) for feature in features)
+        if not (graph and is_table and graph.count_weights() <= _SMALL_WEIGHTS):
+            return BATCH_SIZE
+        return max(BATCH_SIZE, min(_MOST_ROWS, _MOST_CELLS // len(features)))
 
     def get_raw_model(self) -> StoredNetwork:
         return self.network
@@ -56,9 +66,10 @@ class ServedModel:
         frame = unfolded(frame, self.encoding.features)
         raw = self._arrow(frame) if len(frame) else {}
         # In parts, since decoded images and padded sequences are far larger than the raw rows.
-        size = BATCH_SIZE * max(1, _BYTES_AT_ONCE // (BATCH_SIZE * sum(f.fed_bytes for f in self.encoding.features)))
+        rows = self._batch_size
+        size = rows * max(1, _BYTES_AT_ONCE // (rows * sum(f.fed_bytes for f in self.encoding.features)))
         parts = [
-            self.network.predict(self.encoding.feed({k: v.slice(at, size) for k, v in raw.items()}, at), BATCH_SIZE)
+            self.network.predict(self.encoding.feed({k: v.slice(at, size) for k, v in raw.items()}, at), rows)
             for at in range(0, len(frame), size)
         ]
         predicted = np.concatenate(parts or [np.empty((0, self.encoding.outputs))])

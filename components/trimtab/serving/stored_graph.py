@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from . import graph_inputs
@@ -63,6 +64,9 @@ class StoredGraph:
             self._root = tf.saved_model.load(str(folder), options=options)
         self._names = names
 
+    def count_weights(self) -> int:
+        return sum(variable.shape.num_elements() for variable in self._root.weights)
+
     def set_weights(self, weights: Sequence[Array]) -> None:
         for variable, values in zip(self._root.weights, weights, strict=True):
             variable.assign(values)
@@ -70,7 +74,7 @@ class StoredGraph:
     def __call__(self, features: Fed) -> list[tf.Tensor]:
         """What `Network.prediction` gives for one batch."""
         fed = (graph_inputs.fed(features[name]) for name in self._names)
-        return list(self._root.forward(*(x if tf.is_tensor(x) else tf.constant(x) for x in fed)))
+        return list(self._root.forward(*(tf.constant(x) if isinstance(x, np.ndarray) else x for x in fed)))
 
     def files_read(self) -> list[str]:
         """What the graph's own operations open whenever it runs: each path, or the operation where that is computed."""
