@@ -15,14 +15,14 @@ def test_an_upgrade_from_the_last_release_keeps_its_runs_models_and_passwords(na
         space.wait_for_success(release.start_run("churn", "before"))
         first = release.summaries()["before"]
         assert "yardsticks" not in first, "It was not the last release that ran"
+        account, registered = release.credentials(), release.registered(first)
 
-        def kept():
-            return release.credentials(), release.administrator(), release.registered(first)
-
-        before = kept()
         # These values lack every key that the chart has gained since.
         space.helm("upgrade", NAME, CHART, "--wait", "--reuse-values", "--set", "image.tag=dev")
-        assert (kept(), release.summaries()) == (before, {"before": first})
+        assert (release.registered(first), release.summaries()) == (registered, {"before": first})
+        # The one account of that release is now the administrator's, and the runs have one with fewer rights.
+        assert release.administrator() == account != release.credentials()
+        assert release.registered(first, account) == registered
         assert space.get("deployment", f"{NAME}-sweeper")["status"]["readyReplicas"] == 1
 
         space.wait_for_success(release.start_run("churn", "after"))
