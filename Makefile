@@ -36,8 +36,10 @@ format: .venv/.installed
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-docs: .venv/.installed  ## Regenerate the pipeline-file reference and the chart's list of steps
+docs: .venv/.installed  ## Regenerate the reference pages and the chart's list of steps
 	$(BIN)/python scripts/pipeline_reference.py > docs/pipeline-file.md
+	$(BIN)/python scripts/command_reference.py > docs/commands.md
+	$(BIN)/python scripts/python_reference.py > docs/python.md
 	$(BIN)/python scripts/chart_steps.py > helm/trimtab/files/steps.yaml
 
 bench-sparse: setup  ## Memory for sparse rows a million wide

@@ -19,7 +19,7 @@ Registry = Annotated[str, typer.Option(metavar="NAME", help="What comes before /
 Tag = Annotated[str, typer.Option(metavar="TEXT", help="The images' tag.")]
 Release = Annotated[str, typer.Option(metavar="NAME", help="The Helm release, in the namespace where runs start.")]
 StoreVolume = Annotated[bool, typer.Option(help="Mounts the chart's store. Turn it off for an object store.")]
-StoreClaim = Annotated[str | None, typer.Option(metavar="NAME", help="The chart's store.volume.existingClaim.")]
+StoreClaim = Annotated[str | None, typer.Option(metavar="NAME", help="The store's claim. Default: RELEASE-store.")]
 
 
 @app.command("compile")

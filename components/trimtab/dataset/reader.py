@@ -48,6 +48,8 @@ def open_dataset(uri: str | os.PathLike[str] | Location, filters: Sequence[Any] 
 
 @dataclass(frozen=True)
 class Dataset(Loadable):
+    """What `open_dataset` and `write_dataset` return. It holds metadata, and reads rows when they are asked for."""
+
     root: Location
     layout: Layout
     _cache: RangeCache = dataclasses.field(default_factory=RangeCache, compare=False, repr=False)
@@ -159,7 +161,7 @@ class Dataset(Loadable):
             raise InputError(f"{self.root}: Column '{field.name}' {error}.") from None
 
     def read_table(self, piece: Piece, columns: Sequence[str] | None = None) -> pa.Table:
-        """As `read`, but in Arrow's types, with an array as nested lists."""
+        """One of `row_groups()` in Arrow's types, with an array as nested lists."""
         fields, schema, decoded = self.fields(columns), self.arrow_schema(columns), []
         with data_files.naming_damage(self.root / self.layout.files[piece.file].path, piece.row_group):
             stored = self.read_stored(piece, fields)

@@ -39,6 +39,7 @@ class Fitted:
 
     @property
     def tracking_uri(self) -> str | None:
+        """The MLflow that has the run."""
         return self.summary["mlflow"]["tracking_uri"]
 
     def predict(self, frame: Any) -> Any:

@@ -52,7 +52,7 @@ def fit(
     as_of: datetime | None = None,
     **settings: Any,
 ) -> Fitted:
-    """Trains, checks and registers a model, as `trimtab.run` does. Returns whether the run passed or was rejected.
+    """Trains, checks and registers a model, as `trimtab.run` does. A rejected run returns too, and raises nothing.
 
     `frame` is a Spark or pandas DataFrame. `model` is a compiled Keras model, a builder function, a built-in's name,
     an entry of `models`, or a list of those. `settings` are the pipeline file's other keys, such as `label` and `task`.

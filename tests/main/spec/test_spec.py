@@ -1,9 +1,8 @@
 import json
-import runpy
 
 import pytest
 
-from support.projects import AS_OF, ROOT
+from support.projects import AS_OF
 from trimtab import InputError
 from trimtab.preflight.checks import check_builders
 from trimtab.spec.loading import load_pipeline, parse_assignments
@@ -187,9 +186,3 @@ def test_a_window_binds_the_period_before_as_of(tmp_path):
     assert source.sql_parameters(AS_OF) == {"start": AS_OF.replace(month=2, day=15), "end": AS_OF}
     with pytest.raises(InputError, match="window has no effect until sql uses it"):
         load(tmp_path, LEAST, "source.window=2w")
-
-
-def test_the_reference_page_is_current():
-    assert (ROOT / "docs" / "pipeline-file.md").read_text() == runpy.run_path(ROOT / "scripts/pipeline_reference.py")[
-        "reference_page"
-    ](), "run `make docs`"

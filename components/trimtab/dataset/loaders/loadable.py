@@ -20,11 +20,12 @@ class Loadable(ABC):
     @property
     @abstractmethod
     def num_rows(self) -> int:
-        """In an epoch. Its shards have the sizes that `shard_sizes` gives."""
+        """The rows of an epoch. Its shards differ by at most one row."""
 
     @property
     @abstractmethod
-    def columns(self) -> list[str]: ...
+    def columns(self) -> list[str]:
+        """Their names, in stored order."""
 
     @property
     @abstractmethod
