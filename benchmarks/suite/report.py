@@ -25,7 +25,7 @@ def targets_table(races: Mapping[str, dict]) -> str:
         [
             row["work"],
             row["beside"],
-            "" if row["target"] is None else f"{row['target']:g}",
+            "" if row["target"] is None else f"{row['target']:.3g}",
             f"{_figure(row['median'])} ({_figure(row['least'])} to {_figure(row['most'])})",
             _verdict(race, row),
         ]

@@ -57,14 +57,20 @@ def search(stack: ExitStack) -> Race:
     store = ours.prepared()
     models = [{"units": units, "learning_rate": rate} for units in _GRID["units"] for rate in _GRID["learning_rate"]]
     grid = [{"name": "mlp", "build": "mlp", "grid": _GRID}]
+    given, work = {"datasets": ours.datasets(store), "models": models}, "a search over 8 models, the whole step"
+    default, xla = (
+        Contender(name, peers.search, given | {"compiling": compiling}, process="fit", most_turns=most)
+        for name, compiling, most in (
+            ("fit", {}, 1),
+            ("fit, XLA", {"jit_compile": True, "steps_per_execution": 256}, 2),
+        )
+    )
     return Race(
+        [Contender("trimtab", ours.steps, {"store": store, "models": grid, "workers": 2}), default, xla],
         [
-            Contender("trimtab", ours.steps, {"store": store, "models": grid, "workers": 2}),
-            Contender(
-                "fit", peers.search, {"datasets": ours.datasets(store), "models": models}, process="fit", most_turns=1
-            ),
+            Target(work, "8 default `fit` runs in turn", "trimtab", [default.name], 4),
+            Target(work, "8 runs of `fit` with XLA and `steps_per_execution`", "trimtab", [xla.name], 3),
         ],
-        [Target("a search over 8 models, the whole step", "8 default `fit` runs in turn", "trimtab", ["fit"], 4)],
         turns=2,
     )
 

@@ -126,7 +126,7 @@ def arrays(stack: ExitStack) -> Race:
         ],
         [
             Target("writing arrays", beside, "trimtab", ["petastorm"], 3),
-            Target("writing arrays", f"{beside}, given NumPy arrays", "trimtab", ["petastorm, from NumPy"], None),
+            Target("writing arrays", f"{beside}, given NumPy arrays", "trimtab", ["petastorm, from NumPy"], 1.2),
         ],
         digest=expected,
     )

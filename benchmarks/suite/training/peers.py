@@ -45,7 +45,7 @@ def petastorm(datasets: str) -> Iterator[Turn]:
     yield from _epochs(model, datasets, len(labels), digest([{"image": images, "label": labels}]), epoch)
 
 
-def search(datasets: str, models: list[dict]) -> Iterator[Turn]:
+def search(datasets: str, models: list[dict], compiling: dict) -> Iterator[Turn]:
     """A turn builds and fits each model in turn. Importing, loading and scoring are left out of its time."""
     rows, held_out = _rows(datasets, "train"), _rows(datasets, "validation")
     x, y = rows["image"] / np.float32(255), rows["label"]
@@ -53,7 +53,7 @@ def search(datasets: str, models: list[dict]) -> Iterator[Turn]:
     while True:
         started, fitted = time.perf_counter(), []
         for params in models:
-            fitted.append(_model("mlp", **params))
+            fitted.append(_model("mlp", **params, **compiling))
             fitted[-1].fit(x, y, BATCH_SIZE, EPOCHS, verbose=0)
         seconds = time.perf_counter() - started
         best = max(_accuracy(model, held_out) for model in fitted)
