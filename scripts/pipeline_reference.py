@@ -3,6 +3,7 @@
 import json
 import types
 import typing
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -23,21 +24,29 @@ _WORDS = {str: "text", int: "integer", float: "number", bool: "boolean"}
 
 
 def reference_page() -> str:
-    return "\n".join([_HEAD, *_tables(Pipeline, "")])
+    return "\n".join([_HEAD, *_tables(Pipeline, "", {})])
 
 
-def _tables(section: type[Section], prefix: str) -> Iterator[str]:
+def _tables(section: type[Section], prefix: str, shown: dict[tuple[type, str], str]) -> Iterator[str]:
+    """A key that several sections have is described once. `shown` has where, by its class and its name."""
     yield f"## `{prefix[:-1]}`" if prefix else "## Top level"
-    yield f"\n{section.__doc__}\n\n| key | type | default | meaning |\n| --- | --- | --- | --- |"
+    rows, shared = [], defaultdict(list)
     for name, field in section.model_fields.items():
+        owner = next(one for one in section.__mro__ if name in vars(one).get("__annotations__", ()))
+        if (place := shown.setdefault((owner, name), prefix)) != prefix:
+            shared[place].append(f"`{name}`")
+            continue
         meaning = " ".join((field.description or f"See `{prefix}{name}` below.").split())
-        yield f"| `{name}` | {_type(field.annotation)} | {_default(field)} | {meaning} |"
-    yield ""
+        rows.append(f"| `{name}` | {_type(field.annotation)} | {_default(field)} | {meaning} |")
+    yield f"\n{section.__doc__}\n"
+    yield from (f"As in `{place[:-1]}`: {', '.join(names)}.\n" for place, names in shared.items())
+    if rows:
+        yield from ["| key | type | default | meaning |\n| --- | --- | --- | --- |", *rows, ""]
     for name, field in section.model_fields.items():
         if inner := section_in(field.annotation):
             holder = _type(field.annotation)
             part = ".N" if holder.startswith("list") else ".NAME" if holder.startswith("mapping of") else ""
-            yield from _tables(inner, f"{prefix}{name}{part}.")
+            yield from _tables(inner, f"{prefix}{name}{part}.", shown)
 
 
 def _type(annotation: Any) -> str:
