@@ -19,6 +19,13 @@ import http.server, runpy
 http.server.HTTPServer = http.server.ThreadingHTTPServer
 runpy.run_module("gcp_storage_emulator", run_name="__main__")
 """
+# Node answers an empty PUT with "100 Continue" and the result at once. Azure's client may miss the result, and wait.
+_WITHOUT_NEEDLESS_CONTINUE = """
+const response = require("http").ServerResponse.prototype, writeContinue = response.writeContinue;
+response.writeContinue = function (...given) {
+  if (this.req.headers["content-length"] !== "0") writeContinue.apply(this, given);
+};
+"""
 ROOTS = {"gcs": "gs://bucket", "azure": "abfss://bucket@account.dfs.core.windows.net"}
 
 
@@ -39,7 +46,8 @@ def azure(folder):
         options = "--no-audit", "--no-fund", "--ignore-scripts", "--loglevel=error"
         subprocess.run(["npm", "install", "--prefix", home, *options, AZURITE], check=True)
     command = [program, "--blobHost=127.0.0.1", f"--blobPort={port}", "--inMemoryPersistence", "--disableTelemetry"]
-    environment = os.environ | {"AZURITE_ACCOUNTS": f"account:{AZURE_KEY}"}
+    (preload := folder / "preload.js").write_text(_WITHOUT_NEEDLESS_CONTINUE)
+    environment = os.environ | {"AZURITE_ACCOUNTS": f"account:{AZURE_KEY}", "NODE_OPTIONS": f'--require "{preload}"'}
     with server(
         [*command, "--skipApiVersionCheck", "--silent"], folder / "log", lambda: listens(port), env=environment
     ):

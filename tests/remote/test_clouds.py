@@ -64,13 +64,12 @@ def test_the_doctor_tries_a_new_store_and_leaves_nothing(bucket):
 
 
 def test_a_folder_is_found_beside_one_whose_name_starts_alike_and_under_hadoops_mark(bucket):
+    for name in ("empty", *["marked"] * ("abfss" in bucket.uri)):
+        (bucket / name).write_bytes(b"")
     for name in ("alike/churn/run", "alike/churn-v2/run", "marked/rows"):
         (bucket / name).write_bytes(b"1")
-    (bucket / "empty").write_bytes(b"")
     assert (bucket / "alike/churn").exists() and not (bucket / "alike/chur").exists() and (bucket / "empty").is_file()
-    if "abfss" in bucket.uri:
-        (bucket / "marked").write_bytes(b"")
-        assert not (bucket / "marked").is_file()
+    assert not (bucket / "marked").is_file()
 
 
 def test_signs_of_life_do_not_rewrite_an_object_every_second(bucket):

@@ -1,6 +1,5 @@
 """A file or folder on a disk or in an object store."""
 
-import errno
 import json
 import os
 import re
@@ -190,7 +189,7 @@ class Location:
 
     def move_to(self, target: "Location") -> None:
         """Within one store. An object store may copy the file, so this is no atomic step."""
-        # Without a hierarchical namespace, Arrow's Azure client takes half a minute for a move.
+        # Without a hierarchical namespace, Arrow's Azure client cannot move a file.
         if cloud_of(self.uri) is AZURE:
             self.filesystem.copy_file(self.path, target.path)
             self.delete_file()
@@ -198,8 +197,6 @@ class Location:
             self.filesystem.move(self.path, target.path)
 
     def delete_file(self) -> None:
-        if cloud_of(self.uri) is AZURE and not self.exists():  # Arrow would find that out only after seconds.
-            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), self.uri)
         self.filesystem.delete_file(self.path)
 
     def delete_folder(self) -> None:
