@@ -52,7 +52,7 @@ def stream(folder: Path, numbers: list[str], sizes: dict[str, int]):
         fed = {name: group[name] for name in sizes} | {"numbers": tf.stack([group[name] for name in numbers], 1)}
         return tf.data.Dataset.from_tensor_slices((fed, group["late"])).batch(BATCH_SIZE, drop_remainder=True)
 
-    with make_batch_reader(folder.as_uri(), workers_count=2) as reader:
+    with make_batch_reader(f"file://{folder}", workers_count=2) as reader:
         data = make_petastorm_dataset(reader).flat_map(batches).cache()
         count = int(data.reduce(0, lambda seen, _: seen + 1))
     return data.apply(tf.data.experimental.assert_cardinality(count)).shuffle(count).prefetch(tf.data.AUTOTUNE)
@@ -87,8 +87,11 @@ def main() -> None:
     mlflow.set_tracking_uri("sqlite:///mlflow.db")
     with mlflow.start_run():
         mlflow.log_metric("validation_loss", min(losses))
-        best = models[np.argmin(losses)]
-        mlflow.keras.log_model(best, name="model", registered_model_name="flights", pip_requirements=[])
+        # As a graph, since Keras cannot write its own format with the NumPy that Petastorm needs.
+        models[np.argmin(losses)].export("model", verbose=False)
+        mlflow.log_artifacts("model", "model")
+        mlflow.MlflowClient().create_registered_model("flights")
+        mlflow.MlflowClient().create_model_version("flights", mlflow.get_artifact_uri("model"))
     print(json.dumps({"rows": sum(counts.values()), "loss": min(losses)}))
 
 
