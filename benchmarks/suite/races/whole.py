@@ -122,7 +122,9 @@ def materialize(stack: ExitStack) -> Race:
 def wide(stack: ExitStack) -> Race:
     """With as many columns as rows, the checks may well reject the model, which takes no less time."""
     many, few = (
-        Contender(f"{width:,} columns", our_run, _made_up(_WIDE_ROWS, width, 1) | {"may_reject": True})
+        Contender(
+            f"{width:,} columns", our_run, _made_up(_WIDE_ROWS, width, 1) | {"may_reject": True}, deadline_seconds=1800
+        )
         for width in _WIDTHS
     )
     work = "a whole run on 2,000 rows of 2,000 columns"
