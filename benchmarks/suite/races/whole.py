@@ -42,7 +42,7 @@ def our_run(project: str, may_reject: bool = False) -> Iterator[Turn]:
         summary = json.loads(_printed(folder, *command, allowed=(0, 3) if may_reject else (0,)))
         [best] = (model for model in summary["models"] if model["name"] == summary["best"])
         rows, steps = summary["dataset"]["rows"], {f"{k}_seconds": v for k, v in summary["seconds"].items()}
-        return rows["source"] - rows["dropped"], {"validation_loss": best["validation"]["loss"], **steps}
+        return rows["source"] - rows["dropped"], {"validation_loss": best["validation"]["log_loss"], **steps}
 
     return in_copies(project, work)
 
