@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from suite import workloads
+from suite import peer_spark, workloads
 from suite.digest import digest
 from suite.race import ROOT, Contender, Race, Target, Turn
 
@@ -78,15 +78,10 @@ def udf_command(model: str, table: str) -> Iterator[Turn]:
 
 
 def score_with_udf(model: str, table: str, output: str) -> None:
-    """Its Java starts as Trimtab's does, so that the two differ only in how they score."""
     import mlflow
-    from pyspark.sql import SparkSession
     from pyspark.sql import functions as F
 
-    options = f'-XX:+UseParallelGC "-XX:SharedArchiveFile={ROOT}/.venv/share/trimtab/spark-classes.jsa"'
-    settings = {"spark.ui.enabled": "false", "spark.driver.host": "127.0.0.1", "spark.driver.memory": "3g"}
-    builder = SparkSession.builder.master("local[2]").config("spark.driver.extraJavaOptions", options)
-    spark = builder.config(map=settings).getOrCreate()
+    spark = peer_spark.session()
     rows = spark.read.parquet(table)
     score = mlflow.pyfunc.spark_udf(spark, model, "array<float>")
     given = F.struct(*(F.col(name).cast("float").alias(name) for name in rows.columns if name != "id"))

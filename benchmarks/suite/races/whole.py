@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
-from suite import workloads
-from suite.race import ROOT, Contender, Race, Target, Turn
+from suite import peer_spark, workloads
+from suite.race import Contender, Race, Target, Turn
 
 _MATERIALIZED = {"rows": 5_000_000, "columns": 30, "files": 10}
 _WIDE_ROWS, _WIDTHS = 2_000, (2_000, 20)
@@ -76,14 +76,10 @@ def sparks_own_files(project: str) -> Iterator[Turn]:
 
 
 def shuffle_and_write() -> None:
-    """Its Java starts as Trimtab's does. Nothing is fitted, encoded or split."""
-    from pyspark.sql import SparkSession
+    """Nothing is fitted, encoded or split."""
     from pyspark.sql import functions as F
 
-    options = f'-XX:+UseParallelGC "-XX:SharedArchiveFile={ROOT}/.venv/share/trimtab/spark-classes.jsa"'
-    settings = {"spark.ui.enabled": "false", "spark.driver.host": "127.0.0.1", "spark.driver.memory": "3g"}
-    builder = SparkSession.builder.master("local[2]").config("spark.driver.extraJavaOptions", options)
-    rows = builder.config(map=settings).getOrCreate().read.parquet("table")
+    rows = peer_spark.session().read.parquet("table")
     rows.repartition(_MATERIALIZED["files"], F.rand(0)).sortWithinPartitions(F.rand(1_000)).write.parquet("shuffled")
 
 
