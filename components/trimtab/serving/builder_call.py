@@ -13,6 +13,7 @@ from .gpu_guards import make_portable
 from .keras_file import load_file
 from .kinds.text import FreeText
 from .own_inputs import bind
+from .packs import Pack, table_packs
 from .recipe import Recipe
 from .unscaled import keeping_copies
 from .user_code import among_assets, load_builder
@@ -20,7 +21,8 @@ from .user_code import among_assets, load_builder
 
 def call_builder(recipe: Recipe, encoding: Encoding, root: Path) -> tuple[keras.Model, Any]:
     """The compiled model, and its `Network.layout`. `root` is the builder's folder."""
-    inputs = {} if recipe.existing else _inputs(keeping_copies(encoding, ()))
+    packs = table_packs(encoding.features) if recipe.build == "tabular" else {}
+    inputs = {} if recipe.existing else _inputs(keeping_copies(encoding, ()), packs)
     # A builder that asks for mixed precision must not change the models built after it.
     policy = keras.config.dtype_policy()
     keras.config.set_dtype_policy("float32")
@@ -56,17 +58,21 @@ def _made(recipe: Recipe, encoding: Encoding, root: Path, inputs: Mapping[str, A
     return builder(dict(inputs), units, **arguments)
 
 
-def input_specs(encoding: Encoding) -> dict[str, dict[str, Any]]:
-    """The arguments of `keras.Input` for each tensor that a builder is given."""
-    return {name: spec for feature in encoding.features for name, spec in feature.input_specs().items()}
+def input_specs(encoding: Encoding) -> dict[Any, dict[str, Any]]:
+    """The arguments of `keras.Input` for each tensor that a builder may be given, by its name or its `Pack`."""
+    named = {name: spec for feature in encoding.features for name, spec in feature.input_specs().items()}
+    packs = table_packs(encoding.features).values()
+    return {pack: {"shape": (sum(pack.widths),), "dtype": pack.dtype} for pack in packs} | named
 
 
-def _inputs(encoding: Encoding) -> dict[str, Any]:
-    specs = input_specs(encoding)
-    layers = _layer_names(list(specs))
+def _inputs(encoding: Encoding, packs: Mapping[str, Pack]) -> dict[Any, Any]:
+    """The features in `packs` have no inputs of their own."""
+    specs, packed = input_specs(encoding), {name for pack in packs.values() for name in pack.names}
+    names = [name for name in specs if isinstance(name, str) and name not in packed]
+    keys, layers = [*names, *packs.values()], _layer_names([*names, *packs])
     for layer in layers:
         _reserve(layer)
-    return {name: keras.Input(**specs[name], name=layer) for name, layer in zip(specs, layers, strict=True)}
+    return {key: keras.Input(**specs[key], name=layer) for key, layer in zip(keys, layers, strict=True)}
 
 
 def _reserve(name: str) -> None:

@@ -19,6 +19,7 @@ from .builtin_inputs import (
     input_vectors,
     joined,
     masked,
+    side_by_side,
 )
 from .builtin_text import linear_text, text_vector
 from .kinds.column import KINDS
@@ -142,12 +143,13 @@ def tabular(
     shared = set(itertools.chain(*info["vocabularies"].values()))
     table = [name for name in table if name not in shared and name not in info["text_rows"]]
     texts = [text_vector(inputs, name, info) for name in info["text_rows"]]
-    others = [name for name in kinds if name not in table and name not in info["text_rows"]]
+    taken = {*table, *info["text_rows"]}
+    others = [name for name in kinds if name not in taken]
     vectors = [*texts, *input_vectors(inputs, others, info, STEP_UNITS, None)]
-    if numbers := [inputs[name] for name in table if name not in sizes]:
-        vectors += _embedded_numbers(joined(numbers), penalty)
+    if numbers := [name for name in table if name not in sizes]:
+        vectors += _embedded_numbers(side_by_side(inputs, numbers), penalty)
     if categories := [name for name in table if name in sizes]:
-        ids = joined([inputs[name] for name in categories])
+        ids = side_by_side(inputs, categories)
         vectors.append(_embedded_categories(ids, [sizes[name] for name in categories], penalty))
     each = _members(joined(vectors), members, [*_sizes(units), output_size(outputs, info)], _FIRST_LAYER_L1 / rows)
     output = ops.mean(each, axis=1)

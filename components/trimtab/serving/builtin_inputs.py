@@ -8,8 +8,9 @@ from typing import Any
 from .builtin_heads import Info
 from .builtin_text import SLOW_TEXT_GAIN, text_vector
 from .kinds.column import UNKNOWN
+from .packs import Pack
 
-Inputs = Mapping[str, Any]
+Inputs = Mapping[Any, Any]
 
 STEP_UNITS, STEP_WINDOW = 32, 5
 _MATCH_SCALE = 10.0
@@ -67,6 +68,12 @@ def joined(vectors: list[Any]) -> Any:
     from keras import layers
 
     return layers.Concatenate()(vectors) if len(vectors) > 1 else vectors[0]
+
+
+def side_by_side(inputs: Inputs, names: list[str]) -> Any:
+    """Those features as one tensor. A user's builder that calls a built-in passes on an input for each."""
+    pack = Pack(tuple(names))
+    return inputs[pack] if pack in inputs else joined([inputs[name] for name in names])
 
 
 def along_the_label(inputs: Inputs, info: Info) -> list[str]:

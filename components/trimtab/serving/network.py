@@ -30,6 +30,7 @@ from .outputs import (
 )
 from .own_inputs import OwnInput
 from .own_label import OwnLabel
+from .packs import Pack
 from .recipe import Recipe
 from .sparse import SparseRows
 
@@ -42,7 +43,7 @@ class Network:
     model: keras.Model
     encoding: Encoding
     layout: Any
-    """Feature names, nested as the model takes its inputs. An existing model has an `OwnInput` in place of each."""
+    """Feature names or `Pack`s, nested as the model takes its inputs. An existing model has `OwnInput`s."""
     gives_logits: bool | list[bool]
     """With several labels, one for each."""
     fits_label: bool = True
@@ -96,10 +97,10 @@ class Network:
         return bool(self.model.loss) or any(is_own) or kind.train_step is keras.Model.train_step
 
     @property
-    def fed_names(self) -> list[str]:
+    def fed_keys(self) -> list[str | Pack]:
         """Of the fed arrays that the model needs, each once."""
-        names = ([one] if isinstance(one, str) else one.names for one in keras.tree.flatten(self.layout))
-        return list(dict.fromkeys(name for part in names for name in part))
+        keys = (one.names if isinstance(one, OwnInput) else [one] for one in keras.tree.flatten(self.layout))
+        return list(dict.fromkeys(key for part in keys for key in part))
 
     @property
     def unscaled_features(self) -> list[str]:
@@ -107,7 +108,7 @@ class Network:
         own = (one for one in keras.tree.flatten(self.layout) if isinstance(one, OwnInput))
         return [feature.name for one in own for feature in one.features]
 
-    def arrange(self, features: Mapping[str, Any]) -> Any:
+    def arrange(self, features: Mapping[Any, Any]) -> Any:
         return _arranged(self.layout, features)
 
     def targets(self, labels: Any) -> Any:

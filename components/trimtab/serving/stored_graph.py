@@ -17,6 +17,7 @@ from .columns import Array
 from .keras_internals import all_layers
 from .kinds.column import Fed
 from .network import Network
+from .packs import Pack
 from .tensorflow_internals import tables_with
 
 _PYTHON_OPERATIONS = {"EagerPyFunc", "PyFunc", "PyFuncStateless"}
@@ -26,15 +27,15 @@ class NoGraph(Exception):
     """The network runs Python code whenever it predicts."""
 
 
-def save_graph(network: Network, folder: Path) -> list[str]:
-    """Returns the names of the features that the graph takes, in its order.
+def save_graph(network: Network, folder: Path) -> list[str | list[str]]:
+    """Returns what the graph takes, in its order: a feature's name, or the names of features side by side.
 
     The values of the model's weights are left out where they are its only state, since the model has a file of them.
     """
-    model, names = network.model, network.fed_names
+    model, keys = network.model, network.fed_keys
     root = tf.Module()
     try:
-        root.forward = _traced(network, names)
+        root.forward = _traced(network, keys)
         root.weights = [weight.value for weight in model.weights]
         root.state = _other_state(root.forward, root.weights)
         # With no signatures and no gradients, TensorFlow need not trace the function again.
@@ -46,11 +47,11 @@ def save_graph(network: Network, folder: Path) -> list[str]:
         raise NoGraph(f"{type(error).__name__}: {error}") from error
     if not root.state:
         shutil.rmtree(folder / tf.saved_model.VARIABLES_DIRECTORY)
-    return names
+    return [key if isinstance(key, str) else list(key.names) for key in keys]
 
 
 class StoredGraph:
-    def __init__(self, folder: Path, names: Sequence[str], imports: Sequence[str]) -> None:
+    def __init__(self, folder: Path, inputs: Sequence[str | list[str]], imports: Sequence[str]) -> None:
         """`imports` are the builder's packages. They are imported only if an operation is not TensorFlow's own."""
         has_state = (folder / tf.saved_model.VARIABLES_DIRECTORY).exists()
         options = tf.saved_model.LoadOptions(experimental_skip_checkpoint=not has_state)
@@ -62,7 +63,7 @@ class StoredGraph:
             for package in imports:
                 importlib.import_module(package)
             self._root = tf.saved_model.load(str(folder), options=options)
-        self._names = names
+        self._keys = [one if isinstance(one, str) else Pack(tuple(one)) for one in inputs]
 
     def count_weights(self) -> int:
         return sum(variable.shape.num_elements() for variable in self._root.weights)
@@ -73,7 +74,7 @@ class StoredGraph:
 
     def __call__(self, features: Fed) -> list[tf.Tensor]:
         """What `Network.prediction` gives for one batch."""
-        fed = (graph_inputs.fed(features[name]) for name in self._names)
+        fed = (graph_inputs.fed(features[key]) if isinstance(key, str) else key(features) for key in self._keys)
         return list(self._root.forward(*(tf.constant(x) if isinstance(x, np.ndarray) else x for x in fed)))
 
     def files_read(self) -> list[str]:
@@ -87,14 +88,14 @@ class StoredGraph:
         return places
 
 
-def _traced(network: Network, names: Sequence[str]) -> Any:
+def _traced(network: Network, keys: Sequence[str | Pack]) -> Any:
     def forward(*tensors: Any) -> list[Any]:
-        x = network.arrange(dict(zip(names, tensors, strict=True)))
+        x = network.arrange(dict(zip(keys, tensors, strict=True)))
         return [*map(tf.convert_to_tensor, network.prediction(network.model(x, training=False)))]
 
     specs = [
         (tf.SparseTensorSpec if spec.get("sparse") else tf.TensorSpec)((None, *spec["shape"]), spec["dtype"])
-        for spec in map(input_specs(network.encoding).__getitem__, names)
+        for spec in map(input_specs(network.encoding).__getitem__, keys)
     ]
     with _without_cudnn(network.model):
         function = tf.function(forward, autograph=False).get_concrete_function(*specs)

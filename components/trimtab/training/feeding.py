@@ -11,14 +11,26 @@ from trimtab.dataset.format.layout import Array, Batch
 from trimtab.serving import Column, Encoding, SparseColumn
 from trimtab.serving.graph_inputs import sparse_tensor
 from trimtab.serving.network import Network
+from trimtab.serving.packs import Pack, table_packs
 
 
 class Feeder:
+    """A block starts with a tensor for each `Pack` of a table's features. All other arrays follow one by one."""
+
     def __init__(self, encoding: Encoding) -> None:
         self._encoding = encoding
         self.names = encoding.stored_names
         """The dataset's columns to read."""
-        self.specs = [spec for column in encoding.columns for spec in _specs(column)]
+        self.packs = list(table_packs(encoding.features).values())
+        owned = [(column, place, spec) for column in encoding.columns for place, spec in enumerate(_specs(column))]
+        firsts = {column.name: index for index, (column, place, _) in enumerate(owned) if not place}
+        self._column_specs = [spec for *_, spec in owned]
+        self._packed = [[firsts[name] for name in pack.names] for pack in self.packs]
+        self._apart = sorted(set(range(len(owned))).difference(*self._packed))
+        self.specs = [
+            tf.TensorSpec([None, None, sum(pack.widths)], self._column_specs[places[0]].dtype)
+            for pack, places in zip(self.packs, self._packed, strict=True)
+        ] + [self._column_specs[index] for index in self._apart]
         """Of a block's tensors."""
         self.row_bytes = sum(column.block_bytes for column in encoding.columns)
         """What a row takes in a block."""
@@ -31,10 +43,7 @@ class Feeder:
         """
 
         def by_step(values: Array) -> Array:
-            values = values.reshape(steps, len(values) // steps, *values.shape[1:])
-            if steps < padded_steps:
-                values = np.pad(values, [(0, padded_steps - steps)] + [(0, 0)] * (values.ndim - 1))
-            return values
+            return values.reshape(steps, len(values) // steps, *values.shape[1:])
 
         arrays = []
         for column in self._encoding.columns:
@@ -45,7 +54,27 @@ class Feeder:
             else:
                 arrays.append(by_step(column.decoded(rows[column.name])))
             arrays += [by_step(rows[name]) for name in further_parts(column)]
-        return [tf.constant(values, spec.dtype) for values, spec in zip(arrays, self.specs, strict=True)]
+        return self.of_columns(arrays, padded_steps)
+
+    def of_columns(self, arrays: Sequence[Array], padded_steps: int = 0) -> list[tf.Tensor]:
+        """A block, from what `by_column` gives."""
+
+        def padded(values: Array) -> Array:
+            if values.ndim == 1 or len(values) >= padded_steps:
+                return values
+            return np.pad(values, [(0, padded_steps - len(values))] + [(0, 0)] * (values.ndim - 1))
+
+        parts = [np.concatenate([np.atleast_3d(arrays[index]) for index in places], 2) for places in self._packed]
+        parts += [arrays[index] for index in self._apart]
+        return [tf.constant(padded(values), spec.dtype) for values, spec in zip(parts, self.specs, strict=True)]
+
+    def by_column(self, block: Sequence[tf.Tensor]) -> list[Array]:
+        """The block's arrays with none packed, in the order of the encoding's columns."""
+        arrays = dict(zip(self._apart, map(np.asarray, block[len(self.packs) :]), strict=True))
+        for pack, places, tensor in zip(self.packs, self._packed, block, strict=False):
+            for index, part in zip(places, np.split(tensor.numpy(), np.cumsum(pack.widths[:-1]), 2), strict=True):
+                arrays[index] = part.reshape(*part.shape[:2], *self._column_specs[index].shape[2:])
+        return [arrays[index] for index in sorted(arrays)]
 
     def sample(self) -> list[tf.Tensor]:
         """A block of one batch of made-up rows, to build a model's metrics on."""
@@ -69,18 +98,27 @@ class Feeder:
         mask = self._encoding.label.mask(self._values(block, step))
         return tf.shape(block[0])[1] if mask is None else tf.math.count_nonzero(mask)
 
-    def _values(self, block: Sequence[tf.Tensor], step: Any) -> dict[str, Any]:
-        values, tensors = {}, iter(block)
+    def _values(self, block: Sequence[tf.Tensor], step: Any) -> dict[Any, Any]:
+        values, tensors = dict[Any, Any](), iter(block)
+        for pack in self.packs:
+            values[pack] = tf.cast(tf.gather(next(tensors), step), pack.dtype)
+            values |= unpacked(pack, values[pack])
+        packed = set(values)
         for column in self._encoding.columns:
-            stored = tf.gather(next(tensors), step)
             if isinstance(column, SparseColumn):
-                values[column.name] = _sparse_batch(stored, next(tensors), next(tensors), column.shape[0])
-            else:
-                tensor = tf.reshape(tf.cast(stored, column.fed_dtype), (-1, *column.fed_shape))
+                ends = tf.gather(next(tensors), step)
+                values[column.name] = _sparse_batch(ends, next(tensors), next(tensors), column.shape[0])
+            elif column.name not in packed:
+                stored = tf.cast(tf.gather(next(tensors), step), column.fed_dtype)
+                tensor = tf.reshape(stored, (-1, *column.fed_shape))
                 values[column.name] = tensor if column.divisor == 1 else tensor / column.divisor
             for name in further_parts(column):
                 values[name] = tf.cast(tf.gather(next(tensors), step), column.parts[name][1])
         return values
+
+
+def unpacked(pack: Pack, values: tf.Tensor) -> dict[str, tf.Tensor]:
+    return dict(zip(pack.names, tf.split(values, list(pack.widths), axis=1), strict=True))
 
 
 def further_parts(column: Column) -> list[str]:

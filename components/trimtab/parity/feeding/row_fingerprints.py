@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -76,6 +77,10 @@ class Printer:
         features = np.sum([prints.pop(name) for name in rows.features], axis=0)
         return Prints(features, np.sum(list(prints.values()), axis=0))
 
+    @cached_property
+    def _divisors(self) -> dict[str, float]:
+        return {column.name: column.divisor for column in self.encoding.columns}
+
     def columns(self, rows: Rows) -> dict[str, Any]:
         label, weight = self.encoding.label, self.encoding.weight
         mask = {} if rows.mask is None else {label.stored_names[-1]: rows.mask}
@@ -91,7 +96,7 @@ class Printer:
         values = values.reshape(len(values), -1).astype(np.float64)
         if name in self.roundings:
             values = self.roundings[name](values)
-        if (divisor := next((c.divisor for c in self.encoding.columns if c.name == name), 1)) != 1:
+        if (divisor := self._divisors.get(name, 1)) != 1:
             values = values * divisor
             whole = np.rint(values)
             values = np.where(np.abs(values - whole) < _SCALING_ERROR, whole, values)

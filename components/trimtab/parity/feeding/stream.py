@@ -23,7 +23,7 @@ from trimtab.serving import Array
 from trimtab.serving.network import Network
 from trimtab.store.events import EventWriter
 from trimtab.store.location import Location
-from trimtab.training.feeding import Feeder
+from trimtab.training.feeding import Feeder, unpacked
 from trimtab.training.group import Group
 from trimtab.training.job import Job
 from trimtab.training.strategies.choice import strategy_of
@@ -39,7 +39,7 @@ _OUR_FAULT = (
 class _Bare(Network):
     """Takes every feature, whichever the model uses, and gives the labels, the mask and the weights among them."""
 
-    def arrange(self, features: Mapping[str, Any]) -> Any:
+    def arrange(self, features: Mapping[Any, Any]) -> Any:
         return dict(features)
 
     def loss_weights(self, labels: Any, mask: Any, weights: Any, training: bool) -> Any:
@@ -99,9 +99,13 @@ def check_stream(trial: Trial, job: Job, epoch: int) -> Finding | None:
 def _batches_in_graph(feeder: Feeder, network: _Bare) -> Callable[[list[tf.Tensor], Array], dict[str, Any]]:
     """Gives these steps' batches of a block, end to end. A call for each would take several times as long."""
 
-    def batch(block: list[tf.Tensor], step: tf.Tensor) -> dict[str, Any]:
+    packed = {name for pack in feeder.packs for name in pack.names}
+
+    def batch(block: list[tf.Tensor], step: tf.Tensor) -> Any:
         x, y = feeder.batch(network, block, step, training=True)
-        return dict(x) if network.encoding.heads else {**x, network.encoding.label.name: y}
+        apart = {name: values for name, values in x.items() if isinstance(name, str) and name not in packed}
+        labels = {} if network.encoding.heads else {network.encoding.label.name: y}
+        return [x[pack] for pack in feeder.packs], apart | labels
 
     def joined(stacked: Any, spec: Any) -> Any:
         reshape = tf.sparse.reshape if isinstance(stacked, tf.SparseTensor) else tf.reshape
@@ -109,8 +113,13 @@ def _batches_in_graph(feeder: Feeder, network: _Bare) -> Callable[[list[tf.Tenso
 
     @tf.function(input_signature=[feeder.specs, tf.TensorSpec([None], tf.int32)], autograph=False)  # type: ignore[untyped-decorator]
     def batches(block: list[tf.Tensor], steps: tf.Tensor) -> Any:
-        specs = {name: tf.type_spec_from_value(values) for name, values in batch(block, steps[0]).items()}
-        stacked = tf.map_fn(partial(batch, block), steps, fn_output_signature=specs)
-        return {name: joined(stacked[name], spec) for name, spec in specs.items()}
+        specs = tf.nest.map_structure(tf.type_spec_from_value, batch(block, steps[0]))
+        return tf.nest.map_structure(joined, tf.map_fn(partial(batch, block), steps, fn_output_signature=specs), specs)
 
-    return batches  # type: ignore[no-any-return]
+    def by_name(block: list[tf.Tensor], steps: Array) -> dict[str, Any]:
+        wholes, columns = batches(block, steps)
+        for pack, whole in zip(feeder.packs, wholes, strict=True):
+            columns |= unpacked(pack, whole)
+        return dict(columns)
+
+    return by_name

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 from pydantic import ValidationError
 
 from trimtab.dataset.format.layout import ROW_ID, Array, Batch
@@ -55,8 +54,9 @@ class Diagnosis:
         self.fault.folder = folder.uri
         self.fault.command = f"trimtab replay {shlex.quote(folder.uri)}" + " --device gpu" * (device == "gpu")
         files, names = Checkpoint(folder), _array_names(trainee.network.encoding)
-        arrays = (tensor[: case.steps] if tensor.shape.rank > 1 else tensor for tensor in case.block)
-        files.write(_BATCH, [(ROW_ID, self.row_ids), *zip(names, map(np.asarray, arrays), strict=True)])
+        block = [tensor[: case.steps] if tensor.shape.rank > 1 else tensor for tensor in case.block]
+        arrays = Feeder(trainee.network.encoding).by_column(block)
+        files.write(_BATCH, [(ROW_ID, self.row_ids), *zip(names, arrays, strict=True)])
         flags = np.array(trainable_flags(trainee.network.model))
         weights = saving.flat(trainee, case.start.weights)
         files.write(_STATE, [("weights", weights), ("trainable", flags), *saving.state_arrays(case.start.state)])
@@ -73,8 +73,7 @@ def load_case(trainee: Trainee, folder: Location) -> Case:
         set_trainable_flags(trainee.network.model, held["trainable"].numpy().tolist())
         trainee.follow_freezing()
     encoding, (steps, rows) = trainee.network.encoding, batch[ROW_ID].shape
-    named = zip(_array_names(encoding), Feeder(encoding).specs, strict=True)
-    block = [tf.constant(batch[name], spec.dtype) for name, spec in named]
+    block = Feeder(encoding).of_columns([batch[name] for name in _array_names(encoding)])
     return Case(Point(trainer.layout.of_flat(held["weights"]), state), block, steps, not rows % trainee.batch_size)
 
 
@@ -136,15 +135,15 @@ def described(value: BadValue) -> dict[str, Any]:
 
 def _was_altered(trainee: Trainee, case: Case, rows: Batch) -> bool:
     """Whether the block has a value that is not finite, where the stored rows have none."""
-    stored = Feeder(trainee.network.encoding).block(rows, case.steps)
+    feeder = Feeder(trainee.network.encoding)
     return any(
-        fed.dtype.is_floating and np.isfinite(again).all() and not np.isfinite(fed).all()
-        for fed, again in zip(case.block, stored, strict=True)
+        fed.dtype.kind == "f" and np.isfinite(again).all() and not np.isfinite(fed).all()
+        for fed, again in zip(*map(feeder.by_column, (case.block, feeder.block(rows, case.steps))), strict=True)
     )
 
 
 def _array_names(encoding: Encoding) -> list[str]:
-    """The names of a block's tensors. A prefix keeps a column's name apart from NumPy's own arguments."""
+    """The names of a block's arrays, by column. A prefix keeps a column's name apart from NumPy's own arguments."""
     return [
         f"column:{name}"
         for column in encoding.columns

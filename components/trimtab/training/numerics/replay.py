@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from trimtab.serving import Array, Column, SparseColumn
 from trimtab.training.blocks import BlockResult
-from trimtab.training.feeding import further_parts
+from trimtab.training.feeding import Feeder, further_parts
 from trimtab.training.numerics.probe import BadValue, Point, Probe, Step, as_array, bad_rows
 from trimtab.training.trainee import Trainee
 
@@ -85,9 +85,10 @@ class Replay:
 
     def inputs(self, step: int) -> Iterator[tuple[Column, Array, Array]]:
         """A batch's columns of floats, each with its values and the row of each index on their first axis."""
-        tensors = iter(self.case.block)
-        for column in self.trainee.network.encoding.columns:
-            stored = next(tensors)[step].numpy()
+        encoding = self.trainee.network.encoding
+        tensors = iter(Feeder(encoding).by_column(self.case.block))
+        for column in encoding.columns:
+            stored = next(tensors)[step]
             rows = np.arange(len(stored))
             if isinstance(column, SparseColumn):
                 _, entries = next(tensors), next(tensors)
