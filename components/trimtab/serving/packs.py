@@ -11,7 +11,7 @@ from .kinds.column import Column
 
 @dataclass(frozen=True)
 class Pack:
-    """Features of one dtype. A mapping of fed arrays may hold their array under this key, beside each under its name."""
+    """Features of one dtype. A mapping of fed arrays may hold their array under this key."""
 
     names: tuple[str, ...]
     widths: tuple[int, ...] = field(default=(), compare=False)

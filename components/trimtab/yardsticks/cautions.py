@@ -1,29 +1,21 @@
-"""What a reviewer should know of a model that beats its yardsticks, such as the columns that it relies on."""
+"""What a reviewer should know of a model that beats its yardsticks."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
 from trimtab.metrics.gains import compared, measured
-from trimtab.models.predictions import score_rows
-from trimtab.serving import Array, Fed, TimeColumn
+from trimtab.serving import TimeColumn
 from trimtab.serving.encoder import deciding_score
 from trimtab.yardsticks.bench import Bench, Entrant
 from trimtab.yardsticks.near_copies import shared_rows
-from trimtab.yardsticks.trees import Trees
+from trimtab.yardsticks.reliance import Shuffling
 
 _LEAST_CLASS_ROWS, _LEAST_RECALL, _MOST_NAMED = 10, 0.05, 3
 _FAR_WORSE, _STANDARD_ERRORS = 1.5, 3
 _MISSED_AIM = 0.001
-
-_MOST_ROWS, _LEAST_ROWS, _MOST_CELLS = 2000, 200, 400_000
-
-Loss = Callable[[str | None], float]
-"""A model's loss on some fixed rows, with the column of this name shuffled among them, or none."""
-_MOST_COLUMNS, _LEAST_SHARE, _UNUSED_SHARE = 10, 0.03, 0.25
 
 
 def cautions(bench: Bench, own: Entrant, yardsticks: Sequence[Entrant]) -> list[str]:
@@ -82,8 +74,8 @@ def _mixed_times(bench: Bench) -> Iterator[str]:
     if not times or pipeline.split.time or pipeline.split.column or pipeline.source.test:
         return
     shuffling = Shuffling(bench)
-    usual = shuffling.own_loss(None)
-    if leaning := [name for name in times if shuffling.own_loss(name) > _FAR_WORSE * usual]:
+    usual = shuffling.own_loss([])
+    if leaning := [name for name in times if shuffling.own_loss([name]) > _FAR_WORSE * usual]:
         yield (
             f"The model leans on '{leaning[0]}', and the held-out rows lie among training's times, so the scores may "
             f"be far too good for later rows. To forecast, set split.time: {leaning[0]}."
@@ -145,46 +137,3 @@ def missed_aim(bench: Bench, own: Entrant) -> list[str]:
     if not rows.any() or bdtr(hits, int(rows.sum()), least) > _MISSED_AIM:
         return []
     return [f"The threshold aims at a {name} of {least:g}, and gives {hits / rows.sum():.3g} on the test rows."]
-
-
-class Shuffling:
-    """Finds the columns that a model relies on: those whose shuffling among the rows raises its loss."""
-
-    def __init__(self, bench: Bench) -> None:
-        self._bench = bench
-        rows = min(_MOST_ROWS, max(_LEAST_ROWS, _MOST_CELLS // len(bench.encoding.features)))
-        self._frame, self._labels = bench.validation_rows(rows)
-        self._order = np.random.default_rng(0).permutation(len(self._frame))
-
-    def own_loss(self, name: str | None) -> float:
-        parts = [
-            part for feature in self._bench.model.encoding.features if feature.name == name for part in feature.parts
-        ]
-        fed = self._fed | {part: self._fed[part][self._order] for part in parts}
-        return self._loss(self._bench.predict(fed))
-
-    def loss_of(self, trees: Trees) -> Loss:
-        predict = trees.with_shuffled_column(self._frame, self._order)
-        return lambda name: self._loss(predict(name))
-
-    @cached_property
-    def _fed(self) -> Fed:
-        return self._bench.model.encode(self._frame)
-
-    def _loss(self, predicted: Array) -> float:
-        encoding = self._bench.encoding
-        found = measured(deciding_score(encoding), score_rows(encoding, predicted, self._labels))
-        return found.value if found else np.inf
-
-
-def used_and_unused(theirs: Loss, ours: Loss, names: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The columns that `theirs` relies on, the weightiest first; and those of them that `ours` hardly does."""
-    their_loss, our_loss = theirs(None), ours(None)
-    needs = {name: theirs(name) - their_loss for name in names}
-    # A column counts if it weighs beside the weightiest, or beside the gap that is to be explained.
-    least = max(0.0, min(_LEAST_SHARE * max(needs.values()), (our_loss - their_loss) / 2))
-    used = sorted((name for name in names if needs[name] > least), key=lambda name: -needs[name])[:_MOST_COLUMNS]
-    own = {name: ours(name) - our_loss for name in used}
-    # A surer model loses more by any shuffle, so each one's reliance counts as a share of its total.
-    scale = min(1.0, max(_LEAST_SHARE, sum(own.values()) / (sum(needs[name] for name in used) or 1)))
-    return used, [name for name in used if own[name] < _UNUSED_SHARE * scale * needs[name]]

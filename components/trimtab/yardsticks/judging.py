@@ -17,7 +17,8 @@ from trimtab.serving.model import ServedModel
 from trimtab.store.json_values import storable
 from trimtab.yardsticks import causes
 from trimtab.yardsticks.bench import Bench, Entrant
-from trimtab.yardsticks.cautions import Shuffling, cautions, missed_aim, used_and_unused
+from trimtab.yardsticks.cautions import cautions, missed_aim
+from trimtab.yardsticks.reliance import Shuffling, used_and_unused
 from trimtab.yardsticks.trees import table_features
 
 _CONFIDENCE, _FAR_WORSE = 0.95, 2.0
@@ -146,7 +147,11 @@ def _columns(bench: Bench) -> tuple[list[str], str]:
     if unused:
         return unused, f"The trees use {_listed(unused)}, and the model hardly does. Check how each is encoded."
     if used:
-        return [], f"Both rely most on {_listed(used[:3])}. Try more epochs, a larger model, or build: tabular."
+        is_tabular = bench.model.network.recipe.build == "tabular"
+        remedy = (
+            "more epochs or rows, or fewer columns" if is_tabular else "more epochs, a larger model, or build: tabular"
+        )
+        return [], f"Both rely most on {_listed(used[:3])}. Try {remedy}."
     return [], ""
 
 

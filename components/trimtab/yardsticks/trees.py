@@ -1,6 +1,6 @@
 """Gradient-boosted trees on a table's raw columns. They share neither the encoding nor the builder with the model."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -82,13 +82,13 @@ class Trees:
         """The predictions, in the form that `Network.read` gives."""
         return self._predicted(self._matrix(frame))
 
-    def with_shuffled_column(self, frame: pd.DataFrame, order: Array) -> Callable[[str | None], Array]:
-        """Predicts for these rows with the named feature's values in `order`. The rows are read only once."""
+    def with_shuffled_columns(self, frame: pd.DataFrame, order: Array) -> Callable[[Collection[str]], Array]:
+        """Predicts for these rows with the named features' values in `order`. The rows are read only once."""
         matrix, features = self._matrix(frame), table_features(self.encoding)
         owners = np.repeat([feature.name for feature in features], [feature.flat_width for feature in features])
 
-        def predict(name: str | None) -> Array:
-            places = np.flatnonzero(owners == name)
+        def predict(names: Collection[str]) -> Array:
+            places = np.flatnonzero(np.isin(owners, list(names)))
             usual = matrix[:, places]
             matrix[:, places] = usual[order]
             predicted, matrix[:, places] = self._predicted(matrix), usual

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 from pydantic import ValidationError
 
 from trimtab.dataset.format.layout import ROW_ID, Array, Batch
