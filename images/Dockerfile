@@ -1,5 +1,8 @@
 # Targets: light, spark, tensorflow, tensorflow-cuda, petastorm. The context is the repository's root. See docs/images.md.
 # Packages come first and are shared between the targets; Trimtab itself is each image's last layer.
+# They are pinned to the versions in requirements/dev.txt, or for Petastorm in requirements/petastorm.txt.
+# The CUDA image has NVIDIA's CUDA 12 libraries, and the node supplies the driver.
+# Another base needs Python 3.11 as python3 with venv, and apt-get with openjdk-17-jre-headless.
 ARG BASE_IMAGE=python:3.11-slim-bookworm
 
 FROM ${BASE_IMAGE} AS environment
@@ -35,6 +38,7 @@ RUN apt-get update -qq \
 COPY requirements/image-spark.txt /opt/trimtab/requirements/
 RUN install-pinned -r /opt/trimtab/requirements/image-spark.txt
 COPY images/add-s3a.sh /usr/local/bin/add-s3a
+# With true, Spark downloads hadoop-aws and the AWS SDK during the build. A store on S3 needs neither.
 ARG S3A=false
 RUN case "$S3A" in true) add-s3a ;; false) ;; *) echo "S3A is '$S3A'. Use true or false." >&2; exit 2 ;; esac
 

@@ -1,4 +1,8 @@
-"""Starts a process as a fork of one that has its libraries imported, which saves seconds for each."""
+"""Starts a process as a fork of one that has its libraries imported, which saves seconds for each.
+
+`multiprocessing`'s fork server will not do. Under Python 3.11 it imports the caller's script again, so `trimtab.run`
+would fail without a `__main__` guard; and a step's workers would get a new server, which has imported nothing.
+"""
 
 import os
 import signal

@@ -1,4 +1,7 @@
-"""`trimtab parity`: materialises a pipeline's data, or reuses that, and judges a user's model or loader on it."""
+"""`trimtab parity`: materialises a pipeline's data, or reuses that, and judges a user's model or loader on it.
+
+It is here, and not in `parity/`, because it must first run the data steps.
+"""
 
 import importlib.util
 import os

@@ -1,4 +1,8 @@
-"""What `source.sql` made of the source's columns. It is stored with a model, in `Encoding.query`."""
+"""What `source.sql` made of the source's columns. It is stored with a model, in `Encoding.query`.
+
+A model carries an expression for each feature, and its query is never run again: a query filters rows and needs the
+label, and two queries can define the same feature.
+"""
 
 import logging
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,7 @@
-"""`trimtab metrics`."""
+"""`trimtab metrics`.
+
+It reads the store, and runs push nothing. So it needs no Pushgateway, works under every runner, and cannot fail a run.
+"""
 
 from typing import Annotated
 

@@ -1,4 +1,7 @@
-"""`trimtab report`."""
+"""`trimtab report`.
+
+A run folder keeps neither its settings nor its commit, so drawing a published report again would show today's.
+"""
 
 from pathlib import Path
 from typing import Annotated

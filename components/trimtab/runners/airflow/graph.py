@@ -40,7 +40,8 @@ def pipeline_dag(
 
     A relative `file` starts at the calling DAG file. With `deployment` each step is a pod; without, a process of
     `python`. `overrides`, `store` and `data` are `trimtab step`'s --set, --store and --data. `task_args` go to
-    every operator.
+    every operator. On one machine, a relative `store` or `data` starts at the pipeline file's folder; pods take the
+    release's by default. Unless `task_args` or `default_args` says otherwise, a task has 2 retries, 30 s apart.
     """
     caller = _calling_file()
     path = caller.parent / file
@@ -137,6 +138,7 @@ def scan_task(
     """`trimtab scan` as a task of the DAG being defined. `task_args` go to the operator.
 
     `target` may be a template or a task's result. On one machine, a relative path starts at the calling DAG file.
+    For a pod, give a URI or a path under /store. The task has the DAG's retries.
     """
     folder = None if deployment else str(_calling_file().parent)
     options = [f"--column={name}" for name in ([columns] if isinstance(columns, str) else columns)]

@@ -132,7 +132,10 @@ def model_asset(name: str) -> Asset:
 
 
 def model_alias(name: str) -> AssetAlias:
-    """Publish's outlet. An Asset there would get an event whenever the task passes, also when it is only run again."""
+    """Publish's outlet. An Asset there would get an event whenever the task passes, also when it is only run again.
+
+    Airflow ties the Asset to the task only once the first version has been announced through this alias.
+    """
     return AssetAlias(name=f"trimtab/{quote(name)}")
 
 

@@ -1,4 +1,7 @@
-"""The settings of a task's pod, as far as Kubeflow lets a pipeline make them."""
+"""The settings of a task's pod, as far as Kubeflow lets a pipeline make them.
+
+In a profile, Kubeflow itself gives steps no Istio sidecar. Workers' pods are the train step's, and take every setting.
+"""
 
 from kfp import dsl, kubernetes
 

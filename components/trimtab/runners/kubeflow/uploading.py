@@ -40,7 +40,7 @@ class Server:
     namespace: str | None = None
     """The profile, on a multi-user server."""
     service_account: str | None = None
-    """For the recurring run's pods. Default: the server's choice."""
+    """For the recurring run's pods. The server must allow it. Default: the server's choice."""
 
 
 def upload(steps: Steps, server: Server, say: Callable[[str], None]) -> None:

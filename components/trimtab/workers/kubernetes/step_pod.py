@@ -1,4 +1,7 @@
-"""Does a step's work in a pod like a worker's, with its image and its device. Run as a module, it is that pod."""
+"""Does a step's work in a pod like a worker's, with its image and its device. Run as a module, it is that pod.
+
+A CronJob has all steps in one pod, which would otherwise hold a GPU for the whole run and could starve the workers.
+"""
 
 import math
 import os

@@ -1,7 +1,8 @@
 """Removes a release's pods that a dead node left behind. Run as a module, it is the chart's sweeper.
 
 Only its own kubelet ever confirms that a pod has stopped. Until then a Job neither replaces the pod nor ends, so its
-CronJob starts no later run, and Airflow and Kubeflow wait too.
+CronJob starts no later run, and Airflow and Kubeflow wait too. Marking the pod as failed would need a right that
+a namespace's administrator lacks.
 """
 
 import re
