@@ -1,4 +1,8 @@
-"""Writes a module that defines a cell's functions and classes again, with all that they use."""
+"""Writes a module that defines a cell's functions and classes again, with all that they use.
+
+Values that are no literals, such as an array or a pretrained layer, go to the pickle. A decorated function, a
+`functools.partial` and a class that was changed after its definition have no text that says all.
+"""
 
 import builtins
 import sys

@@ -1,4 +1,9 @@
-"""`trimtab.fit`: a whole run on a frame, with models that live in the caller's process."""
+"""`trimtab.fit`: a whole run on a frame, with models that live in the caller's process.
+
+With a pandas frame or a `spark` argument, the run starts a Spark of its own. A Keras model or a function as
+`warm_start` is the model itself where there is no `model`, and otherwise gives its weights to existing models of the
+same layers.
+"""
 
 import os
 import re

@@ -1,4 +1,7 @@
-"""`filters` in PyArrow's form: what they say of rows, and of a row group of which only the bounds are known."""
+"""`filters` in PyArrow's form: what they say of rows, and of a row group of which only the bounds are known.
+
+A null meets no comparison, not even `!=`. As in PyArrow, `in` and `not in` take it for the value None.
+"""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence

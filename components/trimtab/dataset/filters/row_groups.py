@@ -1,4 +1,7 @@
-"""Finds the rows of a file that match: by its partition values, else by its footer, and only else by reading."""
+"""Finds the rows of a file that match: by its partition values, else by its footer, and only else by reading.
+
+Where the footer cannot tell, the filters' columns are read when the dataset is opened, to count the rows.
+"""
 
 import zlib
 from collections.abc import Callable, Mapping

@@ -1,4 +1,9 @@
-"""A place in an epoch, as plain JSON. It names all that the order follows from, so that it resumes no other."""
+"""A place in an epoch, as plain JSON. It names all that the order follows from, so that it resumes no other.
+
+The batch size and the columns of `batches` may change, and the dataset may be moved. A file without checksums counts as
+changed if its name, size or number of rows has. A position of `to_torch` needs the same batch size and number of ranks;
+with another number of workers, the same batches come in another order.
+"""
 
 from collections.abc import Mapping
 from typing import Any, Literal, Self

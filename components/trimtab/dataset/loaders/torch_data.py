@@ -30,6 +30,9 @@ class TorchBatches(IterableDataset):  # type: ignore[misc]
 
     A rank reads its shard. Its workers each take a consecutive part of the epoch's batches, so those are the same
     batches for any number of workers.
+
+    `transform` runs in the workers, and two that meet in a window both read it. After a `position`, the first pass has
+    the batches that were left of that epoch, which may be none, and later passes are whole epochs.
     """
 
     def __init__(

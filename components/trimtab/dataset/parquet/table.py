@@ -1,4 +1,9 @@
-"""Makes one table of Parquet files that another program wrote: its columns, and what each file gives to them."""
+"""Makes one table of Parquet files that another program wrote: its columns, and what each file gives to them.
+
+A column or a struct's member that some files lack is null there. Names that differ in letter case are one column, in
+the first file's spelling. Types that differ become the one that holds both, and it is an error if there is none or a
+value would change.
+"""
 
 import math
 import re
@@ -261,7 +266,10 @@ def _is_kept_as_text(field: Field, as_stored: Field) -> bool:
 
 
 def folder_values(root: Location, names: list[str], field: Field) -> pa.Array:
-    """A partition column of Petastorm's, with a value for each file."""
+    """A partition column of Petastorm's, with a value for each file.
+
+    It has its declared type, so the text `007` stays `007`, where the library gives 7.
+    """
     values = partition_texts(names)[field.name]
     try:
         if field.dtype == "datetime64":

@@ -82,7 +82,11 @@ def refuse_table(spark: SparkSession, path: str) -> None:
 
 
 def read_jdbc(spark: SparkSession, options: dict[str, Any], place: str) -> DataFrame:
-    """Reads a database table, in parallel where a partition column is given."""
+    """Reads a database table, in parallel where a partition column is given.
+
+    Unless the options say otherwise, the database is asked for the bounds, there are as many parts as Spark has cores,
+    up to `_MOST_CONNECTIONS`, and each part is a query of its own.
+    """
     # The others go to the driver, which may mind their letter case.
     options = _DEFAULTS | {key.lower() if key.lower() in _READ_HERE else key: value for key, value in options.items()}
     if "partitioncolumn" not in options:

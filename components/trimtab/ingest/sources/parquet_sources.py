@@ -1,4 +1,9 @@
-"""Reads a Parquet source with Spark's reader where that gives every row and value, and else through PyArrow."""
+"""Reads a Parquet source with Spark's reader where that gives every row and value, and else through PyArrow.
+
+PyArrow is needed where a column's type differs between files, for types and codecs that Spark lacks, and where files
+lie outside regular partition folders. Spark can then skip no column or row group for `sql`, and a bad row's file is not
+named. With any option but `basePath` and `mergeSchema: true`, Spark's reader chooses the files and merges their types.
+"""
 
 import json
 import re

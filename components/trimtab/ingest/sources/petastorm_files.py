@@ -1,4 +1,7 @@
-"""Reads a Petastorm dataset, whoever wrote it, with its codecs decoded."""
+"""Reads a Petastorm dataset, whoever wrote it, with its codecs decoded.
+
+Arrays become nested arrays. An image field is an `image` feature, unless it is a label or has `kind: tensor`.
+"""
 
 from collections.abc import Collection, Iterator
 

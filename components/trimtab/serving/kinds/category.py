@@ -108,6 +108,8 @@ def buckets(keys: pa.Array, count: int) -> Array:
     """int64 (rows,) below `count`, from text with no nulls: the mixed sum of each UTF-8 byte mixed with its place.
 
     Stored models depend on this hash, so it must never change.
+
+    With `mix` one step of SplitMix64, it is `mix(sum of mix(256 * position + byte))`, modulo 2^64 and then `count`.
     """
     data = columns.byte_lists(keys)
     sizes = columns.lengths(data)

@@ -43,7 +43,11 @@ class FreeText(Column):
 
 @dataclass(frozen=True)
 class TextColumn(FreeText, SparseColumn):
-    """Fed as a sparse TF-IDF vector of length 1, with a place for each of `values`. Other terms are passed over."""
+    """Fed as a sparse TF-IDF vector of length 1, with a place for each of `values`. Other terms are passed over.
+
+    A term's weight is `(1 + ln(its count in the text)) * idf`, where `idf` is `1 + ln((1 + training rows) / (1 + those
+    that have it))`.
+    """
 
     kind = "text"
 

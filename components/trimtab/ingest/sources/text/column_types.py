@@ -1,4 +1,14 @@
-"""Gives each text column its type, from its profile and from what the pipeline does with it."""
+"""Gives each text column its type, from its profile and from what the pipeline does with it.
+
+A column has a type if every value that is not missing has it, in one spelling. An ambiguous one, such as `1,234` or
+`01/02/2024`, is settled by the column's other values, then by `decimal` or `dateFormat`, then by the source's spelling
+of the same column if this is `source.test`, and then by the file's other columns. Failing that the run stops, unless
+the column is not used. `1.234` is a decimal unless the file has semicolons or decimal commas.
+
+A declared category or a class stays text where a number would lose something, as with `007`, or `1.1` beside `1.10`.
+One pair of words such as yes and no stays text, in lower case if its case is mixed, and is 1 and 0 under `kind:
+number`. In JSON, dates are rewritten as ISO text, and become times only under `kind: time` or `split.time`.
+"""
 
 import json
 import re

@@ -1,4 +1,9 @@
-"""Reads CSV. Spark splits the cells; which rows are data is found here, since Spark cannot skip lines."""
+"""Reads CSV. Spark splits the cells; which rows are data is found here, since Spark cannot skip lines.
+
+Empty lines are passed over. Rows of separators only, lines above the header, repeats of the header, and what the
+options `unitRow`, `totalRows`, `comment` and `mode: DROPMALFORMED` leave out are skipped and counted. An error's
+position counts only the table's rows in that file. Under `mode: PERMISSIVE`, a row is padded or cut to fit.
+"""
 
 import re
 from collections import Counter

@@ -1,4 +1,9 @@
-"""Finds the dialect, the header and what stands around it in the start of a CSV file. Needs no Spark."""
+"""Finds the dialect, the header and what stands around it in the start of a CSV file. Needs no Spark.
+
+The separator is a comma, a semicolon, a tab or a bar, or what a first line such as `sep=;` names. Quotes are those of
+RFC 4180, unless the first rows show single quotes or Spark's backslash before a quote. Up to `_TITLE_ROWS` rows may
+stand above the header.
+"""
 
 import codecs
 import csv

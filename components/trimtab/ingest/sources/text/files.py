@@ -1,4 +1,8 @@
-"""Reads CSV and JSON files as a table."""
+"""Reads CSV and JSON files as a table.
+
+An untidy file gives the table that the clean one would: the same types and values, and so the same row ids and split.
+Where it can be read in two ways, the error names the value and the option to set.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,4 +1,7 @@
-"""Reads JSON: one object a line, or objects and arrays of objects in any layout."""
+"""Reads JSON: one object a line, or objects and arrays of objects in any layout.
+
+Comments, and a comma after the last item, are allowed.
+"""
 
 import json
 import re
