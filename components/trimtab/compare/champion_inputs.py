@@ -1,4 +1,10 @@
-"""The raw columns that the current model needs: materialize keeps them, and compare finds them again."""
+"""The raw columns that the current model needs: materialize keeps them, and compare finds them again.
+
+A model carries what `source.sql` made of each feature, and gets the column with that definition, whatever its name is
+now. A changed `WHERE`, another layout of the query or an added column changes no definition. A feature that is gone or
+redefined is computed for the held-out rows, if it follows from one row of the source. For a model of release 0.3.0, the
+query that its MLflow run logged is used.
+"""
 
 import importlib
 import threading

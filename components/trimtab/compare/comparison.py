@@ -1,4 +1,8 @@
-"""Chooses the rows on which a run's model meets the one at the alias, and scores both."""
+"""Chooses the rows on which a run's model meets the one at the alias, and scores both.
+
+A class that the current model lacks gets probability 0 from it. An artifact folder on a volume that is not mounted
+looks like one whose files are gone, so its model is `incomparable`.
+"""
 
 import io
 import signal

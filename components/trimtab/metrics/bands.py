@@ -1,4 +1,7 @@
-"""Counts of rows in narrow bands of log odds, and the areas and thresholds that follow from them."""
+"""Counts of rows in narrow bands of log odds, and the areas and thresholds that follow from them.
+
+Probabilities within 0.001 of each other in log odds count as ties, and within 0.004 for 20 classes.
+"""
 
 import math
 

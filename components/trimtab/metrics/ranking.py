@@ -1,4 +1,7 @@
-"""How well a model orders the rows of each slate: those that share a value of `ranking.group`."""
+"""How well a model orders the rows of each slate: those that share a value of `ranking.group`.
+
+Scoring holds 24 bytes for each held-out row. Each slate counts once, whatever its rows and weights.
+"""
 
 from typing import NamedTuple
 

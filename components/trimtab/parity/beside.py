@@ -1,4 +1,7 @@
-"""Has a spare device make the in-memory fits while a long training runs. Loads no TensorFlow itself."""
+"""Has a spare device make the in-memory fits while a long training runs. Loads no TensorFlow itself.
+
+A spare device is a worker of `train.workers` that the plan left out, or a core of this machine beyond one a worker.
+"""
 
 import os
 import threading

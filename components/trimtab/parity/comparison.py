@@ -1,4 +1,9 @@
-"""Judges a streamed model against in-memory references, from each model's results on each held-out row."""
+"""Judges a streamed model against in-memory references, from each model's results on each held-out row.
+
+One fit is enough for a share of at least `min_share`. Below that, three seeds measure the noise, and the bar falls by
+as much; noise of over 25% leaves the verdict open. A close call gets six seeds. A reference that does not beat the
+constant by two standard errors gives no share.
+"""
 
 import math
 from dataclasses import dataclass, field, replace

@@ -1,4 +1,9 @@
-"""Once the stream is known to feed the stored rows: changes one thing at a time, and sees what closes the gap."""
+"""Once the stream is known to feed the stored rows: changes one thing at a time, and sees what closes the gap.
+
+An experiment is a whole training of one model, by one worker inside the step, on a temporary copy of the rows. They
+try, in order: one shard, shuffled rows, the default averaging and its parts, and as many steps a shard as the reference
+had. A change counts if it passes or closes half of the gap, and only the first cause is named.
+"""
 
 import math
 from dataclasses import replace

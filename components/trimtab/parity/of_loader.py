@@ -1,4 +1,9 @@
-"""Parity of a user's own input code: are its rows the stored ones, and does the model learn as well from its order?"""
+"""Parity of a user's own input code: are its rows the stored ones, and does the model learn as well from its order?
+
+Any difference in the rows rejects it, even one that would not hurt the model. A wider type, such as float64, is no
+difference. A loader may yield the validation and test rows too, which are checked and left out of training. One that
+yields over three times the rows of all splits is taken as endless, and only its first pass is compared.
+"""
 
 import itertools
 from collections.abc import Generator, Iterable, Iterator

@@ -1,4 +1,9 @@
-"""Parity of a model that was trained elsewhere. It does not say how it is fed and read, so each way is tried."""
+"""Parity of a model that was trained elsewhere. It does not say how it is fed and read, so each way is tried.
+
+Rows are tried raw and encoded, by name and side by side. Outputs may be logits or probabilities in the order of the
+sorted classes, `probability_<class>` columns, or mere classes, which are compared by their error rate. A regression's
+are tried in the label's units and as standardised. Custom layers are looked up in the file of the pipeline's builder.
+"""
 
 import math
 import traceback

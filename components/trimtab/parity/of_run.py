@@ -1,4 +1,10 @@
-"""Parity of a run's best model."""
+"""Parity of a run's best model.
+
+The reference is the best model's builder, or for a soup its best member's, with the same epochs, batch size, callbacks
+and warm start. It reads the Parquet files with code of its own, so that it shares no fault with the stream. The stream
+is compared with the stored rows in every run but one that passes after one fit on a sample or under `train.reader:
+petastorm`, whose rows are only counted. That reads the training split twice, and holds a few 8-byte numbers a row.
+"""
 
 import tempfile
 from collections.abc import Callable

@@ -2,7 +2,11 @@
 
 A shortfall rejects if it is large enough to matter and too large to be chance. It leaves the verdict open if the rows
 cannot rule out a gross one, or if it is gross and only the references' spread excuses it.
-docs/parity.md has the rules in a table.
+
+The share of the gain hides whatever is small beside the easy part of the problem, which is why parts are looked at.
+What matters is set by each part's `_Margins`, or is a class's recall that is lower by 0.1. Chance is what the rows and
+the references' seeds explain 99 times in 100, allowing for the number of parts. Gross is half of the references' loss,
+or a recall that is lower by 0.25; the rows must rule out 0.4.
 """
 
 import math

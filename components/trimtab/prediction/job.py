@@ -1,4 +1,10 @@
-"""The part of `trimtab predict` that needs Spark."""
+"""The part of `trimtab predict` that needs Spark.
+
+CSV and JSON values are read as training's were: the order of day and month, the decimal mark, which columns are text,
+and the options `dateFormat`, `timestampFormat`, `decimal`, `nullValue`, `unitRow` and `totalRows`. Training's
+`encoding` applies if the text is not UTF-8. `source.options` overrides any of these, and so do values that can be read
+in only one way. A column that the model does not take stays text unless it is plainly a number or a time.
+"""
 
 import re
 from collections.abc import Iterator, Sequence

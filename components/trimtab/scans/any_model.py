@@ -1,4 +1,10 @@
-"""Scans a model that is named by a path or a URI."""
+"""Scans a model that is named by a path or a URI.
+
+A Keras file, and an MLflow model of the `keras` or `tensorflow` flavour, load in Keras's safe mode, though MLflow
+imports any code and pickled custom objects that the model carries. A SavedModel is run by its default signature. Any
+other MLflow model runs its own code, and only its predictions are checked. Trimtab's own model is run by its stored
+graph, and by its builder for the gradients. The stored weights of a model that cannot be built are still read.
+"""
 
 import json
 import sys

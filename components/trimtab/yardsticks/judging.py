@@ -1,4 +1,14 @@
-"""The verdict on a model beside its yardsticks. docs/yardsticks.md has the rules."""
+"""The verdict on a model beside its yardsticks.
+
+It fails if the model is measurably worse than the constant or the baseline, or has twice its loss, on all held-out rows
+or on the test rows alone; or for any other finding of `causes.py`. It is inconclusive if the model does not measurably
+beat both, is behind one on the test rows, or misses the threshold's aim there. Rows where the baseline is null are left
+out of its comparison.
+
+The trees do clearly better if the gap is measurable, at least 1% of the constant's loss, and over 10% of the trees'
+loss or 25% of their gain over the constant. They also do if they find a class measurably better, with a recall that is
+higher by 0.2.
+"""
 
 from dataclasses import asdict, dataclass, fields
 from typing import Any

@@ -1,4 +1,21 @@
-"""Tells the causes of a bad value apart, by what the replay shows. docs/numerics.md lists the rules."""
+"""Tells the causes of a bad value apart, by what the replay shows.
+
+A weight's growth is its root mean square over that at the start. The evidence for each cause is:
+- `data`: an input is not finite; or one is huge, and something overflows.
+- `initialisation`: the untrained layers amplify the inputs, or a weight is not finite from the start.
+- `gradient_spike`: after some calm steps, one batch's gradient is far above the usual. The row ids are that batch's.
+- `learning_rate`: a weight has grown, or the gradients' norm has within the block.
+- `singular_gradient`: the loss is finite, and the slope of a root, a power or the like is not.
+- `masked_branch`: the loss is finite, but a `where` hides a value of the forward pass that is not.
+- `loss`, `layer`, `precision`: nothing has exploded, and the value starts there, or in a float16 overflow.
+- `optimizer`: the loss and the gradients are sound, and the update is not.
+- `xla`: it comes back under XLA, and not with TensorFlow's own kernels.
+- `device`: it does not come back, or the batch has a NaN that the stored rows lack.
+- `random`: it does not come back at any one step, and the model draws from a generator that cannot be put back.
+- `averaging`, `validation`: training was finite, and the average or the validation loss is not. Nothing is saved to
+  replay.
+- `unknown`: the replay failed, or the bad step is sound when it runs alone.
+"""
 
 from functools import cached_property
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""The record of why a model diverged. It needs no TensorFlow; docs/numerics.md explains each cause."""
+"""The record of why a model diverged. It needs no TensorFlow; `causes.py` explains each cause."""
 
 from typing import Any, Literal
 

@@ -1,4 +1,8 @@
-"""Warns of a model that is finite but unwell: one with dead ReLUs, or with weights that explode."""
+"""Warns of a model that is finite but unwell: one with dead ReLUs, or with weights that explode.
+
+A ReLU is seen where it is a layer, a layer's `activation` or an operation of a functional model, and not inside a
+user's own `call`.
+"""
 
 import math
 import traceback

@@ -1,4 +1,10 @@
-"""Replays a bad block from the last good state, to its first bad step and that step's first bad value."""
+"""Replays a bad block from the last good state, to its first bad step and that step's first bad value.
+
+Its limits: a model that runs eagerly has no graph, so no operation is named, `masked_branch` counts as
+`singular_gradient`, and `tf.random` goes unnoticed. A value that arises inside a loop is put down to the enclosing
+layer. The probe holds all of a step's tensors at once, so a model that barely fits in memory may get `unknown`. GPU
+kernels that do not repeat bit for bit could keep a borderline overflow from coming back.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace

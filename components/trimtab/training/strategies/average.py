@@ -1,4 +1,9 @@
-"""The `average` strategy: a replica on each shard, merged after every round."""
+"""The `average` strategy: a replica on each shard, merged after every round.
+
+Optimizer and random-number state stay with the shard. Under `overlap`, a round's changes are exchanged during the first
+half of the next, except for an epoch's last. That takes one more copy of the weights a replica, and a run still repeats
+and resumes bit for bit.
+"""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,8 @@
-"""The `hop` strategy: each model visits every shard in turn, and travels as its checkpoint."""
+"""The `hop` strategy: each model visits every shard in turn, and travels as its checkpoint.
+
+The model at place K starts each epoch on shard K, and takes its optimizer and random-number state along. So it equals
+`fit` on those shards one after another, each with its own short last batch.
+"""
 
 import math
 import time

@@ -1,4 +1,8 @@
-"""The end of a round of local SGD: the replicas' changes are added and applied on the device, a bucket at a time."""
+"""The end of a round of local SGD: the replicas' changes are added and applied on the device, a bucket at a time.
+
+Weights that are not trained, such as BatchNorm's statistics, are averaged plainly, and frozen ones do not travel. An
+embedding's row is averaged over the replicas that had a gradient for it, so a rare id learns as it would in memory.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import cache

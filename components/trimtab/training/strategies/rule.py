@@ -1,4 +1,18 @@
-"""How long a round is, and how its result is applied. docs/training.md gives the reasons."""
+"""How long a round is, and how its result is applied.
+
+With N shards a replica takes only one Nth of the steps. The default rule makes up for that:
+- A round is an eighth of an epoch, but from about 12 to 50 batches. Momentum needs some rounds to build up, and rounds
+  of a few batches make it unstable.
+- An adaptive optimizer's steps are longer by the root of N, up to that of 8, since the average of N replicas is less
+  noisy, as a larger batch is. Other optimizers could diverge, so theirs stay.
+- An epoch's result is the replicas' mean over its last rounds, since the outer optimizer's own weights overshoot.
+  BatchNorm's statistics lag behind, and are estimated again. Training goes on from the outer optimizer's weights.
+
+More than four replicas, with from 400 to 500 * N steps each over all epochs, are hurried: they need far more from the
+outer optimizer. Its momentum then multiplies a steady change by 1.25 * N, and at most by 5 times the root of N.
+Momentum of that strength needs 10 * N rounds and at least 160, so rounds shrink to as few as 3 batches. A replica's own
+momentum is cut, because its delay makes short rounds unstable.
+"""
 
 import math
 from dataclasses import dataclass, replace
