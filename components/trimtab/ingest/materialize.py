@@ -106,7 +106,8 @@ def materialize(
         if needs_unscaled(pipeline):
             encoding = with_unscaled(encoding, selected, statistics, rows, pipeline)
         encoding = replace(encoding, sources={place: asdict(one) for place, one in read.conventions(pipeline).items()})
-        spelt = {chosen.name: read.rows.columns[chosen.index] for chosen in selected}
+        source_names = read.rows.columns
+        spelt = {chosen.name: source_names[chosen.index] for chosen in selected}
         encoding = replace(encoding, query=read.query.under(spelt).to_json())
         baselines = baseline_columns(pipeline)
         for label in (label for label in encoding.labels if label.name in baselines):
@@ -147,7 +148,7 @@ def materialize(
             rows.where(F.col(SPLIT) >= 0).withColumn(_SAMPLED, is_sampled), F.col(SPLIT), share, parts, row_bytes
         )
         pairs = list(zip(selected, statistics, strict=True))
-        raw_query = read.query.under(spelt | {name: read.rows.columns[index] for name, index in others.items()})
+        raw_query = read.query.under(spelt | {name: source_names[index] for name, index in others.items()})
         made = Materialized(
             rows=counts,
             dropped=dropped_counts(splits, selected, pipeline),

@@ -19,7 +19,7 @@ from trimtab.ingest.sources import connectors, lineage, parquet_sources
 from trimtab.ingest.sources.connectors import has_jar, read_jdbc, refuse_table
 from trimtab.ingest.sources.images import read_images
 from trimtab.ingest.sources.petastorm_files import read_petastorm
-from trimtab.ingest.sources.source_table import Conventions, SourceTable
+from trimtab.ingest.sources.source_table import Conventions, Reading, SourceTable
 from trimtab.ingest.sources.test_set import with_same_types
 from trimtab.ingest.sources.text.column_roles import role_of
 from trimtab.ingest.sources.text.files import TEXT_FORMATS, read_text_files
@@ -65,24 +65,21 @@ class SourceRows:
         return self.tables["source"]
 
     def spelling_of(self, name: str) -> str:
-        conventions, column = self._origin(name)
-        return conventions.spellings.get(column, "")
+        reading, column = self._origin(name)
+        return reading.spellings.get(column, "")
 
     def unit_of(self, name: str) -> str:
-        conventions, column = self._origin(name)
-        return conventions.units.get(column, "")
+        reading, column = self._origin(name)
+        return reading.units.get(column, "")
 
-    def _origin(self, name: str) -> tuple[Conventions, str]:
+    def _origin(self, name: str) -> tuple[Reading, str]:
         """How the first table with such a column is written, the source or else a view; and its name there."""
         if name in self.query.derived and (only := re.fullmatch(r"(?:\w+\.)?`([^`]+)`", self.query.derived[name].text)):
             name = only[1]  # The query only renames it.
         for table in self.tables.values():
-            alike = (
-                [name] if name in table.rows.columns else [c for c in table.rows.columns if folded(c) == folded(name)]
-            )
-            if alike:
-                return table.conventions(), alike[0]
-        return Conventions(), name
+            if alike := [name] if name in table.names else [c for c in table.names if folded(c) == folded(name)]:
+                return table.reading, alike[0]
+        return Reading(), name
 
     def conventions(self, pipeline: SourceSettings) -> dict[str, Conventions]:
         """Of the source and the views that are text files, for the columns that the pipeline uses."""

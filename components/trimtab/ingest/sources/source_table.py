@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from pyspark.sql import Column, DataFrame
@@ -54,6 +55,10 @@ class SourceTable:
     reading: Reading = field(default_factory=Reading)
     version: dict[str, str] = field(default_factory=dict)
     """The `format` and `version` of a table with a log."""
+
+    @cached_property
+    def names(self) -> list[str]:
+        return self.rows.columns
 
     def conventions(self) -> Conventions:
         text = [name for name, kind in self.rows.dtypes if kind == "string"]

@@ -7,6 +7,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from trimtab.dataset.format.layout import ROW_ID
+from trimtab.ingest.spark.names import quoted
 
 ORDER, _CONTENT = "_order", "_content"
 FIRST_ID = "_first_id"
@@ -37,8 +38,10 @@ def numbered(frame: DataFrame, with_content: bool = True) -> DataFrame:
 
 
 def content_hash(fields: Sequence[T.StructField]) -> Column:
+    """As one text, since building it from parts takes several calls to Java for each column."""
     # A hash passes over nulls, so (1, null) and (null, 1) differ only by the flags.
-    return F.xxhash64(*map(_hashable, fields), F.array(*(F.isnull(field.name) for field in fields)))
+    flags = ", ".join(f"isnull({quoted(field.name)})" for field in fields)
+    return F.expr(f"xxhash64({', '.join([*map(_hashable, fields), f'array({flags})'])})")
 
 
 def in_drawn_order(rows: DataFrame, seed: int) -> tuple[int, DataFrame]:
@@ -77,7 +80,7 @@ def group_key(column: T.StructField, seed: int) -> Column:
     is_known = values.isNotNull()
     if isinstance(column.dataType, T.FloatType | T.DoubleType):
         is_known &= ~F.isnan(values)
-    return F.when(is_known, F.xxhash64(_hashable(column), F.lit(seed).cast("long"), F.lit("group")))
+    return F.when(is_known, F.xxhash64(F.expr(_hashable(column)), F.lit(seed).cast("long"), F.lit("group")))
 
 
 def order_share(frame: DataFrame, shuffled: bool) -> Column:
@@ -112,6 +115,6 @@ def _unit(draw: Column) -> Column:
     return F.shiftright(draw, 11) / float(1 << 53) + 0.5
 
 
-def _hashable(field: T.StructField) -> Column:
-    text = field.dataType.simpleString()
-    return F.to_json(F.struct(field.name)) if "map<" in text or "variant" in text else F.col(field.name)
+def _hashable(field: T.StructField) -> str:
+    text, name = field.dataType.simpleString(), quoted(field.name)
+    return f"to_json(struct({name}))" if "map<" in text or "variant" in text else name
