@@ -16,6 +16,7 @@ from trimtab.serving.encoder import Thresholds
 from trimtab.serving.keras_internals import overridden
 from trimtab.serving.network import Network
 from trimtab.training.feeding import Feeder
+from trimtab.training.graphs import Graph
 from trimtab.training.group import Group
 from trimtab.training.progress import Metrics
 
@@ -26,12 +27,12 @@ Watch = Callable[[Array, dict[str, Array]], None]
 
 
 class Evaluator:
-    def __init__(self, network: Network, batch_size: int, scoring: Scoring | None = None) -> None:
+    def __init__(self, network: Network, batch_size: int, scoring: Scoring | None = None, shares: bool = False) -> None:
+        """One that `shares` its function with equal models holds their variables until `graphs.forget`."""
         self._scoring = scoring or Scoring(network.encoding)
         self._network, self._batch_size = network, batch_size * _BATCHES_AT_ONCE
         self._feeder = Feeder(network.encoding)
-        is_eager = network.model.run_eagerly
-        self._step: Any = self._batch if is_eager else tf.function(self._batch, self._feeder.specs, autograph=False)
+        self._shares, self._function = shares, self._batch if network.model.run_eagerly else None
         self._adds_up: bool | None = None
 
     def __call__(self, dataset: Dataset, watch: Watch | None = None, threshold: Thresholds = None) -> Metrics:
@@ -40,8 +41,10 @@ class Evaluator:
 
     def trace(self) -> None:
         """Ahead of the first batch, for a caller that times the two apart."""
-        if not self._network.model.run_eagerly:
-            self._step.get_concrete_function()
+        if not self._function and self._shares:
+            self._function = Graph(self._batch, self._feeder.specs).plain
+        elif not self._function:
+            self._function = tf.function(self._batch, self._feeder.specs, autograph=False).get_concrete_function()
 
     def together(
         self,
@@ -90,6 +93,11 @@ class Evaluator:
         # Worker 0's figures count, in case devices round differently: all must take the same decisions from them.
         agreed = group.sum(np.array(list(metrics.values())) if group.index == 0 else np.zeros(len(metrics)))
         return {name: v if math.isfinite(v) else None for name, v in zip(metrics, agreed.tolist(), strict=True)}
+
+    def _step(self, *block: tf.Tensor) -> Any:
+        self.trace()
+        assert self._function
+        return self._function(*block)
 
     def _named(self, logs: dict[str, Any], scores: Scores) -> dict[str, float]:
         own = {

@@ -10,6 +10,10 @@ import tensorflow as tf
 from trimtab.serving.tensorflow_internals import NAMING_ATTRIBUTES, call_with_captures
 
 
+_MOST_KEPT_VALUES = 1 << 21
+"""In the variables of a function that is kept from one wave to the next."""
+
+
 def _traced(function: Callable[..., Any], specs: list[Any], jit_compile: bool | None = None) -> Any:
     return tf.function(function, specs, autograph=False, jit_compile=jit_compile).get_concrete_function()
 
@@ -20,6 +24,12 @@ class _Kind:
     def __init__(self, function: Any, specs: list[Any]) -> None:
         self.plain, self._specs = function, specs
         self._variables = function.variables  # The function holds them weakly, and may outlive their model.
+        self.uses = 0
+        """Since the last `forget`."""
+
+    @property
+    def size(self) -> int:
+        return sum(variable.shape.num_elements() or 0 for variable in self._variables)
 
     @cached_property
     def compiled(self) -> Any:
@@ -42,6 +52,7 @@ class Graph:
         # Such an operation keeps its generator in its kernel, so a model's draws would depend on the other models.
         if not any(map(is_random, self.operations)):
             self._kind = _kinds.setdefault(_fingerprint(own.function_def, library), self._kind)
+        self._kind.uses += 1
 
     def plain(self, *arguments: Any) -> Any:
         return self._run(self._kind.plain, arguments)
@@ -55,12 +66,18 @@ class Graph:
         if self._kind.plain is not self._own:
             own = dict(zip(map(id, self._kind.plain.captured_inputs), self._own.captured_inputs, strict=True))
             captured = [own[id(tensor)] for tensor in captured]
-        return call_with_captures(function, list(map(tf.convert_to_tensor, tf.nest.flatten(arguments))), captured)
+        results = call_with_captures(function, list(map(tf.convert_to_tensor, tf.nest.flatten(arguments))), captured)
+        if self._kind.plain is self._own:
+            return results
+        return tf.nest.pack_sequence_as(self._own.structured_outputs, tf.nest.flatten(results))  # Under its own keys.
 
 
 def forget() -> None:
-    """Lets go of the shared functions, and so of their models' variables."""
-    _kinds.clear()
+    """Lets go of the functions, and so of their models' variables. Small ones that a wave shared wait for the next."""
+    for fingerprint, kind in list(_kinds.items()):
+        if kind.uses < 2 or kind.size > _MOST_KEPT_VALUES:
+            del _kinds[fingerprint]
+        kind.uses = 0
 
 
 def is_random(operation: str) -> bool:

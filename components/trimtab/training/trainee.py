@@ -84,7 +84,7 @@ class Trainee:
                 )
                 self._traced_flags = trainable_flags(model)
                 self.callbacks = self._callbacks(job)
-        self.evaluate = Evaluator(self.network, self.batch_size, job.scoring)
+        self.evaluate = Evaluator(self.network, self.batch_size, job.scoring, shares=True)
         self._estimate_batch_norm: BatchNormEstimator | None = None
         self._keys = list(keys)
         self.smoothed: Weights | None = None

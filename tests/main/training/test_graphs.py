@@ -32,6 +32,27 @@ def test_graphs_that_keep_a_generator_are_not_shared():
     assert adding(2.0, 0.0, draw=True)[0]._kind is not adding(2.0, 0.0, draw=True)[0]._kind
 
 
+def test_a_shared_function_outlives_one_wave_and_a_lone_one_does_not():
+    from trimtab.training import graphs
+
+    (shared, _), _, (lone, _) = adding(4.0, 0.0), adding(4.0, 1.0), adding(5.0, 2.0)
+    graphs.forget()
+    later, total = adding(4.0, 30.0)
+    later.plain(np.float32(1))
+    assert (later._kind is shared._kind, adding(5.0, 3.0)[0]._kind is lone._kind, float(total)) == (True, False, 34)
+    graphs.forget()
+    assert adding(4.0, 4.0)[0]._kind is not shared._kind
+
+
+def test_results_come_under_each_functions_own_keys():
+    import tensorflow as tf
+
+    from trimtab.training.graphs import Graph
+
+    one, other = (Graph(lambda x, key=key: {key: x + 1}, [tf.TensorSpec([])]) for key in ("mae", "error"))
+    assert one._kind is other._kind and other.plain(np.float32(1)) == {"error": 2}
+
+
 def test_a_model_trains_to_the_same_bits_through_another_models_function(tmp_path, monkeypatch):
     from trimtab.training import graphs
 
