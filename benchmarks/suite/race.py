@@ -55,7 +55,8 @@ class Target:
     peers: Sequence[str]
     ratio: float | None
     """None for a ratio that is only reported."""
-    must_hold: bool = False
+    least: float = 0
+    """The benchmark fails below this ratio."""
 
 
 @dataclass(frozen=True)

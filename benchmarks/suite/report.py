@@ -76,7 +76,7 @@ def draw(races: Mapping[str, dict], file: Path) -> None:
 def _verdict(race: dict, row: dict) -> str:
     if not race["same_rows"]:
         return "VOID: other rows"
-    return {True: "met", False: "MISSED" if row["must_hold"] else "short", None: ""}[row["holds"]]
+    return {True: "met", False: "MISSED" if row["median"] < row["fails_below"] else "short", None: ""}[row["holds"]]
 
 
 def _figure(value: float) -> str:

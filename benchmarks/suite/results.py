@@ -16,7 +16,7 @@ def of_race(race: Race, turns: Mapping[str, Sequence[Turn]], late: Sequence[str]
     return {
         "late": list(late),
         "unmeasured": [
-            {"work": one.work, "beside": one.beside, "is_failure": one.must_hold or one.ours in late} for one in lost
+            {"work": one.work, "beside": one.beside, "is_failure": bool(one.least) or one.ours in late} for one in lost
         ],
         "contenders": contenders,
         "same_rows": "" not in digests and len(digests | {race.digest} - {""}) == 1,
@@ -37,8 +37,8 @@ def failures(races: Mapping[str, dict]) -> list[str]:
         lost = [row for row in race.get("unmeasured", ()) if row["is_failure"]]
         found += [f"{row['work']} beside {row['beside']}: a contender missed its deadline" for row in lost]
         for row in race["targets"]:
-            if row["must_hold"] and not row["holds"]:
-                found.append(f"{row['work']} beside {row['beside']}: {row['median']:.2f}, below {row['target']:g}")
+            if row["median"] < row["fails_below"]:
+                found.append(f"{row['work']} beside {row['beside']}: {row['median']:.2f}, below {row['fails_below']:g}")
     return found
 
 
@@ -70,7 +70,7 @@ def _of_target(target: Target, contenders: Mapping[str, dict]) -> dict:
         "target": target.ratio,
         **by_turn,
         "median": ratio,
-        "must_hold": target.must_hold,
+        "fails_below": target.least,
         "holds": None if target.ratio is None else ratio >= target.ratio,
     }
 

@@ -12,6 +12,8 @@ from suite.race import ROOT
 
 TABLE_ROWS, NUMBERS, CATEGORIES = 200_000, 30, 10
 IMAGE_ROWS, IMAGE_SHAPE = 5_000, (128, 128, 3)
+PHOTOGRAPH_ROWS, PHOTOGRAPH_SHAPE = 1_000, (375, 500, 3)
+FED_SHAPES = {"images": IMAGE_SHAPE, "photographs": (224, 224, 3)}
 SPARSE_ROWS, SPARSE_WIDTH = 50_000, 1_000_000
 
 Rows = dict[str, np.ndarray]
@@ -92,19 +94,23 @@ def _arrays() -> Rows:
     return {"image": images, "label": labels.astype(np.int32)}
 
 
-def _images() -> Rows:
-    """JPEG crops of scikit-learn's two sample photographs (by danielbuechele and vultilion on Flickr, CC BY 2.0)."""
+def _crops(rows: int, shape: tuple[int, ...]) -> Rows:
+    """JPEG crops of scikit-learn's two sample photographs (by danielbuechele and vultilion on Flickr, CC BY 2.0).
+
+    A label is the crop's mean brightness, which resizing keeps.
+    """
     from PIL import Image
     from sklearn.datasets import load_sample_images
 
-    random, photos, (height, width, _) = np.random.default_rng(2), load_sample_images().images, IMAGE_SHAPE
-    labels, files = random.integers(0, len(photos), IMAGE_ROWS, np.int32), []
-    for photo in (photos[label] for label in labels):
+    random, photos, (height, width, _) = np.random.default_rng(2), load_sample_images().images, shape
+    labels, files = [], []
+    for photo in (photos[index] for index in random.integers(0, len(photos), rows, np.int32)):
         top, left = random.integers(0, photo.shape[0] - height), random.integers(0, photo.shape[1] - width)
-        file = io.BytesIO()
-        Image.fromarray(photo[top : top + height, left : left + width]).save(file, "JPEG", quality=90)
+        file, crop = io.BytesIO(), photo[top : top + height, left : left + width]
+        Image.fromarray(crop).save(file, "JPEG", quality=90)
         files.append(file.getvalue())
-    return {"image": np.fromiter(files, object), "label": labels}
+        labels.append(round(crop.mean()))
+    return {"image": np.fromiter(files, object), "label": np.array(labels, np.int32)}
 
 
 def _sparse() -> Rows:
@@ -128,4 +134,10 @@ def _save(columns: Rows, folder: Path) -> None:
     np.savez(folder / "rows.npz", **arrays)
 
 
-_MAKERS = {"table": _table, "arrays": _arrays, "images": _images, "sparse": _sparse}
+_MAKERS = {
+    "table": _table,
+    "arrays": _arrays,
+    "images": lambda: _crops(IMAGE_ROWS, IMAGE_SHAPE),
+    "photographs": lambda: _crops(PHOTOGRAPH_ROWS, PHOTOGRAPH_SHAPE),
+    "sparse": _sparse,
+}

@@ -5,6 +5,8 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from suite import workloads
 from suite.digest import digest
 from suite.race import Contender, Race, Target
@@ -24,9 +26,9 @@ def arrays(stack: ExitStack) -> Race:
     ]
     loaders = [replace(loader, most_turns=loader.most_turns or 5) for loader in _loaders("arrays")]
     targets = [
-        Target(work, "Petastorm `make_reader`", "Trimtab", _names(by_row), 40, must_hold=True),
+        Target(work, "Petastorm `make_reader`", "Trimtab", _names(by_row), 40, least=40),
         _beside_fastest(work, loaders),
-        Target(work, "PyArrow's unshuffled scan", "Trimtab", _names(scans), 0.6, must_hold=True),
+        Target(work, "PyArrow's unshuffled scan", "Trimtab", _names(scans), 0.8, least=0.6),
     ]
     return Race([*scans, _ours("arrays"), *loaders, *by_row], targets, 11, digest([workloads.rows("arrays")]))
 
@@ -44,6 +46,17 @@ def images(stack: ExitStack) -> Race:
     return Race([_ours("images"), *peers], [target], turns=11)
 
 
+def photographs(stack: ExitStack) -> Race:
+    work, labels = "photographs, resized to 224x224", workloads.rows("photographs")["label"]
+    plain, smooth = _tf_data("photographs"), _tf_data("photographs", ", antialias", antialias=True)
+    targets = [
+        Target(work, "`tf.data` on TFRecords", "Trimtab", _names(plain), 1.2),
+        Target(work, "`tf.data` with `antialias`, as Trimtab resizes", "Trimtab", _names(smooth), None),
+    ]
+    expected = digest([{"label": labels, "image": np.ones(len(labels))}])
+    return Race([_ours("photographs"), *plain, *smooth], targets, digest=expected)
+
+
 def sparse(stack: ExitStack) -> Race:
     peers = _tf_data("sparse")
     target = Target("shuffled reading, sparse rows", "`tf.data` on TFRecords", "Trimtab", _names(peers), None)
@@ -54,9 +67,10 @@ def _ours(workload: str) -> Contender:
     return _Reader("Trimtab", ours.stream, {"folder": workloads.dataset(workload), "workload": workload})
 
 
-def _tf_data(workload: str) -> list[Contender]:
+def _tf_data(workload: str, suffix: str = "", **arguments) -> list[Contender]:
+    arguments["workload"] = workload
     return [
-        _Reader(f"tf.data, {name}", with_tf_data.stream, {"workload": workload, "is_autotuned": name == "autotuned"})
+        _Reader(f"tf.data, {name}{suffix}", with_tf_data.stream, arguments | {"is_autotuned": name == "autotuned"})
         for name in ("autotuned", "set by hand")
     ]
 
@@ -87,4 +101,4 @@ def _names(contenders: list[Contender]) -> list[str]:
     return [contender.name for contender in contenders]
 
 
-RACES = {f"reading-{race.__name__}": race for race in (arrays, table, images, sparse)}
+RACES = {f"reading-{race.__name__}": race for race in (arrays, table, images, photographs, sparse)}

@@ -5,6 +5,8 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from suite import s3
 from suite.race import Contender, Race, Target
 from suite.training import ours, peers
@@ -12,7 +14,8 @@ from suite.training import ours, peers
 _DENSE = "training the 784-128-10 network"
 _ROWS = {"mlp": 60_000, "cnn": 8_000}
 _GRID = {"units": [64, 128], "learning_rate": [0.0003, 0.001, 0.002, 0.003]}
-_LATENCY_SECONDS = 0.02
+_COMPILED = {"jit_compile": True, "steps_per_execution": 256}
+_LATENCY_SECONDS, _BUCKET = 0.02, f"s3://{s3.BUCKET}/store"
 
 
 def dense(stack: ExitStack) -> Race:
@@ -30,7 +33,7 @@ def dense(stack: ExitStack) -> Race:
         ],
         [
             Target(_DENSE, "Petastorm into `fit`", "trimtab", ["petastorm into fit"], 25),
-            Target(_DENSE, "default in-memory `fit`", "trimtab", ["fit"], 3, must_hold=True),
+            Target(_DENSE, "default in-memory `fit`", "trimtab", ["fit"], 3, least=3),
             Target(_DENSE, "`fit` with XLA and `steps_per_execution`", "trimtab", [one.name for one in xla], 1.1),
         ],
         turns=9,
@@ -62,7 +65,7 @@ def search(stack: ExitStack) -> Race:
         Contender(name, peers.search, given | {"compiling": compiling}, process="fit", most_turns=most)
         for name, compiling, most in (
             ("fit", {}, 1),
-            ("fit, XLA", {"jit_compile": True, "steps_per_execution": 256}, 2),
+            ("fit, XLA", _COMPILED, 2),
         )
     )
     return Race(
@@ -75,12 +78,36 @@ def search(stack: ExitStack) -> Race:
     )
 
 
+def table_search(stack: ExitStack) -> Race:
+    store, rates = ours.prepared_table(), np.geomspace(0.0003, 0.03, 32).round(6).tolist()
+    grid = [{"name": "mlp", "build": "mlp", "params": {"units": 32}, "grid": {"learning_rate": rates}}]
+    given = {"datasets": ours.datasets(store), "models": [{"units": 32, "learning_rate": rate} for rate in rates]}
+    xla = Contender("fit, XLA", peers.search, given | {"compiling": _COMPILED}, process="fit")
+    work, beside = "a search over 32 small table models, the whole step", "32 runs of `fit` with XLA"
+    return Race(
+        [Contender("trimtab", ours.steps, {"store": store, "models": grid, "workers": 2, "strategy": "auto"}), xla],
+        [Target(work, f"{beside} and `steps_per_execution`", "trimtab", [xla.name], 8)],
+        turns=1,
+    )
+
+
+def first_remote_epoch(stack: ExitStack) -> Race:
+    given = {"store": ours.prepared(), "models": [{"name": "mlp", "build": "mlp"}]}
+    far = Contender("S3", ours.first_epochs, given | {"bucket": _BUCKET}, variables=_distant_s3(stack))
+    near = Contender("local disk", ours.first_epochs, given)
+    work = "the first epoch from S3, with no cache and 20 ms a request"
+    return Race([far, near], [Target(work, "the first from local disk", far.name, [near.name], 0.8)], turns=3)
+
+
 def remote(stack: ExitStack) -> Race:
-    port = stack.enter_context(s3.seaweedfs(Path(stack.enter_context(tempfile.TemporaryDirectory()))))
-    proxy = stack.enter_context(s3.delaying(port, _LATENCY_SECONDS))
-    far = _ours("S3", "mlp", variables=s3.variables(proxy.port), bucket=f"s3://{s3.BUCKET}/store")
+    far = _ours("S3", "mlp", variables=_distant_s3(stack), bucket=_BUCKET)
     target = Target("training from S3, 20 ms a request", "training from local disk", "S3", ["local disk"], 0.9)
     return Race([far, _ours("local disk", "mlp")], [target], turns=11)
+
+
+def _distant_s3(stack: ExitStack) -> dict[str, str]:
+    port = stack.enter_context(s3.seaweedfs(Path(stack.enter_context(tempfile.TemporaryDirectory()))))
+    return s3.variables(stack.enter_context(s3.delaying(port, _LATENCY_SECONDS)).port)
 
 
 def _ours(name: str, build: str, cores: int = 2, variables: dict | None = None, **arguments) -> Contender:
@@ -98,5 +125,7 @@ RACES = {
     "training-cnn": cnn,
     "training-workers": workers,
     "training-search": search,
+    "training-table-search": table_search,
     "training-s3": remote,
+    "training-first-epoch": first_remote_epoch,
 }

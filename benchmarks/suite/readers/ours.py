@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from suite.race import Turn
-from suite.readers import BATCH_ROWS, timed
-from suite.workloads import IMAGE_SHAPE, Rows
+from suite.readers import BATCH_ROWS, by_brightness, timed
+from suite.workloads import FED_SHAPES, Rows
 
 
 def stream(folder: str, workload: str) -> Iterator[Turn]:
@@ -24,8 +24,11 @@ def stream(folder: str, workload: str) -> Iterator[Turn]:
     def batches() -> Iterator[Rows]:
         return data.batches(BATCH_ROWS, columns, epoch=next(epochs))
 
-    if workload == "images":
-        return timed(lambda: (batch | {"image": decode_all(batch["image"], IMAGE_SHAPE)[0]} for batch in batches()))
+    if shape := FED_SHAPES.get(workload):
+        return timed(
+            lambda: (batch | {"image": decode_all(batch["image"], shape)[0]} for batch in batches()),
+            by_brightness if workload == "photographs" else dict,
+        )
     if workload == "sparse":
         return timed(
             lambda: data.chunks(itertools.repeat(BATCH_ROWS), columns, Order(shuffle=True, epoch=next(epochs))),

@@ -9,12 +9,12 @@ import numpy as np
 
 from suite import readers, workloads
 from suite.race import Turn
-from suite.workloads import CATEGORIES, IMAGE_SHAPE, NUMBERS, Rows
+from suite.workloads import CATEGORIES, FED_SHAPES, IMAGE_SHAPE, NUMBERS, Rows
 
 _FILES, _SHUFFLED_ROWS = 8, 10_000
 
 
-def stream(workload: str, is_autotuned: bool) -> Iterator[Turn]:
+def stream(workload: str, is_autotuned: bool, antialias: bool = False) -> Iterator[Turn]:
     """Records are parsed a batch at a time, in parallel, and arrays are stored as their raw bytes.
 
     Autotuned, it also reads the files side by side. Otherwise it reads them in turn, with 4 calls of each map at once.
@@ -26,12 +26,14 @@ def stream(workload: str, is_autotuned: bool) -> Iterator[Turn]:
     files = tf.data.Dataset.list_files(str(folder / "*"))
     records = tf.data.TFRecordDataset(files, num_parallel_reads=calls if is_autotuned else None).shuffle(_SHUFFLED_ROWS)
     batches = records.batch(readers.BATCH_ROWS).map(lambda batch: _parsed(batch, workload), calls)
-    if workload == "images":
-        batches = batches.unbatch().map(_with_pixels, calls).batch(readers.BATCH_ROWS)
+    if workload in FED_SHAPES:
+        decoded = _with_pixels if workload == "images" else lambda row: _resized(row, antialias)
+        batches = batches.unbatch().map(decoded, calls).batch(readers.BATCH_ROWS)
     options = tf.data.Options()
     options.deterministic = False
     batches = batches.prefetch(calls).with_options(options)
-    return readers.timed(batches.as_numpy_iterator, _sparse_rows if workload == "sparse" else readers.unpacked)
+    as_rows = {"sparse": _sparse_rows, "photographs": readers.by_brightness}.get(workload, readers.unpacked)
+    return readers.timed(batches.as_numpy_iterator, as_rows)
 
 
 def _parsed(records: Any, workload: str) -> dict[str, Any]:
@@ -42,7 +44,7 @@ def _parsed(records: Any, workload: str) -> dict[str, Any]:
         lists = {"indices": tf.io.RaggedFeature(tf.int64), "values": tf.io.RaggedFeature(tf.float32)}
         batch = tf.io.parse_example(records, label | lists)
         return batch | {name: batch[name].values for name in lists} | {"offsets": batch["values"].row_splits}
-    if workload == "images":
+    if workload in FED_SHAPES:
         return tf.io.parse_example(records, label | {"image": raw})
     arrays = {
         "arrays": {"image": (tf.uint8, (28, 28))},
@@ -60,6 +62,14 @@ def _with_pixels(row: dict[str, Any]) -> dict[str, Any]:
     # The method that Pillow uses, so that both give the same pixels.
     pixels = tf.io.decode_jpeg(row["image"], channels=3, dct_method="INTEGER_ACCURATE")
     return row | {"image": tf.ensure_shape(pixels, IMAGE_SHAPE)}
+
+
+def _resized(row: dict[str, Any], antialias: bool) -> dict[str, Any]:
+    """Without `antialias`, TensorFlow's default, it passes over most of a large image's pixels."""
+    import tensorflow as tf
+
+    pixels = tf.io.decode_jpeg(row["image"], channels=3)
+    return row | {"image": tf.image.resize(pixels, FED_SHAPES["photographs"][:2], antialias=antialias)}
 
 
 def _sparse_rows(batch: Rows) -> Rows:

@@ -1,5 +1,6 @@
 """Trimtab's side: the real train step, and its real workers held at each epoch's start until their turn comes."""
 
+import itertools
 import json
 import os
 import shutil
@@ -7,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection, Listener
@@ -16,7 +17,7 @@ from pathlib import Path
 from suite import workloads
 from suite.digest import digest
 from suite.race import Turn
-from suite.training.peers import BATCH_SIZE, EPOCHS, SCORED_EPOCH
+from suite.training.peers import BATCH_SIZE, EPOCHS, SCORED_EPOCH, fed_columns
 
 PIPELINE = {
     "name": "speed",
@@ -32,43 +33,80 @@ _RUN = "runs/speed/bench"
 def prepared(rows: int = 60_000) -> Path:
     """A store in which Spark has materialised so many of Fashion-MNIST's rows, and the data scan has passed."""
     import fashion_mnist
+
+    def write(folder: Path) -> dict:
+        fashion_mnist.write_parquet(*(part[:rows] for part in fashion_mnist.load()), folder / "images.parquet")
+        return PIPELINE
+
+    return _store(f"training-{rows}", write)
+
+
+def prepared_table(rows: int = 50_000) -> Path:
+    """The same, for the numbers of the reading races' table."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    def write(folder: Path) -> dict:
+        columns = {name: values[:rows] for name, values in workloads.rows("table").items() if "category" not in name}
+        pq.write_table(pa.table(columns), folder / "table.parquet")
+        return {key: value for key, value in PIPELINE.items() if key != "features"} | {"source": "table.parquet"}
+
+    return _store(f"training-table-{rows}", write)
+
+
+def _store(name: str, write: Callable[[Path], dict]) -> Path:
+    """`write` makes the source, and returns the pipeline."""
     import runs
     from trimtab.dataset import writer
-    from trimtab.process.launching import python_command
+    from trimtab.tracking.server import connect
 
     def make(folder: Path) -> None:
-        fashion_mnist.write_parquet(*(part[:rows] for part in fashion_mnist.load()), folder / "images.parquet")
-        (folder / "pipeline.yaml").write_text(json.dumps(PIPELINE))
+        (folder / "pipeline.yaml").write_text(json.dumps(write(folder)))
         runs.prepare(folder)
         # A team's MLflow is there before the run, so making its database is no part of the step.
-        subprocess.run(python_command("trimtab.tracking.server", f"sqlite:///{folder}/mlflow.db"), check=True)
+        connect(f"sqlite:///{folder}/mlflow.db").create_experiment(PIPELINE["name"], (folder / "artifacts").as_uri())
 
-    return workloads.cached(f"training-{rows}", make, writer.__file__)
+    return workloads.cached(name, make, writer.__file__, __file__)
 
 
 def datasets(store: Path) -> Path:
     return next(store.glob(f"{_RUN}/materialize/*/dataset"))
 
 
-def steps(store: str, models: list[dict], workers: int) -> Iterator[Turn]:
+def steps(store: str, models: list[dict], workers: int, strategy: str = "average") -> Iterator[Turn]:
     """A turn is `trimtab step train`, from the command's start to its end.
 
     The step cannot be asked for the rows that it fed, so the warm-up reads the same streams here.
     """
-    from trimtab import open_dataset
-
-    data, started = open_dataset(datasets(Path(store)) / "train"), time.perf_counter()
-    streams = (data.batches(4096, ["image", "label"], shard=shard, num_shards=workers) for shard in range(workers))
-    found = digest(batch for stream in streams for batch in stream)
-    yield Turn(data.num_rows, time.perf_counter() - started, found)
+    yield _streamed(Path(store), workers)
     while True:
         with ExitStack() as stack:
-            seconds, attempt = _train_step(stack, Path(store), None, models, workers)
+            seconds, attempt = _train_step(stack, Path(store), None, models, workers, strategy=strategy)
             trained = (attempt / "manifest.json").read_json()["result"]["models"]
         figures = {"step_seconds": seconds, "best_accuracy": max(m["validation"]["accuracy"] for m in trained)}
         spent = [entry["seconds_in"] for model in trained for entry in model["history"]]
         figures |= {f"{part}_seconds": sum(epoch[part] for epoch in spent) for part in spent[0]}
         yield Turn(sum(sum(model["rows_per_epoch"]) for model in trained), seconds, figures=figures)
+
+
+def first_epochs(store: str, models: list[dict], bucket: str | None = None) -> Iterator[Turn]:
+    """A turn is the first epoch of a new train step, by its own record. That includes compiling."""
+    yield _streamed(Path(store), 1)
+    for turn in itertools.count():
+        with ExitStack() as stack:
+            _, attempt = _train_step(stack, Path(store), bucket and f"{bucket}-{turn}", models, 1, epochs=1)
+            [model] = (attempt / "manifest.json").read_json()["result"]["models"]
+        [epoch] = model["history"]
+        yield Turn(epoch["rows"], epoch["seconds"], figures={f"{k}_seconds": v for k, v in epoch["seconds_in"].items()})
+
+
+def _streamed(store: Path, shards: int) -> Turn:
+    from trimtab import open_dataset
+
+    data, started = open_dataset(datasets(store) / "train"), time.perf_counter()
+    streams = (data.batches(4096, fed_columns(data), shard=shard, num_shards=shards) for shard in range(shards))
+    found = digest(batch for stream in streams for batch in stream)
+    return Turn(data.num_rows, time.perf_counter() - started, found)
 
 
 def epochs(
@@ -133,7 +171,7 @@ def _epoch(lines: list[Connection]) -> dict:
     return said[0] | {"digest": added} | {key: max(one[key] for one in said) for key in ("seconds", "whole_seconds")}
 
 
-def _train_step(stack: ExitStack, store: Path, bucket: str | None, models: list[dict], workers: int) -> tuple:
+def _train_step(stack: ExitStack, store: Path, bucket: str | None, models: list[dict], workers: int, **train) -> tuple:
     """On a copy of the store. Returns the command's seconds and the attempt's folder."""
     from trimtab.store.location import Location
 
@@ -141,8 +179,8 @@ def _train_step(stack: ExitStack, store: Path, bucket: str | None, models: list[
     shutil.copytree(store / "runs", folder / "runs")
     shutil.copy(store / "mlflow.db", folder)
     settings = {"models": models, "shards": workers, "tracking": {"uri": f"sqlite:///{folder}/mlflow.db"}}
-    settings["train"] = PIPELINE["train"] | {"workers": workers, "strategy": "average"}
-    (folder / "pipeline.yaml").write_text(json.dumps(PIPELINE | settings))
+    settings["train"] = PIPELINE["train"] | {"workers": workers, "strategy": "average", **train}
+    (folder / "pipeline.yaml").write_text(json.dumps(json.loads((store / "pipeline.yaml").read_text()) | settings))
     target = Location.of(bucket or folder)
     for file in (path for path in (folder / "runs").rglob("*") if bucket and path.is_file()):
         (target / str(file.relative_to(folder))).write_bytes(file.read_bytes())

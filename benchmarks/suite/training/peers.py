@@ -9,6 +9,7 @@ import numpy as np
 
 from suite.digest import digest
 from suite.race import Turn
+from suite.workloads import NUMBERS
 
 BATCH_SIZE, EPOCHS = 64, 5
 SCORED_EPOCH = 3
@@ -18,7 +19,7 @@ SCORED_EPOCH = 3
 def in_memory(datasets: str, build: str, compiling: dict) -> Iterator[Turn]:
     """A turn is an epoch of `fit` on float32 arrays. `compiling` goes to `compile`."""
     rows = _rows(datasets, "train")
-    x, y = rows["image"] / np.float32(255), rows["label"]
+    x, y = _inputs(rows), rows["label"]
     model = _model(build, **compiling)
     yield from _epochs(model, datasets, len(y), digest([rows]), lambda: _fit(model, x, y, BATCH_SIZE))
 
@@ -48,12 +49,12 @@ def petastorm(datasets: str) -> Iterator[Turn]:
 def search(datasets: str, models: list[dict], compiling: dict) -> Iterator[Turn]:
     """A turn builds and fits each model in turn. Importing, loading and scoring are left out of its time."""
     rows, held_out = _rows(datasets, "train"), _rows(datasets, "validation")
-    x, y = rows["image"] / np.float32(255), rows["label"]
-    yield Turn(len(y), _fit(_model("mlp"), x, y, BATCH_SIZE), digest([rows]))
+    x, y, build = _inputs(rows), rows["label"], "mlp" if "image" in rows else "table"
+    yield Turn(len(y), _fit(_model(build), x, y, BATCH_SIZE), digest([rows]))
     while True:
         started, fitted = time.perf_counter(), []
         for params in models:
-            fitted.append(_model("mlp", **params, **compiling))
+            fitted.append(_model(build, **params, **compiling))
             fitted[-1].fit(x, y, BATCH_SIZE, EPOCHS, verbose=0)
         seconds = time.perf_counter() - started
         best = max(_accuracy(model, held_out) for model in fitted)
@@ -97,19 +98,30 @@ def _model(build: str, units: int = 128, learning_rate: float = 0.001, **compili
                 layers.MaxPooling2D(padding="same"),
             ]
         hidden += [layers.Flatten(), layers.Dense(64, "relu")]
-    model = keras.Sequential([keras.Input((28, 28)), *hidden, layers.Dense(10)])
+    shape, classes = ((NUMBERS,), 2) if build == "table" else ((28, 28), 10)
+    model = keras.Sequential([keras.Input(shape), *hidden, layers.Dense(classes)])
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     model.compile(keras.optimizers.Adam(learning_rate), loss, **compiling)
     return model
 
 
 def _accuracy(model, rows: dict) -> float:
-    outputs = np.asarray(model(rows["image"] / np.float32(255)))
+    outputs = np.asarray(model(_inputs(rows)))
     return float(np.mean(outputs.argmax(axis=1) == rows["label"]))
+
+
+def _inputs(rows: dict) -> np.ndarray:
+    if "image" in rows:
+        return rows["image"] / np.float32(255)
+    return np.column_stack([values for name, values in rows.items() if name != "label"])
+
+
+def fed_columns(data) -> list[str]:
+    return [name for name in data.columns if name != "_row_id"]
 
 
 def _rows(datasets: str, split: str) -> dict:
     from trimtab import open_dataset
 
     data = open_dataset(Path(datasets, split))
-    return next(data.batches(data.num_rows, ["image", "label"], shuffle=False))
+    return next(data.batches(data.num_rows, fed_columns(data), shuffle=False))

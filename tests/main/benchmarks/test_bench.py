@@ -49,7 +49,7 @@ def test_a_race_reports_medians_and_fails_when_it_should(monkeypatch):
     targets = [
         Target("work", "both", "ours", ["slow", "quick"], ratio, must) for ratio, must in ((2, True), (4, False))
     ]
-    missed = [Target("work", "it", "ours", ["slow"], 11, must_hold=True)]
+    missed = [Target("work", "it", "ours", ["slow"], 11, least=11)]
     with closing(Processes()) as processes:
         race = run(Race([ours, slow, quick], targets), processes)
         failing = [
