@@ -1,5 +1,7 @@
 #!/bin/bash
 # up.sh [node|nodes|control]: starts the cluster with one node, with two, or with none. Nodes need images.sh to have run.
+# To keep a node up between test runs: install.sh, images.sh and up.sh, then `in.sh .venv/bin/pytest tests/cluster`.
+# down.sh ends it, and also cleans up after an up.sh that failed.
 set -euo pipefail; . "$(dirname "$0")/common.sh"; MODE=${1:-node}
 [ ! -e "$S" ] || { echo "state exists: run down.sh first" >&2; exit 1; }
 mkdir -p "$S"/{home,log,pki}

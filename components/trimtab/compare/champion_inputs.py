@@ -70,6 +70,7 @@ def columns_to_keep(context: StepContext) -> tuple[Kept, bool]:
     """The slices, the time, and the inputs of the model at the alias; and whether the registry failed to name those.
 
     compare has no Spark, and cannot read them itself. Training needs no MLflow, so this does not wait for it.
+    Only these are kept, so that other excluded columns stay out of the store.
     """
     pipeline = context.pipeline
     inputs = _champions_inputs(context)

@@ -1,4 +1,7 @@
-"""The pipeline's `baseline`: a column or SQL expression whose values are predictions of the label."""
+"""The pipeline's `baseline`: a column or SQL expression whose values are predictions of the label.
+
+It is computed after `source.sql`, may name excluded columns, and changes no row's id.
+"""
 
 from contextlib import suppress
 

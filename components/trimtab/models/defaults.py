@@ -1,4 +1,7 @@
-"""The settings whose defaults depend on the data. docs/tabular.md gives the rules."""
+"""The settings whose defaults depend on the data. docs/tabular.md gives the rules.
+
+The chosen values are stored in the train step's job, so parity, a resumed run and MLflow see what was used.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -85,6 +88,7 @@ def epochs_for(rows: int, features: int) -> int:
 
 
 def _default_builder(context: StepContext) -> str:
+    """`tabular` for a table, else `mlp`. With a warm start, it is the one of them that those weights belong to."""
     if not all(feature.is_scalar for feature in context.encoding().features):
         return "mlp"
     if context.pipeline.warm_start:

@@ -1,4 +1,7 @@
-"""Stores the caller's frame as Parquet, which fixes its rows: a run reads its source more than once."""
+"""Stores the caller's frame as Parquet, which fixes its rows: a run reads its source more than once.
+
+A Spark frame may give other rows each time that it is computed.
+"""
 
 import hashlib
 import secrets

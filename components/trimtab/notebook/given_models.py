@@ -1,4 +1,8 @@
-"""What `fit` takes as `model`, as entries of a pipeline's `models` and the files that those name."""
+"""What `fit` takes as `model`, as entries of a pipeline's `models` and the files that those name.
+
+A builder travels as source text where that defines it fully, since text can be reviewed and runs under another Python.
+Any other builder is pickled.
+"""
 
 import hashlib
 import inspect

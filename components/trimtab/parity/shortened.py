@@ -1,4 +1,8 @@
-"""The verdict where a whole fit would break the budget: against what two shortened fits let one expect of it."""
+"""The verdict where a whole fit would break the budget: against what two shortened fits let one expect of it.
+
+A learning curve is not extrapolated instead: measured ones flatten too late for a power law to be safe, and a fit that
+is merely cut off has not annealed its learning rate.
+"""
 
 import math
 from dataclasses import replace

@@ -1,4 +1,7 @@
-"""Where `trimtab predict` writes. Parts are written aside, so a failure leaves what was there."""
+"""Where `trimtab predict` writes. Parts are written aside, so a failure leaves what was there.
+
+The executors write them with PyArrow, so Spark needs no connector for an object store.
+"""
 
 import base64
 import json

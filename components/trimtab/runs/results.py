@@ -34,7 +34,9 @@ class Fingerprint(BaseModel):
     upstream: Annotated[dict[str, str], AfterValidator(lambda stored: {k: v for k, v in stored.items() if v})]
     """The attempt of each step that it followed. Up to release 0.3.0, a step that had not run was stored as empty."""
     outside: str = ""
-    """Of inputs that only this step can see: source files, builder code."""
+    """A digest of inputs that only this step can see: the source's files (materialize), the builders' code and assets
+    (train), `compare.slices` (parity), the tracking URI and how often the alias was found moved (compare), or the
+    tracking URI and the earlier steps' attempts (publish)."""
 
 
 class Manifest(BaseModel):
@@ -78,7 +80,8 @@ class Read(TypedDict):
     """Rows that lost steps, by sequence."""
     warnings: list[str]
     overlaps: list[str]
-    """Why the held-out scores may be too good."""
+    """Why the held-out scores may be too good: an id that is no feature repeats across a random split, or many of the
+    given test rows are copies of training rows. They change the headline."""
 
 
 class Materialized(Read):
@@ -108,6 +111,7 @@ class ModelEntry(TypedDict):
     build: str
     params: dict[str, Any]
     rows_per_epoch: list[int]
+    """Counted from what the model was fed."""
     history: list[dict[str, Any]]
     start: NotRequired[Scores]
     """An existing model's validation scores before its first step."""
@@ -152,6 +156,7 @@ class Blended(TypedDict):
     models: list[ModelEntry]
     best: str
     built_as: str
+    """The model whose builder the best one uses. It is `best` itself, unless that is a blend."""
     epochs: int | None
     loss: str
     metric: str | None

@@ -103,6 +103,11 @@ def _arguments(builder: Any, recipe: Recipe, encoding: Encoding) -> dict[str, An
 
 
 def _info(recipe: Recipe, encoding: Encoding) -> dict[str, Any]:
+    """What a builder gets as `info`.
+
+    `vocabulary_sizes` counts the unknown id and the hash buckets. `steps_per_epoch` is one shard's under `average` and
+    `sync`, and all shards' under `hop`.
+    """
     labels = {
         head.label.name: _label_info(view) | {"known_share": head.known_share}
         for head, view in zip(encoding.heads, encoding.views, strict=False)

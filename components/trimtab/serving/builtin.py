@@ -1,4 +1,7 @@
-"""The built-in builders. Keras is imported on use, so their arguments can be checked without it."""
+"""The built-in builders. Keras is imported on use, so their arguments can be checked without it.
+
+They are in `serving` because a model that cannot be traced runs its builder when it loads.
+"""
 
 import itertools
 import math
@@ -127,6 +130,11 @@ def tabular(
     """The mean of several small networks, over embeddings of a table's numbers and categories that they share.
 
     The fewer the training `rows`, the more it is regularised. They decide no weight's shape, so a warm start fits.
+
+    It takes its ideas from RealMLP and TabM, at a size that trains in seconds on one core. Numbers get piecewise linear
+    embeddings, because a plain network is slow to learn a step or a narrow peak, which trees find at once. The
+    penalties fall as 1 / `rows`, since a small table is overfitted within a few epochs, and a large one needs its
+    detail.
     """
     import keras
     from keras import layers, ops

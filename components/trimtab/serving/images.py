@@ -23,7 +23,10 @@ class BrokenImage(ValueError):
 
 
 def decode_all(blobs: Sequence[bytes | None] | Array, shape: Sequence[int]) -> tuple[Array, dict[int, str]]:
-    """uint8 (rows, *shape), with zeros for a null or broken image; and what is wrong, by row."""
+    """uint8 (rows, *shape), with zeros for a null or broken image; and what is wrong, by row.
+
+    A transparent image is laid over white, unless `shape` has an alpha channel. An animation gives its first frame.
+    """
     pixels, faults = np.zeros((len(blobs), *shape), np.uint8), {}
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     threads = max(1, min(cores, _MOST_THREADS, len(blobs)))

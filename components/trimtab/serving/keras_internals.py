@@ -1,4 +1,7 @@
-"""All that Trimtab needs of Keras's private API. A test fails when any of it moves."""
+"""All that Trimtab needs of Keras's private API. A test fails when any of it moves.
+
+It is in `serving` because a stored model needs some of it, and can import no other part of Trimtab.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

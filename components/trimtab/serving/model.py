@@ -1,4 +1,8 @@
-"""The published model: raw rows in, predictions out. MLflow's pyfunc flavour calls `_load_pyfunc`."""
+"""The published model: raw rows in, predictions out. MLflow's pyfunc flavour calls `_load_pyfunc`.
+
+MLflow's server passes on `dataframe_records`, `dataframe_split` and `inputs` for every kind of feature. It refuses
+`instances` with lists of different lengths, and a request in which no row has a feature's key.
+"""
 
 import json
 import warnings

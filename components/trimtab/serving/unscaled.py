@@ -1,4 +1,8 @@
-"""A feature's values as the source has them, beside the encoded ones, for a model with inputs of its own."""
+"""A feature's values as the source has them, beside the encoded ones, for a model with inputs of its own.
+
+They are stored, because undoing the encoding would round numbers, hide missing values, and lose the categories that the
+training rows lack.
+"""
 
 import math
 from collections.abc import Collection, Mapping

@@ -1,4 +1,8 @@
-"""YAML 1.2, read with the pipeline file's schema: `010` is ten epochs, but the column named 010."""
+"""YAML 1.2, read with the pipeline file's schema: `010` is ten epochs, but the column named 010.
+
+`1:30` is text, or 90 in a setting that counts seconds. In `source.params`, a source's `options` and `spark.conf`, `010`
+stays text.
+"""
 
 import re
 import types

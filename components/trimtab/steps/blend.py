@@ -1,4 +1,7 @@
-"""Adds blends to the trained models, picks the best candidate, and writes its model folder."""
+"""Adds blends to the trained models, picks the best candidate, and writes its model folder.
+
+A refit is made here, before the checks have run, so that scan-model checks the model that ships.
+"""
 
 import io
 import traceback

@@ -1,4 +1,7 @@
-"""Judges the best model: against its builder trained in memory, and against the yardsticks."""
+"""Judges the best model: against its builder trained in memory, and against the yardsticks.
+
+The yardsticks are judged here, since a rejection in blend would keep parity from running and finding the cause.
+"""
 
 from trimtab.parity.of_run import judge_run
 from trimtab.runs.context import Outcome, StepContext

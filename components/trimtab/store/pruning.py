@@ -2,6 +2,8 @@
 
 Spark prunes too, but only after it has opened every file to learn the columns. The query still does the filtering,
 so a condition that is not understood here costs time and never a row.
+
+Folders that are ruled out add no columns, and a change in them does not make a run stale.
 """
 
 import re

@@ -130,7 +130,7 @@ def root_folder(path: str) -> Location:
 
 
 def detect_format(pipeline: SourceSettings, table_name: str, files: Files | None) -> str:
-    """`table` stands for Spark's catalog."""
+    """The source's format: `table` for Spark's catalog, and `images` where most of a folder's files are images."""
     table = pipeline.source.tables()[table_name]
     if table.format or not table.path:
         return (table.format or "table").lower()

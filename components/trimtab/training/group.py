@@ -1,4 +1,7 @@
-"""The workers' one way of talking: a sum over all of them."""
+"""The workers' one way of talking: a sum over all of them.
+
+Pods use `MultiWorkerMirroredStrategy` only to connect, because Keras 3 cannot `fit` under it.
+"""
 
 import os
 from collections.abc import Sequence

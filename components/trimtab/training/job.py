@@ -114,7 +114,12 @@ class Job(BaseModel):
         return self.recipes.index(recipe) % self.shards if self.settings.strategy == "hop" else 0
 
     def identity(self, recipe: Recipe) -> str:
-        """Equal for two jobs if a checkpoint of the model from one can go on in the other."""
+        """Equal for two jobs if a checkpoint of the model from one can go on in the other.
+
+        The number of epochs is no part of it, so a run can be extended. A last epoch is always validated, so under
+        `validate_every` the callbacks of an extended run may have seen one validation more than those of an undivided
+        one.
+        """
         settings = self.settings.model_dump(mode="json", include=_DECIDING, exclude_defaults=True)
         if self.settings.strategy == "average":  # Stored checkpoints have their identity without it.
             del settings["strategy"]

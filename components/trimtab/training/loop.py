@@ -1,4 +1,8 @@
-"""A worker's part of training every model: rung by rung, wave by wave, epoch by epoch."""
+"""A worker's part of training every model: rung by rung, wave by wave, epoch by epoch.
+
+TensorFlow keeps some memory for every model that it has compiled. Once that adds up to a tenth of the first wave's
+peak, new workers take over between two waves.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -27,7 +31,8 @@ from trimtab.training.trainee import Trainee
 from trimtab.training.worker_context import WorkerContext
 
 _MOST_COPIED_WEIGHTS = 1 << 24
-"""A larger model is not copied before each block. If one goes bad, new workers train up to it again, with copies."""
+"""A larger model is not copied before each block, since under Adam a copy takes three times its size. If one goes bad,
+new workers train up to it again, with copies."""
 
 
 class TrainingLoop:

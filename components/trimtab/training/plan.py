@@ -1,4 +1,9 @@
-"""What `strategy: auto` chooses, and why. It is a rule, so runs repeat. docs/training.md gives the reasons."""
+"""What `strategy: auto` chooses, and why. It is a rule, so runs repeat.
+
+Of averaging, hopping and `sync` with a split batch, it takes the first that keeps the most workers busy. One plan
+serves all models of a run, and the largest batch size decides how many steps they count as having. It takes no account
+of the optimizer, since the train step has no TensorFlow to build a model with.
+"""
 
 import math
 from collections.abc import Sequence

@@ -41,8 +41,10 @@ class Progress(BaseModel):
     best_epoch: int = 0
     """The epoch, from 1, whose weights are kept as the best; 0 for none."""
     late_count: int = 0
+    """How many sets of weights the mean of the late weights holds."""
     callbacks: str = "[]"
-    """The callbacks' state, as JSON text of its own, since it may hold infinity."""
+    """The callbacks' state, as JSON text of its own, since it may hold infinity. It is a list with an entry for each
+    callback, and one more with the layers' and weights' `trainable` flags if the callbacks have changed those."""
     xla: bool = False
     weights_sha256: str | None = None
     """Set where the checkpoint also has the weights to publish, because training may end here."""
@@ -65,7 +67,10 @@ class Progress(BaseModel):
 
 
 class Clock:
-    """Apart from `Progress`, which a hopping model replaces whenever it comes back from another worker."""
+    """Apart from `Progress`, which a hopping model replaces whenever it comes back from another worker.
+
+    Its parts do not overlap. Models that share a read each get an equal share of the wait for it.
+    """
 
     def __init__(self) -> None:
         self._seconds = dict.fromkeys(get_args(Part), 0.0)

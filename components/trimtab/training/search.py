@@ -1,6 +1,9 @@
 """Searches whose later models follow from the scores of their earlier ones. It needs no TensorFlow.
 
 Nothing is stored. The scores are in the checkpoints and the sampler is seeded, so a resumed run proposes the same.
+
+It draws in whole rounds, since a draw after each model's end would depend on timing. A draw with a `grid` is scored by
+the best of its models.
 """
 
 import math

@@ -1,4 +1,8 @@
-"""Scores an existing model before it trains, and tests the order that was assumed for its classes."""
+"""Scores an existing model before it trains, and tests the order that was assumed for its classes.
+
+The order is tested for up to 1,000 classes. If the optimizer shows that the model was never trained, a better order is
+at most reported, and the run goes on.
+"""
 
 import json
 

@@ -3,6 +3,9 @@
 The sockets have no name: the launcher makes them in pairs, and each worker inherits its two ends. So no other process
 can connect, and nothing is left behind however a worker ends. Only the arrays' bytes travel.
 TensorFlow's server is not used here, since it binds every address and runs any graph that it is sent.
+
+A worker sends less than twice the array's size. Among three or more workers, this ring and the pods' collectives add in
+different orders, and so round differently.
 """
 
 import os

@@ -1,4 +1,7 @@
-"""A data file is a run of blocks, each with a CRC-32. A read checks the blocks that it touches, and no others."""
+"""A data file is a run of blocks, each with a CRC-32. A read checks the blocks that it touches, and no others.
+
+Every read checks them, since training may come long after the data scan.
+"""
 
 import base64
 import io

@@ -3,6 +3,9 @@
 A column or a struct's member that some files lack is null there. Names that differ in letter case are one column, in
 the first file's spelling. Types that differ become the one that holds both, and it is an error if there is none or a
 value would change.
+
+`pyarrow.dataset` is not used, because it takes the first file's schema for all, makes one number of the partitions
+`007` and `7`, and wraps INT96 times that lie far from today.
 """
 
 import math

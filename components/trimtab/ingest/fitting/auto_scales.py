@@ -123,6 +123,7 @@ class _Scaler:
     warn: Warn
 
     def scalar(self, column: Column, raw: pa.Array, found: ColumnStatistics) -> Column:
+        """Scales a number or a time. Where a number has only one value, that is fed as 0 and a missing one as -1."""
         if not found.train_range:
             return replace(column, is_constant=True)
         origin = _origin(column, raw)
@@ -172,6 +173,7 @@ class _Scaler:
         return column
 
     def array(self, column: Column, raw: pa.Array, found: ColumnStatistics) -> Column:
+        """Scales a list or a sequence's steps. Up to 256 numbers of unlike ranges each get a scaling of their own."""
         if pa.types.is_struct(raw.type):
             raw = sparse.densified(raw, column.name, math.prod(column.shape))
         shape = column.shape if isinstance(column, TensorColumn) else column.shape[1:]

@@ -70,6 +70,7 @@ def weight(column: Selected, found: ColumnStatistics, warn: Warn) -> Column:
 
 
 def category(column: Selected, found: ColumnStatistics, warn: Warn) -> Column:
+    """Refuses an undeclared text column if over 90% of its rows are numbers and some are not."""
     name, settings, keys, limit = column.name, column.settings, list(found.counts), value_limit(column)
     if column.value_type == "text" and not (settings.kind or settings.vocabulary):
         _refuse_spoilt_numbers(name, found.counts, warn)

@@ -1,4 +1,9 @@
-"""Chooses a `Scaling` from a sample of one column's values. docs/features.md gives the rules."""
+"""Chooses a `Scaling` from a sample of one column's values.
+
+On a side with no outliers, scaling stays straight for 6 standard deviations, or for a quarter of the training range
+past its end if that is further. Outliers are fed just beyond the other values, in their order. A value that fills over
+a quarter of the rows does not count towards a heavy tail.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -75,6 +80,7 @@ def telling_fill(found: Fit, values: Array, targets: Array) -> float | None:
     """A value beyond the column's own for its missing ones, if their labels differ from those at its centre.
 
     `values` has NaN where one is missing. `targets` is (rows, k): a label's ranks, or a column for each class.
+    It takes at least 30 sampled rows with a value and 30 without. Once scaled, the fill lies 1.5 beyond one end.
     """
     is_missing, is_known = np.isnan(values), np.isfinite(values)
     if min(is_missing.sum(), is_known.sum()) < _LEAST_ROWS:

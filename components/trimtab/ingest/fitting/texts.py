@@ -45,6 +45,7 @@ def with_free_text(
 ) -> list[Selected]:
     """A column that would be a category becomes text if it has many different values, and many of those are phrases.
 
+    One that is named like an id or a code, or is `split.group` or `split.time`, never does.
     `rows` have positional names. Only counts reach the driver, and they do not depend on partitioning.
     """
     keys = {folded(name or "") for name in (pipeline.split.group, pipeline.split.time)}

@@ -1,4 +1,7 @@
-"""Makes Java's archive of Spark's classes."""
+"""Makes Java's archive of Spark's classes.
+
+A run never makes it by itself: that takes longer than several runs save, and a pod would pay for it every time.
+"""
 
 import os
 import subprocess

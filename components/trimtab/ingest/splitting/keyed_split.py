@@ -1,4 +1,8 @@
-"""Splits by a key, so that rows with one key stay together: a time, or a hash of a group."""
+"""Splits by a key, so that rows with one key stay together: a time, or a hash of a group.
+
+The keys are ordered and then cut by their rows. To let each group's hash pick its split would leave splits empty or
+uneven where there are few groups.
+"""
 
 from typing import Any
 

@@ -1,4 +1,8 @@
-"""The training rows of the reference: in memory, or as random parts on disk that fit in memory one at a time."""
+"""The training rows of the reference: in memory, or as random parts on disk that fit in memory one at a time.
+
+Beyond the memory budget it uses parts in preference to a sample: a fit on a sample is easy to match, and more passes
+over one overfit.
+"""
 
 import pickle
 from collections.abc import Iterator

@@ -40,6 +40,8 @@ class Column(ABC):
 
     A value is *raw* as the source has it, *stored* as a dataset has it, and *fed* as the model gets it. All kinds have
     the same fields, since a stored encoding does. A kind is a subclass that overrides what differs.
+
+    A subclass of a kind is treated as that kind. One of `NumberColumn`, for example, is scaled by `auto_scales.py`.
     """
 
     kind: ClassVar[str]

@@ -1,4 +1,7 @@
-"""Lists of different lengths, as padded arrays with a mask. Their steps are numbers, arrays or keys."""
+"""Lists of different lengths, as padded arrays with a mask. Their steps are numbers, arrays or keys.
+
+They are stored padded, since rows of one shape decode as views, and Parquet compresses the zeros.
+"""
 
 import math
 from collections.abc import Mapping

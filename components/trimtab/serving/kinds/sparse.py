@@ -1,4 +1,7 @@
-"""Wide vectors, of which only the entries that are not zero are stored and fed."""
+"""Wide vectors, of which only the entries that are not zero are stored and fed.
+
+The entries of a block of rows lie in one flat array, so a dense row among sparse ones does not widen the others.
+"""
 
 from collections.abc import Mapping
 from typing import Any

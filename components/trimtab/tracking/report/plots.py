@@ -1,4 +1,7 @@
-"""Places lines, dots and bars in a plot's frame. The templates write the SVG, so all text in it is escaped there."""
+"""Places lines, dots and bars in a plot's frame. The templates write the SVG, so all text in it is escaped there.
+
+Matplotlib is not used, because it would cost every run seconds.
+"""
 
 import math
 from collections.abc import Iterable, Sequence

@@ -171,7 +171,10 @@ class Checkpoint:
 
 
 def plan_resume(job: Job, folder: Location, start: int, say: Callable[[str], None]) -> dict[str, Progress]:
-    """Chooses each model's furthest sound checkpoint, from any attempt, for the workers of this start."""
+    """Chooses each model's furthest sound checkpoint, from any attempt, for the workers of this start.
+
+    The train step calls it, so that the workers need not agree on which checkpoints are sound.
+    """
     attempts = [folder.parent / name for name in folder.parent.children() if ATTEMPT.fullmatch(name)]
     chosen, records = {}, {}
     for recipe in job.recipes:

@@ -1,4 +1,9 @@
-"""Between a trainee and a checkpoint's files."""
+"""Between a trainee and a checkpoint's files.
+
+Beside `weights`, `model.npz` has the outer optimizer's `velocity`, which is empty for zeros, and the `smoothed`, `best`
+and `late` weights where they are needed. In the middle of a round, a replica's file also has its own `weights`, `rows`
+and `loss_sum`, and each embedding's marks of touched rows. Under `hop` and `sync` there is only `replica-0.npz`.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any

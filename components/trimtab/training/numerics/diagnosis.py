@@ -144,7 +144,11 @@ def _was_altered(trainee: Trainee, case: Case, rows: Batch) -> bool:
 
 
 def _array_names(encoding: Encoding) -> list[str]:
-    """The names of a block's arrays, by column. A prefix keeps a column's name apart from NumPy's own arguments."""
+    """The names of a block's arrays, by column. A prefix keeps a column's name apart from NumPy's own arguments.
+
+    8-bit values are saved before they are scaled. For a sparse column, `column:NAME` has each row's start and end in
+    `column:NAME_indices` and `column:NAME_values`.
+    """
     return [
         f"column:{name}"
         for column in encoding.columns

@@ -1,4 +1,7 @@
-"""Sees what layers give and what gradients are taken while a model runs, whatever its `call` and `train_step` are."""
+"""Sees what layers give and what gradients are taken while a model runs, whatever its `call` and `train_step` are.
+
+It watches Keras's calls and the gradient tapes, so that a bad value can be traced to its operation.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

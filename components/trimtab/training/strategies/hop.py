@@ -2,6 +2,8 @@
 
 The model at place K starts each epoch on shard K, and takes its optimizer and random-number state along. So it equals
 `fit` on those shards one after another, each with its own short last batch.
+
+Since that order is fixed, the result depends neither on the workers nor on which other models drop out.
 """
 
 import math

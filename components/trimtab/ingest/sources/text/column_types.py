@@ -1,5 +1,7 @@
 """Gives each text column its type, from its profile and from what the pipeline does with it.
 
+Spark's own inference is not used, because it takes a column of numbers with one `NA` for text.
+
 A column has a type if every value that is not missing has it, in one spelling. An ambiguous one, such as `1,234` or
 `01/02/2024`, is settled by the column's other values, then by `decimal` or `dateFormat`, then by the source's spelling
 of the same column if this is `source.test`, and then by the file's other columns. Failing that the run stops, unless
