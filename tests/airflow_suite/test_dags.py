@@ -1,6 +1,7 @@
 """DAGs as they are parsed, and what their tasks would run."""
 
 import json
+import runpy
 import subprocess
 import sys
 from datetime import UTC, date, datetime, timedelta
@@ -12,6 +13,7 @@ import pytest
 from airflow.sdk import DAG, TaskGroup, task
 from airflow.sdk.exceptions import AirflowFailException
 
+from support.manual import python_of
 from support.projects import ROOT, project, table
 from trimtab import InputError
 from trimtab.runners.airflow import Deployment, as_of, parity_group, pipeline_dag, pipeline_group, scan_task
@@ -40,6 +42,13 @@ def test_the_examples_parse_without_tensorflow_or_spark():
     assert done.returncode == 0, done.stderr
     dags = ["churn", "churn_pods", "orders", "orders_deploy"]
     assert json.loads(done.stdout.splitlines()[-1]) == {"dags": dags, "errors": {}, "heavy": []}
+
+
+def test_the_manuals_dags_parse(tmp_path):
+    project(tmp_path / "churn", name="churn")
+    (tmp_path / "page.py").write_text(python_of("airflow.md"))
+    found = runpy.run_path(str(tmp_path / "page.py"))
+    assert found["dag"].task_ids and found["training"].children
 
 
 @pytest.mark.parametrize("deployment", [None, Deployment("registry")])

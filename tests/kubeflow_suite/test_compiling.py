@@ -1,4 +1,5 @@
 import random
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -7,7 +8,8 @@ import pytest
 import yaml
 
 from kubeflow_suite.backend import IMAGE_BIN, ROOT
-from kubeflow_suite.projects import REGISTRY, project, trimtab
+from kubeflow_suite.projects import REGISTRY, compiled, project, trimtab
+from support.manual import python_of
 from support.pod_settings import SETTINGS
 from trimtab.errors import InputError
 from trimtab.runners.deployment import Deployment
@@ -45,6 +47,13 @@ def test_the_checked_in_yaml_is_current():
     stored = {file.name: file.read_text() for file in (ROOT / "components/kubeflow").glob("*.yaml")}
     stale = sorted(name for name in fresh.keys() | stored.keys() if fresh.get(name) != stored.get(name))
     assert not stale, "Run `make kubeflow`."
+
+
+def test_the_manuals_pipeline_compiles(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    project(tmp_path / "churn", name="churn")
+    Path("page.py").write_text(python_of("kubeflow.md"))
+    assert "exec-trimtab-materialize" in compiled(runpy.run_path("page.py")["mine"])
 
 
 def test_the_tasks_follow_the_step_graph_with_caching_off(tmp_path):
