@@ -1,7 +1,4 @@
-"""The workers' one way of talking: a sum over all of them.
-
-Pods use `MultiWorkerMirroredStrategy` only to connect, because Keras 3 cannot `fit` under it.
-"""
+"""The workers' one way of talking: a sum over all of them."""
 
 import os
 from collections.abc import Sequence
