@@ -1,4 +1,4 @@
-"""Time and memory from Parquet files to a trained model, for one table and for ten times its rows, columns or files.
+"""Time and memory from Parquet files to a trained model, for one table and for ten times each of its sizes.
 
 Each step runs as a command of its own, as under an orchestrator, so that its memory can be told from the others'.
 Exits with 1 if a row is lost, or if a step's time or memory grows more than the table did.
@@ -11,6 +11,7 @@ import sys
 import tempfile
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from statistics import NormalDist
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +19,7 @@ import pyarrow.parquet as pq
 
 from runs import last_attempt, peaks, step_command
 
-TIMES, AXES = 10, ("rows", "columns", "files")
+TIMES, AXES = 10, ("rows", "columns", "files", "classes", "models")
 STEPS = ("materialize", "shard", "scan-data", "train")
 WORDS = pa.array([f"value-{number}" for number in range(20)])
 PIPELINE = """
@@ -26,7 +27,6 @@ name: growth
 source: table
 label: label
 task: classification
-models: [{name: mlp}]
 train: {epochs: 1, batch_size: 256}
 """
 
@@ -36,6 +36,8 @@ class Size:
     rows: int
     columns: int
     files: int
+    classes: int = 2
+    models: int = 1
 
 
 @dataclass(frozen=True)
@@ -50,12 +52,13 @@ class Result:
 def write_table(folder: Path, size: Size) -> None:
     """Every fifth column is a category of 20 words, and the rest are floats. The label follows the first."""
     random = np.random.default_rng(0)
+    cuts = [NormalDist(0, 2**0.5).inv_cdf(index / size.classes) for index in range(1, size.classes)]
     folder.mkdir()
     for index, rows in enumerate(np.diff(np.linspace(0, size.rows, size.files + 1).round().astype(int))):
         columns = {f"x{i}": random.standard_normal(rows, np.float32) for i in range(size.columns)}
         words = list(columns)[4::5]
         columns |= {name: WORDS.take(random.integers(0, len(WORDS), rows)) for name in words}
-        label = columns["x0"] + random.standard_normal(rows) > 0
+        label = np.searchsorted(cuts, columns["x0"] + random.standard_normal(rows))
         pq.write_table(pa.table({**columns, "label": label}), folder / f"{index:06d}.parquet", use_dictionary=words)
 
 
@@ -64,7 +67,8 @@ def measure(size: Size) -> Result:
     with tempfile.TemporaryDirectory(prefix="trimtab-growth-") as name:
         folder = Path(name)
         write_table(folder / "table", size)
-        (folder / "pipeline.yaml").write_text(PIPELINE)
+        grid = {"learning_rate": np.geomspace(0.001, 0.01, size.models).round(5).tolist()}
+        (folder / "pipeline.yaml").write_text(f"{PIPELINE}models: {json.dumps([{'name': 'mlp', 'grid': grid}])}")
         for step in STEPS:
             command = step_command(step, folder, "--set", f"tracking.uri=sqlite:///{folder}/mlflow.db")
             with (folder / "said").open("wb") as said:
@@ -73,8 +77,9 @@ def measure(size: Size) -> Result:
             if process.returncode:
                 sys.exit((folder / "said").read_text())
             _, manifests[step] = last_attempt(step, folder)
-    rows, [model] = manifests["materialize"]["result"]["rows"], manifests["train"]["result"]["models"]
-    is_whole = (rows["source"], rows["dropped"], model["rows_per_epoch"]) == (size.rows, 0, [rows["train"]])
+    rows, models = manifests["materialize"]["result"]["rows"], manifests["train"]["result"]["models"]
+    fed = [model["rows_per_epoch"] for model in models]
+    is_whole = (rows["source"], rows["dropped"], fed) == (size.rows, 0, [[rows["train"]]] * size.models)
     return Result(size, is_whole, {step: manifests[step]["seconds"] for step in STEPS}, peak_bytes)
 
 
@@ -97,12 +102,12 @@ def misses(name: str, result: Result, base: Result) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser("make bench-growth", description=__doc__)
-    for axis, default in zip(AXES, (100_000, 30, 100), strict=True):
+    for axis, default in zip(AXES, (100_000, 30, 100, 2, 1), strict=True):
         parser.add_argument(f"--{axis}", type=int, default=default, help=f"of the first table; default: {default:,}")
     parser.add_argument("--only", choices=AXES, nargs="+", default=AXES, help="what to grow")
     parser.add_argument("--output", type=Path, default=Path("build/bench/growth.json"))
     options = parser.parse_args()
-    first = Size(options.rows, options.columns, options.files)
+    first = Size(*(getattr(options, axis) for axis in AXES))
     sizes = {"base": first} | {axis: replace(first, **{axis: TIMES * getattr(first, axis)}) for axis in options.only}
 
     heading, results = [*AXES, *STEPS, "together", "peak"], {}

@@ -1,4 +1,4 @@
 .PHONY: bench-growth
 
-bench-growth: setup  ## Time and memory at 1 and 10 times the rows, the columns and the files
+bench-growth: setup  ## Time and memory at 1 and 10 times the rows, columns, files, classes and models
 	$(BIN)/python benchmarks/growth.py $(ARGS)
