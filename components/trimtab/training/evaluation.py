@@ -56,6 +56,7 @@ class Evaluator:
     ) -> Metrics | None:
         """Each worker takes a part of the rows, and their metrics' variables are added. All get the same result.
 
+        Where one of the model's metrics is not a sum, every worker reads the whole split.
         None if `must_stop` cut any worker short.
         """
         if not dataset.num_rows:

@@ -9,7 +9,6 @@ import tensorflow as tf
 
 from trimtab.serving.tensorflow_internals import NAMING_ATTRIBUTES, call_with_captures
 
-
 _MOST_KEPT_VALUES = 1 << 21
 """In the variables of a function that is kept from one wave to the next."""
 
