@@ -199,7 +199,7 @@ def made_up_inputs(encoding: Encoding, draw: Draw, draw_ids: DrawIds) -> dict[st
 
 def _arranged(layout: Any, features: Mapping[str, Any]) -> Any:
     return keras.tree.map_structure(
-        lambda one: graph_inputs.fed(features[one]) if isinstance(one, str) else one(features), layout
+        lambda one: one(features) if isinstance(one, OwnInput) else graph_inputs.under(one, features), layout
     )
 
 

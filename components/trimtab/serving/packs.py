@@ -1,10 +1,7 @@
 """A table's columns side by side in one array, since a graph's cost grows with the number of its inputs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
-
-import numpy as np
 
 from .kinds.column import Column
 
@@ -16,17 +13,6 @@ class Pack:
     names: tuple[str, ...]
     widths: tuple[int, ...] = field(default=(), compare=False)
     dtype: str = field(default="", compare=False)
-
-    def __call__(self, fed: Mapping[Any, Any]) -> Any:
-        """(rows, the sum of `widths`)."""
-        if self in fed:
-            return fed[self]
-        parts = [fed[name] for name in self.names]
-        if all(isinstance(part, np.ndarray) for part in parts):
-            return np.concatenate(parts, axis=1)
-        import tensorflow as tf
-
-        return tf.concat(parts, axis=1)
 
 
 def table_packs(features: Sequence[Column]) -> dict[str, Pack]:

@@ -74,7 +74,7 @@ class StoredGraph:
 
     def __call__(self, features: Fed) -> list[tf.Tensor]:
         """What `Network.prediction` gives for one batch."""
-        fed = (graph_inputs.fed(features[key]) if isinstance(key, str) else key(features) for key in self._keys)
+        fed = (graph_inputs.under(key, features) for key in self._keys)
         return list(self._root.forward(*(tf.constant(x) if isinstance(x, np.ndarray) else x for x in fed)))
 
     def files_read(self) -> list[str]:
