@@ -113,7 +113,7 @@ def test_it_takes_mixed_kinds_and_comes_back_from_a_keras_file(tmp_path, label):
 def test_each_category_has_its_own_rows_of_the_shared_embedding():
     model = built(Encoding([TABLE.features[-1], HASHED], TABLE.label)).model
     embedding = next(layer for layer in model.layers if isinstance(layer, keras.layers.Embedding))
-    ids = keras.Model(model.inputs, embedding.input)([np.array([[0], [3]]), np.array([[0], [26_001]])])
+    ids = keras.Model(model.inputs, embedding.input)([np.array([[0, 0], [3, 26_001]])])
     assert ids.numpy().tolist() == [[0, 4], [3, embedding.input_dim - 1]]
 
 
@@ -143,5 +143,5 @@ def test_columns_may_have_the_names_that_keras_gives_its_layers():
     keras.backend.clear_session()
     names = ["square", "mean", "sum", "dense", "einsum_dense_1", "dense_3"]
     encoding = replace(TABLE, features=[column_of(name, "number") for name in names])
-    for build in ("tabular", "mlp", "linear"):
+    for build in ("trimtab.serving.builtin:tabular", "mlp", "linear"):
         assert [tensor.name for tensor in built(encoding, build).model.inputs] == names
