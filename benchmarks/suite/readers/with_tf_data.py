@@ -30,10 +30,18 @@ def stream(workload: str, is_autotuned: bool, antialias: bool = False) -> Iterat
         decoded = _with_pixels if workload == "images" else lambda row: _resized(row, antialias)
         batches = batches.unbatch().map(decoded, calls).batch(readers.BATCH_ROWS)
     options = tf.data.Options()
-    options.deterministic = False
+    options.deterministic, options.autotune.enabled = False, is_autotuned
     batches = batches.prefetch(calls).with_options(options)
     as_rows = {"sparse": _sparse_rows, "photographs": readers.by_brightness}.get(workload, readers.unpacked)
-    return readers.timed(batches.as_numpy_iterator, as_rows)
+    spent = []  # Dropping an iterator waits for the tuner's thread, which sleeps for up to as long as the epoch took.
+
+    def epoch() -> Iterator[Rows]:
+        spent.append(batches.as_numpy_iterator())
+        return spent[-1]
+
+    for turn in readers.timed(epoch, as_rows):
+        spent.clear()
+        yield turn
 
 
 def _parsed(records: Any, workload: str) -> dict[str, Any]:
