@@ -73,7 +73,7 @@ def _with_pixels(row: dict[str, Any]) -> dict[str, Any]:
 
 
 def _resized(row: dict[str, Any], antialias: bool) -> dict[str, Any]:
-    """Without `antialias`, TensorFlow's default, it passes over most of a large image's pixels."""
+    """Without `antialias`, TensorFlow's default, a pixel is made of the four nearest alone."""
     import tensorflow as tf
 
     pixels = tf.io.decode_jpeg(row["image"], channels=3)
