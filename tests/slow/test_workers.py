@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 from support.jobs import TrainingJob, assert_same_weights, blobs, builder, dense
 from trimtab.serving.encoder import Encoding
 from trimtab.serving.kinds.column import column_of
-from trimtab.workers.protocol import EXIT_PEER_LOST, WorkerDied
+from trimtab.workers.protocol import EXIT_PEER_LOST, INDEX_VARIABLE, WorkerDied
 
 YES_OR_NO = Encoding(
     [column_of("x", "tensor", shape=[4])], column_of("y", "class", values=["a", "b"], stored_as="int32")
@@ -184,3 +184,14 @@ def test_a_frozen_worker_with_no_peer_to_miss_it_is_noticed_and_killed(tmp_path)
     with pytest.raises(WorkerDied, match="gave no sign of life for 5 s"):
         job.train_in_workers(freeze, as_forks=False)
     assert not frozen[0].is_running()
+
+
+def test_a_hopping_model_resumes_although_one_worker_is_late(tmp_path):
+    late = dense(f"import os, time; time.sleep(5 * (os.environ['{INDEX_VARIABLE}'] == '1'))")
+    settings = {"strategy": "hop", "epochs": 1, "batch_size": 2, "checkpoint_seconds": 0.01}
+    job = TrainingJob(tmp_path, blobs(2000), {"m": (late, {}), "other": ("mlp", {})}, shards=2, workers=2, **settings)
+    job.train_in_workers()
+    job.job = job.job.model_copy(update={"settings": job.job.settings.model_copy(update={"epochs": 2})})
+    job.job.save(job.folder)
+    assert job.train_in_workers().models()["m"]["rows_per_epoch"] == [2000, 2000]
+    assert job.resumed["m"].epoch == 1

@@ -152,6 +152,7 @@ class TrainingLoop:
 
     def _train_wave(self, wave: Sequence[Trainee], last_epoch: int) -> None:
         context, begun = self._context, set()
+        context.group.any()  # Or a quick worker could replace a hopping model's checkpoint before another has read it.
         with context.signals.unsaved_work():
             while True:
                 context.records.update({trainee.name: trainee.progress for trainee in wave})
